@@ -1,0 +1,48 @@
+"""Every error that sealrun raises on purpose, grouped by who is at fault."""
+
+from typing import ClassVar
+
+
+class SealrunError(Exception):
+    """A failure with a cause and, where one is known, the way to mend it."""
+
+    exit_status: ClassVar[int] = 4
+    fault: ClassVar[str] = "infrastructure"
+
+    def __init__(self, cause: str, *, place: object = "", mend: str = "") -> None:
+        self.cause = cause
+        self.place = str(place)
+        self.mend = mend
+        super().__init__(f"{self.place}: {cause}" if self.place else cause)
+
+
+class BadEvidence(SealrunError):
+    """A receipt, journal or ledger is not what was signed."""
+
+    exit_status = 1
+    fault = "evidence"
+
+
+class BadInput(SealrunError):
+    """A file, flag or setting of the user's cannot be used."""
+
+    exit_status = 2
+    fault = "user"
+
+
+class SystemFailed(SealrunError):
+    """The system under test died, hung or tripped the stop rule."""
+
+    fault = "system"
+
+
+class NodeFailed(SealrunError):
+    """The node, its sandbox engine or the link to it failed."""
+
+
+class ProviderFailed(SealrunError):
+    """A provider's API could not be asked, or its answer settles nothing."""
+
+
+class ProviderRefused(ProviderFailed):
+    """A provider's API clearly said no, so the request had no effect."""

@@ -1,0 +1,70 @@
+"""Base models and field types that the stored formats share."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+LONGEST_DURATION_S = 30 * 24 * 3600
+
+
+class Written(BaseModel):
+    """Something a person writes: an unknown key is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Recorded(BaseModel):
+    """Something sealrun writes: a later release may have added keys."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from a number or from text such as "20m" or "1h30m"."""
+    if isinstance(value, str):
+        if not re.fullmatch(r"(\s*\d+(\.\d+)?\s*(ms|s|m|h))+\s*", value):
+            raise ValueError(f'{value!r} is not a duration such as "90s", "20m" or "1h30m"')
+        parts = re.findall(r"([\d.]+)\s*(ms|s|m|h)", value)
+        value = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError('must be a duration such as "90s", "20m" or "1h30m"')
+    if not 0 < value <= LONGEST_DURATION_S:
+        raise ValueError("must be longer than zero and at most 720h")
+    return float(value)
+
+
+def parse_size(value: object) -> int:
+    """Bytes, from a number or from text such as "512M" or "8GiB". Units are powers of 1024."""
+    if isinstance(value, str):
+        match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", value.lower())
+        value = int(float(match[1]) * _BYTES[match[2] or ""]) if match else None
+    if isinstance(value, bool) or not isinstance(value, int) or value < 2**20:
+        raise ValueError('must be a size of at least 1M, such as "512M" or "8G"')
+    return value
+
+
+def check_name(name: str) -> str:
+    """Names become folder names and parts of commands, so they are kept plain."""
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{name!r} is not a usable name: use up to 64 letters, digits, '.', '_' or '-', "
+            "starting with a letter or digit"
+        )
+    return name
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Size = Annotated[int, BeforeValidator(parse_size)]
+Name = Annotated[str, AfterValidator(check_name)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Usd = Annotated[Decimal, Field(ge=0), PlainSerializer(lambda usd: f"{usd:f}", when_used="json")]

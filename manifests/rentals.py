@@ -1,0 +1,81 @@
+"""What is asked of a provider, what it offers, and what was read back afterwards."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import JsonValue
+
+from manifests.fields import Recorded, Usd
+
+ResourceKind = Literal["instance", "volume", "ssh-key", "script", "template", "backup", "files"]
+
+
+@dataclass(frozen=True)
+class Tag:
+    """The unique name of everything that one rental creates.
+
+    It carries its owner and its expiry, because a name is all that some resources can hold.
+    """
+
+    workspace: str
+    nonce: str
+    expires_at: datetime
+
+    @classmethod
+    def new(cls, workspace: str, expires_at: datetime) -> Self:
+        return cls(workspace, secrets.token_hex(5), expires_at.replace(microsecond=0))
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        match = re.fullmatch(r"sealrun-([0-9a-f]{8})-([0-9a-f]{10})-([0-9]{10})", text)
+        if not match:
+            return None
+        return cls(match[1], match[2], datetime.fromtimestamp(int(match[3]), UTC))
+
+    def __str__(self) -> str:
+        return f"sealrun-{self.workspace}-{self.nonce}-{int(self.expires_at.timestamp())}"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The least that a row needs of a machine."""
+
+    gpus: int = 0
+    gpu: str | None = None
+    gpu_memory_gb: float = 0
+    disk_gb: int = 100
+
+    def fits_gpu(self, name: str, memory_gb: float) -> bool:
+        """Whether one card will do. Each word of the wanted name must be a word of its name."""
+        wanted, offered = (set(re.findall(r"[a-z0-9]+", n.lower())) for n in (self.gpu or "", name))
+        # A card sold as 80 GB reports a little less.
+        return wanted <= offered and memory_gb >= self.gpu_memory_gb * 0.93
+
+
+class Offer(Recorded):
+    """One machine that could be rented now. The price covers all of it, disk included."""
+
+    instance_type: str
+    location: str
+    gpu: str | None = None
+    gpus: int = 0
+    gpu_memory_gb: float = 0
+    usd_per_hour: Usd
+    spot: bool = False
+    # Whatever else the provider needs to create it, or a reader to judge it. It is published.
+    details: dict[str, JsonValue] = {}
+
+
+class Resource(Recorded):
+    kind: ResourceKind
+    id: str
+
+
+class Sighting(Resource):
+    """What reading one resource back showed. `seen` is in our words, not the provider's."""
+
+    state: Literal["present", "gone", "unknown"]
+    seen: str

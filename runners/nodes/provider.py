@@ -1,0 +1,88 @@
+"""What a cloud provider must do for sealrun.
+
+A provider only talks to its API. The loops that wait, journal and decide that something is gone
+are shared: see runners.nodes.rented and teardown.release.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import ClassVar, Protocol
+
+from manifests.rentals import Needs, Offer, Resource, ResourceKind, Sighting, Tag
+
+
+class Recorder(Protocol):
+    """The journal, as a provider sees it."""
+
+    def intend(self, kind: ResourceKind) -> None:
+        """Call before each request that could create something."""
+
+    def created(self, resource: Resource) -> None:
+        """Call as soon as an id is known. Calling it again for the same one is harmless."""
+
+    def refused(self, kind: ResourceKind) -> None:
+        """Call when the provider clearly said that it created nothing."""
+
+
+@dataclass(frozen=True)
+class SshAddress:
+    host: str
+    port: int
+    user: str
+
+
+class Provider(ABC):
+    """Every method raises ProviderFailed when it could not ask, and never guesses.
+
+    The constructor takes the node's settings, reads credentials from the environment (BadInput
+    if they are missing), and makes no request.
+    """
+
+    # Whether the provider itself ends the rental at the tag's expiry.
+    has_time_limit: ClassVar[bool]
+    # Whether hosts belong to strangers who can read what runs on them.
+    untrusted_hosts: ClassVar[bool]
+    # The provider may bill up to this much more time than was used.
+    billing_step_s: ClassVar[int]
+
+    @abstractmethod
+    def account(self) -> str:
+        """A stable name for the account, safe to publish. "Not found" means nothing in another."""
+
+    @abstractmethod
+    def offers(self, needs: Needs) -> list[Offer]:
+        """Machines in stock that meet the needs and the node's settings, cheapest first."""
+
+    @abstractmethod
+    def create(self, offer: Offer, tag: Tag, public_key: str, recorder: Recorder) -> Resource:
+        """Ask for the machine, once, and return its instance without waiting for it to boot.
+
+        A lost or unreadable reply is settled by looking for the tag, never by asking again.
+        Raises ProviderRefused if no instance was made, and ProviderFailed if that is unknown.
+        """
+
+    @abstractmethod
+    def address(self, instance: Resource, tag: Tag, recorder: Recorder) -> SshAddress | None:
+        """Look once: where to log in, or None while it boots. NodeFailed if it never will."""
+
+    @abstractmethod
+    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+        """Read back each known resource, and whatever else carries the tag. Changes nothing."""
+
+    @abstractmethod
+    def remove(self, present: Collection[Sighting]) -> None:
+        """Ask once for each to be deleted. Only a later survey says whether that worked."""
+
+    @abstractmethod
+    def tags(self) -> set[Tag]:
+        """The tags on everything that the account still holds, of any kind, trash included."""
+
+    def charged(self, instance: Resource) -> Decimal | None:
+        """What the provider says that a finished rental cost, if it says."""
+        return None
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop the connections to the API."""
