@@ -1,0 +1,42 @@
+"""A stand-in GPU for a test host."""
+
+import dataclasses
+import json
+import shutil
+import uuid
+from pathlib import Path
+
+from tests.parts import nvidia_tools
+
+
+@dataclasses.dataclass(frozen=True)
+class Gpu:
+    name: str = "NVIDIA H100 80GB HBM3"
+    memory_mib: int = 81559
+    driver: str = "580.178.04"
+    count: int = 1
+
+    @property
+    def devices(self):
+        return [*(f"nvidia{index}" for index in range(self.count)), "nvidiactl", "nvidia-uvm"]
+
+    def install(self, disk):
+        for name in ("nvidia-smi", "nvidia-container-runtime-hook"):
+            Path(shutil.copyfile(nvidia_tools.__file__, disk / "usr/local/bin" / name)).chmod(0o755)
+        uuids = [f"GPU-{uuid.uuid4()}" for _ in range(self.count)]
+        _store(disk, dataclasses.asdict(self) | {"uuids": uuids, "busy": False, "lost": False})
+
+
+def change_gpu(disk, **changes):
+    _store(disk, json.loads(_state_file(disk).read_text()) | changes)
+
+
+def _state_file(disk):
+    return disk / nvidia_tools.STATE.relative_to("/")
+
+
+def _store(disk, state):
+    draft = _state_file(disk).with_suffix(".new")
+    draft.write_text(json.dumps(state))
+    draft.chmod(0o644)
+    draft.replace(_state_file(disk))
