@@ -1,0 +1,1 @@
+"""Our own model servers. Each is one file, mounted alone inside a sandbox."""
