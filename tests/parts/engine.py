@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import socket
-from pathlib import Path
 
 from tests.parts.namespaces import TEST_RANGE, Bridge
 from tests.parts.needs import need_program, need_root
@@ -77,7 +76,7 @@ class DockerEngine:
         need_program("containerd")
         with contextlib.ExitStack() as stack:
             # Told to use no bridge, dockerd deletes docker0, even when another engine owns it.
-            beside_another = Path("/sys/class/net/docker0").exists()
+            beside_another = "docker0" in dict(socket.if_nameindex()).values()
             bridge = stack.enter_context(Bridge()).name if beside_another else "none"
             folder, cgroup = new_folder("engine"), unique_name()
             folder.chmod(0o711)
