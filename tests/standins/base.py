@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from tests.parts.gpu import Gpu
+from tests.standins.machines import NoMachines
 from tests.standins.server import HANG_UP, Refusal, Reply, Server, find_route, gateway_page
 
 DRIVER = "580.178.04"
@@ -228,7 +229,7 @@ class StandIn:
             self._entered(account, machine)
 
     def _boot(self, machine):
-        """Whether the host is up. A slow one is left booting, as a real machine would be."""
+        """Whether the host is up. A real one takes its time, while the API goes on answering."""
         if not machine.booting:
             slow_sshd = self._fires("running_before_sshd")
             machine.booting = self._host_thread.submit(
@@ -239,7 +240,8 @@ class StandIn:
                 sshd_delay=slow_sshd["delay"] if slow_sshd else 0.0,
                 docker=machine.docker,
             )
-        if not wait([machine.booting], timeout=2).done:
+        patience = None if isinstance(self._machines, NoMachines) else 0
+        if not wait([machine.booting], timeout=patience).done:
             return False
         if bug := machine.booting.exception():
             self._bugs.append(bug)

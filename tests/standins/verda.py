@@ -23,7 +23,7 @@ FAULTS = SHARED_FAULTS | {
     "repeat_delete_forbidden": {},
     "delete_207": {"times": 1},
     "duplicate_volume_id": {},
-    "volume_404": {"times": 1},
+    "volume_404": {"times": 1, "instance_lives": False},
     "volume_trashed": {},
     "trash_not_purged": {},
     "foreign_volume": {},
@@ -255,13 +255,13 @@ class VerdaStandIn(VerdaStorage, StandIn):
         if self._fires("delete_ignored"):
             return True
         named = body.get("volume_ids")
+        lost = named and self._fires("volume_404")
+        if lost and lost["instance_lives"]:
+            raise Refusal(404, "not_found", "Volume ID doesn't exist")
         self._power_off(machine)
         machine.status, machine.upcoming = "deleting", ["deleting", "discontinued"]
-        if named and (
-            len(set(named)) < len(named)
-            or not set(named) <= set(project.volumes_of(machine))
-            or self._fires("volume_404")
-        ):
+        # Each volume is looked up in turn, so one that is named twice is missing the second time.
+        if lost or (named and len(named) > len(set(named) & set(project.volumes_of(machine)))):
             # The instance goes all the same, and its volumes stay behind.
             machine.order["deletion"] = ([], False)
             raise Refusal(404, "not_found", "Volume ID doesn't exist")
