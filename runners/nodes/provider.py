@@ -10,7 +10,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import ClassVar, Protocol
 
+from manifests.errors import ProviderRefused
 from manifests.rentals import Needs, Offer, Resource, ResourceKind, Sighting, Tag
+
+
+class OutOfStock(ProviderRefused):
+    """This offer cannot be had. Unlike after any other refusal, the next one is worth trying."""
 
 
 class Recorder(Protocol):
@@ -51,6 +56,13 @@ class Provider(ABC):
     def account(self) -> str:
         """A stable name for the account, safe to publish. "Not found" means nothing in another."""
 
+    def recognises(self, instance: Resource) -> bool:
+        """Whether the provider shows this instance as the account's own, even if it has ended.
+
+        Where `account` changes with the credentials, this proves that the account is the same.
+        """
+        return False
+
     @abstractmethod
     def offers(self, needs: Needs) -> list[Offer]:
         """Machines in stock that meet the needs and the node's settings, cheapest first."""
@@ -69,11 +81,18 @@ class Provider(ABC):
 
     @abstractmethod
     def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
-        """Read back each known resource, and whatever else carries the tag. Changes nothing."""
+        """Read back each known resource, and whatever else carries the tag. Changes nothing.
+
+        If the API fails part-way and something was seen present, the known resources that were
+        not reached are "unknown", so that a broken list of keys cannot keep a GPU billing.
+        """
 
     @abstractmethod
     def remove(self, present: Collection[Sighting]) -> None:
-        """Ask once for each to be deleted. Only a later survey says whether that worked."""
+        """Ask once for each to be deleted. Only a later survey says whether that worked.
+
+        An answer that means "ask again" is no failure. Any other is raised after all were tried.
+        """
 
     @abstractmethod
     def tags(self) -> set[Tag]:

@@ -1,0 +1,118 @@
+"""A provider's client joined to its stand-in, with the loops around it cut down to the bone."""
+
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import timedelta
+
+from manifests.errors import ProviderFailed
+from manifests.fields import now
+from manifests.rentals import Needs, Resource, Tag
+from manifests.settings import LiumSettings, VerdaSettings
+from runners.nodes.lium import Lium
+from runners.nodes.verda import Verda
+from tests.standins import LiumStandIn, NoMachines, VerdaStandIn
+
+PUBLIC_KEY = "ssh-ed25519 placeholder"
+H100 = Needs(gpus=1, gpu="H100", gpu_memory_gb=80)
+KINDS = {
+    "verda": (VerdaStandIn, VerdaSettings, Verda),
+    "lium": (LiumStandIn, LiumSettings, Lium),
+}
+ROUNDS = 20
+
+
+def new_tag(lease=timedelta(minutes=90)):
+    return Tag.new("0123abcd", now() + lease)
+
+
+def states(sightings):
+    return {seen.kind: seen.state for seen in sightings}
+
+
+class Journal:
+    def __init__(self):
+        self.entries = []
+        self.known = []
+
+    def intend(self, kind):
+        self.entries.append(("intend", kind))
+
+    def created(self, resource):
+        if resource not in self.known:
+            self.known.append(resource)
+            self.entries.append(("created", resource.kind))
+
+    def refused(self, kind):
+        self.entries.append(("refused", kind))
+
+
+class Rental:
+    def __init__(self, kind, standin, monkeypatch, stack):
+        self.kind, self.standin = kind, standin
+        self._monkeypatch, self._stack = monkeypatch, stack
+        self.tag = new_tag()
+        self.journal = Journal()
+        self.connect()
+
+    def connect(self, environment=None, **settings):
+        """A new client, which the other methods use from now on."""
+        for name, value in (environment or self.standin.environment()).items():
+            self._monkeypatch.setenv(name, value)
+        _, model, client = KINDS[self.kind]
+        settings = model(**self.standin.settings() | {"poll": "1ms", "settle": "20s"} | settings)
+        self.provider = self._stack.enter_context(closing(client(settings)))
+        return self.provider
+
+    def create(self, offer=None):
+        offer = offer or self.provider.offers(H100)[0]
+        self.instance = self.provider.create(offer, self.tag, PUBLIC_KEY, self.journal)
+        return self.instance
+
+    def look(self):
+        return self.provider.address(self.instance, self.tag, self.journal)
+
+    def wait(self):
+        return next(filter(None, (self.look() for _ in range(ROUNDS))), None)
+
+    def start(self, offer=None):
+        self.create(offer)
+        address = self.wait()
+        assert address
+        return address
+
+    def survey(self):
+        sightings = self.provider.survey(self.tag, self.journal.known)
+        for seen in sightings:
+            self.journal.created(Resource(kind=seen.kind, id=seen.id))
+        return sightings
+
+    def remove(self):
+        self.provider.remove([seen for seen in self.survey() if seen.state == "present"])
+
+    def release(self, forgiving=False):
+        """Whether everything was read back as gone."""
+        for _ in range(ROUNDS):
+            with suppress(*[ProviderFailed] * forgiving):
+                sightings = self.survey()
+                if all(seen.state == "gone" for seen in sightings):
+                    return True
+                self.provider.remove([seen for seen in sightings if seen.state == "present"])
+        return False
+
+    def ends_clean(self):
+        return self.release() and self.standin.holdings() == []
+
+    def held(self):
+        return [kind for kind, _, _ in self.standin.holdings()]
+
+    def sent(self, method, path_end=""):
+        requests = self.standin.requests
+        return [sent for sent in requests if sent.method == method and sent.path.endswith(path_end)]
+
+    def orders(self):
+        return self.sent("POST", "/instances") + self.sent("POST", "/rent")
+
+
+@contextmanager
+def renting(kind, monkeypatch):
+    with KINDS[kind][0](NoMachines()) as standin, ExitStack() as stack:
+        yield Rental(kind, standin, monkeypatch, stack)
