@@ -1,0 +1,1 @@
+"""What is pinned, sealed or signed: the stored formats, and the functions on them."""

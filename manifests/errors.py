@@ -30,6 +30,10 @@ class BadInput(SealrunError):
     fault = "user"
 
 
+class StillNeeded(BadInput):
+    """An attempt cannot start without it, but a plan can be shown."""
+
+
 class SystemFailed(SealrunError):
     """The system under test died, hung or tripped the stop rule."""
 
@@ -38,6 +42,10 @@ class SystemFailed(SealrunError):
 
 class NodeFailed(SealrunError):
     """The node, its sandbox engine or the link to it failed."""
+
+
+class LeaseEnded(SealrunError):
+    """What is left of the lease is needed for the teardown."""
 
 
 class ProviderFailed(SealrunError):

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from manifests.fields import Recorded, Usd
 
-ResourceKind = Literal["instance", "volume", "ssh-key", "script", "template", "backup", "files"]
+ResourceKind = Literal[
+    "instance", "volume", "ssh-key", "script", "template", "backup", "files", "containers"
+]
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Offer(Recorded):
     usd_per_hour: Usd
     spot: bool = False
     # Whatever else the provider needs to create it, or a reader to judge it. It is published.
-    details: dict[str, JsonValue] = {}
+    details: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class Resource(Recorded):

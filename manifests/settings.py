@@ -24,11 +24,13 @@ def _private_url(url: str) -> str:
 
 
 NodePath = Annotated[str, AfterValidator(_absolute)]
+# The agent's socket lies below it, and a socket's path holds 107 bytes.
+WorkDir = Annotated[str, Field(max_length=48), AfterValidator(_absolute)]
 ApiUrl = Annotated[str, AfterValidator(_private_url)]
 
 
 class NodeSettings(Written):
-    work_dir: NodePath = "/var/tmp"
+    work_dir: WorkDir = "/var/tmp"
     docker_socket: NodePath | None = None
     search: list[NodePath] = Field(default_factory=list)
 
@@ -40,7 +42,6 @@ class LocalSettings(NodeSettings):
 class RemoteSettings(NodeSettings):
     downloads: Literal["auto", "node", "controller"] = "auto"
     hub_url: str | None = None
-    ready_timeout: Duration = 900
     reconnect_timeout: Duration = 120
 
 
@@ -51,7 +52,6 @@ class SshSettings(RemoteSettings):
     user: str = "root"
     key_file: str | None = None
     host_key: Annotated[str, Field(pattern=r"^SHA256:[A-Za-z0-9+/]{43}$")] | None = None
-    ready_timeout: Duration = 30
 
 
 class ProviderSettings(RemoteSettings):
@@ -59,6 +59,7 @@ class ProviderSettings(RemoteSettings):
     locations: list[str] = Field(default_factory=list)
     max_usd_per_hour: Usd | None = None
     spot: bool = False
+    ready_timeout: Duration = 900
     poll: Duration = 3
     # How long a new resource may be missing from the provider's lists.
     settle: Duration = 120
@@ -79,7 +80,7 @@ class LiumSettings(ProviderSettings):
     api_url: ApiUrl = "https://lium.io/api"
     api_key_env: str = "LIUM_API_KEY"
     image: str = "daturaai/pytorch:2.12.0-py3.12-cuda13.0.2-devel-ubuntu24.04-dind"
-    work_dir: NodePath = "/workspace"
+    work_dir: WorkDir = "/workspace"
 
 
 AnyNodeSettings = Annotated[

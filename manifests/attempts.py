@@ -1,0 +1,137 @@
+"""An attempt's folder: where each piece of evidence lies, and how the folder is closed."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from manifests.digests import sha256, sha256_file
+from manifests.files import is_partial, write_file
+from manifests.journal import Journal
+from manifests.parsing import load_json
+from manifests.receipt import Receipt
+from manifests.row import Row
+from manifests.signing import PublicKey, Signer
+from manifests.trees import checksum_listing
+
+RECEIPT_FILE = "receipt.json"
+SUMS_FILE = "SHA256SUMS"
+PRIVATE = "private"
+LATER = "later"
+REGISTRATION = "registration"
+
+
+def entries_below(folder: Path, without: str = "") -> Iterator[Path]:
+    """Everything but folders. A link is listed, never followed."""
+    for path in sorted(folder.iterdir()):
+        if path.name == without:
+            continue
+        if path.is_dir() and not path.is_symlink():
+            yield from entries_below(path)
+        else:
+            yield path
+
+
+@dataclass(frozen=True)
+class AttemptFolder:
+    path: Path
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.path.parent.name, int(self.path.name)
+
+    @property
+    def receipt_file(self) -> Path:
+        return self.path / RECEIPT_FILE
+
+    @property
+    def private(self) -> Path:
+        return self.path / PRIVATE
+
+    @property
+    def raw_file(self) -> Path:
+        return self.private / "raw.jsonl"
+
+    @property
+    def pins(self) -> Path:
+        return self.path / "pins"
+
+    @property
+    def code(self) -> Path:
+        """The row's code as it was pinned. It may be a stranger's, so it is not published."""
+        return self.private / "code"
+
+    @property
+    def access_file(self) -> Path:
+        """What it takes to reach the node. It is no evidence, and goes when the node has gone."""
+        return self.private / "access.json"
+
+    def sibling(self, number: int) -> "AttemptFolder":
+        return AttemptFolder(self.path.with_name(f"{number:03}"))
+
+    def receipt(self, key: PublicKey) -> Receipt:
+        return key.open(self.receipt_file.read_bytes(), Receipt, self.receipt_file).predicate
+
+    def row(self) -> Row:
+        return load_json(self.pins / "row.json", Row, mend="Run `sealrun verify` on the attempt.")
+
+    @contextmanager
+    def claimed(self) -> Iterator[bool]:
+        """Whether we got the folder. A controller holds it for as long as it lives."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                ours = True
+            except BlockingIOError:
+                ours = False
+            yield ours
+        finally:
+            os.close(descriptor)
+
+    def is_live(self) -> bool:
+        with self.claimed() as ours:
+            return not ours
+
+    def close(self, journal: Journal, signer: Signer) -> Receipt:
+        """Sign what the journal says. The receipt comes last: once it exists, all is there."""
+        public, private = {}, {}
+        for path in entries_below(self.path):
+            name = path.relative_to(self.path).as_posix()
+            if is_partial(path):
+                path.unlink()
+            elif not path.is_relative_to(self.private):
+                public[name] = sha256_file(path)
+            elif path != self.access_file and not path.is_relative_to(self.code):
+                private[name] = sha256_file(path)
+        public.pop(SUMS_FILE, None)
+        receipt = journal.receipt(private)
+        envelope = signer.envelope(public, receipt)
+        write_file(
+            self.path / SUMS_FILE, checksum_listing(public | {RECEIPT_FILE: sha256(envelope)})
+        )
+        write_file(self.receipt_file, envelope)
+        return receipt
+
+    def later_records(self) -> list[Path]:
+        return sorted((self.path / LATER).glob("*.json"))
+
+    def has_timestamp(self) -> bool:
+        return any(path.stem.endswith("-timestamp") for path in self.later_records())
+
+    def add_later(
+        self, record: BaseModel, signer: Signer, beside: Mapping[str, bytes] | None = None
+    ) -> Path:
+        """Sign a record that is bound to the receipt, with files that share its stem."""
+        number = len(self.later_records()) + 1
+        stem = f"{LATER}/{number:03}-{type(record).__name__.lower()}"
+        subjects = {RECEIPT_FILE: sha256_file(self.receipt_file)}
+        for suffix, data in (beside or {}).items():
+            write_file(self.path / f"{stem}{suffix}", data)
+            subjects[f"{stem}{suffix}"] = sha256(data)
+        write_file(self.path / f"{stem}.json", signer.envelope(subjects, record))
+        return self.path / f"{stem}.json"

@@ -1,0 +1,104 @@
+"""An append-only file of JSON lines, each naming the hash of the one before it."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from manifests.digests import sha256
+from manifests.errors import BadEvidence
+from manifests.fields import Recorded, now
+from manifests.files import append_lines, whole_lines
+from manifests.signing import PublicKey, Signer
+
+GENESIS = "0" * 64
+_LINE_TYPE = "application/vnd.sealrun.chain-entry+json"
+_SIGNATURE = b',"signature":"'
+
+
+class Entry(Recorded):
+    version: Literal[1]
+    seq: int
+    previous: str
+    at: datetime
+    step: str
+    data: dict[str, Any]
+
+
+class Chain:
+    def __init__(self, path: Path, key: PublicKey | None = None) -> None:
+        """Read and check the whole file. With a key, every line must carry its signature."""
+        self.path = path
+        self.entries: list[Entry] = []
+        self.hashes = [GENESIS]
+        self._key = key
+        self._unwritten: list[bytes] = []
+        self.catch_up()
+
+    @property
+    def head(self) -> str:
+        return self.hashes[-1]
+
+    def catch_up(self) -> None:
+        """Take in lines that this object has not seen: another process's, or an interrupted own."""
+        del self.hashes[len(self.entries) + 1 :]
+        try:
+            lines = whole_lines(self.path)
+        except OSError as error:
+            raise BadEvidence(f"cannot be read: {error.strerror}", place=self.path) from error
+        for line in lines[len(self.entries) :]:
+            self._take(line)
+
+    def _take(self, line: bytes) -> Entry:
+        place = f"{self.path}, line {len(self.entries) + 1}"
+        mend = "Restore the file from a copy."
+        try:
+            entry = Entry.model_validate(json.loads(line))
+        except (ValueError, ValidationError, RecursionError) as error:
+            raise BadEvidence("is not a readable entry", place=place, mend=mend) from error
+        if (entry.seq, entry.previous) != (len(self.entries) + 1, self.head):
+            cause = "does not follow the line before it: one was changed, dropped or moved"
+            raise BadEvidence(cause, place=place, mend=mend)
+        if self._key:
+            body, _, signature = line.rpartition(_SIGNATURE)
+            signed = self._key.signed(_LINE_TYPE, body + b"}", signature[:-2].decode())
+            if not signed or not signature.endswith(b'"}'):
+                raise BadEvidence(f"is not signed by {self._key.id}", place=place, mend=mend)
+        self.hashes.append(sha256(line))
+        self.entries.append(entry)
+        return entry
+
+    def append(
+        self, step: str, data: BaseModel | Mapping[str, object], signer: Signer | None = None
+    ) -> Entry:
+        """Add an entry and wait for the disk. If that fails, the next append writes it too."""
+        entry = {
+            "version": 1,
+            "seq": len(self.entries) + 1,
+            "previous": self.head,
+            "at": now(),
+            "step": step,
+            "data": data,
+        }
+        line = json.dumps(to_jsonable_python(entry), separators=(",", ":")).encode()
+        if signer:
+            line = line[:-1] + _SIGNATURE + signer.sign(_LINE_TYPE, line).encode() + b'"}'
+        try:
+            self._write([*self._unwritten, line])
+        except OSError:
+            self._unwritten.append(line)
+            self._take(line)
+            raise
+        return self._take(line)
+
+    def _write(self, lines: list[bytes]) -> None:
+        if self._unwritten:
+            # A failed write may have got some of its lines out.
+            on_disk = len(whole_lines(self.path)) - (len(self.entries) - len(self._unwritten))
+            lines = lines[on_disk:]
+        append_lines(self.path, b"".join(line + b"\n" for line in lines))
+        self._unwritten = []

@@ -1,0 +1,129 @@
+"""The workspace's signed chain: every attempt, registration, exposure and later record, in order.
+
+It is what makes a dropped attempt noticeable, and what spending is booked against.
+"""
+
+from collections import defaultdict
+from datetime import datetime
+from decimal import Decimal
+from typing import ClassVar, TypeVar
+
+from manifests.chain import Chain
+from manifests.fields import Recorded, Usd
+from manifests.journal import Journal
+from manifests.receipt import Mode, Status, TeardownStatus
+from manifests.signing import Signer
+
+LEDGER_FILE = "ledger.jsonl"
+
+
+class Fact(Recorded):
+    step: ClassVar[str]
+
+
+class AboutAttempt(Fact):
+    row: str
+    attempt: int
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.row, self.attempt
+
+
+class Opened(AboutAttempt):
+    step = "opened"
+    mode: Mode
+    tag: str
+    worst_case_usd: Usd
+    plan_sha256: str
+
+
+class Exposed(AboutAttempt):
+    """Entered before the first item leaves."""
+
+    step = "exposed"
+    pool: str
+    pool_sha256: str
+    public: bool
+    system: str
+    weights: list[str]
+    node: str
+    provider: str
+    again: str | None
+
+
+class Closed(AboutAttempt):
+    step = "closed"
+    tag: str
+    receipt_sha256: str
+    status: Status
+    teardown: TeardownStatus
+    kept_until: datetime | None
+    usd: Usd
+
+
+class Filed(Fact):
+    """A signed file written outside any attempt's receipt. The path is below the workspace."""
+
+    step = "filed"
+    path: str
+    sha256: str
+
+
+class Registered(Filed):
+    step = "registered"
+    row: str
+
+
+class Confirmed(Filed):
+    step = "confirmed"
+    tag: str
+    further_usd: Usd | None
+
+
+def opening_of(journal: Journal) -> Opened:
+    intent = journal.intent
+    return Opened(
+        row=intent.row,
+        attempt=intent.attempt,
+        mode=intent.mode,
+        tag=intent.rental.tag,
+        worst_case_usd=intent.rental.worst_case_usd,
+        plan_sha256=journal.hashes[1],
+    )
+
+
+Kind = TypeVar("Kind", bound=Fact)
+
+
+class Ledger(Chain):
+    def add(self, fact: Fact, signer: Signer) -> None:
+        self.append(fact.step, fact, signer)
+
+    def facts(self, kind: type[Kind]) -> list[Kind]:
+        return [kind.model_validate(e.data) for e in self.entries if e.step == kind.step]
+
+    def closed(self) -> dict[tuple[str, int], Closed]:
+        return {fact.key: fact for fact in self.facts(Closed)}
+
+    def holders(self) -> dict[str, Opened]:
+        """For each rental that is not confirmed gone, the last attempt that held it."""
+        closed, confirmed = self.closed(), {fact.tag for fact in self.facts(Confirmed)}
+        last = {fact.tag: fact for fact in self.facts(Opened)}
+        return {
+            tag: fact
+            for tag, fact in last.items()
+            if fact.key not in closed
+            or (closed[fact.key].teardown != "confirmed" and tag not in confirmed)
+        }
+
+    def committed_usd(self) -> Decimal:
+        """What was spent, with each open rental counted at its worst case."""
+        spent: dict[str, Decimal] = defaultdict(Decimal)
+        for closed in self.facts(Closed):
+            spent[closed.tag] += closed.usd
+        for confirmed in self.facts(Confirmed):
+            spent[confirmed.tag] += confirmed.further_usd or 0
+        for tag, holder in self.holders().items():
+            spent[tag] = max(spent[tag], holder.worst_case_usd)
+        return sum(spent.values(), Decimal(0))

@@ -1,0 +1,76 @@
+"""A row's hash-locked list of Python packages."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from manifests.errors import BadInput
+from manifests.files import read_text
+
+_HASH = re.compile(r"\s--hash[= ]sha256:([0-9a-f]{64})\b")
+_MEND = "Write it with `uv pip compile --generate-hashes` or `pip-compile --generate-hashes`."
+
+
+@dataclass(frozen=True)
+class LockedPackage:
+    requirement: Requirement
+    hashes: tuple[str, ...]
+
+    def line(self) -> str:
+        hashes = " ".join(f"--hash=sha256:{digest}" for digest in self.hashes)
+        return f"{self.requirement.name}{self.requirement.specifier} {hashes}"
+
+
+@dataclass(frozen=True)
+class Lock:
+    text: str
+    packages: tuple[LockedPackage, ...]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Only `name==version` with hashes: a stranger's lock may not steer pip elsewhere."""
+        text, packages, entry, start = read_text(path), [], "", 1
+        for number, line in enumerate([*text.split("\n"), ""], 1):
+            start = start if entry else number
+            entry += re.sub(r"(^|\s)#.*", "", line).strip()
+            if entry.endswith("\\"):
+                entry = entry[:-1] + " "
+            elif entry:
+                packages.append(_package(entry, f"{path}, line {start}"))
+                entry = ""
+        if not packages:
+            raise BadInput("lists no packages", place=path, mend=_MEND)
+        return cls(text, tuple(packages))
+
+    def packages_for(self, python: str, machine: str) -> list[LockedPackage]:
+        target = {
+            "python_version": ".".join(python.split(".")[:2]),
+            "python_full_version": python if python.count(".") > 1 else f"{python}.0",
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": machine,
+        }
+        return [
+            package
+            for package in self.packages
+            if package.requirement.marker is None or package.requirement.marker.evaluate(target)
+        ]
+
+
+def _package(entry: str, place: str) -> LockedPackage:
+    try:
+        requirement = Requirement(_HASH.sub("", entry).strip())
+    except InvalidRequirement as error:
+        cause = "is not `name==version --hash=sha256:...`; options and addresses are not taken"
+        raise BadInput(cause, place=place, mend=_MEND) from error
+    exact = [(s.operator, "*" in s.version) for s in requirement.specifier] == [("==", False)]
+    if not exact or not _HASH.search(entry):
+        cause = f"{requirement.name} needs an exact version (==) and a --hash"
+        raise BadInput(cause, place=place, mend=_MEND)
+    return LockedPackage(requirement, tuple(_HASH.findall(entry)))

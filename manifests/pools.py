@@ -1,0 +1,132 @@
+"""Pools: items encrypted with age, beside a record that describes them without showing any."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, Self
+
+import pyrage
+
+from manifests.digests import sha256
+from manifests.errors import BadInput
+from manifests.fields import Recorded, Sha256, now
+from manifests.files import pretty_json, read_bytes, read_text, write_file
+from manifests.items import Item, request_body
+from manifests.parsing import load_json
+
+RECORD_FILE = "pool.json"
+SEALED_FILE = "items.jsonl.age"
+_RESTORE = "Restore the pool's folder from a copy, or seal the items again under a new name."
+
+
+class SizeBucket(Recorded):
+    """Requests of more than half of `up_to` bytes, and their mean number of labels."""
+
+    up_to: int
+    count: int
+    labels: int
+
+
+class PoolRecord(Recorded):
+    version: Literal[1] = 1
+    name: str
+    sealed_at: datetime
+    public: bool
+    sha256: Sha256
+    encrypted_sha256: Sha256
+    items: int
+    with_gold: int
+    types: dict[str, int]
+    option_counts: list[int]
+    sizes: list[SizeBucket]
+    longest: int
+
+
+@dataclass(frozen=True)
+class Pool:
+    folder: Path
+    record: PoolRecord
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(folder, load_json(folder / RECORD_FILE, PoolRecord, mend=_RESTORE))
+
+    @classmethod
+    def seal(cls, folder: Path, items: Sequence[Item], recipient: Path, *, public: bool) -> Self:
+        plaintext = b"".join(item.line() for item in items)
+        if (folder / RECORD_FILE).exists():
+            pool = cls.load(folder)
+            if (pool.record.sha256, pool.record.public) != (sha256(plaintext), public):
+                mend = "A sealed pool never changes. Choose another name with --pool."
+                raise BadInput("a different pool has this name", place=folder, mend=mend)
+            return pool
+        try:
+            key = pyrage.x25519.Recipient.from_str(read_text(recipient).strip())
+        except pyrage.RecipientError as error:
+            mend = "Write it again with `age-keygen -y keys/pool.key`."
+            raise BadInput("is not an age recipient", place=recipient, mend=mend) from error
+        encrypted = pyrage.encrypt(plaintext, [key])
+        sizes = [len(request_body("", item.state, item.question)) for item in items]
+        record = PoolRecord(
+            name=folder.name,
+            sealed_at=now(),
+            public=public,
+            sha256=sha256(plaintext),
+            encrypted_sha256=sha256(encrypted),
+            items=len(items),
+            with_gold=sum(item.expected is not None for item in items),
+            types=Counter(item.question.type for item in items),
+            option_counts=sorted({len(i.labels) for i in items if i.question.type == "choice"}),
+            sizes=_histogram(items, sizes),
+            longest=_rounded_up(max(sizes)),
+        )
+        write_file(folder / SEALED_FILE, encrypted)
+        write_file(folder / RECORD_FILE, pretty_json(record))
+        return cls(folder, record)
+
+    def open(self, key_file: Path) -> list[Item]:
+        """Decrypt the whole pool, in memory, and check it against its pin."""
+        path = self.folder / SEALED_FILE
+        encrypted = read_bytes(path, mend=_RESTORE)
+        try:
+            plaintext = pyrage.decrypt(encrypted, _identities(key_file))
+        except (pyrage.DecryptError, OSError) as error:
+            if sha256(encrypted) != self.record.encrypted_sha256:
+                raise BadInput("is cut short or damaged", place=path, mend=_RESTORE) from error
+            cause = f"is not the key of the pool {self.record.name!r}"
+            mend = "Put back the key that the pool was sealed to, or add it as another line."
+            raise BadInput(cause, place=key_file, mend=mend) from error
+        lines = plaintext.split(b"\n")[:-1]
+        if (sha256(plaintext), len(lines)) != (self.record.sha256, self.record.items):
+            raise BadInput(f"is not what {RECORD_FILE} pins", place=path, mend=_RESTORE)
+        return [Item.model_validate(json.loads(line)) for line in lines]
+
+
+def _identities(key_file: Path) -> list[object]:
+    mend = "Restore the pool key from your backup. `sealrun smoke` works without it."
+    lines = read_bytes(key_file, mend=mend).decode(errors="replace").splitlines()
+    keys = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    try:
+        return [pyrage.x25519.Identity.from_str(key) for key in keys]
+    except pyrage.IdentityError as error:
+        raise BadInput("is not an age key", place=key_file, mend=mend) from error
+
+
+def _histogram(items: Sequence[Item], sizes: Sequence[int]) -> list[SizeBucket]:
+    labels = defaultdict(list)
+    for item, size in zip(items, sizes, strict=True):
+        labels[2 ** (size - 1).bit_length()].append(len(item.labels))
+    return [
+        SizeBucket(up_to=up_to, count=len(counts), labels=math.ceil(sum(counts) / len(counts)))
+        for up_to, counts in sorted(labels.items())
+    ]
+
+
+def _rounded_up(size: int) -> int:
+    """To two digits, so that the record does not give away one item's exact length."""
+    step: int = 10 ** max(0, len(str(size)) - 2)
+    return math.ceil(size / step) * step

@@ -1,0 +1,81 @@
+"""private/raw.jsonl, and the figures that a receipt may say about it."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from manifests.fields import Recorded
+from manifests.files import append_lines, whole_lines
+from manifests.receipt import Latency, Refusals
+
+LOST = "lost"
+
+
+class Result(Recorded):
+    """One scored item. `probs` follows the row's mapping; `reply` is the body as it came."""
+
+    version: Literal[1] = 1
+    position: int
+    task_id: str
+    ok: bool
+    outcome: Literal["answered", "refused", "failed"]
+    error: str | None
+    status_code: int | None = None
+    latency_s: float | None = None
+    latency_ns: str | None = None
+    usage: dict[str, int] | None = None
+    probs_as_returned: Any = None
+    probs: dict[str, float] | None = None
+    prediction: str | None = None
+    rescaled: bool = False
+    request_bytes: int
+    reply: str | None = None
+
+
+def append_results(path: Path, results: Sequence[Result]) -> None:
+    lines = "".join(json.dumps(result.model_dump()) + "\n" for result in results)
+    append_lines(path, lines.encode(), mode=0o600)
+
+
+def read_results(path: Path) -> list[Result]:
+    return [Result.model_validate(json.loads(line)) for line in whole_lines(path)]
+
+
+def percentile(ordered: Sequence[int], share: float) -> int:
+    """With linear interpolation."""
+    rank = share * (len(ordered) - 1)
+    below, above = ordered[int(rank)], ordered[min(int(rank) + 1, len(ordered) - 1)]
+    return round(below + (above - below) * (rank - int(rank)))
+
+
+def latency_of(results: Sequence[Result]) -> Latency | None:
+    spans = sorted(int(result.latency_ns) for result in results if result.latency_ns)
+    if not spans:
+        return None
+    return Latency(
+        p50_ns=str(percentile(spans, 0.50)),
+        p95_ns=str(percentile(spans, 0.95)),
+        p99_ns=str(percentile(spans, 0.99)),
+        max_ns=str(spans[-1]),
+        mean_ns=str(round(statistics.fmean(spans))),
+    )
+
+
+def refusals_of(results: Sequence[Result], expected: Sequence[int] | None) -> Refusals:
+    actual = [result.position for result in results if result.outcome == "refused"]
+    if expected is None:
+        return Refusals(actual=actual, unexpected=None, missing=None)
+    reached = {result.position for result in results}
+    return Refusals(
+        actual=actual,
+        unexpected=sorted(set(actual) - set(expected)),
+        missing=sorted(set(expected) & reached - set(actual)),
+    )
+
+
+def largest_difference(a: Result, b: Result) -> float | None:
+    if a.probs is None or b.probs is None:
+        return None
+    return max(abs(a.probs[label] - b.probs[label]) for label in a.probs)

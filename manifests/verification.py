@@ -1,0 +1,180 @@
+"""Checking one attempt's folder, offline.
+
+To pass, all of this must hold:
+
+1. The trusted key signed the receipt.
+2. Every file that the receipt names is there, unchanged, and SHA256SUMS lists just those.
+3. Private files may be absent, but one that is present is unchanged.
+4. Every later record is signed and bound to this receipt.
+5. There is no other file.
+6. The journal is one chain, in which every gate passed before any item was released.
+7. The pre-registration and its amendments are signed, in order, and pin what ran.
+8. If the attempt was to be timestamped, it and its pre-registration are.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from cryptography import x509
+
+from manifests.attempts import (
+    LATER,
+    PRIVATE,
+    RECEIPT_FILE,
+    REGISTRATION,
+    SUMS_FILE,
+    AttemptFolder,
+    entries_below,
+)
+from manifests.digests import sha256, sha256_file
+from manifests.errors import BadEvidence, BadInput
+from manifests.journal import GATES_BEFORE_ITEMS, Journal
+from manifests.receipt import Confirmation, Gate, Receipt
+from manifests.registration import Registration, stem_of
+from manifests.signing import PublicKey
+from manifests.timestamps import TOKEN_SUFFIX, Timestamp, check_timestamp
+from manifests.trees import checksum_listing
+
+_LATER_RECORDS = {model.__name__.lower(): model for model in (Confirmation, Timestamp)}
+
+
+class NotVerified(BadEvidence):
+    def __init__(self, folder: Path, problems: list[str]) -> None:
+        self.problems = problems
+        mend = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
+        super().__init__("\n  ".join(["does not verify:", *problems]), place=folder, mend=mend)
+
+
+@dataclass
+class Verified:
+    receipt: Receipt
+    receipt_sha256: str
+    files: int = 0
+    private_files: int = 0
+    confirmations: list[Confirmation] = field(default_factory=list)
+    timestamped_at: datetime | None = None
+
+
+def verify(
+    folder: Path, key: PublicKey, roots: list[x509.Certificate], *, private: bool = True
+) -> Verified:
+    """`roots` are the timestamp authority's; without any, its signature goes unchecked."""
+    if not folder.is_dir():
+        mend = "Give an attempt's folder, such as runs/demo/001."
+        raise BadInput("is not a folder", place=folder, mend=mend)
+    return _Verifier(folder, key, roots).run(private)
+
+
+class _Verifier:
+    def __init__(self, folder: Path, key: PublicKey, roots: list[x509.Certificate]) -> None:
+        self._folder, self._key, self._roots = folder, key, roots
+        self._problems: list[str] = []
+
+    @contextmanager
+    def _checking(self, name: str) -> Iterator[None]:
+        """Notes a failure and goes on, so that one report names everything."""
+        try:
+            yield
+        except FileNotFoundError:
+            self._problems.append(f"{name}: is missing")
+        except OSError as error:
+            self._problems.append(f"{name}: cannot be read: {error.strerror}")
+        except BadEvidence as error:
+            self._problems.append(str(error).removeprefix(f"{self._folder}/"))
+
+    def _file(self, name: str) -> Path:
+        path = self._folder / name
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise BadEvidence("is not a regular file", place=name)
+        return path
+
+    def _unchanged(self, name: str, digest: str) -> None:
+        with self._checking(name):
+            if sha256_file(self._file(name)) != digest:
+                raise BadEvidence("was changed", place=name)
+
+    def run(self, private: bool) -> Verified:
+        with self._checking(RECEIPT_FILE):  # 1
+            envelope = self._file(RECEIPT_FILE).read_bytes()
+            statement = self._key.open(envelope, Receipt, RECEIPT_FILE)
+        if self._problems:
+            raise NotVerified(self._folder, self._problems)
+        verified = Verified(statement.predicate, sha256(envelope))
+        listed = statement.subjects | {RECEIPT_FILE: verified.receipt_sha256}
+        for name, digest in (listed | {SUMS_FILE: sha256(checksum_listing(listed))}).items():  # 2
+            self._unchanged(name, digest)
+        for name, digest in verified.receipt.private.items() if private else ():  # 3
+            if os.path.lexists(self._folder / name):
+                self._unchanged(name, digest)
+                verified.private_files += 1
+        covered = {*listed, SUMS_FILE} | self._later_records(verified, envelope)  # 4
+        verified.files = len(covered)
+        with self._checking("a folder"):  # 5
+            self._nothing_else(covered)
+        if not self._problems:
+            with self._checking("the journal"):  # 6
+                _gates_came_first(Journal(self._folder))
+            with self._checking(REGISTRATION):  # 7
+                self._registration(verified.receipt)
+        if verified.receipt.timestamped and not verified.timestamped_at:  # 8
+            self._problems.append("the receipt has no timestamp; `sealrun reap` asks for it again")
+        if self._problems:
+            raise NotVerified(self._folder, self._problems)
+        return verified
+
+    def _later_records(self, verified: Verified, receipt: bytes) -> set[str]:
+        covered = set()
+        for number, path in enumerate(AttemptFolder(self._folder).later_records(), 1):
+            name = f"{LATER}/{path.name}"
+            covered.add(name)
+            with self._checking(name):
+                model = _LATER_RECORDS.get(path.stem.removeprefix(f"{number:03}-"))
+                if model is None:
+                    raise BadEvidence("is out of sequence, or of an unknown kind", place=name)
+                statement = self._key.open(self._file(name).read_bytes(), model, name)
+                if statement.subjects.pop(RECEIPT_FILE, None) != verified.receipt_sha256:
+                    raise BadEvidence("belongs to another receipt", place=name)
+                covered |= set(statement.subjects)
+                for beside, digest in statement.subjects.items():
+                    self._unchanged(beside, digest)
+                if isinstance(statement.predicate, Confirmation):
+                    verified.confirmations.append(statement.predicate)
+                elif isinstance(statement.predicate, Timestamp):
+                    token = f"{LATER}/{path.stem}{TOKEN_SUFFIX}"
+                    verified.timestamped_at = self._timestamp(token, receipt)
+        return covered
+
+    def _timestamp(self, name: str, document: bytes) -> datetime:
+        return check_timestamp(self._file(name).read_bytes(), document, self._roots, name)
+
+    def _nothing_else(self, covered: set[str]) -> None:
+        for path in entries_below(self._folder, without=PRIVATE):
+            if (name := path.relative_to(self._folder).as_posix()) not in covered:
+                self._problems.append(f"{name}: is named by no signed record")
+
+    def _registration(self, receipt: Receipt) -> None:
+        registration = None
+        for number, digest in enumerate(receipt.preregistration):
+            stem = f"{REGISTRATION}/{stem_of(number)}"
+            envelope = self._file(f"{stem}.json").read_bytes()
+            registration = self._key.open(envelope, Registration, f"{stem}.json").predicate
+            if (sha256(envelope), registration.amendment) != (digest, number):
+                raise BadEvidence("is not the document that the receipt names", place=stem)
+            if registration.timestamped:
+                self._timestamp(f"{stem}{TOKEN_SUFFIX}", envelope)
+        if registration is None or registration.terms.pins != receipt.pins:
+            raise BadEvidence("does not pin what the receipt says was run", place=REGISTRATION)
+
+
+def _gates_came_first(journal: Journal) -> None:
+    passed = set()
+    for entry in journal.entries:
+        if entry.step == "gate" and not (gate := Gate.model_validate(entry.data)).failed:
+            passed.add(gate.name)
+        if entry.step == "stream" and (skipped := set(GATES_BEFORE_ITEMS) - passed):
+            cause = f"shows items released before these gates passed: {', '.join(sorted(skipped))}"
+            raise BadEvidence(cause, place=journal.path)
