@@ -1,0 +1,1 @@
+"""What runs things: nodes, sandboxes, the agent and our own model servers."""

@@ -1,0 +1,47 @@
+"""What all of the agent's modules share."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from typing import Any
+
+Json = dict[str, Any]
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class AgentError(Exception):
+    """A failure that the controller should report in these words."""
+
+
+def program(name: str) -> str | None:
+    return shutil.which(name, path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}".lstrip(":"))
+
+
+def read_text(path: str) -> str | None:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+class Layout:
+    """Where an attempt's things lie on the node. All of it is below one folder."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.tag = os.path.basename(root)
+        self.program = f"{root}/agent.pyz"
+        self.control = f"{root}/control"
+        self.socket = f"{root}/control/s"
+        self.pulled = f"{root}/control/pulled-images"
+        self.engine = f"{root}/control/engine"
+        self.cgroups = f"{root}/control/cgroups"
+        self.doorway = f"{root}/doorway"
+        self.trees = f"{root}/trees"
+        self.environment = f"{root}/env"
+        self.etc = f"{root}/etc"
+
+    def tree(self, name: str) -> str:
+        return f"{self.trees}/{name}"

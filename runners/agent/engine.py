@@ -1,0 +1,79 @@
+"""The few Docker calls that must work while the controller is away."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import socket
+import struct
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from .common import AgentError
+
+LABEL = "sealrun.tag"
+
+
+class Engine:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(60)
+        try:
+            connection.connect(self.path)
+        except OSError as error:
+            connection.close()
+            raise AgentError(f"Docker does not answer at {self.path}: {error.strerror}") from error
+        return connection
+
+    def call(self, method: str, route: str) -> tuple[int, Any]:
+        client = http.client.HTTPConnection("docker")
+        client.sock = self._connect()
+        try:
+            client.request(method, route)
+            reply = client.getresponse()
+            return reply.status, json.loads(reply.read() or "null")
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise AgentError(f"Docker did not answer {method} {route[:40]}") from error
+        finally:
+            client.close()
+
+    def labelled(self, kind: str, tag: str) -> list[str]:
+        """The ids of the `containers` or `images` that carry our tag."""
+        filters = quote(json.dumps({"label": [f"{LABEL}={tag}"]}))
+        status, found = self.call("GET", f"/{kind}/json?all=1&filters={filters}")
+        if status != 200 or not isinstance(found, list):
+            raise AgentError(f"Docker would not list its {kind}")
+        return [entry["Id"] for entry in found]
+
+    def remove_containers(self, tag: str) -> None:
+        for container in self.labelled("containers", tag):
+            self.call("DELETE", f"/containers/{container}?force=1&v=1")
+
+    def remove_image(self, name: str) -> None:
+        # Never forced: if another container uses it, it is no longer ours alone.
+        self.call("DELETE", f"/images/{name}")
+
+    def attach(self, container: str) -> Iterator[bytes]:
+        """The container's output from now on. It has no log file, so this is the only copy."""
+        connection = self._connect()
+        connection.sendall(
+            f"POST /containers/{container}/attach?stream=1&stdout=1&stderr=1 HTTP/1.1\r\n"
+            "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n".encode()
+        )
+        stream = connection.makefile("rb")
+        if stream.readline().split()[1:2] not in ([b"101"], [b"200"]):
+            raise AgentError("Docker would not attach to the sandbox")
+        while stream.readline().strip():
+            pass
+        connection.settimeout(None)
+
+        def output() -> Iterator[bytes]:
+            with connection, stream:
+                while len(header := stream.read(8)) == 8:
+                    yield stream.read(struct.unpack("!I", header[4:])[0])
+
+        return output()

@@ -1,0 +1,61 @@
+"""SHA-256 by the node's own openssl, or else its sha256sum."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from .common import AgentError, program
+
+_BATCH_FILES = 200
+_BATCH_BYTES = 2**25
+
+
+def hash_command() -> list[str]:
+    if openssl := program("openssl"):
+        return [openssl, "dgst", "-sha256", "-r"]
+    if sha256sum := program("sha256sum"):
+        return [sha256sum]
+    raise AgentError("the node has neither openssl nor sha256sum")
+
+
+def hash_files(sizes: dict[str, int]) -> dict[str, str]:
+    """Hash absolute paths on every core: large files alone and first, small ones in batches."""
+    batches: list[list[str]] = []
+    filled = _BATCH_BYTES
+    for path in sorted(sizes, key=lambda path: -sizes[path]):
+        if filled >= _BATCH_BYTES or len(batches[-1]) >= _BATCH_FILES:
+            batches.append([])
+            filled = 0
+        batches[-1].append(path)
+        filled += sizes[path]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as workers:
+        return {p: digest for done in workers.map(_hash_batch, batches) for p, digest in done}
+
+
+def _hash_batch(paths: list[str]) -> list[tuple[str, str]]:
+    run = subprocess.run([*hash_command(), *paths], capture_output=True, check=False)
+    lines = run.stdout.splitlines()
+    if run.returncode or len(lines) != len(paths):
+        raise AgentError(f"hashing failed: {run.stderr.decode(errors='replace')[-300:]}")
+    return [(p, line.lstrip(b"\\")[:64].decode()) for p, line in zip(paths, lines, strict=True)]
+
+
+class StreamHash:
+    """Hashes through a pipe, so that nothing reaches a disk."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            hash_command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        self._digest: str | None = None
+
+    def update(self, data: bytes) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(data)
+
+    def finish(self) -> str:
+        if self._digest is None:
+            self._digest = self._process.communicate()[0][:64].decode()
+        return self._digest

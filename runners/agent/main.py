@@ -1,0 +1,139 @@
+"""The agent's commands. The controller runs the first few from memory, leaving no file behind."""
+
+from __future__ import annotations
+
+import ctypes
+import grp
+import json
+import os
+import pwd
+import resource
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from . import doorway
+from .common import AgentError, Layout
+
+_PR_SET_DUMPABLE = 4
+# No distribution hands these out, and they fit into a container's 65,536 ids.
+_SPARE_IDS = range(60800, 61184)
+
+
+def _spare_id() -> int:
+    from .processes import all_pids, status_of
+
+    taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
+    taken |= {int(uid) for pid in all_pids() for uid in status_of(pid).get("Uid", [])}
+    return secrets.choice([number for number in _SPARE_IDS if number not in taken])
+
+
+def start(root: str, lease_s: str) -> object:
+    """Install and detach an agent, unless one already listens."""
+    layout = Layout(root)
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.connect(layout.socket)
+        return "running"
+    os.makedirs(os.path.dirname(root), exist_ok=True)
+    with suppress(FileExistsError):
+        os.mkdir(root, 0o700)
+        if os.geteuid() == 0:
+            # The folder's group is the sandbox's user: bubblewrap must reach what it mounts.
+            os.chown(root, 0, _spare_id())
+            os.chmod(root, 0o710)
+    if os.lstat(root).st_uid != os.geteuid() or os.path.islink(root):
+        raise AgentError(f"{root} belongs to somebody else")
+    os.makedirs(layout.control, 0o700, exist_ok=True)
+    shutil.copyfile(sys.path[0], layout.program)
+    with suppress(FileNotFoundError):
+        os.unlink(layout.socket)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(layout.socket)
+        listener.listen()
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", layout.program, "serve", root, lease_s],
+            stdin=listener.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        )
+    return "started"
+
+
+def serve(root: str, lease_s: str) -> None:
+    from .sandbox import NO_CORE
+    from .server import Server
+    from .service import Service
+
+    os.umask(0o022)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_CORE, (NO_CORE, NO_CORE))
+    # Our memory holds the items: no core dump of it, and no debugger of the same user.
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    # The timing thread should not wait the default 5 ms for another thread to yield.
+    sys.setswitchinterval(0.0002)
+    listener = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    Server(Service(Layout(root), time.monotonic() + float(lease_s)), listener).run()
+
+
+def leftovers(root: str, docker_socket: str) -> object:
+    from . import wiping
+    from .engine import Engine
+
+    return wiping.leftovers(Layout(root), Engine(docker_socket) if docker_socket else None)
+
+
+def wipe(root: str, docker_socket: str) -> object:
+    from . import wiping
+    from .engine import Engine
+
+    layout = Layout(root)
+    return wiping.wipe(layout, Engine(docker_socket) if docker_socket else wiping.engine_of(layout))
+
+
+def folders(work_dir: str) -> object:
+    """The names of this user's rentals on the node."""
+    found = list(os.scandir(work_dir)) if os.path.isdir(work_dir) else []
+    ours = []
+    for entry in found:
+        with suppress(OSError):
+            if entry.name.startswith("sealrun-") and os.lstat(entry).st_uid == os.geteuid():
+                ours.append(entry.name)
+    return ours
+
+
+def doorway_into(pid: str) -> None:
+    doorway.enter_network(int(pid))
+    doorway.hand_out_sockets(socket.socket(fileno=0))
+
+
+def doorway_at(path: str) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as channel:
+        channel.connect(path)
+        doorway.hand_out_sockets(channel)
+
+
+_COMMANDS: tuple[Callable[..., object], ...] = (
+    start,
+    serve,
+    leftovers,
+    wipe,
+    folders,
+    doorway_into,
+    doorway_at,
+)
+
+
+def main() -> None:
+    command = {c.__name__.replace("_", "-"): c for c in _COMMANDS}[sys.argv[1]]
+    try:
+        print(json.dumps(command(*sys.argv[2:])))
+    except (AgentError, OSError) as error:
+        sys.exit(str(error))

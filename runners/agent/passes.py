@@ -1,0 +1,133 @@
+"""One pass over a list of requests: the queue, the stop rule and the results, all in memory."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from .answers import FAILURES_IN_A_ROW, STOP_STATUSES, Judge
+from .common import AgentError, Json
+from .hashing import StreamHash
+from .timing import Client, Exchange
+
+# Results wait this long for company, so that reporting seldom competes with timing.
+_GATHER_S = 0.2
+_MOST_BYTES_REPORTED = 2**23
+
+
+class Pass:
+    """Sends requests one at a time, in order, each once. Without a judge there is no stop rule."""
+
+    def __init__(
+        self,
+        client: Client,
+        is_alive: Callable[[], bool],
+        route: str,
+        timeout_s: float,
+        judge: Judge | None,
+    ) -> None:
+        self._client, self._is_alive = client, is_alive
+        self._route, self._timeout_s, self._judge = route, timeout_s, judge
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[Json, bytes]] = deque()
+        self._results: deque[Exchange] = deque()
+        self._hash = StreamHash()
+        self._hash_lock = threading.Lock()
+        self._acknowledged = 0
+        self._streak = 0
+        self._stopped_by: str | None = None
+        self._first_ns = self._last_ns = 0
+        self._counted = client.connections, client.requests
+        self.received = self.started = 0
+        self.stopped: str | None = None
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def enqueue(self, first: int, shapes: list[Json], bodies: list[bytes]) -> None:
+        with self._hash_lock:
+            if first != self.received or self.stopped == "closed":
+                raise AgentError("requests arrived out of order, or after the pass was closed")
+            for body in bodies:
+                self._hash.update(body + b"\n")
+            with self._changed:
+                self.received += len(bodies)
+                self._waiting.extend(zip(shapes, bodies, strict=True))
+                self._changed.notify_all()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self.stopped)
+                if self.stopped:
+                    return
+                shape, body = self._waiting.popleft()
+                self.started += 1
+            self._first_ns = self._first_ns or time.monotonic_ns()
+            exchange = self._client.request("POST", self._route, body, self._timeout_s)
+            self._last_ns = time.monotonic_ns()
+            stop = self._stop_reason(shape, exchange)
+            with self._changed:
+                if self.stopped and exchange.error:
+                    return  # We cut this request off ourselves, so it says nothing of the system.
+                self._results.append(exchange)
+                self._stopped_by = stop
+                self.stopped = self.stopped or stop
+                if self.stopped or len(self._waiting) <= len(self._results):
+                    self._changed.notify_all()
+
+    def _stop_reason(self, shape: Json, exchange: Exchange) -> str | None:
+        if exchange.error and not self._is_alive():
+            return "the system died"
+        failed = exchange.error is not None
+        if self._judge:
+            if exchange.status in STOP_STATUSES:
+                return f"the system answered with status {exchange.status}"
+            verdict = self._judge.verdict(exchange.status, exchange.body, **shape)
+            failed = verdict.outcome == "failed"
+        self._streak = self._streak + 1 if failed else 0
+        return "three failures in a row" if self._streak >= FAILURES_IN_A_ROW else None
+
+    def collect(self, after: int) -> tuple[Json, bytes]:
+        """Results from number `after` on. Those before it have arrived, and are dropped."""
+        with self._changed:
+            while self._acknowledged < after and self._results:
+                self._results.popleft()
+                self._acknowledged += 1
+            if self._acknowledged != after:
+                raise AgentError("the results asked for are no longer here")
+            # Reporting when half of the queue is done lets the controller refill it in time.
+            self._changed.wait_for(
+                lambda: self.stopped or max(1, len(self._waiting)) <= len(self._results), _GATHER_S
+            )
+            batch, size = [], 0
+            for exchange in self._results:
+                if size < _MOST_BYTES_REPORTED:
+                    batch.append(exchange)
+                    size += len(exchange.body)
+            stopped = self.stopped if len(batch) == len(self._results) else None
+        described = [[e.status, len(e.body), e.span_ns, e.error] for e in batch]
+        return {"results": described, "stopped": stopped}, b"".join(e.body for e in batch)
+
+    def close(self) -> Json:
+        """Send no more, drop what waits, and account for what arrived. Results can still be had."""
+        with self._hash_lock:
+            with self._changed:
+                self.stopped = "closed"
+                self._waiting.clear()
+                self._changed.notify_all()
+            digest = self._hash.finish()
+        self._thread.join(0.05)
+        while self._thread.is_alive():
+            self._client.close()
+            self._thread.join(0.05)
+        return {
+            "received": self.received,
+            "started": self.started,
+            "stopped_by": self._stopped_by,
+            "sha256": digest,
+            "span_ns": self._last_ns - self._first_ns,
+            "connections": self._client.connections - self._counted[0],
+            "requests": self._client.requests - self._counted[1],
+        }

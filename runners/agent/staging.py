@@ -1,0 +1,150 @@
+"""Putting weights, code and wheels on the node, and checking them against their pins."""
+
+from __future__ import annotations
+
+import configparser
+import glob
+import os
+import re
+import shutil
+import stat
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from .common import AgentError, Json, Layout
+from .hashing import hash_files
+
+
+def entries_below(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything but folders. A link is listed, never followed."""
+    if os.path.isdir(folder):
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                yield from entries_below(entry.path)
+            else:
+                yield entry.path, entry.stat(follow_symlinks=False)
+
+
+class Stage:
+    """Files are named by their path below trees/, such as `models/base/config.json`."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        # What each staged file was made from, so that a kept node fetches nothing twice.
+        self._sources: dict[str, str] = {}
+        self._unpacked: list[tuple[str, str]] = []
+
+    def place(self, name: str) -> str:
+        if any(part in ("", ".", "..") for part in name.split("/")):
+            raise AgentError(f"{name!r} leaves the tree")
+        path = self._layout.tree(name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def prepare(self, area: str, sources: dict[str, str], folders: list[str]) -> list[str]:
+        """Drop from one top folder whatever is not wanted as it is. Says what is still needed."""
+        for name, source in list(self._sources.items()):
+            if name.startswith(f"{area}/") and sources.get(name) != source:
+                del self._sources[name]
+        for path, _ in entries_below(self._layout.tree(area)):
+            if os.path.relpath(path, self._layout.trees) not in self._sources:
+                os.unlink(path)
+        for folder, _, _ in os.walk(self._layout.tree(area), topdown=False):
+            if not os.listdir(folder):
+                os.rmdir(folder)
+        for folder in folders:
+            os.makedirs(self._layout.tree(folder), exist_ok=True)
+        return [name for name in sources if name not in self._sources]
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        with open(self.place(name), "r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def done(self, name: str, source: str, executable: bool) -> None:
+        os.chmod(self.place(name), 0o555 if executable else 0o444)
+        self._sources[name] = source
+
+    def inventory(self, trees: dict[str, Json]) -> dict[str, Json]:
+        """Compare each tree with its pins, {path: [size, sha256]}, and report all differences."""
+        found = {
+            tree: {
+                os.path.relpath(path, self._layout.tree(tree)): entry
+                for path, entry in entries_below(self._layout.tree(tree))
+            }
+            for tree in trees
+        }
+        hashes = hash_files(
+            {
+                self._layout.tree(f"{tree}/{path}"): size
+                for tree, pins in trees.items()
+                for path, (size, _) in pins.items()
+                if (entry := found[tree].get(path))
+                and stat.S_ISREG(entry.st_mode)
+                and entry.st_size == size
+            }
+        )
+        report = {}
+        for tree, pins in trees.items():
+            changed = sorted(
+                path
+                for path in pins.keys() & found[tree].keys()
+                if hashes.get(self._layout.tree(f"{tree}/{path}")) != pins[path][1]
+            )
+            for path in changed:
+                self._sources.pop(f"{tree}/{path}", None)
+            report[tree] = {
+                "files": len(found[tree]),
+                "bytes": sum(entry.st_size for entry in found[tree].values()),
+                "missing": sorted(pins.keys() - found[tree].keys()),
+                "changed": changed,
+                "extra": sorted(found[tree].keys() - pins.keys()),
+            }
+        return report
+
+    def unpack_wheels(self) -> None:
+        """Install by unzipping, so that no code of theirs runs outside the sandbox."""
+        wheels = sorted(item for item in self._sources.items() if item[0].startswith("wheels/"))
+        if wheels == self._unpacked:
+            return
+        self._unpacked = []
+        shutil.rmtree(self._layout.environment, ignore_errors=True)
+        for folder in ("lib", "bin"):
+            os.makedirs(f"{self._layout.environment}/{folder}")
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as workers:
+            list(workers.map(self._unpack, [self._layout.tree(name) for name, _ in wheels]))
+        self._write_scripts()
+        self._unpacked = wheels
+
+    def _unpack(self, wheel: str) -> None:
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.infolist():
+                name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
+                if member.is_dir() or re.match(r"[^/]+\.data/", name):
+                    continue
+                if name.startswith("/") or ".." in name.split("/"):
+                    raise AgentError(f"{os.path.basename(wheel)} holds a path that leaves it")
+                path = f"{self._layout.environment}/lib/{name}"
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with archive.open(member) as source, open(path, "wb") as target:
+                    shutil.copyfileobj(source, target, 2**20)
+                if member.external_attr >> 16 & 0o100:
+                    os.chmod(path, 0o755)
+
+    def _write_scripts(self) -> None:
+        root = glob.escape(self._layout.environment)
+        for listing in sorted(glob.glob(f"{root}/lib/*.dist-info/entry_points.txt")):
+            points = configparser.ConfigParser(delimiters=("=",), interpolation=None, strict=False)
+            points.optionxform = str  # type: ignore[assignment, method-assign]
+            points.read(listing, encoding="utf-8")
+            for name, target in (
+                points.items("console_scripts") if "console_scripts" in points else []
+            ):
+                call = re.match(r"([\w.]+)\s*:\s*((\w+)[\w.]*)", target)
+                if call and re.fullmatch(r"\w[\w.-]*", name):
+                    path = f"{self._layout.environment}/bin/{name}"
+                    with open(path, "w") as script:
+                        script.write(f"#!/usr/bin/env python3\nfrom {call[1]} import {call[3]}\n")
+                        script.write(f"raise SystemExit({call[2]}())\n")
+                    os.chmod(path, 0o755)

@@ -1,0 +1,110 @@
+"""How the controller reaches a node: it runs Python there, and opens unix sockets there."""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import zipfile
+from abc import ABC, abstractmethod
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from manifests.errors import NodeFailed
+
+# Runs the agent from memory, so that asking what is left on a node leaves nothing on it.
+_FROM_MEMORY = """\
+import os, sys
+if sys.version_info < (3, 10): sys.exit("the node needs Python 3.10 or newer")
+memory = os.fdopen(os.memfd_create("agent"), "wb")
+memory.write(sys.stdin.buffer.read())
+memory.flush()
+sys.path.insert(0, "/proc/self/fd/%d" % memory.fileno())
+from sealrun_agent.main import main
+main()
+"""
+COMMAND_TIMEOUT_S = 180
+
+
+class LinkDown(NodeFailed):
+    """The node does not answer. It may again."""
+
+
+@cache
+def agent_archive() -> bytes:
+    """The agent as one runnable file. The same sources always give the same bytes."""
+    sources = {
+        f"sealrun_agent/{path.name}": path.read_bytes()
+        for path in sorted(Path(__file__).with_name("agent").glob("*.py"))
+    }
+    sources["__main__.py"] = b"from sealrun_agent.main import main\n\nmain()\n"
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(zipfile.ZipInfo(name), source)
+    return buffer.getvalue()
+
+
+class Link(ABC):
+    python = "python3"
+
+    @abstractmethod
+    def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        """The exit status, output and errors of a command on the node."""
+
+    @abstractmethod
+    def open(self, path: str) -> socket.socket:
+        """A stream to a unix socket on the node. NodeFailed if nothing listens there."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop the connection. The next use makes a new one."""
+
+    def agent_command(self, *arguments: str) -> Any:
+        command = [self.python, "-I", "-S", "-c", _FROM_MEMORY, *arguments]
+        status, output, errors = self.run(command, agent_archive())
+        try:
+            if status == 0:
+                # A login script may have printed something first.
+                return json.loads(output.splitlines()[-1])
+        except (ValueError, IndexError):
+            pass
+        said = errors.decode(errors="replace").strip().rpartition("\n")[2][-300:]
+        raise NodeFailed(f"the agent's `{arguments[0]}` failed on the node: {said or status}")
+
+
+class LocalLink(Link):
+    python = sys.executable
+
+    def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        # The controller's environment holds credentials, and the agent needs none of it.
+        kept = {
+            name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ
+        }
+        try:
+            done = subprocess.run(
+                command,
+                input=stdin,
+                capture_output=True,
+                env=kept | {"LANG": "C.UTF-8"},
+                timeout=COMMAND_TIMEOUT_S,
+                start_new_session=True,
+                check=False,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise NodeFailed(f"cannot run {command[0]}: {type(error).__name__}") from error
+        return done.returncode, done.stdout, done.stderr
+
+    def open(self, path: str) -> socket.socket:
+        stream = socket.socket(socket.AF_UNIX)
+        try:
+            stream.connect(path)
+        except OSError as error:
+            stream.close()
+            raise NodeFailed(f"nothing answers at {path}: {error.strerror}") from error
+        return stream
+
+    def close(self) -> None:
+        pass

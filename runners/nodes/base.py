@@ -1,0 +1,115 @@
+"""What every kind of node does. One contract suite runs against all of them."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from decimal import Decimal
+from pathlib import Path
+from typing import Self
+
+from manifests.errors import NodeFailed
+from manifests.fields import Recorded
+from manifests.files import pretty_json, write_file
+from manifests.journal import Journal
+from manifests.rentals import Needs, Offer, Resource, Sighting, Tag
+from manifests.settings import NodeSettings, RemoteSettings
+from runners.links import Link
+from runners.nodes.provider import SshAddress
+
+
+class Access(Recorded):
+    """What a later process needs to reach the node and search it. It is never published."""
+
+    version: int = 1
+    canary: str
+    ssh_key: str | None = None
+    address: SshAddress | None = None
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls(canary=secrets.token_hex(16))
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def saved(self, path: Path, **changes: object) -> Self:
+        changed = self.model_copy(update=changes)
+        write_file(path, pretty_json(changed), mode=0o600)
+        return changed
+
+
+class Node(ABC):
+    """Making one reads its settings and credentials, and asks nobody anything."""
+
+    is_rented = False
+    untrusted_hosts = False
+    ends_by_itself = True
+    # The end of each lease is kept for the shred.
+    reserve_s = 5.0
+    # Billed beyond the lease, at worst, while a machine is released.
+    overrun_s = 0.0
+    poll_s = 0.2
+    settle_s = 0.0
+    release_timeout_s = 20.0
+
+    def __init__(self, name: str, kind: str, settings: NodeSettings) -> None:
+        self.name, self.kind, self.settings = name, kind, settings
+
+    @property
+    def reconnect_s(self) -> float:
+        return self.settings.reconnect_timeout if isinstance(self.settings, RemoteSettings) else 0
+
+    def folder(self, tag: Tag | str) -> str:
+        return f"{self.settings.work_dir.rstrip('/')}/{tag}"
+
+    @abstractmethod
+    def account(self) -> str:
+        """A publishable name for where we look. "Not found" means nothing anywhere else."""
+
+    def is_account(self, account: str, known: Collection[Resource]) -> bool:
+        """Whether we are looking in the place where these were made."""
+        return account == self.account()
+
+    def offers(self, needs: Needs) -> list[Offer]:
+        return []
+
+    def rent(self, offers: list[Offer], journal: Journal, access: Access, path: Path) -> Access:
+        """Get a machine and its address, saving at `path` whatever is needed to reach it."""
+        return access
+
+    @abstractmethod
+    def link(self, journal: Journal, access: Access) -> Link:
+        """Connects on first use."""
+
+    @abstractmethod
+    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+        """Read back each known resource, and whatever else carries the tag."""
+
+    @abstractmethod
+    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+        """Ask once. Only a later survey says whether it worked."""
+
+    @abstractmethod
+    def tags(self) -> set[Tag]:
+        """The tags of all that is still there."""
+
+    def charged(self, known: Collection[Resource]) -> Decimal | None:
+        return None
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop our connections."""
+
+
+def pin_host_key(journal: Journal, fingerprint: str, source: str = "first use") -> None:
+    pinned = journal.data("host-key")
+    if pinned is None:
+        journal.record("host-key", {"fingerprint": fingerprint, "pinned_by": source})
+    elif pinned["fingerprint"] != fingerprint:
+        raise NodeFailed(
+            f"the node's host key changed from {pinned['fingerprint']} to {fingerprint}"
+        )

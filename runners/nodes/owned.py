@@ -1,0 +1,77 @@
+"""Machines that are the user's own. They are cleared of what we made, and otherwise left be."""
+
+import os
+import platform
+from abc import abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+from manifests.digests import sha256_json
+from manifests.journal import Journal
+from manifests.rentals import Resource, Sighting, Tag
+from manifests.settings import LocalSettings
+from runners.agent.common import read_text
+from runners.links import Link, LocalLink
+from runners.nodes.base import Access, Node
+
+
+def this_machine() -> str:
+    """A publishable name for this user on this machine."""
+    machine = (read_text("/etc/machine-id") or "").strip() or platform.node()
+    return sha256_json(["local", machine, os.geteuid()])[:16]
+
+
+class OwnedNode(Node):
+    @property
+    @abstractmethod
+    def own_link(self) -> Link:
+        """One link serves the attempt and the reading back."""
+
+    def link(self, journal: Journal, access: Access) -> Link:
+        return self.own_link
+
+    def _whereabouts(self, tag: Tag, known: Collection[Resource]) -> tuple[str, str]:
+        """The journal's folder counts, in case `work_dir` was changed since."""
+        ids = {resource.kind: resource.id for resource in known}
+        folder = ids.get("files", "")
+        return folder if Path(folder).name == str(tag) else self.folder(tag), ids.get(
+            "containers", ""
+        )
+
+    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+        folder, engine = self._whereabouts(tag, known)
+        left = self.own_link.agent_command("leftovers", folder, engine)
+        sightings = [_sighting("files", folder, left, ("its folder", "its agent"))]
+        if engine:
+            sightings.append(
+                _sighting("containers", engine, left, ("its containers", "its images"))
+            )
+        return sightings
+
+    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+        self.own_link.agent_command("wipe", *self._whereabouts(tag, present))
+
+    def tags(self) -> set[Tag]:
+        names = self.own_link.agent_command("folders", self.settings.work_dir)
+        return {tag for name in names if (tag := Tag.parse(name))}
+
+
+def _sighting(kind: str, identifier: str, left: list[str], parts: tuple[str, str]) -> Sighting:
+    there = [part for part in parts if part in left]
+    seen = f"{' and '.join(there)} still there" if there else f"neither {' nor '.join(parts)} found"
+    return Sighting(kind=kind, id=identifier, state="present" if there else "gone", seen=seen)
+
+
+class LocalNode(OwnedNode):
+    def __init__(self, name: str, settings: LocalSettings) -> None:
+        super().__init__(name, "local", settings)
+
+    @property
+    def own_link(self) -> Link:
+        return LocalLink()
+
+    def account(self) -> str:
+        return this_machine()
+
+    def close(self) -> None:
+        pass

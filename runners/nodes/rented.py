@@ -1,0 +1,114 @@
+"""A machine that is rented from a provider for one attempt."""
+
+import io
+import time
+from collections.abc import Collection
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+
+import paramiko
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from manifests.errors import NodeFailed, ProviderFailed
+from manifests.fields import now
+from manifests.journal import Journal
+from manifests.logs import log
+from manifests.rentals import Needs, Offer, Resource, Sighting, Tag
+from manifests.settings import ProviderSettings
+from runners.links import Link
+from runners.nodes.base import Access, Node, pin_host_key
+from runners.nodes.provider import OutOfStock, Provider, SshAddress
+from runners.ssh_link import SshLink
+
+
+class RentedNode(Node):
+    is_rented = True
+    reserve_s = 30.0
+    settings: ProviderSettings
+
+    def __init__(
+        self, name: str, kind: str, settings: ProviderSettings, provider: Provider
+    ) -> None:
+        super().__init__(name, kind, settings)
+        self._provider = provider
+        self._links: list[Link] = []
+        self.untrusted_hosts = provider.untrusted_hosts
+        self.ends_by_itself = provider.has_time_limit
+        self.overrun_s = settings.release_timeout + provider.billing_step_s
+        self.poll_s, self.settle_s = settings.poll, settings.settle
+        self.release_timeout_s = settings.release_timeout
+
+    def account(self) -> str:
+        return self._provider.account()
+
+    def is_account(self, account: str, known: Collection[Resource]) -> bool:
+        instances = (resource for resource in known if resource.kind == "instance")
+        return account == self.account() or any(map(self._provider.recognises, instances))
+
+    def offers(self, needs: Needs) -> list[Offer]:
+        return self._provider.offers(needs)
+
+    def rent(self, offers: list[Offer], journal: Journal, access: Access, path: Path) -> Access:
+        key = Ed25519PrivateKey.generate()
+        private = key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.OpenSSH,
+            serialization.NoEncryption(),
+        )
+        public = key.public_key().public_bytes(
+            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+        )
+        access = access.saved(path, ssh_key=private.decode())
+        tag = journal.tag
+        instance = self._create(offers, tag, public.decode(), journal)
+        return access.saved(path, address=self._await_address(instance, tag, journal))
+
+    def _create(self, offers: list[Offer], tag: Tag, public_key: str, journal: Journal) -> Resource:
+        """The next offer is tried only after a clear no, so there is never a second machine."""
+        for offer in offers[:-1]:
+            journal.record("offer", offer)
+            try:
+                return self._provider.create(offer, tag, public_key, journal)
+            except OutOfStock as refusal:
+                log.warning("offer-gone", cause=refusal.cause)
+        journal.record("offer", offers[-1])
+        return self._provider.create(offers[-1], tag, public_key, journal)
+
+    def _await_address(self, instance: Resource, tag: Tag, journal: Journal) -> SshAddress:
+        seconds = min(self.settings.ready_timeout, (tag.expires_at - now()).total_seconds())
+        deadline, last_seen = time.monotonic() + seconds, "it was still starting"
+        while time.monotonic() < deadline:
+            try:
+                if address := self._provider.address(instance, tag, journal):
+                    return address
+            except ProviderFailed as error:
+                last_seen = error.cause
+            time.sleep(self.poll_s)
+        raise NodeFailed(f"the machine was not up after {seconds:.0f} s: {last_seen}")
+
+    def link(self, journal: Journal, access: Access) -> Link:
+        if access.address is None or access.ssh_key is None:
+            raise NodeFailed("the machine's address and key are not known here")
+        key = paramiko.Ed25519Key.from_private_key(io.StringIO(access.ssh_key))
+        self._links.append(SshLink(access.address, [key], partial(pin_host_key, journal)))
+        return self._links[-1]
+
+    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+        return self._provider.survey(tag, known)
+
+    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+        self._provider.remove(present)
+
+    def tags(self) -> set[Tag]:
+        return self._provider.tags()
+
+    def charged(self, known: Collection[Resource]) -> Decimal | None:
+        instances = [resource for resource in known if resource.kind == "instance"]
+        return self._provider.charged(instances[0]) if len(instances) == 1 else None
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()
+        self._provider.close()

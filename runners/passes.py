@@ -1,0 +1,109 @@
+"""The controller's side of a pass: it keeps the agent's queue filled, and takes the results."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+from manifests.items import Question, request_body
+from manifests.row import Row
+from runners.agent import frames
+from runners.agent.answers import Judge, Verdict
+from runners.agent.timing import Exchange
+from runners.agent_client import AgentClient
+
+_FIRST_WINDOW = 4
+_MOST_BYTES_AHEAD = 2**24
+
+
+@dataclass(frozen=True)
+class Request:
+    body: bytes
+    kind: str
+    labels: list[str]
+
+    @classmethod
+    def of(cls, row: Row, state: object, question: Question) -> "Request":
+        # The labels are taken from the question, so nothing else of an item is in here.
+        return cls(request_body(row.serve.model, state, question), question.type, question.labels)
+
+    def verdict(self, judge: Judge, exchange: Exchange) -> Verdict:
+        if exchange.error:
+            return Verdict("failed", exchange.error)
+        return judge.verdict(exchange.status, exchange.body, self.kind, self.labels)
+
+
+def judge_of(row: Row) -> Judge:
+    return Judge(row.mapping.model_dump(), [refusal.model_dump() for refusal in row.refusals])
+
+
+def open_pass(agent: AgentClient, sandbox_id: str, row: Row, name: str, *, stop_rule: bool) -> None:
+    agent.call(
+        "open_pass",
+        name=name,
+        sandbox_id=sandbox_id,
+        route=row.mapping.route,
+        timeout_s=row.limits.request_timeout,
+        judge=asdict(judge_of(row)) if stop_rule else None,
+    )
+
+
+def collect(agent: AgentClient, name: str, after: int) -> tuple[list[Exchange], str | None]:
+    """The next results, and why the pass has stopped if these are its last."""
+    reply, blob = agent.exchange("collect", name=name, after=after)
+    bodies = frames.split(blob, [size for _, size, _, _ in reply["results"]])
+    exchanges = [
+        Exchange(status, body, span_ns, error)
+        for (status, _, span_ns, error), body in zip(reply["results"], bodies, strict=True)
+    ]
+    return exchanges, reply["stopped"]
+
+
+def most_out(taken: int, window: int) -> int:
+    """The window opens gradually, so a system that fails at once has cost few items."""
+    return taken + min(window, _FIRST_WINDOW + taken)
+
+
+def feed(
+    agent: AgentClient,
+    name: str,
+    requests: Sequence[Request],
+    window: int,
+    take: Callable[[int, list[Exchange]], None],
+) -> str | None:
+    """`take` returns only when its results are safe, so `most_out` bounds what a crash loses."""
+    sent = taken = 0
+    while taken < len(requests):
+        end, ahead = sent, sum(len(request.body) for request in requests[taken:sent])
+        while end < min(len(requests), most_out(taken, window)) and ahead < _MOST_BYTES_AHEAD:
+            ahead += len(requests[end].body)
+            end += 1
+        if batch := requests[sent:end]:
+            agent.call(
+                "enqueue",
+                b"".join(request.body for request in batch),
+                name=name,
+                first=sent,
+                shapes=[{"kind": request.kind, "labels": request.labels} for request in batch],
+                sizes=[len(request.body) for request in batch],
+            )
+            sent = end
+        exchanges, stopped = collect(agent, name, taken)
+        if exchanges:
+            take(taken, exchanges)
+            taken += len(exchanges)
+        if stopped:
+            return stopped
+    return None
+
+
+def ask(
+    agent: AgentClient, sandbox_id: str, row: Row, requests: Sequence[Request]
+) -> list[Exchange]:
+    """One exchange for each request. Once the system is dead or hangs, the rest are not sent."""
+    name = secrets.token_hex(4)
+    exchanges: list[Exchange] = []
+    open_pass(agent, sandbox_id, row, name, stop_rule=False)
+    stopped = feed(agent, name, requests, len(requests), lambda _, new: exchanges.extend(new))
+    agent.call("close_pass", name=name)
+    unsent = Exchange(None, b"", None, f"not sent: {stopped}")
+    return exchanges + [unsent] * (len(requests) - len(exchanges))

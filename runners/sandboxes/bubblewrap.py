@@ -1,0 +1,64 @@
+"""The sandbox that needs neither root nor a daemon."""
+
+from manifests.errors import NodeFailed
+from manifests.row import Row
+from runners.agent.common import Json
+from runners.host import Host
+from runners.sandboxes.base import HOSTNAME, Cell, Sandbox
+
+INSTALL_IT = "Install it (`sudo apt-get install bubblewrap`), or start a Docker engine."
+_NO_NAMESPACES = (
+    "This machine may forbid user namespaces. On Ubuntu 24.04 and later, allow them with "
+    "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; or use --sandbox docker."
+)
+# Each is asked for by name: the `-try` forms would go on without it.
+NAMESPACES = ("user", "pid", "net", "ipc", "uts")
+
+
+class Bubblewrap(Sandbox):
+    kind = "bubblewrap"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._options = host.facts["bubblewrap"]
+        if self._options is None:
+            raise NodeFailed("bubblewrap is not installed on the node", mend=INSTALL_IT)
+
+    def stage_image(self, row: Row) -> Json:
+        return {"source": "the node's own system"}
+
+    def _start(self, cell: Cell) -> None:
+        limits = {"memory": cell.memory, "processes": cell.row.limits.processes}
+        spec = {"uid": cell.uid, "gid": cell.gid, "groups": cell.groups} | limits
+        try:
+            self.host.agent.call("start_bubblewrap", arguments=self._arguments(cell), spec=spec)
+        except NodeFailed as error:
+            if any(word in error.cause for word in ("namespace", "uid map", "not permitted")):
+                raise NodeFailed(error.cause, mend=_NO_NAMESPACES) from error
+            raise
+
+    def _arguments(self, cell: Cell) -> list[str]:
+        arguments = [f"--unshare-{namespace}" for namespace in NAMESPACES]
+        arguments += ["--unshare-cgroup-try", "--hostname", HOSTNAME, "--cap-drop", "ALL"]
+        # A system must not outlive the agent, nor share a terminal or process group with it.
+        arguments += ["--die-with-parent", "--new-session"]
+        if "--disable-userns" in self._options:
+            # In a user namespace of its own it would hold capabilities again.
+            arguments.append("--disable-userns")
+        system = self.host.facts["system_tree"]
+        for path, target in system["links"].items():
+            arguments += ["--symlink", target, path]
+        read_only = {path: path for path in (*system["mounts"], "/sys")} | cell.etc | cell.pinned
+        for target, source in read_only.items():
+            arguments += ["--ro-bind", source, target]
+        arguments += ["--proc", "/proc", "--dev", "/dev"]
+        for device in cell.devices:
+            arguments += ["--dev-bind", device, device]
+        for path, size in cell.scratch.items():
+            arguments += ["--size", str(size)] if "--size" in self._options else []
+            arguments += ["--tmpfs", path]
+        # Both are memory without a size, which the system could otherwise fill.
+        arguments += ["--remount-ro", "/dev", "--remount-ro", "/"]
+        for name, value in cell.environment(system["search_paths"]).items():
+            arguments += ["--setenv", name, value]
+        return [*arguments, "--chdir", cell.working_folder or "/", "--", *cell.row.serve.command]

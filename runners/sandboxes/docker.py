@@ -1,0 +1,160 @@
+"""The Docker sandbox."""
+
+from typing import Any
+
+import docker.errors
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+
+from manifests.errors import NodeFailed, SystemFailed
+from manifests.row import Row
+from manifests.settings import NodeSettings
+from runners.agent.common import Json
+from runners.agent.engine import LABEL
+from runners.agent.sandbox import NO_CORE
+from runners.host import Host
+from runners.sandboxes.base import DEFAULT_PATH, HOSTNAME, Cell, Sandbox
+from runners.sandboxes.docker_client import connect, docker_errors, socket_of
+from runners.sandboxes.docker_images import empty_image, pinned_image
+
+NETWORK = "none"
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+
+
+class Docker(Sandbox):
+    kind = "docker"
+
+    def __init__(self, host: Host, settings: NodeSettings) -> None:
+        super().__init__(host)
+        self._settings = settings
+        self._api, self._version = connect(host.link, settings)
+        self._image: Json = {}
+        self.engine = socket_of(settings)
+
+    def stage_image(self, row: Row) -> Json:
+        self.host.agent.call("use_engine", path=self.engine)
+        engine = {"engine": self._version["Version"]}
+        if row.serve.image is None:
+            self._image = {"Id": empty_image(self._api, self.host)}
+            return engine | {"source": "the node's own system"}
+        self._image, source = pinned_image(self._api, self.host, self._settings, row.serve.image)
+        return engine | {"source": source, "id": self._image["Id"]}
+
+    def _start(self, cell: Cell) -> None:
+        agent = self.host.agent
+        with docker_errors("start the sandbox"):
+            container = self._create_system(cell)
+            agent.call("follow_container", container=container)
+            try:
+                self._api.start(container)
+            except docker.errors.APIError as error:
+                # As in a shell, these two mean that the command itself could not be run.
+                if self._api.inspect_container(container)["State"]["ExitCode"] in (126, 127):
+                    mend = "Check `command` under [serve]."
+                    raise SystemFailed(str(error.explanation)[:400], mend=mend) from error
+                raise
+            pid = self._api.inspect_container(container)["State"]["Pid"]
+        if pid:
+            agent.call("enter_container", pid=pid)
+            if not self.host.facts["hardware"]["agent_is_root"]:
+                self._open_doorway(cell, container)
+
+    def _create_system(self, cell: Cell) -> str:
+        config, serve = self._image.get("Config") or {}, cell.row.serve
+        inherited = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+        search_paths = {name: inherited[name] for name in _SEARCH_PATHS if name in inherited}
+        mounts = {path: cell.etc[path] for path in ("/etc/passwd", "/etc/group")} | cell.pinned
+        gpus: Json = {}
+        if serve.image is None:
+            mounts |= self._system_mounts()
+            search_paths = self.host.facts["system_tree"]["search_paths"]
+            # The driver's libraries come along with the node's own system.
+            gpus = {"devices": [f"{device}:{device}:rw" for device in cell.devices]}
+        elif cell.cards:
+            uuids = [card["uuid"] for card in cell.cards]
+            wanted = DeviceRequest(device_ids=uuids, capabilities=[["gpu", "compute", "utility"]])
+            gpus = {"device_requests": [wanted]}
+        env = cell.environment(search_paths)
+        # Docker would put a volume that the image declares on the node's disk.
+        volumes = {path.rstrip("/"): cell.row.limits.out for path in config.get("Volumes") or {}}
+        sizes = {p: size for p, size in (volumes | cell.scratch).items() if p not in mounts}
+        options = f"rw,exec,nosuid,nodev,uid={cell.uid},gid={cell.gid}"
+        return self._create(
+            cell,
+            self._image["Id"],
+            serve.command,
+            mounts,
+            # A name without a value makes Docker drop the image's variable.
+            [*(f"{n}={v}" for n, v in env.items()), *(inherited.keys() - env.keys())],
+            hostname=HOSTNAME,
+            working_dir=cell.working_folder,
+            network_mode=NETWORK,
+            extra_hosts={HOSTNAME: "127.0.0.1"},
+            tmpfs={path: f"{options},size={size}" for path, size in sizes.items()},
+            mem_limit=cell.memory,
+            memswap_limit=cell.memory,
+            pids_limit=cell.row.limits.processes,
+            group_add=cell.groups or None,
+            **gpus,
+        )
+
+    def _open_doorway(self, cell: Cell, system: str) -> None:
+        """Without root, only a second container can join the first one's network."""
+        layout, agent = self.host.layout, self.host.agent
+        mounts = self._system_mounts() | {"/agent.pyz": layout.program, "/doorway": layout.doorway}
+        try:
+            with docker_errors("reach the sandbox's loopback"):
+                helper = self._create(
+                    cell,
+                    empty_image(self._api, self.host),
+                    ["python3", "-I", "-S", "/agent.pyz", "doorway-at", "/doorway/s"],
+                    mounts,
+                    [f"PATH={DEFAULT_PATH}"],
+                    network_mode=f"container:{system}",
+                )
+                self._api.start(helper)
+            agent.call("accept_doorway")
+        except NodeFailed:
+            if agent.call("alive"):
+                raise
+
+    def _system_mounts(self) -> dict[str, str]:
+        return {path: path for path in self.host.facts["system_tree"]["mounts"]}
+
+    def _create(
+        self,
+        cell: Cell,
+        image: str,
+        command: list[str],
+        mounts: dict[str, str],
+        environment: list[str],
+        hostname: str | None = None,
+        working_dir: str | None = None,
+        **host_config: Any,
+    ) -> str:
+        confined = self._api.create_host_config(
+            mounts=[
+                Mount(to, source, type="bind", read_only=True) for to, source in mounts.items()
+            ],
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            ipc_mode="private",
+            ulimits=[Ulimit(name="core", soft=NO_CORE, hard=NO_CORE)],
+            # Any other driver writes whatever the system prints to the node's disk.
+            log_config=LogConfig(type="none"),
+            **host_config,
+        )
+        created = self._api.create_container(
+            image,
+            entrypoint=command,
+            user=f"{cell.uid}:{cell.gid}",
+            environment=environment,
+            hostname=hostname,
+            working_dir=working_dir,
+            labels={LABEL: self.host.layout.tag},
+            # The image's own health check would be a second program of theirs, logged to disk.
+            healthcheck={"test": ["NONE"]},
+            host_config=confined,
+            use_config_proxy=False,
+        )
+        return str(created["Id"])

@@ -1,0 +1,98 @@
+"""Getting a root file system into the node's engine."""
+
+import io
+import tarfile
+
+import docker
+import docker.errors
+
+from manifests.errors import NodeFailed
+from manifests.logs import log
+from manifests.settings import LocalSettings, NodeSettings, RemoteSettings
+from runners.agent.common import Json
+from runners.agent.engine import LABEL
+from runners.host import Host
+from runners.links import LocalLink
+from runners.sandboxes.docker_client import connect, docker_errors
+
+
+def empty_image(api: docker.APIClient, host: Host) -> str:
+    """Nothing but the links at the top of the node's own system, which is mounted into it."""
+    label = f"{LABEL}={host.layout.tag}"
+    with docker_errors("import an empty image"):
+        if not (found := api.images(filters={"label": label}, quiet=True)):
+            buffer = io.BytesIO()
+            with tarfile.open(fileobj=buffer, mode="w") as archive:
+                for path, target in host.facts["system_tree"]["links"].items():
+                    link = tarfile.TarInfo(path.lstrip("/"))
+                    link.type, link.linkname = tarfile.SYMTYPE, target
+                    archive.addfile(link)
+            api.import_image_from_data(buffer.getvalue(), changes=[f"LABEL {label}"])
+            found = api.images(filters={"label": label}, quiet=True)
+    if not found:
+        raise NodeFailed("Docker could not import an empty image")
+    return str(found[0])
+
+
+def pinned_image(
+    api: docker.APIClient, host: Host, settings: NodeSettings, image: str
+) -> tuple[Json, str]:
+    """The engine's record of the image, and where it came from."""
+    if found := _inspect(api, image):
+        return found, "already on the node"
+    if not isinstance(settings, RemoteSettings):
+        return _pull(api, image, anonymous=False), "pulled by the node"
+    if settings.downloads != "controller":
+        host.agent.call("note_pulled", image=image)
+        try:
+            return _pull(api, image, anonymous=True), "pulled by the node"
+        except NodeFailed as error:
+            if settings.downloads == "node":
+                raise
+            log.warning("node-cannot-pull", cause=error.cause)
+    return _send(api, host, image), "sent by the controller"
+
+
+def _inspect(api: docker.APIClient, image: str) -> Json | None:
+    with docker_errors("inspect the image"):
+        try:
+            return dict(api.inspect_image(image))
+        except docker.errors.ImageNotFound:
+            return None
+
+
+def _pull(api: docker.APIClient, image: str, *, anonymous: bool) -> Json:
+    name, _, digest = image.partition("@")
+    # Left to itself, the SDK would hand the controller's registry logins to the node.
+    login: Json | None = {} if anonymous else None
+    with docker_errors("pull the image"):
+        for event in api.pull(name, tag=digest, stream=True, decode=True, auth_config=login):
+            if "error" in event:
+                raise NodeFailed(f"Docker could not pull the image: {event['error'][:400]}")
+    found = _inspect(api, image)
+    if found is None:
+        raise NodeFailed("Docker pulled the image, but does not have it under its digest")
+    return found
+
+
+def _send(api: docker.APIClient, host: Host, image: str) -> Json:
+    """A loaded image has no registry digest, so it is compared with the one pulled here."""
+    try:
+        own = connect(LocalLink(), LocalSettings())[0]
+    except NodeFailed as error:
+        raise NodeFailed(
+            "the node does not pull the image, and no engine here can pull it for the node",
+            mend="Check the image's name and digest, or start Docker on this machine.",
+        ) from error
+    with own, docker_errors("send the image to the node"):
+        pulled = _inspect(own, image) or _pull(own, image, anonymous=False)
+        identifier = pulled["Id"]
+        if _inspect(api, identifier) is None:
+            host.agent.call("note_pulled", image=identifier)
+            for event in api.load_image(own.get_image(identifier)) or ():
+                identifier = event.get("stream", "").partition("image ID:")[2].strip() or identifier
+            host.agent.call("note_pulled", image=identifier)
+    loaded = _inspect(api, identifier)
+    if loaded is None or loaded["RootFS"] != pulled["RootFS"]:
+        raise NodeFailed("the image on the node is not the one that was sent")
+    return loaded
