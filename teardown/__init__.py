@@ -1,0 +1,1 @@
+"""Ending things: shred, release, confirm, reap and audit."""

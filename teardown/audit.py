@@ -1,0 +1,289 @@
+"""Auditing a workspace.
+
+To be clean, all of this must hold:
+
+1. The ledger is one signed chain, and contains the published head, if one is given.
+2. Every attempt in the ledger has its folder, and every folder is in the ledger.
+3. Every attempt that is not running verifies, with the very receipt that the ledger names.
+4. Every registration and later record is in the ledger, and unchanged.
+5. Every rental is confirmed gone, or running, or kept within its time.
+6. No search found a trace on a disk.
+7. With `live`: each node, asked under the same account, holds nothing else of ours.
+"""
+
+from collections import defaultdict
+from contextlib import closing
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+from manifests.attempts import AttemptFolder
+from manifests.chain import GENESIS
+from manifests.digests import sha256_file
+from manifests.errors import BadEvidence, SealrunError
+from manifests.fields import Recorded, Usd, now
+from manifests.journal import Journal, cost_of
+from manifests.ledger import Confirmed, Filed, Ledger, Opened, Registered
+from manifests.receipt import Confirmation, Intent, Shred
+from manifests.registration import Registration
+from manifests.rentals import Resource, Sighting
+from manifests.verification import verify
+from manifests.workspace import Workspace
+from runners.nodes.named import node_named
+
+EVIDENCE, TEARDOWN = 1, 5
+
+
+class Problem(Recorded):
+    exit_status: int
+    what: str
+    detail: str
+
+
+class AuditedRental(Recorded):
+    tag: str
+    row: str | None
+    attempts: list[int]
+    node: str
+    account: str
+    teardown: str
+    confirmed_at: datetime | None = None
+    resources: list[Sighting]
+    shred: Shred | None
+    usd_per_hour: Usd | None = None
+    minutes: float | None = None
+    usd: Usd | None = None
+
+
+class Audit(Recorded):
+    head: str | None
+    attempts: int
+    live: bool
+    rentals: list[AuditedRental]
+    problems: list[Problem]
+
+    @property
+    def exit_status(self) -> int:
+        return max((problem.exit_status for problem in self.problems), default=0)
+
+
+def audit(workspace: Workspace, *, live: bool = False, head: str | None = None) -> Audit:
+    return _Auditor(workspace).run(live, head)
+
+
+class _Auditor:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._key = workspace, workspace.public_key
+        self._roots = workspace.timestamp_roots()
+        self._problems: list[Problem] = []
+        self._rentals: dict[str, AuditedRental] = {}
+
+    def _note(self, exit_status: int, what: object, detail: str) -> None:
+        what = self._workspace.relative(what) if isinstance(what, Path) else what
+        self._problems.append(Problem(exit_status=exit_status, what=str(what), detail=detail))
+
+    def run(self, live: bool, head: str | None) -> Audit:
+        workspace, ledger = self._workspace, None
+        # One look at everything, between two other commands' writes.
+        with workspace.locked():
+            folders = workspace.attempts()
+            running = {folder.key for folder in folders if folder.is_live()}
+            try:
+                ledger = workspace.read_ledger()  # 1
+            except BadEvidence as error:
+                self._note(EVIDENCE, "the ledger", str(error))
+            if ledger:
+                if head and head.lower() not in ledger.hashes[1:]:
+                    self._note(EVIDENCE, "the ledger", f"does not contain the head {head}")
+                self._compare_attempts(ledger, folders, running)  # 2
+                self._compare_files(ledger, folders, running)  # 4
+        for folder in folders:
+            self._take_attempt(folder, folder.key in running)  # 3, 6
+        self._take_orphans()
+        for rental in self._rentals.values():  # 5
+            self._require_ended(rental)
+        if live:
+            self._ask_nodes()  # 7
+        return Audit(
+            head=ledger.head if ledger and ledger.head != GENESIS else None,
+            attempts=len(folders),
+            live=live,
+            rentals=list(self._rentals.values()),
+            problems=self._problems,
+        )
+
+    def _compare_attempts(
+        self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
+    ) -> None:
+        opened, closed = {fact.key: fact for fact in ledger.facts(Opened)}, ledger.closed()
+        for key in opened.keys() - {folder.key for folder in folders}:
+            held = opened[key].tag in ledger.holders()
+            path = self._workspace.attempt(*key).path
+            self._note(TEARDOWN if held else EVIDENCE, path, "is in the ledger, but is missing")
+        for folder in folders:
+            if folder.key not in opened or folder != self._workspace.attempt(*folder.key):
+                self._note(EVIDENCE, folder.path, "is not in the ledger")
+            elif folder.key in closed:
+                if _hash(folder.receipt_file) != closed[folder.key].receipt_sha256:
+                    self._note(EVIDENCE, folder.path, "lacks the receipt that the ledger names")
+            elif folder.receipt_file.exists() and folder.key not in running:
+                self._note(
+                    EVIDENCE, folder.path, "was never closed in the ledger; run `sealrun reap`"
+                )
+
+    def _compare_files(
+        self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
+    ) -> None:
+        workspace = self._workspace
+        facts = [*ledger.facts(Filed), *ledger.facts(Registered), *ledger.facts(Confirmed)]
+        filed = {workspace.root / fact.path: fact for fact in facts}
+        for path, fact in filed.items():
+            if (digest := _hash(path)) != fact.sha256:
+                self._note(EVIDENCE, path, "was changed" if digest else "is missing")
+            elif isinstance(fact, Registered):
+                statement = self._key.open(path.read_bytes(), Registration, path)
+                for name, digest in statement.subjects.items():
+                    if _hash(path.with_name(name)) != digest:
+                        self._note(EVIDENCE, path.with_name(name), "is missing or was changed")
+        later = [
+            p for folder in folders if folder.key not in running for p in folder.later_records()
+        ]
+        on_disk = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
+        for path in sorted({*later, *on_disk} - filed.keys()):
+            self._note(EVIDENCE, path, "is not in the ledger")
+
+    def _take_attempt(self, folder: AttemptFolder, running: bool) -> None:
+        try:
+            if folder.receipt_file.exists() and not (running and self._awaits_timestamp(folder)):
+                self._take_receipt(folder)
+                return
+            journal = Journal(folder.path)
+            intent = journal.intent
+        except BadEvidence as error:
+            self._note(EVIDENCE, folder.path, " ".join(error.cause.split()))
+            return
+        price = journal.offer.usd_per_hour if journal.offer else Decimal(0)
+        unread = [
+            Sighting(**dict(r), state="unknown", seen="not read back") for r in journal.resources
+        ]
+        self._add(
+            intent,
+            seconds=(now() - journal.entries[0].at).total_seconds(),
+            price=price,
+            teardown="running" if running else "no receipt",
+            resources=unread,
+            shred=None,
+        )
+
+    def _awaits_timestamp(self, folder: AttemptFolder) -> bool:
+        return bool(self._workspace.settings.timestamps) and not folder.has_timestamp()
+
+    def _take_receipt(self, folder: AttemptFolder) -> None:
+        verified = verify(folder.path, self._key, self._roots, private=False)
+        receipt = verified.receipt
+        if receipt.shred.traces and (found := receipt.shred.traces.found):
+            self._note(
+                EVIDENCE, folder.path, f"left a trace on the node's disk, in {', '.join(found)}"
+            )
+        last = verified.confirmations[-1] if verified.confirmations else receipt
+        released, state = last.teardown, str(last.teardown.status)
+        if released.kept_until and released.kept_until < now():
+            state = "kept too long"
+        seconds = receipt.cost.seconds or (receipt.teardown.at - receipt.started_at).total_seconds()
+        self._add(
+            receipt,
+            seconds=seconds + (released.at - receipt.teardown.at).total_seconds(),
+            price=receipt.cost.usd_per_hour,
+            usd=receipt.cost.usd + sum(c.further_usd or 0 for c in verified.confirmations),
+            teardown=state,
+            confirmed_at=released.at if state == "confirmed" else None,
+            resources=released.resources,
+            shred=receipt.shred if receipt.shred.traces and last.shred.done else last.shred,
+        )
+
+    def _add(
+        self,
+        intent: Intent,
+        seconds: float,
+        price: Decimal,
+        usd: Decimal | None = None,
+        **end: object,
+    ) -> None:
+        """Attempts that shared a kept node add up, and the last one says how it ended."""
+        before = self._rentals.get(intent.rental.tag)
+        usd = cost_of(price, seconds) if usd is None else usd
+        self._rentals[intent.rental.tag] = AuditedRental(
+            tag=intent.rental.tag,
+            row=intent.row,
+            attempts=[*(before.attempts if before else []), intent.attempt],
+            node=intent.rental.node,
+            account=intent.rental.account,
+            usd_per_hour=price,
+            minutes=round(seconds / 60 + (before.minutes or 0 if before else 0), 2),
+            usd=usd + (before.usd or 0 if before else 0),
+            **end,
+        )
+
+    def _take_orphans(self) -> None:
+        for path in sorted(self._workspace.reaped.glob("*.json")):
+            try:
+                record = self._key.open(path.read_bytes(), Confirmation, path).predicate
+            except (BadEvidence, OSError):
+                continue  # Reported as changed, or as not in the ledger.
+            ended = {
+                "teardown": "confirmed",
+                "confirmed_at": record.teardown.at,
+                "resources": record.teardown.resources,
+            }
+            known = self._rentals.get(record.tag)
+            if known is None:
+                named = {"tag": record.tag, "node": record.node, "account": record.account}
+                known = AuditedRental(**named, row=None, attempts=[], shred=record.shred, **ended)
+            if known.teardown != "no receipt":
+                self._rentals[record.tag] = known.model_copy(update=ended)
+
+    def _require_ended(self, rental: AuditedRental) -> None:
+        if rental.teardown not in ("confirmed", "running", "kept"):
+            what = self._workspace.attempt(rental.row or "", rental.attempts[-1]).path
+            left = ", ".join(f"{s.kind} {s.id}" for s in rental.resources if s.state != "gone")
+            cost = f" at USD {rental.usd_per_hour:.2f} an hour" if rental.usd_per_hour else ""
+            detail = f"{rental.teardown}: {left or rental.tag} may still be there{cost}"
+            self._note(TEARDOWN, what, f"{detail}; run `sealrun reap`")
+
+    def _ask_nodes(self) -> None:
+        by_node: dict[str, list[AuditedRental]] = defaultdict(list)
+        for rental in self._rentals.values():
+            by_node[rental.node].append(rental)
+        for name in self._workspace.nodes | by_node:
+            try:
+                self._ask_node(name, by_node[name])
+            except SealrunError as error:
+                self._note(TEARDOWN, f"node {name}", f"could not be asked: {error}. {error.mend}")
+
+    def _ask_node(self, name: str, rentals: list[AuditedRental]) -> None:
+        with closing(node_named(self._workspace, name)) as node:
+            for account in {rental.account for rental in rentals} if node.is_rented else ():
+                known = [
+                    Resource(kind=sighting.kind, id=sighting.id)
+                    for rental in reversed(rentals)
+                    for sighting in rental.resources
+                    if rental.account == account
+                ]
+                if not node.is_account(account, known):
+                    detail = f"was rented from under the account {account}, not these credentials'"
+                    self._note(TEARDOWN, f"node {name}", detail)
+            tags = {str(tag) for tag in node.tags() if tag.workspace == self._workspace.id}
+        # Read last, so that an attempt that began meanwhile is not taken for an orphan.
+        held = self._workspace.read_ledger().holders()
+        for tag in sorted(tags - held.keys()):
+            state = self._rentals[tag].teardown if tag in self._rentals else None
+            if state in (None, "confirmed"):
+                found = "was confirmed gone, but is there" if state else "is an orphan"
+                self._note(TEARDOWN, tag, f"{found} on node {name}; run `sealrun reap`")
+
+
+def _hash(path: Path) -> str | None:
+    try:
+        return sha256_file(path)
+    except OSError:
+        return None

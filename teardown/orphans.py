@@ -1,0 +1,104 @@
+"""Reaping from tags alone. This needs no journal, and releases even without the signing key."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from manifests.digests import sha256, sha256_file
+from manifests.errors import BadEvidence, SealrunError
+from manifests.fields import Recorded, now
+from manifests.files import write_file
+from manifests.ledger import Confirmed, Opened
+from manifests.receipt import Confirmation, Release, Shred
+from manifests.rentals import Tag
+from manifests.workspace import Workspace
+from runners.nodes.base import Node
+from teardown.release import release
+
+_NOT_SHREDDED = Shred(done=False, detail="known only by its tag: released, but not shredded")
+
+
+class Reaped(Recorded):
+    what: str
+    found: str
+    result: Literal["confirmed", "unconfirmed", "would reap", "left alone", "damaged"]
+    detail: str = ""
+
+
+@contextmanager
+def noting_failure(reaped: list[Reaped], what: str, found: str) -> Iterator[None]:
+    try:
+        yield
+    except (SealrunError, OSError) as error:
+        result = "damaged" if isinstance(error, BadEvidence) else "unconfirmed"
+        detail = f"{error}. {getattr(error, 'mend', '')}".strip()
+        reaped.append(Reaped(what=what, found=found, result=result, detail=detail))
+
+
+def sweep(
+    workspace: Workspace, node: Node, reaped: list[Reaped], dry_run: bool, any_workspace: bool
+) -> None:
+    tags = sorted(node.tags(), key=str)
+    in_use, ended = _tags_on_record(workspace)
+    for tag in tags:
+        found, result, detail = "an orphan", "left alone", ""
+        expired = tag.expires_at < now()
+        foreign = tag.workspace != workspace.id and not any_workspace
+        if str(tag) in in_use or (foreign and not expired):
+            continue
+        if foreign:
+            found, detail = "expired, of another workspace", "--any-workspace releases it"
+        elif not expired and str(tag) not in ended:
+            detail = f"its tag expires at {tag.expires_at:%Y-%m-%d %H:%M} UTC"
+        elif dry_run:
+            result = "would reap"
+        else:
+            released = release(node, tag, account=None, known=[], unsettled={})
+            result, detail = released.status, f"not shredded; {released.detail}"
+            if released.status == "confirmed":
+                try:
+                    _record(workspace, node, tag, released)
+                except (SealrunError, OSError) as error:
+                    detail += f"; no signed record was written ({error})"
+        reaped.append(Reaped(what=str(tag), found=found, result=result, detail=detail))
+
+
+def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
+    """Those that an attempt here answers for, and those that were confirmed gone before."""
+    try:
+        ledger = workspace.read_ledger()
+    except SealrunError:
+        return set(), set()
+    holders, in_use = ledger.holders(), set()
+    for name, holder in holders.items():
+        tag, folder = Tag.parse(name), workspace.attempt(*holder.key)
+        if (tag and tag.expires_at > now()) or (folder.path.is_dir() and folder.is_live()):
+            in_use.add(name)
+    return in_use, {fact.tag for fact in ledger.facts(Opened)} - holders.keys()
+
+
+def _record(workspace: Workspace, node: Node, tag: Tag, released: Release) -> None:
+    confirmation = Confirmation(
+        tag=str(tag),
+        node=node.name,
+        account=node.account(),
+        shred=_NOT_SHREDDED,
+        teardown=released,
+        further_usd=None,
+    )
+    envelope = workspace.signer.envelope({"tag": sha256(str(tag).encode())}, confirmation)
+    path = workspace.reaped / f"{tag}-{released.at:%Y%m%dT%H%M%S}.json"
+    write_file(path, envelope)
+    file_confirmation(workspace, path, confirmation)
+
+
+def file_confirmation(workspace: Workspace, path: Path, confirmation: Confirmation) -> None:
+    fact = Confirmed(
+        path=workspace.relative(path),
+        sha256=sha256_file(path),
+        tag=confirmation.tag,
+        further_usd=confirmation.further_usd,
+    )
+    with workspace.locked_ledger() as ledger:
+        ledger.add(fact, workspace.signer)

@@ -1,0 +1,178 @@
+"""Finishing what was left: dead attempts, unconfirmed teardowns, expired keeps and orphans."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import BadEvidence, BadInput, SealrunError
+from manifests.fields import now
+from manifests.journal import Journal, cost_of
+from manifests.ledger import Opened, opening_of
+from manifests.receipt import Confirmation, Outcome, Receipt, Release, Shred
+from manifests.rentals import Resource
+from manifests.workspace import Workspace
+from runners.nodes.base import Access, Node
+from runners.nodes.named import node_named
+from runners.nodes.owned import this_machine
+from runners.progress import Progress
+from runners.scored_pass import Scribe
+from teardown.closing import Closing, file_receipt
+from teardown.orphans import Reaped, file_confirmation, noting_failure, sweep
+from teardown.release import release, unconfirmed
+from teardown.shred import reach, was_touched, wipe
+
+_DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
+
+
+class Reaper:
+    def __init__(
+        self,
+        workspace: Workspace,
+        progress: Progress,
+        *,
+        dry_run: bool = False,
+        kept: bool = False,
+        any_workspace: bool = False,
+    ) -> None:
+        self._workspace, self._progress = workspace, progress
+        self._dry_run, self._release_kept, self._any_workspace = dry_run, kept, any_workspace
+
+    def run(self) -> list[Reaped]:
+        """One failure stops nothing else: each thing left running costs money by itself."""
+        reaped: list[Reaped] = []
+        for folder in self._unfinished(reaped):
+            what = self._workspace.relative(folder.path)
+            with folder.claimed() as ours, noting_failure(reaped, what, "an unfinished attempt"):
+                if not ours:
+                    reaped.append(Reaped(what=what, found="a live attempt", result="left alone"))
+                elif done := self._finish(folder, what):
+                    reaped.append(done)
+        for name in self._workspace.nodes:
+            with (
+                noting_failure(reaped, f"node {name}", "could not be asked"),
+                closing(node_named(self._workspace, name)) as node,
+            ):
+                sweep(self._workspace, node, reaped, self._dry_run, self._any_workspace)
+        return reaped
+
+    def _unfinished(self, reaped: list[Reaped]) -> list[AttemptFolder]:
+        folders = self._workspace.attempts()
+        finished = {folder.key for folder in folders if folder.receipt_file.exists()}
+        with noting_failure(reaped, "the ledger", "could not be read"):
+            ledger = self._workspace.read_ledger() if folders else None
+            if ledger:
+                finished &= ledger.closed().keys()
+                finished -= {holder.key for holder in ledger.holders().values()}
+        if self._workspace.settings.timestamps:
+            finished &= {folder.key for folder in folders if folder.has_timestamp()}
+        return [folder for folder in folders if folder.key not in finished]
+
+    @contextmanager
+    def _node_of(self, journal: Journal) -> Iterator[Node | SealrunError]:
+        with ExitStack() as stack:
+            node: Node | SealrunError
+            try:
+                node = node_named(self._workspace, journal.intent.rental.node)
+                stack.callback(node.close)
+            except BadInput as error:
+                node = error
+            yield node
+
+    def _finish(self, folder: AttemptFolder, what: str) -> Reaped | None:
+        journal = Journal(folder.path)
+        if not folder.receipt_file.exists():
+            return self._finish_dead(folder, journal, what)
+        receipt = folder.receipt(self._workspace.public_key)
+        if not self._dry_run:
+            self._require_opened(journal, adopt=False)
+            file_receipt(self._workspace, folder, self._progress)
+        holder = self._workspace.read_ledger().holders().get(receipt.rental.tag)
+        if receipt.teardown.status == "confirmed" or holder is None or holder.key != folder.key:
+            return None
+        until = receipt.teardown.kept_until
+        found = "a kept node" if until else "an unconfirmed teardown"
+        if until and until > now() and not self._release_kept:
+            detail = f"until {until:%H:%M} UTC; `sealrun reap --kept` releases it now"
+            return Reaped(what=what, found=found, result="left alone", detail=detail)
+        if self._dry_run:
+            return Reaped(what=what, found=found, result="would reap")
+        with self._node_of(journal) as node:
+            released = self._confirm_late(folder, journal, receipt, node)
+        return Reaped(what=what, found=found, result=released.status, detail=released.detail)
+
+    def _finish_dead(self, folder: AttemptFolder, journal: Journal, what: str) -> Reaped:
+        intent, found = journal.intent, "a dead attempt"
+        if intent.controller != this_machine() and intent.rental.lease_ends_at > now():
+            detail = "it may be alive there, and its lease has not ended"
+            found = "an attempt of another machine"
+            return Reaped(what=what, found=found, result="left alone", detail=detail)
+        if self._dry_run:
+            return Reaped(what=what, found=found, result="would reap")
+        self._require_opened(journal, adopt=True)
+        if not journal.all("released"):
+            journal.record_if_possible("reap")
+        with self._node_of(journal) as node:
+            ending = Closing(self._workspace, folder, journal, self._progress)
+            released = ending.run(node, _DIED, self._scribe(folder, journal)).teardown
+        if released.status == "kept":
+            return self._finish(folder, what) or Reaped(what=what, found=found, result="left alone")
+        return Reaped(what=what, found=found, result=released.status, detail=released.detail)
+
+    def _require_opened(self, journal: Journal, *, adopt: bool) -> None:
+        """Never sign over a history that was tampered with."""
+        opening = opening_of(journal)
+        with self._workspace.locked_ledger() as ledger:
+            opened = [fact for fact in ledger.facts(Opened) if fact.key == opening.key]
+            if adopt and opening.key in ledger.closed():
+                raise BadEvidence("its receipt was removed", mend="Restore it from a copy.")
+            if adopt and not opened and not journal.all("rent"):
+                # The controller died between making the folder and entering it in the ledger.
+                ledger.add(opening, self._workspace.signer)
+            elif opened != [opening]:
+                raise BadEvidence("it is not the attempt that the ledger names")
+
+    def _scribe(self, folder: AttemptFolder, journal: Journal) -> Scribe | None:
+        intent = journal.intent
+        if not journal.all("stream") or journal.all("streamed"):
+            return None
+        try:
+            pool = self._workspace.pool_with_hash(intent.pool, intent.pins.pool)
+            items = pool.open(self._workspace.pool_key)[intent.first_position - 1 :]
+            return Scribe(folder.row(), items, intent.first_position)
+        except BadInput as error:
+            self._progress.warn(f"Results still on the node cannot be saved: {error}")
+            return None
+
+    def _confirm_late(
+        self, folder: AttemptFolder, journal: Journal, receipt: Receipt, node: Node | SealrunError
+    ) -> Release:
+        known = [Resource(kind=s.kind, id=s.id) for s in receipt.teardown.resources]
+        known = known or journal.resources
+        if isinstance(node, SealrunError):
+            return unconfirmed(node.cause, known)
+        shredded = receipt.shred
+        if was_touched(journal) and (receipt.teardown.status == "kept" or not shredded.done):
+            try:
+                host = reach(node, journal, Access.load(folder.access_file) or Access.new())
+                with closing(host.agent):
+                    shredded = wipe(host)
+            except SealrunError as error:
+                shredded = Shred(done=False, detail=f"the node could not be reached: {error}")
+        rental = receipt.rental
+        released = release(
+            node, journal.tag, account=rental.account, known=known, unsettled=journal.unsettled
+        )
+        if released.status == "confirmed":
+            seconds = (released.at - receipt.teardown.at).total_seconds()
+            confirmation = Confirmation(
+                tag=rental.tag,
+                node=rental.node,
+                account=rental.account,
+                shred=shredded,
+                teardown=released,
+                further_usd=cost_of(receipt.cost.usd_per_hour, seconds),
+            )
+            path = folder.add_later(confirmation, self._workspace.signer)
+            file_confirmation(self._workspace, path, confirmation)
+            folder.access_file.unlink(missing_ok=True)
+        return released

@@ -1,0 +1,86 @@
+"""Giving a node back, and reading back that all of it is gone.
+
+The loop acts only on what it has just observed, so it can be stopped and run again at any point.
+Running out of time or of answers is never taken for success.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from manifests.errors import SealrunError
+from manifests.fields import now
+from manifests.receipt import Release
+from manifests.rentals import Resource, Sighting, Tag
+from runners.nodes.base import Node
+
+
+def unconfirmed(why: str, known: Collection[Resource]) -> Release:
+    unread = [Sighting(kind=r.kind, id=r.id, state="unknown", seen="not read back") for r in known]
+    return Release(status="unconfirmed", at=now(), detail=why, resources=unread)
+
+
+def release(
+    node: Node,
+    tag: Tag,
+    *,
+    account: str | None,
+    known: Collection[Resource],
+    unsettled: Mapping[str, datetime],
+    found: Callable[[Resource], None] = lambda _: None,
+) -> Release:
+    """`unsettled` holds the creates that got no reply: one empty list proves nothing of those."""
+    known, unsettled = list(known), dict(unsettled)
+    deadline = time.monotonic() + node.release_timeout_s
+    latest = unconfirmed("", known).resources
+    while True:
+        try:
+            if account and not node.is_account(account, known):
+                return unconfirmed(
+                    "the credentials or settings are those of another account", known
+                )
+            account, asked_at = None, now()
+            latest = node.survey(tag, known)
+            for sighting in latest:
+                if (resource := Resource(kind=sighting.kind, id=sighting.id)) not in known:
+                    known.append(resource)
+                    unsettled.pop(resource.kind, None)
+                    found(resource)
+            obstacle = _obstacle(latest, known, unsettled, asked_at, node.settle_s)
+            if obstacle is None:
+                return _confirmed(node, known, latest)
+            if present := [sighting for sighting in latest if sighting.state == "present"]:
+                node.remove(tag, present)
+        except SealrunError as error:
+            obstacle = str(error)
+        if time.monotonic() > deadline:
+            return Release(status="unconfirmed", at=now(), detail=obstacle or "", resources=latest)
+        time.sleep(node.poll_s)
+
+
+def _obstacle(
+    sightings: list[Sighting],
+    known: list[Resource],
+    unsettled: Mapping[str, datetime],
+    asked_at: datetime,
+    settle_s: float,
+) -> str | None:
+    if left := [f"{s.kind} {s.id}: {s.seen}" for s in sightings if s.state != "gone"]:
+        return "; ".join(left)
+    if {(r.kind, r.id) for r in known} - {(s.kind, s.id) for s in sightings}:
+        return "not everything was read back"
+    for kind, sent_at in unsettled.items():
+        if (asked_at - sent_at).total_seconds() < settle_s:
+            return f"a request to create the {kind} got no answer, and it may yet appear"
+    return None
+
+
+def _confirmed(node: Node, known: list[Resource], sightings: list[Sighting]) -> Release:
+    at, charged = now(), None
+    with suppress(SealrunError):
+        charged = node.charged(known)
+    detail = "each was read back as gone" if sightings else "nothing carries the tag"
+    return Release(
+        status="confirmed", at=at, detail=detail, resources=sightings, charged_usd=charged
+    )
