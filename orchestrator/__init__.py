@@ -1,0 +1,1 @@
+"""The stages and gates of an attempt, and the command line."""

@@ -1,0 +1,111 @@
+"""Running one attempt: plan it, open it, go through the stages, and close it whatever happens."""
+
+import traceback
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import BadInput, SealrunError
+from manifests.files import write_file
+from manifests.journal import TRACE_CHECK, Journal
+from manifests.receipt import Outcome, Receipt, Release
+from manifests.workspace import Workspace
+from orchestrator.gates.passage import GateRefused
+from orchestrator.interrupts import Interrupts
+from orchestrator.opening import open_attempt
+from orchestrator.placement import choose_node, spending_warnings
+from orchestrator.planning import Order, Plan, choose_pool, make_plan
+from orchestrator.stages import Stages
+from orchestrator.systems import System
+from runners.progress import Progress
+from teardown.closing import Closing
+
+_EXIT_STATUSES = {"complete": 0, "passed": 0, "refused": 3, "failed": 4, "interrupted": 130}
+
+
+class NoReceipt(SealrunError):
+    """The teardown ran, but its record could not be written."""
+
+
+class NoReceiptNorConfirmation(NoReceipt):
+    exit_status = 5
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: AttemptFolder
+    receipt: Receipt
+    # It may quote other programs, so it is shown and not published.
+    mend: str = ""
+
+    @property
+    def exit_status(self) -> int:
+        if self.receipt.teardown.status == "unconfirmed":
+            return 5
+        return _EXIT_STATUSES[self.receipt.status] or int(TRACE_CHECK in self.receipt.failed_checks)
+
+
+def attempt(workspace: Workspace, order: Order, progress: Progress) -> Finished:
+    """Raises only if no attempt was made, or if its receipt could not be written."""
+    progress.stage("plan")
+    if order.reproduces:
+        original = order.reproduces.receipt(workspace.public_key)
+        system = System.stored_with(order.reproduces, workspace, order.row)
+        pool = workspace.pool_with_hash(original.pool, original.pins.pool)
+        if system.pins(pool.record) != original.pins:
+            mend = "Restore the attempt's private/code folder."
+            raise BadInput(
+                "the code that it pinned is gone", place=order.reproduces.path, mend=mend
+            )
+    else:
+        system = System.load(workspace, order.row, may_pin=True)
+        pool = choose_pool(workspace, system.row, order.pool)
+    with closing(choose_node(workspace, system.row, order.node)) as node:
+        plan = make_plan(workspace, order, system, pool, node)
+        for warning in spending_warnings(workspace, node):
+            progress.warn(warning)
+        with Interrupts(progress) as interrupts, open_attempt(workspace, plan) as folder:
+            return _run(workspace, plan, folder, progress, interrupts)
+
+
+def _run(
+    workspace: Workspace,
+    plan: Plan,
+    folder: AttemptFolder,
+    progress: Progress,
+    interrupts: Interrupts,
+) -> Finished:
+    journal = Journal(folder.path)
+    stages = Stages(workspace, plan, folder, journal, progress)
+    outcome, mend = Outcome(status="passed"), ""
+    try:
+        with interrupts.allowed():
+            stages.run()
+    except KeyboardInterrupt:
+        outcome = Outcome(status="interrupted", fault="user", reason="it was told to stop")
+    except SealrunError as error:
+        status = "refused" if isinstance(error, GateRefused) else "failed"
+        outcome, mend = Outcome(status=status, fault=error.fault, reason=str(error)), error.mend
+    except Exception as error:
+        # The error's own words could quote an item, so they stay private.
+        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+        reason = f"the controller failed: {cause}"
+        outcome = Outcome(status="failed", fault="infrastructure", reason=reason)
+        with suppress(OSError):
+            write_file(folder.private / "crash.txt", traceback.format_exc().encode(), mode=0o600)
+            mend = "The details are in private/crash.txt of the attempt."
+    stages.disconnect()
+    try:
+        receipt = Closing(workspace, folder, journal, progress).run(
+            plan.node, outcome, stages.scribe
+        )
+    except (OSError, SealrunError) as error:
+        released = journal.last("released", Release)
+        confirmed = released is not None and released.status == "confirmed"
+        raise (NoReceipt if confirmed else NoReceiptNorConfirmation)(
+            f"the teardown is {'' if confirmed else 'NOT '}confirmed, and the attempt could not "
+            f"be closed: {error}",
+            place=folder.path,
+            mend="Mend that, then run `sealrun reap`.",
+        ) from error
+    return Finished(folder, receipt, mend if receipt.reason == outcome.reason else "")

@@ -1,0 +1,152 @@
+"""The commands that look at what attempts have left."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from manifests.errors import BadInput
+from orchestrator.cli import options as o
+from orchestrator.cli.terminal import session, table
+
+
+def verify(
+    folder: o.AttemptDir,
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="PUB", help="The key to trust. Default: the workspace's signing.pub."),
+    ] = None,
+    authority: Annotated[
+        Path | None,
+        typer.Option(metavar="PEM", help="The timestamp authority's root certificate."),
+    ] = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Check one attempt's signature and files, offline."""
+    with session(workspace, json, verbose) as this:
+        from manifests import verification
+        from manifests.signing import PublicKey
+        from manifests.timestamps import load_certificates
+        from orchestrator.cli.reports import verified_report
+
+        try:
+            found = None if key else this.workspace()
+        except BadInput as error:
+            mend = "Give the signer's public key with --key, or run this in your workspace."
+            raise BadInput(error.cause, place=error.place, mend=mend) from error
+        trusted = found.public_key if found else PublicKey.load(key or Path())
+        roots = (
+            load_certificates(authority) if authority else found.timestamp_roots() if found else []
+        )
+        try:
+            verified = verification.verify(folder, trusted, roots)
+        except verification.NotVerified as error:
+            data = {"verified": False, "key_id": trusted.id, "problems": error.problems}
+            this.finish(data, f"{error}\n{error.mend}", error.exit_status)
+        this.finish(*verified_report(verified, trusted.id, bool(roots)))
+
+
+def attempts(
+    row: Annotated[str | None, typer.Argument(metavar="[ROW]", help="Default: all rows.")] = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """List every attempt, with its reason, minutes and cost."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.history import list_attempts
+
+        found = list_attempts(this.workspace(), row)
+        columns = ("row", "attempt", "mode", "pool", "node", "status", "teardown", "minutes", "usd")
+        rows = [[listing[c] for c in (*columns, "reason")] for listing in found]
+        text = table([[*columns, "reason"], *rows]) if found else "No attempts yet."
+        this.finish({"attempts": found}, text)
+
+
+def exposures(
+    workspace: o.WorkspaceFolder = None, json: o.AsJson = False, verbose: o.Verbose = False
+) -> None:
+    """List which pool went to which system, node and provider."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.history import list_exposures
+
+        found = list_exposures(this.workspace())
+        columns = ("at", "pool", "system", "row", "attempt", "node", "provider", "again")
+        short = [seen | {"at": seen["at"][:16], "system": seen["system"][:12]} for seen in found]
+        text = table([columns, *([seen[c] for c in columns] for seen in short)])
+        this.finish({"exposures": found}, text if found else "No pool has been shown yet.")
+
+
+def compare(
+    first: o.AttemptDir,
+    second: o.AttemptDir,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Show how two attempts differ in pins, predictions, probabilities and latency."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator import history
+        from orchestrator.cli.reports import comparison_text
+
+        comparison = history.compare(this.workspace(), first, second)
+        this.finish(comparison, comparison_text(comparison))
+
+
+def audit(
+    live: Annotated[bool, typer.Option("--live", help="Ask each node and provider again.")] = False,
+    head: Annotated[
+        str | None, typer.Option(metavar="HASH", help="A published head that must be in the chain.")
+    ] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Print the rentals as CSV.")] = False,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Check every signature, that no attempt is missing, and that every node is gone."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.cli.reports import audit_csv, audit_text, audit_verdict
+        from teardown import audit as auditing
+
+        if csv and this.as_json:
+            raise BadInput("--csv and --json exclude each other", mend="Give one of them.")
+        result = auditing.audit(this.workspace(), live=live, head=head)
+        if csv:
+            this.note(audit_verdict(result))
+        data = result.model_dump(mode="json") | {"clean": not result.problems}
+        this.finish(data, audit_csv(result) if csv else audit_text(result), result.exit_status)
+
+
+def reap(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
+    kept: Annotated[bool, typer.Option("--kept", help="Release kept nodes now, too.")] = False,
+    any_workspace: Annotated[
+        bool, typer.Option("--any-workspace", help="Release other workspaces' expired nodes too.")
+    ] = False,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Finish dead attempts, and release what is left. Silent if there is nothing, for cron."""
+    with session(workspace, json, verbose) as this:
+        from teardown.reap import Reaper
+
+        with this.progress() as progress:
+            reaper = Reaper(
+                this.workspace(), progress, dry_run=dry_run, kept=kept, any_workspace=any_workspace
+            )
+            reaped = reaper.run()
+        results = {one.result for one in reaped}
+        status = 5 if "unconfirmed" in results else int("damaged" in results)
+        text = table([[one.what, one.found, one.result, one.detail] for one in reaped])
+        if not (dry_run or sys.stdout.isatty()):
+            text = text if results - {"left alone"} else ""
+        elif not text:
+            text = "Nothing to reap."
+        this.finish({"reaped": [one.model_dump() for one in reaped]}, text, status)
+
+
+COMMANDS = (attempts, exposures, compare, verify, audit, reap)

@@ -1,0 +1,79 @@
+"""Options that several commands share."""
+
+from decimal import Decimal, InvalidOperation
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+# The common options may also stand before the command's name.
+BEFORE_COMMAND: dict[str, Any] = {}
+
+
+class SandboxKind(StrEnum):
+    docker = "docker"
+    bubblewrap = "bubblewrap"
+
+
+def _duration(text: str) -> float:
+    from manifests.fields import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+def _usd(text: str) -> Decimal:
+    try:
+        if (usd := Decimal(text)).is_finite() and 0 <= usd < 10**9:
+            return usd
+    except InvalidOperation:
+        pass
+    raise typer.BadParameter("must be an amount of dollars, such as 2.50")
+
+
+WorkspaceFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace",
+        metavar="DIR",
+        help="The workspace. Default: the nearest folder upward with a sealrun.toml.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step to stderr, as JSON.")]
+RowName = Annotated[str, typer.Argument(metavar="ROW", help="A folder's name under rows/.")]
+AttemptDir = Annotated[Path, typer.Argument(metavar="DIR", help="A folder such as runs/demo/001.")]
+PoolName = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the row's pool.")]
+NodeName = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Default: the row's, else the workspace's, else local."),
+]
+Sandbox = Annotated[
+    SandboxKind | None,
+    typer.Option(help="Default: the row's, else Docker if an engine answers, else bubblewrap."),
+]
+Lease = Annotated[
+    float | None,
+    typer.Option(
+        parser=_duration, metavar="TIME", help="How long the node may be held, as in 45m."
+    ),
+]
+Budget = Annotated[
+    Decimal | None,
+    typer.Option(parser=_usd, metavar="USD", help="The most that this attempt may cost."),
+]
+Keep = Annotated[
+    float | None,
+    typer.Option(
+        parser=_duration,
+        metavar="TIME",
+        help="Keep the node and its weights this long for the row's next attempt, as in 20m.",
+    ),
+]
+Again = Annotated[
+    str | None,
+    typer.Option(metavar="REASON", help="Show a pool to a system that has seen it. Is published."),
+]

@@ -1,0 +1,132 @@
+"""The commands that make an attempt."""
+
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.terminal import Session, session
+
+if TYPE_CHECKING:
+    from orchestrator.planning import Order
+
+
+def _run(this: Session, order: "Order") -> NoReturn:
+    from orchestrator.attempting import attempt
+    from orchestrator.cli.summaries import attempt_json, attempt_summary
+
+    with this.progress() as progress:
+        finished = attempt(this.workspace(), order, progress)
+    this.finish(attempt_json(finished), attempt_summary(finished), finished.exit_status)
+
+
+def measure(
+    row: o.RowName,
+    pool: o.PoolName = None,
+    node: o.NodeName = None,
+    sandbox: o.Sandbox = None,
+    lease: o.Lease = None,
+    budget: o.Budget = None,
+    again: o.Again = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an interrupted run, at its next item.")
+    ] = False,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Run every gate, stream the pool, tear down, and write a signed receipt."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.following_up import resume_order
+        from orchestrator.planning import Order
+
+        order = Order(row, "measure", pool, node, sandbox, lease, budget, again=again)
+        _run(this, resume_order(this.workspace(), order) if resume else order)
+
+
+def smoke(
+    row: o.RowName,
+    pool: o.PoolName = None,
+    node: o.NodeName = None,
+    sandbox: o.Sandbox = None,
+    lease: o.Lease = None,
+    budget: o.Budget = None,
+    keep: o.Keep = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Run every gate and tear down. The pool is never opened."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.planning import Order
+
+        _run(this, Order(row, "smoke", pool, node, sandbox, lease, budget, keep))
+
+
+def retry(
+    row: o.RowName,
+    why: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Amend first, with this reason.")
+    ] = None,
+    pool: o.PoolName = None,
+    node: o.NodeName = None,
+    sandbox: o.Sandbox = None,
+    lease: o.Lease = None,
+    budget: o.Budget = None,
+    keep: o.Keep = None,
+    again: o.Again = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Repeat the last failed attempt, with its pool, node, sandbox and --keep."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.following_up import retry_order
+        from orchestrator.planning import Order
+
+        order = Order(row, "measure", pool, node, sandbox, lease, budget, keep, again, why)
+        _run(this, retry_order(this.workspace(), order))
+
+
+def probe(
+    row: o.RowName,
+    pool: o.PoolName = None,
+    node: o.NodeName = None,
+    sandbox: o.Sandbox = None,
+    lease: o.Lease = None,
+    budget: o.Budget = None,
+    keep: o.Keep = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Find how the server numbers its score levels, and leave a receipt to cite."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.following_up import probe_order
+        from orchestrator.planning import Order
+
+        order = Order(row, "probe", pool, node, sandbox, lease, budget, keep)
+        _run(this, probe_order(this.workspace(), order))
+
+
+def reproduce(
+    folder: o.AttemptDir,
+    node: o.NodeName = None,
+    sandbox: o.Sandbox = None,
+    lease: o.Lease = None,
+    budget: o.Budget = None,
+    again: o.Again = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Measure again from the pins stored with an attempt, whatever the row says now."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.following_up import reproduce_order
+        from orchestrator.planning import Order
+
+        order = Order("", "measure", None, node, sandbox, lease, budget, again=again)
+        _run(this, reproduce_order(this.workspace(), folder, order))
+
+
+COMMANDS = (measure, smoke, retry, probe, reproduce)

@@ -1,0 +1,135 @@
+"""Printing. Whatever came from a user, a model or a provider stays plain text."""
+
+import errno
+import json
+import logging
+import sys
+import time
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from manifests.errors import BadInput, SealrunError
+from orchestrator.cli.options import BEFORE_COMMAND
+from runners.progress import Progress
+
+if TYPE_CHECKING:
+    from manifests.workspace import Workspace
+
+_LINE_EVERY_S = 10
+
+
+def plain(text: object) -> str:
+    """Control characters are spelled out, so that nothing can steer the terminal."""
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs") and c not in "\n\t" else c
+        for c in str(text)
+    )
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [["-" if c is None else " ".join(plain(c).split()) for c in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def shown_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _write(text: str, *, to_stderr: bool) -> None:
+    # A closed terminal must not break off a teardown.
+    with suppress(OSError, ValueError):
+        stream = sys.stderr if to_stderr else sys.stdout
+        encoding = stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+class Lines(Progress):
+    """Progress for a log file."""
+
+    def __init__(self) -> None:
+        self._started = self._last_line = time.monotonic()
+
+    def stage(self, name: str) -> None:
+        self._last_line = time.monotonic()
+        _write(f"[{self._last_line - self._started:6.1f} s] {name}", to_stderr=True)
+
+    def advance(self, done: int, total: int, unit: str) -> None:
+        if time.monotonic() - self._last_line > _LINE_EVERY_S:
+            self.stage(f"  {done:,} of {total:,} {unit}")
+
+    def warn(self, message: str) -> None:
+        _write(f"Warning: {plain(message)}", to_stderr=True)
+
+
+class Session:
+    """What one command prints, and the workspace that it works in."""
+
+    def __init__(self, workspace: Path | None, as_json: bool, verbose: bool) -> None:
+        self.given_workspace = workspace or BEFORE_COMMAND.get("workspace")
+        self.as_json = as_json or BEFORE_COMMAND.get("json", False)
+        self.verbose = verbose or BEFORE_COMMAND.get("verbose", False)
+
+    def workspace(self) -> "Workspace":
+        from manifests.workspace import Workspace
+
+        workspace = Workspace.find(self.given_workspace)
+        _ = workspace.settings  # A broken sealrun.toml is reported before anything else.
+        return workspace
+
+    @contextmanager
+    def progress(self) -> Iterator[Progress]:
+        if self.verbose or not sys.stderr.isatty():
+            yield Lines()
+            return
+        from orchestrator.cli.bars import bars
+
+        with bars() as progress:
+            yield progress
+
+    def note(self, text: str) -> None:
+        _write(plain(text), to_stderr=True)
+
+    def finish(self, data: object, text: str, status: int = 0) -> NoReturn:
+        if self.as_json:
+            _write(json.dumps(data, indent=2), to_stderr=False)
+        if text and (status or not self.as_json):
+            _write(plain(text), to_stderr=self.as_json)
+        raise typer.Exit(status)
+
+    def fail(self, error: SealrunError) -> NoReturn:
+        self.note(f"Error: {error}\n{error.mend}".strip())
+        details = {"place": error.place, "cause": error.cause, "mend": error.mend}
+        self.finish({"error": details}, "", error.exit_status)
+
+
+class _Interrupted(SealrunError):
+    exit_status = 130
+
+
+@contextmanager
+def session(workspace: Path | None, as_json: bool, verbose: bool) -> Iterator[Session]:
+    """Turns every expected failure into a message and an exit status."""
+    current, handler = Session(workspace, as_json, verbose), logging.StreamHandler()
+    logger = logging.getLogger("sealrun")
+    if current.verbose:
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+    try:
+        yield current
+    except SealrunError as error:
+        current.fail(error)
+    except KeyboardInterrupt:
+        current.fail(_Interrupted("interrupted"))
+    except OSError as error:
+        # With a path it is the user's to mend; without one it is the machine's.
+        kind = BadInput if error.filename and error.errno != errno.ENOSPC else SealrunError
+        mend = "Check the path, its permissions and the free space."
+        current.fail(kind(error.strerror or str(error), place=error.filename or "", mend=mend))
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,39 @@
+"""Comparing two passes over the same items."""
+
+import json
+from collections.abc import Sequence
+
+from manifests.attempts import AttemptFolder
+from manifests.journal import Journal
+from manifests.receipt import Determinism
+from manifests.results import Result, largest_difference, read_results
+
+
+def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
+    """The attempt and those that it goes on from, the first one first."""
+    before = Journal(folder.path).intent.links.resumes
+    return [*(chain_of(folder.sibling(before)) if before else []), folder]
+
+
+def results_of_chain(folder: AttemptFolder) -> list[Result]:
+    return [result for link in chain_of(folder) for result in read_results(link.raw_file)]
+
+
+def paired(first: Sequence[Result], second: Sequence[Result]) -> list[tuple[Result, Result]]:
+    by_position = {result.position: result for result in first}
+    return [(by_position[b.position], b) for b in second if b.position in by_position]
+
+
+def compare_passes(first: Sequence[Result], second: Sequence[Result]) -> Determinism:
+    """Only items with a valid answer both times are compared."""
+    pairs = [(a, b) for a, b in paired(first, second) if a.ok and b.ok]
+    return Determinism(
+        asked=len(second),
+        compared=len(pairs),
+        bit_identical=sum(
+            len({json.dumps(r.probs_as_returned, sort_keys=True) for r in pair}) == 1
+            for pair in pairs
+        ),
+        flipped=sum(a.prediction != b.prediction for a, b in pairs),
+        largest_difference=max((largest_difference(a, b) or 0 for a, b in pairs), default=0),
+    )

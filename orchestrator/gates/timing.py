@@ -1,0 +1,134 @@
+"""The time gate: will the whole run fit in the lease and the budget?"""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from manifests.journal import cost_of
+from manifests.pools import PoolRecord, SizeBucket
+from manifests.receipt import Check
+from manifests.row import Row
+from orchestrator.gates import synthetic
+from orchestrator.gates.passage import check
+from orchestrator.gates.smoke import Ask, Sample, sample
+from runners.passes import Request, judge_of
+
+REPEATED_ITEMS = 50
+LONGER_LEASE = "Raise `lease` under [limits] in the row (or give --lease), or use a faster node."
+_WARM_UP = 2
+_BETWEEN_REQUESTS_S = 0.001
+# The agent holds about this much work, which is also the most that a lost node can take along.
+_READ_AHEAD_S = 1.0
+_LARGEST_WINDOW = 4096
+
+
+def rules(row: Row) -> dict[str, str]:
+    limit = row.limits.median_latency
+    return {
+        "answers-timed-requests": "each timed synthetic request is answered or refused",
+        "fits-lease": f"the projected run, times {row.limits.time_margin}, and the shred fit in "
+        "what is left of the lease",
+        "fits-budget": "that time, and the release, fit in what is left of the budget",
+        **({"latency-limit": f"the projected median is at most {limit} s"} if limit else {}),
+    }
+
+
+@dataclass
+class Projection:
+    """For each size that was timed, how many items have it and what one takes."""
+
+    items_left: int
+    pool_items: int
+    timed: list[tuple[SizeBucket, float]] = field(default_factory=list)
+    unanswered: list[Sample] = field(default_factory=list)
+
+    def seconds(self, items: int | None = None) -> float:
+        whole = sum(bucket.count * (took + _BETWEEN_REQUESTS_S) for bucket, took in self.timed)
+        return whole * (self.items_left if items is None else items) / self.pool_items
+
+    def with_repeats(self) -> float:
+        return self.seconds(self.items_left + min(REPEATED_ITEMS, self.pool_items))
+
+    @property
+    def median(self) -> float:
+        return statistics.median(took for bucket, took in self.timed for _ in range(bucket.count))
+
+    @property
+    def window(self) -> int:
+        return min(_LARGEST_WINDOW, max(2, math.ceil(_READ_AHEAD_S / max(self.median, 1e-6))))
+
+
+def project(
+    ask: Ask, row: Row, pool: PoolRecord, items_left: int, seconds_left: Callable[[], float]
+) -> Projection:
+    made, judge = synthetic.Synthesizer(row, "time"), judge_of(row)
+    ask([made.short(synthetic.choice(4)) for _ in range(_WARM_UP)])
+    projection = Projection(items_left, pool.items)
+    for bucket in sorted(pool.sizes, key=lambda bucket: -bucket.count):
+        samples = sample(ask, _like(bucket, pool, made))
+        projection.unanswered += [
+            one
+            for one in samples
+            if one.exchange.status != 200
+            and one.request.verdict(judge, one.exchange).outcome != "refused"
+        ]
+        took = statistics.fmean((one.exchange.span_ns or 0) / 1e9 for one in samples)
+        projection.timed.append((bucket, took))
+        if projection.unanswered or projection.seconds() > seconds_left():
+            break  # More timing would cost money and change nothing.
+    return projection
+
+
+def _like(bucket: SizeBucket, pool: PoolRecord, made: synthetic.Synthesizer) -> list[Request]:
+    size = min(pool.longest, bucket.up_to * 3 // 4)
+    questions = {
+        "choice": synthetic.choice(bucket.labels),
+        "noul": synthetic.noul(),
+        "score": synthetic.score(min(bucket.labels, 10)),
+    }
+    commonest = sorted(pool.types, key=lambda kind: -pool.types[kind])
+    count = 4 if bucket.count * 20 >= pool.items else 1
+    return [made.sized(questions[commonest[n % len(commonest)]], size) for n in range(count)]
+
+
+def time_checks(
+    projection: Projection,
+    row: Row,
+    *,
+    seconds_left: float,
+    usd_left: Decimal,
+    usd_per_hour: Decimal,
+    teardown_s: float,
+) -> list[Check]:
+    needed = projection.with_repeats() * row.limits.time_margin
+    usd = cost_of(usd_per_hour, needed + teardown_s)
+    unanswered = projection.unanswered
+    time = f"needs about {needed:,.1f} s with its margin; {max(0, seconds_left):,.0f} s are left"
+    money = f"needs at most USD {usd:.2f} with the teardown; USD {usd_left:.2f} are left"
+    checks = [
+        check(
+            "answers-timed-requests",
+            [f"{len(unanswered)} got neither an answer nor a refusal"] if unanswered else [],
+            f"{len(projection.timed)} sizes were timed",
+            "Read the system's log. If that is a refusal, declare it under [[refusals]].",
+            **({"exchange": unanswered[0].shown()} if unanswered else {}),
+        ),
+        check(
+            "fits-lease",
+            [time] if needed > seconds_left else [],
+            time,
+            LONGER_LEASE,
+            projected_seconds=projection.seconds(),
+            sizes=[dict(bucket) | {"seconds": took} for bucket, took in projection.timed],
+        ),
+        check("fits-budget", [money] if usd > usd_left else [], money, "Raise the budget."),
+    ]
+    if limit := row.limits.median_latency:
+        latency = f"the projected median is {projection.median:.3f} s; the limit is {limit:g} s"
+        mend = "Use a faster node, or raise `median_latency` under [limits]."
+        checks.append(
+            check("latency-limit", [latency] * (projection.median > limit), latency, mend)
+        )
+    return checks

@@ -1,0 +1,111 @@
+"""Looking back: a row's attempts, who has seen which pool, and two attempts side by side."""
+
+from pathlib import Path
+from typing import Any
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import BadInput, SealrunError
+from manifests.journal import Journal
+from manifests.ledger import Exposed, Opened
+from manifests.receipt import Receipt
+from manifests.registration import differences
+from manifests.results import Result, largest_difference, latency_of
+from manifests.verification import verify
+from manifests.workspace import Workspace
+from orchestrator.determinism import chain_of, paired, results_of_chain
+
+Listing = dict[str, Any]
+
+
+def list_attempts(workspace: Workspace, row: str | None) -> list[Listing]:
+    """From the ledger too, so that an attempt whose folder was removed still shows."""
+    keys = {folder.key for folder in workspace.attempts(row)}
+    keys |= {fact.key for fact in workspace.read_ledger().facts(Opened) if row in (None, fact.row)}
+    if row and not keys:
+        from orchestrator.systems import load_row
+
+        load_row(workspace, row)
+    return [_listing(workspace, workspace.attempt(*key)) for key in sorted(keys)]
+
+
+def _listing(workspace: Workspace, folder: AttemptFolder) -> Listing:
+    listing: Listing = {"row": folder.key[0], "attempt": folder.key[1], "dir": str(folder.path)}
+    listing |= dict.fromkeys(
+        ("mode", "pool", "node", "items", "teardown", "minutes", "usd", "links")
+    )
+    listing |= {"status": "missing", "reason": "its folder was removed", "failed_checks": []}
+    try:
+        if folder.receipt_file.exists():
+            receipt = folder.receipt(workspace.public_key)
+            shown = {"mode", "pool", "status", "reason", "failed_checks", "items", "links"}
+            return listing | receipt.model_dump(mode="json", include=shown) | _totals(receipt)
+        if folder.path.is_dir():
+            intent, live = Journal(folder.path).intent, folder.is_live()
+            listing |= {"mode": intent.mode, "pool": intent.pool, "node": intent.rental.node}
+            listing["status"] = "running" if live else "dead"
+            listing["reason"] = "" if live else "no receipt; run `sealrun reap`"
+    except (SealrunError, OSError) as error:
+        listing |= {"status": "damaged", "reason": str(error)}
+    return listing
+
+
+def _totals(receipt: Receipt) -> Listing:
+    return {
+        "node": receipt.rental.node,
+        "teardown": receipt.teardown.status,
+        "minutes": round((receipt.ended_at - receipt.started_at).total_seconds() / 60, 2),
+        "usd": f"{receipt.cost.usd:f}",
+    }
+
+
+def list_exposures(workspace: Workspace) -> list[Listing]:
+    entries = workspace.read_ledger().entries
+    return [{"at": e.at.isoformat()} | e.data for e in entries if e.step == Exposed.step]
+
+
+def verified_run(workspace: Workspace, path: Path) -> tuple[Receipt, list[Result]]:
+    """The receipt, and the results of the whole run, from files that its receipts vouch for."""
+    folder = AttemptFolder(path.resolve())
+    key, roots = workspace.public_key, workspace.timestamp_roots()
+    receipt = verify(path, key, roots).receipt
+    for link in chain_of(folder):
+        signed = receipt if link == folder else verify(link.path, key, roots).receipt
+        if link.raw_file.exists() != ("private/raw.jsonl" in signed.private):
+            mend = "Restore the attempt's private folder."
+            raise BadInput(
+                "is missing, or is not the attempt's own", place=link.raw_file, mend=mend
+            )
+    return receipt, results_of_chain(folder)
+
+
+def compare(workspace: Workspace, first: Path, second: Path) -> Listing:
+    (a, results_a), (b, results_b) = (verified_run(workspace, path) for path in (first, second))
+    described = [
+        {
+            "pins": receipt.pins.model_dump(),
+            "row": AttemptFolder(path).row().published(),
+            "node": receipt.rental.node,
+            "sandbox": (receipt.launch or {}).get("sandbox"),
+            "gpus": [card["name"] for card in (receipt.hardware or {}).get("gpus", [])],
+        }
+        for receipt, path in ((a, first), (b, second))
+    ]
+    same_pool = a.pins.pool == b.pins.pool
+    pairs = paired(results_a, results_b) if same_pool else []
+    gaps = [gap for x, y in pairs if (gap := largest_difference(x, y)) is not None]
+    flipped = [x.position for x, y in pairs if x.prediction != y.prediction]
+    return {
+        "attempts": [str(first), str(second)],
+        "same_pins": a.pins == b.pins,
+        "same_pool": same_pool,
+        "differences": differences(*described),
+        "compared": len(pairs),
+        "flipped": len(flipped),
+        "flipped_positions": flipped,
+        "largest_probability_difference": max(gaps, default=None),
+        "mean_probability_difference": sum(gaps) / len(gaps) if gaps else None,
+        "latency": [
+            latency.model_dump() if (latency := latency_of(results)) else None
+            for results in (results_a, results_b)
+        ],
+    }

@@ -1,0 +1,137 @@
+"""The plan stage: everything that can be refused for free is refused here."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import BadInput, StillNeeded
+from manifests.items import Item
+from manifests.ledger import Exposed, Ledger, Opened
+from manifests.pools import Pool
+from manifests.receipt import Mode, Receipt
+from manifests.row import Row
+from manifests.workspace import Workspace
+from orchestrator.expected_refusals import expected_refusals
+from orchestrator.placement import Placement, check_workspace_cap, choose_sandbox, kept_node, place
+from orchestrator.registering import Registrar
+from orchestrator.systems import System
+from runners.nodes.base import Node
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asked for."""
+
+    row: str
+    mode: Mode = "measure"
+    pool: str | None = None
+    node: str | None = None
+    sandbox: str | None = None
+    lease_s: float | None = None
+    budget_usd: Decimal | None = None
+    keep_s: float | None = None
+    again: str | None = None
+    why: str | None = None
+    retry_of: Receipt | None = None
+    resumes: Receipt | None = None
+    reproduces: AttemptFolder | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    order: Order
+    system: System
+    pool: Pool
+    # Empty unless the attempt is a measurement: nothing else opens the pool.
+    items: list[Item]
+    expected_refusals: list[int] | None
+    node: Node
+    sandbox: str
+    placement: Placement
+
+    @property
+    def first_position(self) -> int:
+        resumed = self.order.resumes
+        return resumed.stream.next_position if resumed and resumed.stream else 1
+
+
+def choose_pool(workspace: Workspace, row: Row, flag: str | None) -> Pool:
+    if (name := flag or row.pool) is None:
+        raise StillNeeded("no pool is named", mend="Give --pool, or set `pool` in the row.")
+    return workspace.pool(name)
+
+
+def open_if_measuring(workspace: Workspace, order: Order, pool: Pool) -> list[Item]:
+    return pool.open(workspace.pool_key) if order.mode == "measure" else []
+
+
+def make_plan(workspace: Workspace, order: Order, system: System, pool: Pool, node: Node) -> Plan:
+    # Each of these is needed later, when failing would cost money.
+    _ = workspace.signer, workspace.timestamp_roots(), system.weight_folders()
+    ledger = workspace.read_ledger()
+    check_history(workspace, ledger, order, system, pool)
+    check_host(order, system.row, pool, node)
+    items = open_if_measuring(workspace, order, pool)
+    expected = expected_refusals(system, items) if items else None
+    sandbox = choose_sandbox(workspace, node, system.row, order.sandbox)
+    kept = kept_node(workspace, ledger, order.row)
+    placement = place(workspace, node, system.row, kept, order.lease_s, order.budget_usd)
+    check_workspace_cap(workspace, ledger, placement)
+    return Plan(order, system, pool, items, expected, node, sandbox, placement)
+
+
+def check_host(order: Order, row: Row, pool: Pool, node: Node) -> None:
+    sealed = order.mode == "measure" and not pool.record.public
+    if sealed and node.untrusted_hosts and not row.waivers.untrusted_host:
+        raise BadInput(
+            f"the hosts of node {node.name} belong to strangers, who can read the sealed items",
+            mend='Choose another node, or add untrusted_host = "<why>" under [waivers] in the row.',
+        )
+
+
+def check_history(
+    workspace: Workspace, ledger: Ledger, order: Order, system: System, pool: Pool
+) -> None:
+    """What earlier attempts and registrations allow. Checked again under the lock."""
+    pins = system.pins(pool.record)
+    if order.resumes and order.resumes.pins != pins:
+        mend = "Undo the change to the row, or measure afresh with --again REASON."
+        raise BadInput(
+            f"the pins are no longer those of attempt {order.resumes.attempt}", mend=mend
+        )
+    if order.reproduces is None:
+        Registrar(workspace, ledger, system, pool.record).reason(order.why)
+    if order.mode != "measure":
+        return
+    check_exposure(ledger, order, pins.system, pool)
+    if system.row.require_smoke:
+        smokes = {fact.key for fact in ledger.facts(Opened) if fact.mode == "smoke"}
+        passed = [
+            workspace.attempt(*key)
+            for key, closed in ledger.closed().items()
+            if key in smokes and closed.row == order.row and closed.status == "passed"
+        ]
+        if not any(folder.receipt(workspace.public_key).pins == pins for folder in passed):
+            mend = f"Run `sealrun smoke {order.row} --pool {pool.folder.name}` first."
+            raise BadInput("the row requires a passed smoke attempt on these pins", mend=mend)
+
+
+def check_exposure(ledger: Ledger, order: Order, system: str, pool: Pool) -> None:
+    if order.again is not None and not order.again.strip():
+        raise BadInput("--again is empty", mend="Give the reason; it is published.")
+    seen = [
+        fact
+        for fact in ledger.facts(Exposed)
+        if (fact.pool_sha256, fact.system) == (pool.record.sha256, system)
+    ]
+    if not seen or pool.record.public or order.again:
+        return
+    last = seen[-1]
+    if order.resumes and last.key == (order.row, order.resumes.attempt):
+        return
+    raise BadInput(
+        f"this system has already seen the pool {pool.record.name!r}, "
+        f"in attempt {last.attempt} of {last.row}",
+        mend="To go on with an interrupted run, give --resume. To show it the pool again, give "
+        "--again REASON, which is recorded.",
+    )

@@ -1,0 +1,160 @@
+"""The rent and stage stages: from a plan to a node that holds the system's files."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import NodeFailed
+from manifests.fields import now
+from manifests.journal import Journal
+from manifests.locks import Lock
+from manifests.rentals import Needs, Resource
+from manifests.settings import ProviderSettings
+from manifests.trees import PinnedFile, pin_files
+from orchestrator.planning import Plan
+from runners.agent.common import Json
+from runners.delivery import Delivery
+from runners.host import Host, choose_cards
+from runners.links import LinkDown
+from runners.nodes.base import Access
+from runners.progress import Progress
+from runners.sandboxes import sandbox_on
+from runners.sandboxes.base import Sandbox
+from runners.threads import side_by_side
+from runners.wheels import IMAGE_GLIBC, fetch_wheels
+
+# A package upgrade can reload systemd, and that takes the GPU from running containers.
+_STOP_UPGRADES = (
+    "[ -d /run/systemd/system ] && systemctl stop --no-block apt-daily.timer "
+    "apt-daily-upgrade.timer unattended-upgrades.service"
+)
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class ReadyNode:
+    host: Host
+    sandbox: Sandbox
+    cards: list[Json]
+
+
+class Renting:
+    """Ready means that SSH, the agent, the sandbox's engine and the expected GPUs all answered."""
+
+    def __init__(self, plan: Plan, folder: AttemptFolder, journal: Journal) -> None:
+        self._plan, self._folder, self._journal = plan, folder, journal
+        self._node = plan.node
+        self._deadline = 0.0
+        self.host: Host | None = None
+
+    def _lease_left(self) -> float:
+        return (self._plan.placement.rental.lease_ends_at - now()).total_seconds()
+
+    def _once_it_answers(self, ask: Callable[[], Answer], early: type[NodeFailed]) -> Answer:
+        while True:
+            try:
+                return ask()
+            except early:
+                if time.monotonic() > self._deadline:
+                    raise
+            time.sleep(min(1.0, self._node.poll_s))
+
+    def run(self, access: Access) -> ReadyNode:
+        plan, node, journal = self._plan, self._node, self._journal
+        is_new = node.is_rented and not plan.placement.kept_by
+        if is_new and isinstance(node.settings, ProviderSettings):
+            patience = min(node.settings.ready_timeout, self._lease_left() - node.reserve_s)
+            self._deadline = time.monotonic() + patience
+            access = node.rent(plan.placement.offers, journal, access, self._folder.access_file)
+        link = node.link(journal, access)
+        # A harmless question first: where it fails, there is nothing of ours to confirm gone.
+        self._once_it_answers(partial(link.agent_command, "folders", "/nonexistent"), LinkDown)
+        if taken_over := journal.data("taken-over"):
+            root = taken_over["folder"]
+        else:
+            root = node.folder(journal.tag)
+            if not node.is_rented:
+                journal.created(Resource(kind="files", id=root))
+            journal.record("install", {"folder": root})
+        host = self.host = Host.start(
+            link,
+            root,
+            lease_s=self._lease_left(),
+            reserve_s=node.reserve_s,
+            reconnect_s=node.reconnect_s,
+        )
+        host.check_agent()
+        if is_new:
+            link.run(["sh", "-c", _STOP_UPGRADES])
+        sandbox = self._once_it_answers(
+            partial(sandbox_on, host, plan.sandbox, node.settings), NodeFailed
+        )
+        if sandbox.engine and not node.is_rented:
+            journal.created(Resource(kind="containers", id=sandbox.engine))
+        return ReadyNode(host, sandbox, self._cards(host))
+
+    def _cards(self, host: Host) -> list[Json]:
+        needs, offer = self._plan.system.row.hardware.needs, self._journal.offer
+
+        def some_card() -> list[Json]:
+            cards: list[Json] = host.agent.call("gpus")
+            choose_cards(cards, Needs(gpus=min(1, needs.gpus)))
+            return cards
+
+        cards = self._once_it_answers(some_card, NodeFailed) if needs.gpus else []
+        self._journal.record(
+            "ready",
+            host.facts["hardware"]
+            | ({"gpus": cards} if cards else {})
+            | {"agent_sha256": host.facts["sha256"]},
+        )
+        if offer and needs.gpus:
+            # We pay for, and publish, the offer's card, even where the row would take a lesser one.
+            choose_cards(cards, Needs(gpus=offer.gpus, gpu_memory_gb=offer.gpu_memory_gb))
+        return choose_cards(cards, needs)
+
+
+def stage(
+    plan: Plan, folder: AttemptFolder, ready: ReadyNode, progress: Progress
+) -> tuple[dict[str, list[PinnedFile]], Json]:
+    """Returns what the inventory is to find in each tree, and how it all got there."""
+    system, host = plan.system, ready.host
+    delivery = Delivery(host, plan.node.settings)
+    snapshots = system.manifest.snapshots
+    trees = {f"models/{snapshot.name}": snapshot.files for snapshot in snapshots}
+    record: Json = {}
+    if system.row.serve.code:
+        trees["code"] = system.code_pins
+
+    def image() -> None:
+        record["image"] = ready.sandbox.stage_image(system.row)
+
+    def environment(lock: Lock) -> None:
+        target, hardware = system.row.environment, host.facts["hardware"]
+        python = (target and target.python) or hardware["system_python"]
+        if python is None:
+            raise NodeFailed("the node has no python3 under /usr", mend="Give the row an image.")
+        glibc = IMAGE_GLIBC if system.row.serve.image else hardware["glibc"]
+        wheels = fetch_wheels(lock, python, hardware["architecture"], glibc)
+        allowed = {digest for package in lock.packages for digest in package.hashes}
+        pins = pin_files(wheels)
+        # A wheel that the lock does not list is left unpinned, and so shows as extra.
+        trees["wheels"] = [wheel for wheel in pins if wheel.sha256 in allowed]
+        record["wheels"] = {wheel.path: wheel.sha256 for wheel in pins}
+        delivery.folder("wheels", wheels, pins)
+
+    def show() -> None:
+        progress.advance(host.agent.call("staged_bytes"), delivery.total_bytes, "bytes")
+
+    code = {path: folder.code / path for path in system.code}
+    jobs: list[Callable[[], None]] = [
+        image,
+        partial(delivery.weights, snapshots, system.weight_folders()),
+        partial(delivery.folder, "code", code, system.code_pins),
+        *([partial(environment, system.lock)] if system.lock else []),
+    ]
+    side_by_side(jobs, meanwhile=show)
+    return trees, record | dict(delivery.counts)

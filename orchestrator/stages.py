@@ -1,0 +1,227 @@
+"""The stages of an attempt, from `rent` up to the teardown. Each is journaled before it acts."""
+
+import time
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import partial
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import LeaseEnded, NodeFailed, SystemFailed
+from manifests.fields import now
+from manifests.journal import Journal, cost_of
+from manifests.ledger import Exposed
+from manifests.receipt import Check
+from manifests.results import append_results
+from manifests.settings import LocalSettings
+from manifests.workspace import Workspace
+from orchestrator.convention import find_convention
+from orchestrator.determinism import compare_passes, results_of_chain
+from orchestrator.gates import synthetic, timing
+from orchestrator.gates.inventory import inventory_checks
+from orchestrator.gates.isolation import isolation_checks, limits_of
+from orchestrator.gates.passage import Clearance, Passed, check, judge
+from orchestrator.gates.smoke import Ask, sample, smoke_checks
+from orchestrator.planning import Plan, check_exposure
+from orchestrator.provisioning import ReadyNode, Renting, stage
+from runners import passes
+from runners.agent.common import Json
+from runners.agent.timing import Exchange
+from runners.nodes.base import Access
+from runners.progress import Progress
+from runners.sandboxes.base import Cell, new_sandbox_id
+from runners.scored_pass import SCORED, Scribe, outcome_of, settle
+
+_READ_THE_LOG = "The end of its log is shown above; all of it is in private/system.log."
+
+
+class Stages:
+    def __init__(
+        self,
+        workspace: Workspace,
+        plan: Plan,
+        folder: AttemptFolder,
+        journal: Journal,
+        progress: Progress,
+    ) -> None:
+        self._workspace, self._plan, self._folder = workspace, plan, folder
+        self._journal, self._progress, self._row = journal, progress, plan.system.row
+        self._renting = Renting(plan, folder, journal)
+        self._sandbox_id = new_sandbox_id()
+        self._judge = partial(judge, journal, sandbox_id=self._sandbox_id)
+        self.scribe: Scribe | None = None
+
+    def _enter(self, name: str, data: Json | None = None) -> None:
+        self._journal.record(name, data)
+        self._progress.stage(name)
+
+    def disconnect(self) -> None:
+        """Also stops any staging that still runs beside us."""
+        if self._renting.host:
+            self._renting.host.agent.close()
+
+    def run(self) -> None:
+        access = Access.load(self._folder.access_file)
+        if access is None:
+            raise NodeFailed("the attempt's private folder cannot be read")
+        self._enter("rent")
+        ready = self._renting.run(access)
+        agent = ready.host.agent
+        ask = partial(passes.ask, agent, self._sandbox_id, self._row)
+
+        self._enter("stage")
+        trees, staged = stage(self._plan, self._folder, ready, self._progress)
+        self._journal.record("staged", staged)
+
+        self._enter("inventory")
+        inventory = self._judge("inventory", checks=inventory_checks(ready.host, trees))
+
+        self._enter("launch")
+        cell = self._launch(ready, access.canary)
+
+        self._enter("isolation")
+        seen = self._observe(ready, cell)
+        launched = {"sandbox": ready.sandbox.kind, "command": self._row.serve.command}
+        gpus = [card["uuid"] for card in cell.cards]
+        self._journal.record("launched", launched | {"gpus": gpus, "limits": limits_of(seen, cell)})
+        isolation = self._judge("isolation", checks=self._isolation_checks(seen, cell))
+
+        if self._plan.order.mode == "probe":
+            self._enter("probe")
+            finding, found = find_convention(ask, self._row)
+            self._journal.record("probed", finding)
+            self._judge("probe", checks=[found])
+            return
+
+        smoke, timed, projection = self._smoke_and_time(ready, ask)
+
+        self._enter("hold")
+        hold = self._judge("hold", checks=self._hold_checks(ready, cell, ask, access.canary))
+        if self._plan.order.mode == "measure":
+            clearance = Clearance(inventory, isolation, smoke, timed, hold)
+            self._release_items(clearance, ready, projection)
+
+    def _launch(self, ready: ReadyNode, canary: str) -> Cell:
+        agent, serve = ready.host.agent, self._row.serve
+        if self._row.environment:
+            agent.call("unpack_wheels")
+        cell = ready.sandbox.launch(self._sandbox_id, self._row, ready.cards, canary)
+        timeout = self._row.limits.start_timeout
+        deadline = time.monotonic() + timeout
+        while (
+            state := agent.call("await_ready", port=serve.port, route=serve.ready, seconds=0.5)
+        ) != "ready":
+            if state == "dead":
+                raise SystemFailed("the system died while it was starting", mend=_READ_THE_LOG)
+            if time.monotonic() > deadline:
+                awaited = f"answer {serve.ready} on" if serve.ready else "open"
+                raise SystemFailed(
+                    f"the system did not {awaited} port {serve.port} within {timeout:g} s",
+                    mend="Check `port` and `ready` under [serve], or raise `start_timeout`.",
+                )
+        return cell
+
+    def _observe(self, ready: ReadyNode, cell: Cell) -> Json:
+        seen: Json | None = ready.host.agent.call("observe", mounts=cell.pinned)
+        if seen is None:
+            raise SystemFailed("the system died before it was given an item", mend=_READ_THE_LOG)
+        if seen["sandbox_id"] != cell.id:
+            raise NodeFailed("the agent holds another sandbox than the one that was launched")
+        return seen
+
+    def _isolation_checks(self, seen: Json, cell: Cell) -> list[Check]:
+        excuses = {
+            "the node is `local`": isinstance(self._plan.node.settings, LocalSettings),
+            "no sealed item goes there": self._plan.order.mode != "measure"
+            or self._plan.pool.record.public,
+            "the row has a waiver": self._row.waivers.swap,
+        }
+        return isolation_checks(
+            seen, cell, next((e for e, holds in excuses.items() if holds), None)
+        )
+
+    def _smoke_and_time(
+        self, ready: ReadyNode, ask: Ask
+    ) -> tuple[Passed, Passed, timing.Projection]:
+        plan, agent, record = self._plan, ready.host.agent, self._plan.pool.record
+        items_left = record.items - plan.first_position + 1
+        try:
+            self._enter("smoke")
+            smoke = self._judge("smoke", checks=smoke_checks(ask, self._row, record))
+            self._enter("time-gate")
+            projection = timing.project(
+                ask, self._row, record, items_left, lambda: agent.seconds_left
+            )
+        except LeaseEnded:
+            problem = "the lease ran out over the synthetic requests alone"
+            self._judge(
+                "time-gate", checks=[check("fits-lease", [problem], "", timing.LONGER_LEASE)]
+            )
+            raise
+        offer, held = self._journal.offer, now() - plan.placement.rental.started_at
+        price = offer.usd_per_hour if offer else Decimal(0)
+        checks = timing.time_checks(
+            projection,
+            self._row,
+            seconds_left=agent.seconds_left,
+            usd_left=plan.placement.budget_usd - cost_of(price, held.total_seconds()),
+            usd_per_hour=price,
+            teardown_s=plan.node.reserve_s + plan.node.overrun_s,
+        )
+        return smoke, self._judge("time-gate", checks=checks), projection
+
+    def _hold_checks(self, ready: ReadyNode, cell: Cell, ask: Ask, canary: str) -> list[Check]:
+        # Every request has the canary in a header. This one is for whatever logs only bodies.
+        (last,) = sample(ask, [passes.Request.of(self._row, f"Ticket {canary}", synthetic.noul())])
+        problems = [] if last.exchange.status == 200 else ["it has stopped answering"]
+        still_answers = check("still-answers", problems, "it answered once more", _READ_THE_LOG)
+        return [*self._isolation_checks(self._observe(ready, cell), cell), still_answers]
+
+    def _release_items(
+        self, clearance: Clearance, ready: ReadyNode, projection: timing.Projection
+    ) -> None:
+        """The only way by which an item leaves the controller."""
+        plan, agent, first = self._plan, ready.host.agent, self._plan.first_position
+        scribe = self.scribe = Scribe(self._row, plan.items[first - 1 :], first)
+        passes.open_pass(agent, clearance.sandbox_id, self._row, SCORED, stop_rule=True)
+        self._enter_exposure()
+        self._enter(
+            "stream", {"window": projection.window, "projected_seconds": projection.seconds()}
+        )
+
+        def take(start: int, exchanges: Sequence[Exchange]) -> None:
+            append_results(self._folder.raw_file, scribe.results(start, exchanges))
+            self._progress.advance(start + len(exchanges), len(scribe.requests), "items")
+
+        passes.feed(agent, SCORED, scribe.requests, projection.window, take)
+        stream = settle(self._folder, self._journal, agent, scribe)
+        self._journal.record("streamed", stream)
+        outcome = outcome_of(stream)
+        if outcome is None:
+            raise NodeFailed("the scored pass ended before its last item")
+        if outcome.status == "complete":
+            self._enter("determinism")
+            repeat = Scribe(self._row, plan.items[: timing.REPEATED_ITEMS], 1)
+            exchanges = passes.ask(agent, clearance.sandbox_id, self._row, repeat.requests)
+            first_pass = results_of_chain(self._folder)
+            self._journal.record(
+                "repeated", compare_passes(first_pass, repeat.results(0, exchanges))
+            )
+
+    def _enter_exposure(self) -> None:
+        intent, plan = self._journal.intent, self._plan
+        exposed = Exposed(
+            row=intent.row,
+            attempt=intent.attempt,
+            pool=intent.pool,
+            pool_sha256=intent.pins.pool,
+            public=intent.pool_is_public,
+            system=intent.pins.system,
+            weights=[snapshot.sha256 for snapshot in intent.pins.weights],
+            node=intent.rental.node,
+            provider=intent.rental.kind,
+            again=intent.again,
+        )
+        with self._workspace.locked_ledger() as ledger:
+            # Another attempt may have got here first.
+            check_exposure(ledger, plan.order, intent.pins.system, plan.pool)
+            ledger.add(exposed, self._workspace.signer)

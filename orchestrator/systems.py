@@ -1,0 +1,189 @@
+"""A row with all that it names, resolved and hashed: the system that an attempt runs."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import runners
+from manifests.attempts import AttemptFolder
+from manifests.digests import sha256, sha256_json
+from manifests.errors import BadInput, StillNeeded
+from manifests.files import pretty_json, write_file
+from manifests.locks import Lock
+from manifests.model_manifest import MANIFEST_FILE, ModelManifest, Snapshot
+from manifests.parsing import did_you_mean
+from manifests.pools import PoolRecord
+from manifests.receipt import Pins, SnapshotPin
+from manifests.registration import Terms
+from manifests.row import ROW_FILE, Row, Weights
+from manifests.trees import PinnedFile, checksum_listing, list_folder, pin_files, tree_sha256
+from manifests.workspace import Workspace, usable_name
+from orchestrator import bundled
+from orchestrator.gates import inventory, isolation, smoke, timing
+
+_SERVERS = Path(runners.__file__).with_name("servers")
+_BUILTIN = "builtin:"
+_LOCK_FILE = "requirements.lock"
+_CODE_FILE = "code.sha256"
+_LARGEST_CODE = 2**28
+
+
+def load_row(workspace: Workspace, name: str) -> Row:
+    folder = workspace.rows / usable_name(name, "row")
+    with workspace.locked():
+        bundled.install(folder)
+    if not (folder / ROW_FILE).exists():
+        own = [path.parent.name for path in workspace.rows.glob(f"*/{ROW_FILE}")]
+        known = sorted({*own, *bundled.bundled_rows()})
+        raise BadInput(
+            f"holds no row {name!r}.{did_you_mean(name, known)}",
+            place=workspace.rows,
+            mend=f"Write rows/{name}/{ROW_FILE}, or choose from: {', '.join(known)}.",
+        )
+    return Row.load(folder / ROW_FILE)
+
+
+def pin(workspace: Workspace, name: str) -> ModelManifest:
+    manifest = _pin_weights(workspace.rows / name, load_row(workspace, name))
+    write_file(workspace.rows / name / MANIFEST_FILE, pretty_json(manifest.published()))
+    return manifest
+
+
+def _pin_weights(folder: Path, row: Row) -> ModelManifest:
+    snapshots = []
+    for weights in row.weights:
+        if weights.repo:
+            from runners import hub
+
+            commit, files = hub.pin(weights)
+        else:
+            commit, files = None, pin_files(_weight_files(folder, weights))
+        if not files:
+            mend = "Check its `path` or `repo`, and its `include` and `exclude`."
+            cause = f"the weights {weights.name!r} have no files"
+            raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
+        snapshots.append(Snapshot.of(weights, files, commit))
+    return ModelManifest(snapshots=snapshots)
+
+
+def _weight_files(folder: Path, weights: Weights) -> dict[str, Path]:
+    path = folder / Path(weights.path or "").expanduser()
+    return list_folder(path, weights.include, weights.exclude)
+
+
+def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
+    if code is None:
+        return {}
+    if code.startswith(_BUILTIN):
+        servers = {path.stem: path for path in _SERVERS.glob("[a-z]*.py")}
+        if (server := servers.get(code.removeprefix(_BUILTIN))) is None:
+            mend = f"Choose from: {', '.join(_BUILTIN + name for name in sorted(servers))}."
+            raise BadInput(f"there is no {code}", place=folder / ROW_FILE, mend=mend)
+        return {server.name: server}
+    if folder.resolve().is_relative_to((folder / code).resolve()):
+        cause = "`code` holds the row itself, which the system must not see"
+        mend = 'Move the code into a folder beside row.toml, and set code = "server".'
+        raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
+    files = list_folder(folder / code)
+    if sum(file.stat().st_size for file in files.values()) > _LARGEST_CODE:
+        mend = "Every attempt stores its code. Declare large files as [[weights]]."
+        raise BadInput("is larger than 256 MiB", place=folder / code, mend=mend)
+    return files
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    folder: Path
+    row: Row
+    manifest: ModelManifest
+    code: Mapping[str, Path]
+    lock: Lock | None
+
+    @classmethod
+    def load(cls, workspace: Workspace, name: str, *, may_pin: bool) -> Self:
+        row, folder = load_row(workspace, name), workspace.rows / name
+        code = _code_files(folder, row.serve.code)
+        lock = Lock.load(folder / row.environment.lock) if row.environment else None
+        if (folder / MANIFEST_FILE).exists():
+            manifest = ModelManifest.load(folder / MANIFEST_FILE, row.weights)
+        elif may_pin:
+            manifest = pin(workspace, name)
+        elif any(weights.repo for weights in row.weights):
+            mend = f"Run `sealrun pin {name}`; `measure` does so by itself."
+            raise StillNeeded("the weights are not pinned yet", mend=mend)
+        else:
+            manifest = _pin_weights(folder, row)
+        return cls(name, folder, row, manifest, code, lock)
+
+    @classmethod
+    def stored_with(cls, attempt: AttemptFolder, workspace: Workspace, name: str) -> Self:
+        """The system as that attempt pinned it, whatever the row says now."""
+        row, folder = attempt.row(), workspace.rows / name
+        manifest = ModelManifest.load(attempt.pins / MANIFEST_FILE, row.weights)
+        lock = Lock.load(attempt.pins / _LOCK_FILE) if row.environment else None
+        stored = attempt.code.is_dir()
+        code = list_folder(attempt.code) if stored else _code_files(folder, row.serve.code)
+        return cls(name, folder, row, manifest, code, lock)
+
+    def store(self, attempt: AttemptFolder) -> None:
+        write_file(attempt.pins / "row.json", pretty_json(self.row.published()))
+        write_file(attempt.pins / MANIFEST_FILE, pretty_json(self.manifest.published()))
+        if self.lock:
+            write_file(attempt.pins / _LOCK_FILE, self.lock.text.encode())
+        if self.row.serve.code:
+            write_file(attempt.pins / _CODE_FILE, checksum_listing(self.code_hashes))
+        for path, file in self.code.items():
+            (attempt.code / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, attempt.code / path)
+
+    @cached_property
+    def code_pins(self) -> list[PinnedFile]:
+        return pin_files(self.code)
+
+    @property
+    def code_hashes(self) -> dict[str, str]:
+        return {file.path: file.sha256 for file in self.code_pins}
+
+    def weight_folders(self) -> dict[str, dict[str, Path]]:
+        return {w.name: _weight_files(self.folder, w) for w in self.row.weights if w.repo is None}
+
+    def pins(self, pool: PoolRecord) -> Pins:
+        serve, snapshots = self.row.serve, self.manifest.snapshots
+        code = tree_sha256(self.code_pins) if serve.code else None
+        environment = sha256(self.lock.text.encode()) if self.lock else None
+        weight_hashes = sorted({file.sha256 for snapshot in snapshots for file in snapshot.files})
+        return Pins(
+            row=sha256(pretty_json(self.row.published())),
+            manifest=sha256(pretty_json(self.manifest.published())),
+            code=code,
+            environment=environment,
+            image=serve.image,
+            pool=pool.sha256,
+            weights=[
+                SnapshotPin(
+                    name=snapshot.name,
+                    repo=snapshot.repo,
+                    commit=snapshot.commit,
+                    files=snapshot.total_files,
+                    bytes=snapshot.total_bytes,
+                    sha256=tree_sha256(snapshot.files),
+                )
+                for snapshot in snapshots
+            ],
+            system=sha256_json(weight_hashes or code or [environment, serve.image, serve.command]),
+        )
+
+    def terms(self, pool: PoolRecord) -> Terms:
+        return Terms(
+            row=self.row.published(),
+            pins=self.pins(pool),
+            code_files=self.code_hashes,
+            checks=inventory.RULES
+            | isolation.RULES
+            | smoke.rules(self.row)
+            | timing.rules(self.row),
+        )
