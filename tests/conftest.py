@@ -1,0 +1,67 @@
+import pytest
+from hypothesis import settings
+
+from runners.links import LocalLink
+from tests.lab import Lab
+from tests.parts.engine import DockerEngine
+from tests.parts.hosts import Network
+from tests.parts.needs import need_program
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    need_program("bwrap")
+    made = Lab(tmp_path / "workspace")
+    yield made
+    made.clean_up()
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with DockerEngine() as started:
+        yield started
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def sandbox(request, lab):
+    """Each kind in turn. With an engine that answers, Docker is the default."""
+    if request.param == "docker":
+        lab.env["DOCKER_HOST"] = request.getfixturevalue("engine").url
+    return request.param
+
+
+@pytest.fixture
+def network():
+    with Network() as made:
+        yield made
+
+
+class _Tapped:
+    def __init__(self, stream, record):
+        self._stream, self._record = stream, record
+
+    def sendall(self, data):
+        self._record += data
+        self._stream.sendall(data)
+
+    def __getattr__(self, name):
+        return getattr(self._stream, name)
+
+
+@pytest.fixture
+def crossed(monkeypatch):
+    """Every byte that the controller sends to an agent, taken at the socket."""
+    from runners.ssh_link import SshLink
+
+    record = bytearray()
+    for link in (LocalLink, SshLink):
+
+        def tapped(self, path, original=link.open):
+            stream = original(self, path)
+            return _Tapped(stream, record) if path.endswith("/control/s") else stream
+
+        monkeypatch.setattr(link, "open", tapped)
+    return record
