@@ -89,6 +89,7 @@ class Intent(Recorded):
     expected_refusals: list[int] | None
     mapping: dict[str, str]
     waivers: dict[str, str]
+    deviations: list[str]
     again: str | None
     links: Links
     earlier_attempts: list[EarlierAttempt]

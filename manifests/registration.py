@@ -16,6 +16,7 @@ class Terms(Recorded):
     code_files: dict[str, str]
     # Each check's rule in words, with its tolerances and as the mapping leaves it.
     checks: dict[str, str]
+    scoring: dict[str, Any]
 
     def differences(self, later: "Terms") -> list[str]:
         return differences(self.model_dump(mode="json"), later.model_dump(mode="json"))

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from manifests.fields import Duration, Name, Size, Usd, Written
 from manifests.items import Question, State
 from manifests.parsing import load_toml
+from manifests.prices import Pricing
 from manifests.rentals import Needs
 
 ROW_FILE = "row.toml"
@@ -185,6 +186,9 @@ class Row(Written):
     pool: Name | None = None
     node: Name | None = None
     sandbox: SandboxKind | None = None
+    title: str | None = None
+    notes: list[Reason] = Field(default_factory=list)
+    deviations: list[Reason] = Field(default_factory=list)
     require_smoke: bool = False
     weights: list[Weights] = Field(default_factory=list)
     environment: Environment | None = None
@@ -196,6 +200,7 @@ class Row(Written):
     expected_refusals: ExpectedRefusals | None = None
     probes: list[Probe] = Field(default_factory=list)
     waivers: Waivers = Waivers()
+    pricing: Pricing | None = None
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -137,6 +137,7 @@ def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         expected_refusals=plan.expected_refusals,
         mapping=row.mapping.model_dump(exclude_defaults=True),
         waivers=row.waivers.model_dump(exclude_none=True),
+        deviations=row.deviations,
         again=order.again,
         links=_links(workspace, plan),
         earlier_attempts=earlier,

@@ -23,6 +23,7 @@ from manifests.trees import PinnedFile, checksum_listing, list_folder, pin_files
 from manifests.workspace import Workspace, usable_name
 from orchestrator import bundled
 from orchestrator.gates import inventory, isolation, smoke, timing
+from orchestrator.scoring.terms import scoring_terms, store_scoring
 
 _SERVERS = Path(runners.__file__).with_name("servers")
 _BUILTIN = "builtin:"
@@ -96,6 +97,7 @@ def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class System:
+    workspace: Workspace
     name: str
     folder: Path
     row: Row
@@ -117,7 +119,7 @@ class System:
             raise StillNeeded("the weights are not pinned yet", mend=mend)
         else:
             manifest = _pin_weights(folder, row)
-        return cls(name, folder, row, manifest, code, lock)
+        return cls(workspace, name, folder, row, manifest, code, lock)
 
     @classmethod
     def stored_with(cls, attempt: AttemptFolder, workspace: Workspace, name: str) -> Self:
@@ -127,11 +129,12 @@ class System:
         lock = Lock.load(attempt.pins / _LOCK_FILE) if row.environment else None
         stored = attempt.code.is_dir()
         code = list_folder(attempt.code) if stored else _code_files(folder, row.serve.code)
-        return cls(name, folder, row, manifest, code, lock)
+        return cls(workspace, name, folder, row, manifest, code, lock)
 
     def store(self, attempt: AttemptFolder) -> None:
         write_file(attempt.pins / "row.json", pretty_json(self.row.published()))
         write_file(attempt.pins / MANIFEST_FILE, pretty_json(self.manifest.published()))
+        store_scoring(self.workspace, attempt)
         if self.lock:
             write_file(attempt.pins / _LOCK_FILE, self.lock.text.encode())
         if self.row.serve.code:
@@ -182,6 +185,7 @@ class System:
             row=self.row.published(),
             pins=self.pins(pool),
             code_files=self.code_hashes,
+            scoring=scoring_terms(self.workspace, self.row, pool),
             checks=inventory.RULES
             | isolation.RULES
             | smoke.rules(self.row)

@@ -1,4 +1,4 @@
-"""The commands that come before an attempt."""
+"""The commands that make a workspace and its pools."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.terminal import session, shown_path, table
+from orchestrator.cli.terminal import session, shown_path
 
 
 def init(
@@ -55,83 +55,4 @@ def seal(
         )
 
 
-def pin(
-    row: o.RowName,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
-    """Resolve revisions, and write every weight file's hash to MODEL_MANIFEST.json."""
-    with session(workspace, json, verbose) as this:
-        from manifests.model_manifest import MANIFEST_FILE
-        from orchestrator import systems
-
-        found = this.workspace()
-        manifest = systems.pin(found, row)
-        path = found.rows / row / MANIFEST_FILE
-        lines = [
-            [s.name, s.repo or s.path, s.commit, f"{s.total_files:,} files", f"{s.total_bytes:,} B"]
-            for s in manifest.snapshots
-        ]
-        this.finish(
-            manifest.published() | {"path": str(path)},
-            f"Wrote {shown_path(path)}\n{table(lines) or 'The row has no weights.'}",
-        )
-
-
-def plan(
-    row: o.RowName,
-    pool: o.PoolName = None,
-    node: o.NodeName = None,
-    sandbox: o.Sandbox = None,
-    lease: o.Lease = None,
-    budget: o.Budget = None,
-    again: o.Again = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
-    """Show what `measure` would rent, run and spend. Spends nothing."""
-    with session(workspace, json, verbose) as this:
-        from orchestrator.cli.summaries import plan_summary
-        from orchestrator.planning import Order
-        from orchestrator.previewing import preview
-
-        order = Order(row, "measure", pool, node, sandbox, lease, budget, again=again)
-        shown = preview(this.workspace(), order)
-        this.finish(shown, plan_summary(shown))
-
-
-def amend(
-    row: o.RowName,
-    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
-    pool: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: that of the row's last attempt.")
-    ] = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
-    """Record a change to a row that is pre-registered."""
-    with session(workspace, json, verbose) as this:
-        from orchestrator import following_up
-
-        document = following_up.amend(this.workspace(), row, why, pool)
-        amended = document.registration
-        when = "AFTER" if amended.after_exposure else "before"
-        this.finish(
-            amended.model_dump(mode="json", exclude={"terms"})
-            | {"path": str(document.path), "sha256": document.sha256},
-            "\n".join(
-                [
-                    f"Amendment {amended.amendment}, {when} the system first saw an item:",
-                    *(f"  {change}" for change in amended.changes),
-                    f"Checks changed: {', '.join(amended.checks_changed) or 'none'}; "
-                    f"{len(amended.checks_identical)} stayed identical.",
-                    f"Wrote {shown_path(document.path.with_suffix('.md'))}",
-                ]
-            ),
-        )
-
-
-COMMANDS = (init, seal, pin, plan, amend)
+COMMANDS = (init, seal)

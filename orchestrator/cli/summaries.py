@@ -1,6 +1,5 @@
-"""What `plan` and the commands that make an attempt print."""
+"""What the commands that make an attempt print."""
 
-import shlex
 from contextlib import suppress
 from typing import Any
 
@@ -15,51 +14,15 @@ _LOG_LINES = 20
 Rows = list[tuple[str, str]]
 
 
-def _indented(rows: Rows) -> list[str]:
+def indented(rows: Rows) -> list[str]:
     return [f"  {line}" for line in table(rows).splitlines()]
 
 
-def _offer_words(offer: dict[str, Any]) -> str:
+def offer_words(offer: dict[str, Any]) -> str:
     gpus = f"{offer['gpus']} x {offer['gpu']}, " if offer["gpus"] else ""
     spot = " (spot)" if offer["spot"] else ""
     price = float(offer["usd_per_hour"])
     return f"{offer['instance_type']}: {gpus}{offer['location']}, USD {price:.3f} an hour{spot}"
-
-
-def plan_summary(shown: dict[str, Any]) -> str:
-    pins, pool, node = shown["pins"] or {}, shown["pool"], shown["node"]
-    rows: Rows = [("Command", shlex.join(shown["command"]))]
-    rows.append(("Image", shown["image"] or "none: the node's own system, read-only"))
-    pinned = {snapshot["name"]: snapshot for snapshot in pins.get("weights", [])}
-    for weights in shown["weights"]:
-        pin = pinned.get(weights["name"], {})
-        revision = pin.get("commit") or weights.get("revision", "main")
-        source = f"{weights['repo']} at {revision}" if "repo" in weights else weights["path"]
-        size = f", {pin['files']:,} files, {pin['bytes']:,} bytes" if pin else ""
-        rows.append(("Weights", f"{weights['name']}: {source}{size}"))
-    rows += [
-        (f"Pin: {n}", pins[n]) for n in ("row", "manifest", "code", "environment") if pins.get(n)
-    ]
-    if pool:
-        kind = "public" if pool["public"] else "sealed"
-        rows.append(("Pool", f"{pool['name']}: {pool['items']:,} {kind} items, {pool['sha256']}"))
-    if shown["expected_refusals"] is not None:
-        rows.append(("Refusals", f"{len(shown['expected_refusals'])} expected"))
-    if node:
-        kept = f", kept by attempt {shown['kept_by_attempt']}" if shown["kept_by_attempt"] else ""
-        rows.append(
-            ("Node", f"{node['name']} ({node['kind']}), in {shown['sandbox'] or '?'}{kept}")
-        )
-    rows.append(("Lease", f"{shown['lease_s'] / 60:g} minutes"))
-    if shown["offer"]:
-        worst, budget = float(shown["worst_case_usd"]), float(shown["budget_usd"])
-        rows.append(("Offer", _offer_words(shown["offer"])))
-        rows.append(("Worst case", f"USD {worst:.2f}, of a budget of USD {budget:.2f}"))
-    elif node:
-        rows.append(("Worst case", "nothing is rented"))
-    lines = [f"Plan for {shown['row']}. Nothing was spent.", *_indented(rows)]
-    lines += [f"Still needed: {need}" for need in shown["still_needed"]]
-    return "\n".join(lines + [f"Warning: {warning}" for warning in shown["warnings"]])
 
 
 def attempt_json(finished: Finished) -> dict[str, Any]:
@@ -96,7 +59,7 @@ def attempt_summary(finished: Finished) -> str:
     for number, check in enumerate(failed):
         lines += _refusal(check, is_new=check.mend not in [c.mend for c in failed[:number]])
     lines.append(f"Attempt {receipt.attempt} of {receipt.row} {_verb(receipt)}{reason}")
-    lines += _indented([*_run_rows(receipt), *_teardown_rows(receipt)])
+    lines += indented([*_run_rows(receipt), *_teardown_rows(receipt)])
     lines.append(f"Receipt: {shown_path(finished.folder.receipt_file)}")
     return "\n".join(filter(None, [*lines, finished.mend, _next_step(receipt)]))
 
@@ -173,7 +136,7 @@ def _run_rows(receipt: Receipt) -> Rows:
 def _teardown_rows(receipt: Receipt) -> Rows:
     release, cost, rows = receipt.teardown, receipt.cost, []
     if receipt.rental.offer:
-        rows.append(("Machine", _offer_words(receipt.rental.offer.model_dump(mode="json"))))
+        rows.append(("Machine", offer_words(receipt.rental.offer.model_dump(mode="json"))))
         total = f"; USD {cost.row_usd:.2f} for the row so far" if cost.row_usd != cost.usd else ""
         rows.append(
             ("Cost", f"about USD {cost.usd:.2f} for {cost.seconds / 60:.1f} minutes{total}")

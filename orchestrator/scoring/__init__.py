@@ -1,0 +1,1 @@
+"""From results and gold to scores and cost."""
