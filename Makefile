@@ -5,7 +5,7 @@ SEALRUN := $(BIN)/sealrun --workspace workspace
 export ROW POOL NODE PROVIDER
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
-.PHONY: measure smoke retry audit test lint rehearse bench soak lock to-run to-test
+.PHONY: measure smoke retry audit test lint rehearse conformance bench soak lock to-run to-test
 
 measure smoke retry: to-run workspace/sealrun.toml
 	$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
@@ -29,6 +29,9 @@ soak: to-test
 rehearse: to-test
 	$(if $(PROVIDER),,$(error Name one of verda, lium or ssh, as in: make $@ PROVIDER=verda))
 	@$(BIN)/python -m tests.rehearse "$$PROVIDER"
+
+conformance: to-test
+	@$(BIN)/python -m tests.conformance
 
 bench: to-test
 	@$(BIN)/python -m benchmarks

@@ -5,6 +5,7 @@ own. The receipt is a function of these entries, so a crashed attempt gets the s
 receipt as any other.
 """
 
+import threading
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import ROUND_UP, Decimal
@@ -65,9 +66,11 @@ def cost_of(usd_per_hour: Decimal, seconds: float) -> Decimal:
 class Journal(Chain):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / JOURNAL_FILE)
+        self._lock = threading.Lock()
 
     def record(self, step: str, data: BaseModel | Mapping[str, object] | None = None) -> None:
-        self.append(step, data or {})
+        with self._lock:
+            self.append(step, data or {})
         log.info(step, row=self.intent.row, attempt=self.intent.attempt, seq=len(self.entries))
 
     def record_if_possible(self, step: str, data: BaseModel | None = None) -> None:
@@ -152,11 +155,15 @@ class Journal(Chain):
             host_key=self.data("host-key"),
             hardware=self.data("ready"),
             staging=self.data("staged"),
+            build=self.data("built"),
+            triage=self.data("triaged"),
+            author_code_ran=any(entry.data.get("runs_author_code") for entry in self.entries),
             launch=self.data("launched"),
             gates=gates,
             convention=self.data("probed"),
             items=stream.items if stream else Counts(total=self.intent.pool_items),
             stream=stream,
+            reconciliation=self.data("reconciled"),
             determinism=self.last("repeated", Determinism),
             shred=shred,
             teardown=release,

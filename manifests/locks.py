@@ -1,4 +1,4 @@
-"""A row's hash-locked list of Python packages."""
+"""A row's lists of Python packages: a hash lock that it brings, or what its first build gave."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Self
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from manifests.errors import BadInput
 from manifests.files import read_text
 
+PACKAGES_FILE = "PACKAGES.txt"
 _HASH = re.compile(r"\s--hash[= ]sha256:([0-9a-f]{64})\b")
 _MEND = "Write it with `uv pip compile --generate-hashes` or `pip-compile --generate-hashes`."
 
@@ -74,3 +76,20 @@ def _package(entry: str, place: str) -> LockedPackage:
         cause = f"{requirement.name} needs an exact version (==) and a --hash"
         raise BadInput(cause, place=place, mend=_MEND)
     return LockedPackage(requirement, tuple(_HASH.findall(entry)))
+
+
+def packages_text(packages: list[str]) -> bytes:
+    return "".join(f"{package}\n" for package in packages).encode()
+
+
+def read_packages(path: Path) -> list[str] | None:
+    if not path.exists():
+        return None
+    packages = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line := line.partition("#")[0].strip():
+            if not (match := re.fullmatch(r"([\w.-]+)\s*==\s*([\w.+!-]+)", line)):
+                mend = "Correct it, or delete the file so that the next build is pinned afresh."
+                raise BadInput("is not `name==version`", place=f"{path}, line {number}", mend=mend)
+            packages.append(f"{canonicalize_name(match[1])}=={match[2]}")
+    return sorted(packages) or None

@@ -9,24 +9,25 @@ from pydantic import Field, model_validator
 from manifests.errors import BadInput
 from manifests.fields import Written
 from manifests.parsing import load_json
-from manifests.row import Weights
+from manifests.row import Row, Source
 from manifests.trees import PinnedFile
 
 MANIFEST_FILE = "MODEL_MANIFEST.json"
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 
 
-class Snapshot(Weights):
+class Snapshot(Source):
     """A row's [[weights]] entry, and the files that it meant when it was pinned."""
 
-    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
+    commit: Commit | None = None
     total_files: int
     total_bytes: int
     files: list[PinnedFile] = Field(min_length=1)
 
     @classmethod
-    def of(cls, weights: Weights, files: Sequence[PinnedFile], commit: str | None = None) -> Self:
+    def of(cls, weights: Source, files: Sequence[PinnedFile], commit: str | None = None) -> Self:
         return cls(
-            **dict(weights),
+            **{name: getattr(weights, name) for name in Source.model_fields},
             commit=commit,
             total_files=len(files),
             total_bytes=sum(file.size for file in files),
@@ -47,23 +48,49 @@ class Snapshot(Weights):
         return self
 
 
+class PinnedPackage(Written):
+    git: str
+    ref: str
+    commit: Commit
+
+
 class ModelManifest(Written):
     version: Literal[1] = 1
     snapshots: list[Snapshot]
+    package: PinnedPackage | None = None
 
     @classmethod
-    def load(cls, path: Path, weights: Sequence[Weights]) -> Self:
-        """The manifest, provided that it was made from the row's present [[weights]]."""
-        mend = f"Run `sealrun pin {path.parent.name}` to pin the weights again."
+    def load(cls, path: Path, row: Row) -> Self:
+        """The manifest, provided that it was made from what the row says now."""
+        mend = f"Run `sealrun pin {path.parent.name}` to pin it again."
         manifest = load_json(path, cls, mend=mend)
-        declared = set(Weights.model_fields)
-        if [s.model_dump(include=declared) for s in manifest.snapshots] != [
-            entry.model_dump() for entry in weights
-        ]:
-            raise BadInput(
-                "was pinned from other [[weights]] than the row's", place=path, mend=mend
-            )
+        declared = set(Source.model_fields)
+        pinned, wanted = (
+            [entry.model_dump(include=declared) for entry in entries]
+            for entries in (manifest.snapshots, row.weights)
+        )
+        if pinned != wanted:
+            cause = "was pinned from other [[weights]] than the row's"
+            raise BadInput(cause, place=path, mend=mend)
+        package, build = manifest.package, row.build
+        if ((package.git, package.ref) if package else None) != (
+            (build.git, build.ref) if build and build.git else None
+        ):
+            cause = "was pinned from another `git` or `ref` than the row's"
+            raise BadInput(cause, place=path, mend=mend)
+        manifest.check_totals(row, path)
         return manifest
+
+    def check_totals(self, row: Row, place: Path) -> None:
+        for weights, snapshot in zip(row.weights, self.snapshots, strict=True):
+            for total in ("total_files", "total_bytes"):
+                stated, found = getattr(weights, total), getattr(snapshot, total)
+                if stated not in (None, found):
+                    raise BadInput(
+                        f"{weights.name!r} has {total} {found:,}, but the row states {stated:,}",
+                        place=place,
+                        mend="Check the revision, `include` and `exclude`, or correct the total.",
+                    )
 
     def published(self) -> dict[str, object]:
         return self.model_dump(mode="json", exclude_none=True)

@@ -29,6 +29,11 @@ class Pins(Recorded):
     code: str | None
     environment: str | None
     image: str | None
+    # Our own files in the sandbox: the shim and its configuration, the supervisor.
+    first_party: str | None
+    source_commit: str | None
+    # The list that the row's first build gave, once there is one.
+    packages: str | None
     pool: str
     weights: list[SnapshotPin]
     # Who the system is, as far as having seen a pool goes.
@@ -222,17 +227,27 @@ class Receipt(Intent, Outcome):
     host_key: dict[str, str] | None
     hardware: dict[str, Any] | None
     staging: dict[str, Any] | None
+    build: dict[str, Any] | None
+    triage: dict[str, Any] | None
+    author_code_ran: bool
     launch: dict[str, Any] | None
     gates: list[Gate]
     convention: dict[str, Any] | None
     items: Counts
     stream: Stream | None
+    reconciliation: dict[str, Any] | None
     determinism: Determinism | None
     shred: Shred
     teardown: Release
     cost: Cost
     reaped: bool
     private: dict[str, str]
+
+    @property
+    def pins_as_built(self) -> Pins:
+        """A row's first build runs before its package list can be a pin."""
+        built = self.build["packages_sha256"] if self.build else None
+        return self.pins.model_copy(update={"packages": self.pins.packages or built})
 
 
 class Confirmation(Recorded):

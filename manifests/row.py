@@ -12,6 +12,7 @@ from manifests.items import Question, State
 from manifests.parsing import load_toml
 from manifests.prices import Pricing
 from manifests.rentals import Needs
+from manifests.shim import Shim
 
 ROW_FILE = "row.toml"
 SandboxKind = Literal["docker", "bubblewrap"]
@@ -40,14 +41,17 @@ def _no_credentials(env: dict[str, str]) -> dict[str, str]:
 
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Route = Annotated[str, Field(pattern=r"^/[!-~]*$")]
+PythonVersion = Annotated[str, Field(pattern=r"^3\.\d+$")]
 Reason = Annotated[str, Field(pattern=r"\S")]
 
 
-class Weights(Written):
+class Source(Written):
+    """Where a snapshot comes from. The manifest repeats this, to tell when it is stale."""
+
     name: Name
     path: Argument | None = None
     repo: Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)?$")] | None = None
-    revision: str | None = None
+    revision: Annotated[str, Field(pattern=r"^\w[\w+-]*([./][\w+-]+)*$")] | None = None
     include: list[str] = Field(default_factory=list)
     exclude: list[str] = Field(default_factory=list)
 
@@ -60,17 +64,65 @@ class Weights(Written):
         return self
 
 
+class Weights(Source):
+    total_files: int | None = Field(None, ge=1)
+    total_bytes: int | None = Field(None, ge=0)
+    hub_cache: bool = False
+
+    @model_validator(mode="after")
+    def _a_cache_is_by_repo(self) -> Self:
+        if self.hub_cache and self.repo is None:
+            raise ValueError("`hub_cache` needs a `repo` to be found under")
+        return self
+
+
 class Environment(Written):
     lock: Argument
-    python: Annotated[str, Field(pattern=r"^3\.\d+$")] | None = None
+    python: PythonVersion | None = None
 
 
-class Serve(Written):
-    image: Annotated[str, AfterValidator(_by_digest)] | None = None
-    code: Argument | None = None
+class Build(Written):
+    """An author's own install lines, run in a throwaway sandbox."""
+
+    python: PythonVersion
+    install: list[Argument] = Field(min_length=1)
+    git: Annotated[str, Field(pattern=r"^(https?|ssh|git|file)://[!-~]+$")] | None = None
+    ref: Annotated[str, Field(pattern=r"^\w[\w./+-]*$")] | None = None
+
+    @model_validator(mode="after")
+    def _git_is_pinned(self) -> Self:
+        if (self.git is None) != (self.ref is None):
+            raise ValueError("`git` and `ref` (a tag or a full commit) go together")
+        if self.git and re.match(r"https?://[^/]*@", self.git):
+            raise ValueError("`git` is published, so leave the login out and let git supply it")
+        for line in self.lines("SOURCE"):
+            if loose := re.search(r"git\+(?!\S+@[0-9a-f]{40}\b)\S+", line):
+                raise ValueError(f"{loose[0]} can move; name it as `git` and `ref`, or by commit")
+        return self
+
+    def lines(self, checkout: str) -> list[str]:
+        """The install lines, with the pinned checkout in place of its address."""
+        address = re.escape((self.git or "").removesuffix(".git"))
+        mention = rf"git\+{address}(\.git)?(@{re.escape(self.ref or '')})?(?![^\s\"'#])"
+        return [
+            re.sub(mention, f"file://{checkout}", line) if self.git else line
+            for line in self.install
+        ]
+
+
+class Process(Written):
     command: list[Argument] = Field(min_length=1)
     port: int = Field(ge=1024, le=65535, strict=True)
     ready: Route | None = None
+
+
+class Service(Process):
+    name: Name
+
+
+class Serve(Process):
+    image: Annotated[str, AfterValidator(_by_digest)] | None = None
+    code: Argument | None = None
     model: str = "default"
     env: Annotated[dict[str, Argument], AfterValidator(_no_credentials)] = Field(
         default_factory=dict
@@ -190,9 +242,13 @@ class Row(Written):
     notes: list[Reason] = Field(default_factory=list)
     deviations: list[Reason] = Field(default_factory=list)
     require_smoke: bool = False
+    author_code: bool = True
     weights: list[Weights] = Field(default_factory=list)
     environment: Environment | None = None
+    build: Build | None = None
+    services: list[Service] = Field(default_factory=list)
     serve: Serve
+    shim: Shim | None = None
     hardware: Hardware = Hardware()
     limits: Limits = Limits()
     mapping: Mapping = Mapping()
@@ -204,13 +260,33 @@ class Row(Written):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        for table, entries in (("weights", self.weights), ("probes", self.probes)):
+        for table, entries in (
+            ("weights", self.weights),
+            ("services", self.services),
+            ("probes", self.probes),
+        ):
             names = [entry.name for entry in entries]
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"two [[{table}]] are named {twice[0]!r}")
         if self.serve.image and self.environment and not self.environment.python:
             raise ValueError("with an image, [environment] needs the image's `python` version")
+        if self.build and self.environment:
+            raise ValueError("[build] and [environment] each make the environment; keep one")
+        if self.build and not self.author_code:
+            raise ValueError("[build] runs the author's code, so author_code cannot be false")
+        ports = [part.port for part in (*self.services, self.serve, self.shim) if part]
+        if len(set(ports)) < len(ports):
+            raise ValueError("two services have the same port")
         return self
+
+    @property
+    def port(self) -> int:
+        """Where System One requests go."""
+        return (self.shim or self.serve).port
+
+    @property
+    def ready(self) -> str | None:
+        return "/health" if self.shim else self.serve.ready
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -33,6 +33,9 @@ class NodeSettings(Written):
     work_dir: WorkDir = "/var/tmp"
     docker_socket: NodePath | None = None
     search: list[NodePath] = Field(default_factory=list)
+    # A login in the address would be handed to a stranger's install script.
+    package_index: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
+    mirrors: list[str] = Field(default_factory=list)
 
 
 class LocalSettings(NodeSettings):
@@ -103,6 +106,8 @@ class Settings(Written):
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")] | None = None
     node: Name | None = None
     reap_scheduled: bool = False
+    # A scoring profile's file, from the workspace's folder. Default: the bundled one.
+    profile: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None
     budget: Budget = Budget()
     timestamps: Timestamps | None = None
     nodes: dict[Name, AnyNodeSettings] = Field(default_factory=dict)

@@ -12,7 +12,7 @@ from manifests.trees import list_folder, pin_files, tree_sha256
 
 ROWS = Path(manifests.__file__).with_name("rows")
 DEMO_ITEMS = Path(manifests.__file__).with_name("pools") / "demo.jsonl"
-_MARKER = ".bundled"
+MARKER = ".bundled"
 
 
 def bundled_rows() -> list[str]:
@@ -20,11 +20,11 @@ def bundled_rows() -> list[str]:
 
 
 def _fingerprint(folder: Path) -> str:
-    return tree_sha256(pin_files(list_folder(folder, exclude=[_MARKER])))
+    return tree_sha256(pin_files(list_folder(folder, exclude=[MARKER])))
 
 
 def is_untouched(folder: Path) -> bool:
-    marker = folder / _MARKER
+    marker = folder / MARKER
     return (
         folder.name in bundled_rows()
         and marker.exists()
@@ -46,4 +46,4 @@ def install(folder: Path) -> None:
         (folder / name).unlink()
     for name, file in files.items():
         write_file(folder / name, file.read_bytes())
-    write_file(folder / _MARKER, f"{_fingerprint(source)}\n".encode())
+    write_file(folder / MARKER, f"{_fingerprint(source)}\n".encode())

@@ -19,6 +19,7 @@ from manifests.workspace import Workspace
 from orchestrator.placement import check_workspace_cap, kept_node
 from orchestrator.planning import Plan, check_history
 from orchestrator.registering import Registrar
+from orchestrator.services import deviations_of
 from runners.nodes.base import Access
 from runners.nodes.owned import this_machine
 
@@ -137,7 +138,7 @@ def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         expected_refusals=plan.expected_refusals,
         mapping=row.mapping.model_dump(exclude_defaults=True),
         waivers=row.waivers.model_dump(exclude_none=True),
-        deviations=row.deviations,
+        deviations=deviations_of(row),
         again=order.again,
         links=_links(workspace, plan),
         earlier_attempts=earlier,

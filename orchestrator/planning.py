@@ -9,12 +9,13 @@ from manifests.items import Item
 from manifests.ledger import Exposed, Ledger, Opened
 from manifests.pools import Pool
 from manifests.receipt import Mode, Receipt
-from manifests.row import Row
+from manifests.row import ROW_FILE, Row
 from manifests.workspace import Workspace
 from orchestrator.expected_refusals import expected_refusals
 from orchestrator.placement import Placement, check_workspace_cap, choose_sandbox, kept_node, place
 from orchestrator.registering import Registrar
 from orchestrator.systems import System
+from runners.agent.triage import kind_by_name
 from runners.nodes.base import Node
 
 
@@ -71,6 +72,7 @@ def make_plan(workspace: Workspace, order: Order, system: System, pool: Pool, no
     ledger = workspace.read_ledger()
     check_history(workspace, ledger, order, system, pool)
     check_host(order, system.row, pool, node)
+    check_file_names(system)
     items = open_if_measuring(workspace, order, pool)
     expected = expected_refusals(system, items) if items else None
     sandbox = choose_sandbox(workspace, node, system.row, order.sandbox)
@@ -89,12 +91,23 @@ def check_host(order: Order, row: Row, pool: Pool, node: Node) -> None:
         )
 
 
+def check_file_names(system: System) -> None:
+    """What the names alone give away. The node looks inside the files too."""
+    for snapshot in () if system.row.author_code else system.manifest.snapshots:
+        if code := [file.path for file in snapshot.files if kind_by_name(file.path)]:
+            raise BadInput(
+                f"says author_code = false, but {snapshot.name!r} holds {', '.join(code[:5])}",
+                place=system.folder / ROW_FILE,
+                mend="Leave those files out with `exclude`, or drop the claim.",
+            )
+
+
 def check_history(
     workspace: Workspace, ledger: Ledger, order: Order, system: System, pool: Pool
 ) -> None:
     """What earlier attempts and registrations allow. Checked again under the lock."""
     pins = system.pins(pool.record)
-    if order.resumes and order.resumes.pins != pins:
+    if order.resumes and order.resumes.pins_as_built != pins:
         mend = "Undo the change to the row, or measure afresh with --again REASON."
         raise BadInput(
             f"the pins are no longer those of attempt {order.resumes.attempt}", mend=mend
@@ -111,7 +124,7 @@ def check_history(
             for key, closed in ledger.closed().items()
             if key in smokes and closed.row == order.row and closed.status == "passed"
         ]
-        if not any(folder.receipt(workspace.public_key).pins == pins for folder in passed):
+        if not any(folder.receipt(workspace.public_key).pins_as_built == pins for folder in passed):
             mend = f"Run `sealrun smoke {order.row} --pool {pool.folder.name}` first."
             raise BadInput("the row requires a passed smoke attempt on these pins", mend=mend)
 

@@ -17,7 +17,8 @@ from orchestrator.placement import (
     place,
     spending_warnings,
 )
-from orchestrator.planning import Order, check_history, check_host, choose_pool
+from orchestrator.planning import Order, check_file_names, check_history, check_host, choose_pool
+from orchestrator.services import deviations_of, services_of
 from orchestrator.systems import System, load_row
 from runners.nodes.base import Node
 
@@ -32,7 +33,10 @@ def preview(workspace: Workspace, order: Order) -> Preview:
     shown |= dict.fromkeys(("worst_case_usd", "budget_usd", "kept_by_attempt"))
     shown |= {
         "row": order.row,
-        "command": row.serve.command,
+        "services": services_of(row),
+        "build": row.build.model_dump() if row.build else None,
+        "deviations": deviations_of(row),
+        "hardware": row.hardware.model_dump(exclude_defaults=True),
         "image": row.serve.image,
         "weights": [weights.model_dump(exclude_defaults=True) for weights in row.weights],
         "lease_s": order.lease_s or row.limits.lease,
@@ -51,6 +55,7 @@ def preview(workspace: Workspace, order: Order) -> Preview:
     with if_possible():
         system = System.load(workspace, order.row, may_pin=False)
         system.weight_folders()
+        check_file_names(system)
     with if_possible():
         pool = choose_pool(workspace, row, order.pool)
         items = pool.open(workspace.pool_key)

@@ -14,7 +14,9 @@ from manifests.locks import Lock
 from manifests.rentals import Needs, Resource
 from manifests.settings import ProviderSettings
 from manifests.trees import PinnedFile, pin_files
+from orchestrator.building import build
 from orchestrator.planning import Plan
+from orchestrator.systems import FIRST_PARTY
 from runners.agent.common import Json
 from runners.delivery import Delivery
 from runners.host import Host, choose_cards
@@ -118,7 +120,7 @@ class Renting:
 
 
 def stage(
-    plan: Plan, folder: AttemptFolder, ready: ReadyNode, progress: Progress
+    plan: Plan, folder: AttemptFolder, journal: Journal, ready: ReadyNode, progress: Progress
 ) -> tuple[dict[str, list[PinnedFile]], Json]:
     """Returns what the inventory is to find in each tree, and how it all got there."""
     system, host = plan.system, ready.host
@@ -128,9 +130,13 @@ def stage(
     record: Json = {}
     if system.row.serve.code:
         trees["code"] = system.code_pins
+    if system.first_party:
+        trees["sealrun"] = system.first_party_pins
 
     def image() -> None:
         record["image"] = ready.sandbox.stage_image(system.row)
+        if system.row.build:
+            build(system, folder, journal, ready.sandbox, delivery, plan.node.settings)
 
     def environment(lock: Lock) -> None:
         target, hardware = system.row.environment, host.facts["hardware"]
@@ -150,10 +156,12 @@ def stage(
         progress.advance(host.agent.call("staged_bytes"), delivery.total_bytes, "bytes")
 
     code = {path: folder.code / path for path in system.code}
+    ours = {path: folder.private / FIRST_PARTY / path for path in system.first_party}
     jobs: list[Callable[[], None]] = [
         image,
         partial(delivery.weights, snapshots, system.weight_folders()),
         partial(delivery.folder, "code", code, system.code_pins),
+        partial(delivery.folder, "sealrun", ours, system.first_party_pins),
         *([partial(environment, system.lock)] if system.lock else []),
     ]
     side_by_side(jobs, meanwhile=show)

@@ -68,6 +68,8 @@ class Registrar:
         if why is not None:
             return why
         last = self.documents[-1]
+        if len(changes) == 1 and (built_by := self._first_build(last)):
+            return f"The package list that attempt {built_by} built became a pin."
         if (
             last.registration.bundled
             and self._pool.public
@@ -81,6 +83,18 @@ class Registrar:
             mend=f'Undo the change, or record it: `sealrun amend {name} --why "..."` '
             f'(or `sealrun retry {name} --why "..."`).',
         )
+
+    def _first_build(self, last: Document) -> int | None:
+        """The attempt whose build gave the package list that the last document still lacks."""
+        packages = self._terms.pins.packages
+        if last.registration.terms.pins.packages or not packages:
+            return None
+        for row, number in reversed(self._ledger.closed()):
+            if row == self._system.name:
+                receipt = self._workspace.attempt(row, number).receipt(self._workspace.public_key)
+                if receipt.build and receipt.build["packages_sha256"] == packages:
+                    return number
+        return None
 
     def register(self, why: str | None) -> list[Document]:
         """The documents that the next attempt runs under, after adding one if that is due."""

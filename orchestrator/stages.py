@@ -1,28 +1,31 @@
 """The stages of an attempt, from `rent` up to the teardown. Each is journaled before it acts."""
 
-import time
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
 
 from manifests.attempts import AttemptFolder
-from manifests.errors import LeaseEnded, NodeFailed, SystemFailed
+from manifests.errors import LeaseEnded, NodeFailed
 from manifests.fields import now
 from manifests.journal import Journal, cost_of
 from manifests.ledger import Exposed
 from manifests.receipt import Check
-from manifests.results import append_results
+from manifests.results import append_results, read_results
 from manifests.settings import LocalSettings
+from manifests.trees import PinnedFile
 from manifests.workspace import Workspace
+from orchestrator import shim
 from orchestrator.convention import find_convention
 from orchestrator.determinism import compare_passes, results_of_chain
 from orchestrator.gates import synthetic, timing
-from orchestrator.gates.inventory import inventory_checks
+from orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
 from orchestrator.gates.isolation import isolation_checks, limits_of
 from orchestrator.gates.passage import Clearance, Passed, check, judge
 from orchestrator.gates.smoke import Ask, sample, smoke_checks
+from orchestrator.launching import READ_THE_LOG, launch, observe
 from orchestrator.planning import Plan, check_exposure
 from orchestrator.provisioning import ReadyNode, Renting, stage
+from orchestrator.services import services_of
 from runners import passes
 from runners.agent.common import Json
 from runners.agent.timing import Exchange
@@ -30,8 +33,6 @@ from runners.nodes.base import Access
 from runners.progress import Progress
 from runners.sandboxes.base import Cell, new_sandbox_id
 from runners.scored_pass import SCORED, Scribe, outcome_of, settle
-
-_READ_THE_LOG = "The end of its log is shown above; all of it is in private/system.log."
 
 
 class Stages:
@@ -69,18 +70,24 @@ class Stages:
         ask = partial(passes.ask, agent, self._sandbox_id, self._row)
 
         self._enter("stage")
-        trees, staged = stage(self._plan, self._folder, ready, self._progress)
+        trees, staged = stage(self._plan, self._folder, self._journal, ready, self._progress)
         self._journal.record("staged", staged)
 
         self._enter("inventory")
-        inventory = self._judge("inventory", checks=inventory_checks(ready.host, trees))
+        inventory = self._judge("inventory", checks=self._inventory_checks(ready, trees))
 
-        self._enter("launch")
-        cell = self._launch(ready, access.canary)
+        self._enter("launch", {"runs_author_code": self._row.author_code})
+        cell = launch(
+            self._plan.system,
+            ready,
+            self._sandbox_id,
+            trees.keys() - {"wheels", "build"},
+            access.canary,
+        )
 
         self._enter("isolation")
-        seen = self._observe(ready, cell)
-        launched = {"sandbox": ready.sandbox.kind, "command": self._row.serve.command}
+        seen = observe(ready.host, cell)
+        launched = {"sandbox": ready.sandbox.kind, "services": services_of(self._row)}
         gpus = [card["uuid"] for card in cell.cards]
         self._journal.record("launched", launched | {"gpus": gpus, "limits": limits_of(seen, cell)})
         isolation = self._judge("isolation", checks=self._isolation_checks(seen, cell))
@@ -100,33 +107,27 @@ class Stages:
             clearance = Clearance(inventory, isolation, smoke, timed, hold)
             self._release_items(clearance, ready, projection)
 
-    def _launch(self, ready: ReadyNode, canary: str) -> Cell:
-        agent, serve = ready.host.agent, self._row.serve
-        if self._row.environment:
-            agent.call("unpack_wheels")
-        cell = ready.sandbox.launch(self._sandbox_id, self._row, ready.cards, canary)
-        timeout = self._row.limits.start_timeout
-        deadline = time.monotonic() + timeout
-        while (
-            state := agent.call("await_ready", port=serve.port, route=serve.ready, seconds=0.5)
-        ) != "ready":
-            if state == "dead":
-                raise SystemFailed("the system died while it was starting", mend=_READ_THE_LOG)
-            if time.monotonic() > deadline:
-                awaited = f"answer {serve.ready} on" if serve.ready else "open"
-                raise SystemFailed(
-                    f"the system did not {awaited} port {serve.port} within {timeout:g} s",
-                    mend="Check `port` and `ready` under [serve], or raise `start_timeout`.",
-                )
-        return cell
+    def _inventory_checks(
+        self, ready: ReadyNode, trees: dict[str, list[PinnedFile]]
+    ) -> list[Check]:
+        checks = inventory_checks(ready.host, trees)
+        snapshots = [tree for tree in trees if tree.startswith("models/")]
+        triage = ready.host.agent.call("triage", trees=snapshots)
+        self._journal.record(
+            "triaged", {tree.split("/")[1]: found for tree, found in triage.items()}
+        )
+        built = self._journal.data("built")
+        return (
+            checks
+            + triage_checks(self._row, triage)
+            + package_checks(self._plan.system.packages, built)
+        )
 
-    def _observe(self, ready: ReadyNode, cell: Cell) -> Json:
-        seen: Json | None = ready.host.agent.call("observe", mounts=cell.pinned)
-        if seen is None:
-            raise SystemFailed("the system died before it was given an item", mend=_READ_THE_LOG)
-        if seen["sandbox_id"] != cell.id:
-            raise NodeFailed("the agent holds another sandbox than the one that was launched")
-        return seen
+    def _shim_checks(self, ready: ReadyNode) -> list[Check]:
+        if not self._row.shim:
+            return []
+        call = partial(passes.side_request, ready.host.agent)
+        return shim.shim_checks(call, self._row, self._plan.system.first_party)
 
     def _isolation_checks(self, seen: Json, cell: Cell) -> list[Check]:
         excuses = {
@@ -146,7 +147,9 @@ class Stages:
         items_left = record.items - plan.first_position + 1
         try:
             self._enter("smoke")
-            smoke = self._judge("smoke", checks=smoke_checks(ask, self._row, record))
+            smoke = self._judge(
+                "smoke", checks=smoke_checks(ask, self._row, record) + self._shim_checks(ready)
+            )
             self._enter("time-gate")
             projection = timing.project(
                 ask, self._row, record, items_left, lambda: agent.seconds_left
@@ -173,8 +176,8 @@ class Stages:
         # Every request has the canary in a header. This one is for whatever logs only bodies.
         (last,) = sample(ask, [passes.Request.of(self._row, f"Ticket {canary}", synthetic.noul())])
         problems = [] if last.exchange.status == 200 else ["it has stopped answering"]
-        still_answers = check("still-answers", problems, "it answered once more", _READ_THE_LOG)
-        return [*self._isolation_checks(self._observe(ready, cell), cell), still_answers]
+        still_answers = check("still-answers", problems, "it answered once more", READ_THE_LOG)
+        return [*self._isolation_checks(observe(ready.host, cell), cell), still_answers]
 
     def _release_items(
         self, clearance: Clearance, ready: ReadyNode, projection: timing.Projection
@@ -182,6 +185,8 @@ class Stages:
         """The only way by which an item leaves the controller."""
         plan, agent, first = self._plan, ready.host.agent, self._plan.first_position
         scribe = self.scribe = Scribe(self._row, plan.items[first - 1 :], first)
+        call = partial(passes.side_request, agent)
+        counters = shim.shim_counters(call, self._row) if self._row.shim else None
         passes.open_pass(agent, clearance.sandbox_id, self._row, SCORED, stop_rule=True)
         self._enter_exposure()
         self._enter(
@@ -195,6 +200,12 @@ class Stages:
         passes.feed(agent, SCORED, scribe.requests, projection.window, take)
         stream = settle(self._folder, self._journal, agent, scribe)
         self._journal.record("streamed", stream)
+        if self._row.shim:
+            after, results = (
+                shim.shim_counters(call, self._row),
+                read_results(self._folder.raw_file),
+            )
+            self._journal.record("reconciled", shim.reconcile(counters, after, results))
         outcome = outcome_of(stream)
         if outcome is None:
             raise NodeFailed("the scored pass ended before its last item")

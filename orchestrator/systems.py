@@ -12,8 +12,8 @@ from manifests.attempts import AttemptFolder
 from manifests.digests import sha256, sha256_json
 from manifests.errors import BadInput, StillNeeded
 from manifests.files import pretty_json, write_file
-from manifests.locks import Lock
-from manifests.model_manifest import MANIFEST_FILE, ModelManifest, Snapshot
+from manifests.locks import PACKAGES_FILE, Lock, packages_text, read_packages
+from manifests.model_manifest import MANIFEST_FILE, ModelManifest, PinnedPackage, Snapshot
 from manifests.parsing import did_you_mean
 from manifests.pools import PoolRecord
 from manifests.receipt import Pins, SnapshotPin
@@ -21,13 +21,15 @@ from manifests.registration import Terms
 from manifests.row import ROW_FILE, Row, Weights
 from manifests.trees import PinnedFile, checksum_listing, list_folder, pin_files, tree_sha256
 from manifests.workspace import Workspace, usable_name
-from orchestrator import bundled
+from orchestrator import bundled, services, shim
 from orchestrator.gates import inventory, isolation, smoke, timing
 from orchestrator.scoring.terms import scoring_terms, store_scoring
+from runners import git
 
 _SERVERS = Path(runners.__file__).with_name("servers")
 _BUILTIN = "builtin:"
 _LOCK_FILE = "requirements.lock"
+FIRST_PARTY = "first-party"
 _CODE_FILE = "code.sha256"
 _LARGEST_CODE = 2**28
 
@@ -67,7 +69,13 @@ def _pin_weights(folder: Path, row: Row) -> ModelManifest:
             cause = f"the weights {weights.name!r} have no files"
             raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
         snapshots.append(Snapshot.of(weights, files, commit))
-    return ModelManifest(snapshots=snapshots)
+    package = None
+    if row.build and row.build.git and row.build.ref:
+        commit = git.resolve(row.build.git, row.build.ref)
+        package = PinnedPackage(git=row.build.git, ref=row.build.ref, commit=commit)
+    manifest = ModelManifest(snapshots=snapshots, package=package)
+    manifest.check_totals(row, folder / ROW_FILE)
+    return manifest
 
 
 def _weight_files(folder: Path, weights: Weights) -> dict[str, Path]:
@@ -83,7 +91,7 @@ def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
         if (server := servers.get(code.removeprefix(_BUILTIN))) is None:
             mend = f"Choose from: {', '.join(_BUILTIN + name for name in sorted(servers))}."
             raise BadInput(f"there is no {code}", place=folder / ROW_FILE, mend=mend)
-        return {server.name: server}
+        return {path.name: path for path in (server, *sorted(_SERVERS.glob("_[a-z]*.py")))}
     if folder.resolve().is_relative_to((folder / code).resolve()):
         cause = "`code` holds the row itself, which the system must not see"
         mend = 'Move the code into a folder beside row.toml, and set code = "server".'
@@ -104,6 +112,10 @@ class System:
     manifest: ModelManifest
     code: Mapping[str, Path]
     lock: Lock | None
+    first_party: Mapping[str, bytes]
+    packages: list[str] | None
+    # False only when a first build is reproduced: its list guides us, but was no pin.
+    packages_are_pinned: bool = True
 
     @classmethod
     def load(cls, workspace: Workspace, name: str, *, may_pin: bool) -> Self:
@@ -111,25 +123,38 @@ class System:
         code = _code_files(folder, row.serve.code)
         lock = Lock.load(folder / row.environment.lock) if row.environment else None
         if (folder / MANIFEST_FILE).exists():
-            manifest = ModelManifest.load(folder / MANIFEST_FILE, row.weights)
+            manifest = ModelManifest.load(folder / MANIFEST_FILE, row)
         elif may_pin:
             manifest = pin(workspace, name)
-        elif any(weights.repo for weights in row.weights):
+        elif any(weights.repo for weights in row.weights) or (row.build and row.build.git):
             mend = f"Run `sealrun pin {name}`; `measure` does so by itself."
-            raise StillNeeded("the weights are not pinned yet", mend=mend)
+            raise StillNeeded("the row is not pinned yet", mend=mend)
         else:
             manifest = _pin_weights(folder, row)
-        return cls(workspace, name, folder, row, manifest, code, lock)
+        first_party = services.first_party_files(row, folder)
+        packages = read_packages(folder / PACKAGES_FILE) if row.build else None
+        return cls(workspace, name, folder, row, manifest, code, lock, first_party, packages)
 
     @classmethod
     def stored_with(cls, attempt: AttemptFolder, workspace: Workspace, name: str) -> Self:
         """The system as that attempt pinned it, whatever the row says now."""
         row, folder = attempt.row(), workspace.rows / name
-        manifest = ModelManifest.load(attempt.pins / MANIFEST_FILE, row.weights)
+        manifest = ModelManifest.load(attempt.pins / MANIFEST_FILE, row)
         lock = Lock.load(attempt.pins / _LOCK_FILE) if row.environment else None
         stored = attempt.code.is_dir()
         code = list_folder(attempt.code) if stored else _code_files(folder, row.serve.code)
-        return cls(workspace, name, folder, row, manifest, code, lock)
+        ours = attempt.private / FIRST_PARTY
+        first_party = (
+            {path: file.read_bytes() for path, file in list_folder(ours).items()}
+            if ours.is_dir()
+            else services.first_party_files(row, folder)
+        )
+        receipt = attempt.receipt(workspace.public_key)
+        pinned = read_packages(attempt.pins / PACKAGES_FILE)
+        packages = pinned or (receipt.build["packages"] if receipt.build else None)
+        return cls(
+            workspace, name, folder, row, manifest, code, lock, first_party, packages, bool(pinned)
+        )
 
     def store(self, attempt: AttemptFolder) -> None:
         write_file(attempt.pins / "row.json", pretty_json(self.row.published()))
@@ -139,6 +164,10 @@ class System:
             write_file(attempt.pins / _LOCK_FILE, self.lock.text.encode())
         if self.row.serve.code:
             write_file(attempt.pins / _CODE_FILE, checksum_listing(self.code_hashes))
+        if self.packages and self.packages_are_pinned:
+            write_file(attempt.pins / PACKAGES_FILE, packages_text(self.packages))
+        for path, data in self.first_party.items():
+            write_file(attempt.private / FIRST_PARTY / path, data)
         for path, file in self.code.items():
             (attempt.code / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, attempt.code / path)
@@ -146,6 +175,11 @@ class System:
     @cached_property
     def code_pins(self) -> list[PinnedFile]:
         return pin_files(self.code)
+
+    @cached_property
+    def first_party_pins(self) -> list[PinnedFile]:
+        files = sorted(self.first_party.items())
+        return [PinnedFile(path=path, size=len(data), sha256=sha256(data)) for path, data in files]
 
     @property
     def code_hashes(self) -> dict[str, str]:
@@ -159,12 +193,23 @@ class System:
         code = tree_sha256(self.code_pins) if serve.code else None
         environment = sha256(self.lock.text.encode()) if self.lock else None
         weight_hashes = sorted({file.sha256 for snapshot in snapshots for file in snapshot.files})
+        commit = self.manifest.package.commit if self.manifest.package else None
+        packages = self.packages if self.packages_are_pinned else None
+        installed = [
+            environment,
+            serve.image,
+            serve.command,
+            self.row.build and self.row.build.install,
+        ]
         return Pins(
             row=sha256(pretty_json(self.row.published())),
             manifest=sha256(pretty_json(self.manifest.published())),
             code=code,
             environment=environment,
             image=serve.image,
+            first_party=tree_sha256(self.first_party_pins) if self.first_party else None,
+            source_commit=commit,
+            packages=sha256(packages_text(packages)) if packages else None,
             pool=pool.sha256,
             weights=[
                 SnapshotPin(
@@ -177,7 +222,7 @@ class System:
                 )
                 for snapshot in snapshots
             ],
-            system=sha256_json(weight_hashes or code or [environment, serve.image, serve.command]),
+            system=sha256_json(weight_hashes or commit or code or installed),
         )
 
     def terms(self, pool: PoolRecord) -> Terms:
@@ -186,8 +231,9 @@ class System:
             pins=self.pins(pool),
             code_files=self.code_hashes,
             scoring=scoring_terms(self.workspace, self.row, pool),
-            checks=inventory.RULES
+            checks=inventory.rules(self.row)
             | isolation.RULES
             | smoke.rules(self.row)
+            | (shim.shim_rules(self.row) if self.row.shim else {})
             | timing.rules(self.row),
         )

@@ -15,7 +15,7 @@ from manifests.digests import sha256_file
 from manifests.errors import BadInput, ProviderFailed, SealrunError
 from manifests.model_manifest import Snapshot
 from manifests.parsing import validate
-from manifests.row import Weights
+from manifests.row import Source
 from manifests.trees import PinnedFile, is_selected
 
 
@@ -47,7 +47,7 @@ def fetch(repo: str, commit: str, path: str) -> Path:
         return Path(hub.hf_hub_download(repo, path, revision=commit)).resolve()
 
 
-def pin(weights: Weights) -> tuple[str, list[PinnedFile]]:
+def pin(weights: Source) -> tuple[str, list[PinnedFile]]:
     """Large files are pinned from the Hub's metadata. Only small ones, which have none, come."""
     assert weights.repo
     api = hub.HfApi()

@@ -49,6 +49,8 @@ def agent_archive() -> bytes:
 
 class Link(ABC):
     python = "python3"
+    # What the node is called from outside. Behind NAT, it cannot tell by itself.
+    names: tuple[str, ...] = ()
 
     @abstractmethod
     def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:

@@ -96,6 +96,11 @@ def feed(
     return None
 
 
+def side_request(agent: AgentClient, port: int, method: str, route: str, body: bytes) -> Exchange:
+    reply, data = agent.exchange("request", body, port=port, method_name=method, route=route)
+    return Exchange(reply["status"], data, None, reply["error"])
+
+
 def ask(
     agent: AgentClient, sandbox_id: str, row: Row, requests: Sequence[Request]
 ) -> list[Exchange]:

@@ -54,6 +54,7 @@ class SshLink(Link):
         self._address, self._keys, self._check_host_key = address, keys, check_host_key
         self._transport: paramiko.Transport | None = None
         self._lock = threading.Lock()
+        self.names = (address.host,)
 
     def _connect(self) -> paramiko.Transport:
         target = (self._address.host, self._address.port)

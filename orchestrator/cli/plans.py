@@ -6,16 +6,31 @@ from typing import Any
 from orchestrator.cli.summaries import Rows, indented, offer_words
 
 
+def _stated(weights: dict[str, Any]) -> str:
+    totals = [
+        f"{weights[f'total_{n}']:,} {n}" for n in ("files", "bytes") if f"total_{n}" in weights
+    ]
+    return f", to have {' and '.join(totals)}" if totals else ""
+
+
 def plan_summary(shown: dict[str, Any]) -> str:
     pins, pool, node = shown["pins"] or {}, shown["pool"], shown["node"]
-    rows: Rows = [("Command", shlex.join(shown["command"]))]
+    rows: Rows = [("Command", shlex.join(service["command"])) for service in shown["services"]]
+    if build := shown["build"]:
+        rows += [("Install", f"{line} (Python {build['python']})") for line in build["install"]]
+        if build["git"]:
+            rows.append(
+                ("Source", f"{build['git']} at {pins.get('source_commit') or build['ref']}")
+            )
+    if shown["hardware"]:
+        rows.append(("Hardware", ", ".join(f"{k} = {v}" for k, v in shown["hardware"].items())))
     rows.append(("Image", shown["image"] or "none: the node's own system, read-only"))
     pinned = {snapshot["name"]: snapshot for snapshot in pins.get("weights", [])}
     for weights in shown["weights"]:
         pin = pinned.get(weights["name"], {})
         revision = pin.get("commit") or weights.get("revision", "main")
         source = f"{weights['repo']} at {revision}" if "repo" in weights else weights["path"]
-        size = f", {pin['files']:,} files, {pin['bytes']:,} bytes" if pin else ""
+        size = f", {pin['files']:,} files, {pin['bytes']:,} bytes" if pin else _stated(weights)
         rows.append(("Weights", f"{weights['name']}: {source}{size}"))
     rows += [
         (f"Pin: {n}", pins[n]) for n in ("row", "manifest", "code", "environment") if pins.get(n)
@@ -38,5 +53,6 @@ def plan_summary(shown: dict[str, Any]) -> str:
     elif node:
         rows.append(("Worst case", "nothing is rented"))
     lines = [f"Plan for {shown['row']}. Nothing was spent.", *indented(rows)]
+    lines += [f"Deviation: {deviation}" for deviation in shown["deviations"]]
     lines += [f"Still needed: {need}" for need in shown["still_needed"]]
     return "\n".join(lines + [f"Warning: {warning}" for warning in shown["warnings"]])

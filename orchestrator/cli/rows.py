@@ -87,4 +87,34 @@ def amend(
         )
 
 
-COMMANDS = (pin, plan, amend)
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The new row's name.")],
+    like: Annotated[
+        str, typer.Option(metavar="ROW", help="A bundled row, or one of yours.")
+    ] = "demo",
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Start a row as a copy of another."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.new_rows import new_row
+
+        path = new_row(this.workspace(), name, like)
+        this.finish(
+            {"row": name, "path": str(path)},
+            f"Wrote {shown_path(path)}. Edit it, then: sealrun plan {name}",
+        )
+
+
+def schema(
+    workspace: o.WorkspaceFolder = None, json: o.AsJson = False, verbose: o.Verbose = False
+) -> None:
+    """Print the JSON Schema of row.toml, for editors."""
+    with session(workspace, True, verbose) as this:
+        from manifests.row import Row
+
+        this.finish(Row.model_json_schema(), "")
+
+
+COMMANDS = (new, schema, pin, plan, amend)

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from manifests.locks import PACKAGES_FILE
 from manifests.receipt import Check
+from manifests.row import Row
 from manifests.trees import PinnedFile
 from orchestrator.gates.passage import check
+from runners.agent.common import Json
 from runners.host import Host
 
 _MOST_NAMED = 10
@@ -16,11 +19,19 @@ _CHECKS = {
     "code": ("code-matches-pin", "The code changed on its way to the node; try again."),
     "wheels": ("environment-matches-lock", "Delete ~/.cache/sealrun/wheels, and try again."),
 }
-RULES = {
-    "weights-match-manifest": "no weight file on the node is missing, changed or extra",
-    "code-matches-pin": "no file of the row's code is missing, changed or extra",
-    "environment-matches-lock": "every wheel has a hash that the lock lists",
-}
+
+
+def rules(row: Row) -> dict[str, str]:
+    rules = {
+        "weights-match-manifest": "no weight file on the node is missing, changed or extra",
+        "code-matches-pin": "no file of the row's code, or of ours, is missing, changed or extra",
+        "environment-matches-lock": "every wheel has a hash that the lock lists",
+    }
+    if not row.author_code:
+        rules["no-author-code"] = "no snapshot holds a Python file, an auto_map or a pickle"
+    if row.build:
+        rules["packages-match-pin"] = "the build gave the pinned package list, once there is one"
+    return rules
 
 
 def inventory_checks(host: Host, trees: Mapping[str, Sequence[PinnedFile]]) -> list[Check]:
@@ -28,7 +39,7 @@ def inventory_checks(host: Host, trees: Mapping[str, Sequence[PinnedFile]]) -> l
     report = host.agent.call("inventory", trees=pins)
     checks = []
     for area, (name, mend) in _CHECKS.items():
-        found = {tree: report[tree] for tree in trees if tree.split("/")[0] == area}
+        found = {tree: report[tree] for tree in trees if _area(tree) == area}
         problems = [
             f"{difference} in {tree}: {_some(seen[difference])}"
             for tree, seen in found.items()
@@ -39,6 +50,39 @@ def inventory_checks(host: Host, trees: Mapping[str, Sequence[PinnedFile]]) -> l
         detail = f"{files:,} files, {size:,} bytes, hashed by {host.facts['hasher']} on the node"
         checks.append(check(name, problems, detail if found else "the row has none", mend, **found))
     return checks
+
+
+def _area(tree: str) -> str:
+    return {"sealrun": "code", "build": "code"}.get(tree, tree.split("/")[0])
+
+
+def triage_checks(row: Row, triage: Json) -> list[Check]:
+    if row.author_code:
+        return []
+    problems = [
+        f"{kind} in {tree}: {_some(paths)}"
+        for tree, found in triage.items()
+        for kind, paths in found.items()
+        if paths
+    ]
+    mend = "Leave those files out with `exclude`, or drop author_code = false from the row."
+    return [check("no-author-code", problems, "no Python file, auto_map or pickle", mend)]
+
+
+def package_checks(pinned: list[str] | None, built: Json | None) -> list[Check]:
+    if built is None:
+        return []
+    packages = built["packages"]
+    drift = {
+        "new": set(packages) - set(pinned or packages),
+        "gone": set(pinned or ()) - set(packages),
+    }
+    problems = [f"{how}: {_some(sorted(names))}" for how, names in drift.items() if names]
+    detail = f"{len(packages)} packages, {'as pinned' if pinned else 'which now become the pin'}"
+    mend = (
+        f"If the drift is meant, edit or delete the row's {PACKAGES_FILE}, and use `retry --why`."
+    )
+    return [check("packages-match-pin", problems, detail, mend)]
 
 
 def _some(paths: list[str]) -> str:

@@ -57,7 +57,9 @@ def _read_only_files(seen: Json, cell: Cell) -> Check:
     mounts = {mount["point"]: mount for mount in seen["mounts"]}
     writable = {point: mount["type"] for point, mount in mounts.items() if mount["writable"]}
     problems = [
-        f"{p} is writable on {kind}" for p, kind in writable.items() if kind not in _NOT_A_DISK
+        f"{p} is writable on {kind}"
+        for p, kind in writable.items()
+        if kind not in _NOT_A_DISK and p not in cell.writable
     ]
     for point in ("/", *cell.pinned):
         if point not in mounts or point in writable:

@@ -41,6 +41,7 @@ class Layout:
         self.doorway = f"{root}/doorway"
         self.trees = f"{root}/trees"
         self.environment = f"{root}/env"
+        self.hub = f"{root}/hub"
         self.etc = f"{root}/etc"
 
     def tree(self, name: str) -> str:

@@ -53,6 +53,13 @@ class Engine:
         for container in self.labelled("containers", tag):
             self.call("DELETE", f"/containers/{container}?force=1&v=1")
 
+    def killed_any(self, tag: str) -> bool:
+        states = [
+            self.call("GET", f"/containers/{container}/json")[1].get("State", {})
+            for container in self.labelled("containers", tag)
+        ]
+        return any(state.get("OOMKilled") or state.get("ExitCode") == 137 for state in states)
+
     def remove_image(self, name: str) -> None:
         # Never forced: if another container uses it, it is no longer ours alone.
         self.call("DELETE", f"/images/{name}")

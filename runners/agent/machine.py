@@ -15,6 +15,7 @@ from .common import Json, program, read_text
 _GPU_FIELDS = "index,name,uuid,memory.total,memory.used,driver_version,power.limit"
 # What a row without an image sees of the node. Of /etc, only what the loader needs.
 _SYSTEM_PATHS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives")
+_CERTIFICATES = ("/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
 
 
 def _output(command: list[str]) -> str | None:
@@ -85,6 +86,7 @@ def system_tree() -> Json:
     return {
         "links": {path: os.readlink(path) for path in paths if os.path.islink(path)},
         "mounts": [path for path in paths if not os.path.islink(path)],
+        "certificates": {path: path for path in _CERTIFICATES if os.path.isdir(path)},
         "search_paths": {"LD_LIBRARY_PATH": ":".join(driver)} if driver else {},
     }
 

@@ -68,6 +68,12 @@ class Sandbox:
             flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
             self._out = os.open(f"/proc/{self.pid}/root/out", flags)
 
+    def was_killed(self) -> bool:
+        """bubblewrap passes on a death by SIGKILL as status 137."""
+        with suppress(subprocess.TimeoutExpired):
+            return self.process is not None and self.process.wait(1) in (137, -signal.SIGKILL)
+        return False
+
     def connect(self, port: int) -> socket.socket:
         if self.doorway is None:
             raise ConnectionRefusedError

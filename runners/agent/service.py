@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from . import frames, machine, network, processes, traces, wiping
+from . import frames, freezing, machine, network, processes, traces, triage, wiping
 from .answers import Judge
 from .common import AgentError, Json, Layout
 from .doorway import Doorway
@@ -20,10 +20,12 @@ from .downloads import download
 from .engine import Engine
 from .hashing import hash_command, hash_files
 from .passes import Pass
+from .proxy import Proxy
 from .sandbox import Sandbox, bubblewrap_options, start_bubblewrap
 from .staging import Stage, entries_below
 from .timing import Client
 
+_SIDE_REQUEST_S = 120
 _GPU_RELEASE_S = 10
 # A driver keeps a little memory of its own after the last program has left.
 _GPU_SLACK_MIB = 256
@@ -47,6 +49,7 @@ class Service:
         self._launched_at = 0.0
         self._gpus_before: tuple[list[Json], set[str]] = ([], set())
         self._out = b""
+        self._proxy: Proxy | None = None
 
     def hello(self) -> Json:
         owner = os.stat(self.layout.root)
@@ -106,6 +109,35 @@ class Service:
 
     def unpack_wheels(self) -> None:
         self._stage.unpack_wheels()
+
+    def triage(self, trees: list[str]) -> Json:
+        return {tree: triage.look_through(self.layout.tree(tree)) for tree in trees}
+
+    def lay_out_hub(self, repositories: list[Json]) -> None:
+        self._stage.lay_out_hub(repositories)
+
+    def built(self, key: str) -> Json | None:
+        """The frozen environment, if the last build on this node was this very one."""
+        return self._stage.built.get(key)
+
+    def clear_environment(self) -> None:
+        self._stage.clear_environment(for_build=True)
+
+    def open_proxy(self, port: int, mirrors: list[str], own: list[str]) -> None:
+        assert self._sandbox.doorway
+        self._proxy = Proxy(self._sandbox.doorway, port, mirrors, own)
+
+    def await_exit(self, seconds: float) -> bool:
+        return not self._sandbox.is_alive(seconds)
+
+    def freeze(self, key: str) -> Json | None:
+        """None if the build did not reach its end."""
+        frozen = freezing.freeze(self.layout.environment)
+        self._stage.built = {key: frozen} if frozen else {}
+        return frozen
+
+    def traffic(self) -> Json | None:
+        return self._proxy.traffic() if self._proxy else None
 
     def begin_sandbox(self, sandbox_id: str, port: int, canary: str, etc: dict[str, str]) -> None:
         if self._sandbox_id is not None:
@@ -171,6 +203,23 @@ class Service:
 
     def alive(self) -> bool:
         return self._sandbox.is_alive()
+
+    def was_killed(self) -> bool:
+        """Whether the system died by SIGKILL, which is how the memory limit ends it."""
+        if self._sandbox.process or not self.engine:
+            return self._sandbox.was_killed()
+        return self.engine.killed_any(self.layout.tag)
+
+    def request(
+        self, port: int, method_name: str, route: str, blob: bytes = b""
+    ) -> tuple[Json, bytes]:
+        """One untimed request to any service."""
+        assert self._client
+        self._client.close()  # A server with one thread would still be serving that connection.
+        client = Client(lambda: self._sandbox.connect(port), port, self._canary or "")
+        exchange = client.request(method_name, route, blob, _SIDE_REQUEST_S)
+        client.close()
+        return {"status": exchange.status, "error": exchange.error}, exchange.body
 
     def observe(self, mounts: dict[str, str]) -> Json | None:
         """All that the isolation gate judges, or None if the sandbox is gone."""
@@ -259,6 +308,9 @@ class Service:
         """Forget the items, the results and the log. Staged files stay."""
         self._sandbox.stop()
         self._sandbox.forget()
+        if self._proxy:
+            self._proxy.close()
+            self._proxy = None
         self._passes.clear()
         self._sandbox_id, self._client, self._out = None, None, b""
         wiping.remove_sandboxes(self.layout, self.engine)

@@ -11,6 +11,7 @@ import stat
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from .common import AgentError, Json, Layout
 from .hashing import hash_files
@@ -26,6 +27,21 @@ def entries_below(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield entry.path, entry.stat(follow_symlinks=False)
 
 
+def open_up(folder: str) -> None:
+    """A build may have left folders that even their owner cannot enter."""
+    for parent, names, _ in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o755)
+
+
+def remove_tree(folder: str) -> None:
+    with suppress(OSError):
+        os.chmod(folder, 0o700)
+        open_up(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 class Stage:
     """Files are named by their path below trees/, such as `models/base/config.json`."""
 
@@ -34,6 +50,7 @@ class Stage:
         # What each staged file was made from, so that a kept node fetches nothing twice.
         self._sources: dict[str, str] = {}
         self._unpacked: list[tuple[str, str]] = []
+        self.built: dict[str, Json] = {}
 
     def place(self, name: str) -> str:
         if any(part in ("", ".", "..") for part in name.split("/")):
@@ -103,13 +120,32 @@ class Stage:
             }
         return report
 
+    def lay_out_hub(self, repositories: list[Json]) -> None:
+        """A Hub cache whose snapshots are the pinned trees, as the sandbox will see them."""
+        remove_tree(self._layout.hub)
+        for repository in repositories:
+            folder = f"{self._layout.hub}/models--{repository['repo'].replace('/', '--')}"
+            os.makedirs(f"{folder}/snapshots", exist_ok=True)
+            os.symlink(repository["target"], f"{folder}/snapshots/{repository['commit']}")
+            for name in repository["refs"]:
+                os.makedirs(os.path.dirname(f"{folder}/refs/{name}"), exist_ok=True)
+                with open(f"{folder}/refs/{name}", "w") as ref:
+                    ref.write(repository["commit"])
+
+    def clear_environment(self, *, for_build: bool) -> None:
+        self._unpacked, self.built = [], {}
+        remove_tree(self._layout.environment)
+        os.mkdir(self._layout.environment)
+        if for_build and os.geteuid() == 0:
+            sandbox_user = os.stat(self._layout.root).st_gid
+            os.chown(self._layout.environment, sandbox_user, sandbox_user)
+
     def unpack_wheels(self) -> None:
         """Install by unzipping, so that no code of theirs runs outside the sandbox."""
         wheels = sorted(item for item in self._sources.items() if item[0].startswith("wheels/"))
         if wheels == self._unpacked:
             return
-        self._unpacked = []
-        shutil.rmtree(self._layout.environment, ignore_errors=True)
+        self.clear_environment(for_build=False)
         for folder in ("lib", "bin"):
             os.makedirs(f"{self._layout.environment}/{folder}")
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as workers:

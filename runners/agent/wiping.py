@@ -15,7 +15,7 @@ from . import cgroups
 from .common import AgentError, Json, Layout, read_text
 from .engine import Engine
 from .processes import all_pids
-from .staging import entries_below
+from .staging import entries_below, open_up
 
 
 def agents_of(layout: Layout) -> list[int]:
@@ -51,6 +51,8 @@ def wipe(layout: Layout, engine: Engine | None) -> Json:
         if engine:
             for image in engine.labelled("images", layout.tag) + _lines(layout.pulled):
                 engine.remove_image(image)
+    with suppress(OSError):
+        open_up(layout.root)
     overwritten = unlinked = 0
     for path, found in entries_below(layout.root):
         if path.startswith((layout.control, layout.etc, layout.program)) and stat.S_ISREG(

@@ -2,7 +2,8 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from manifests.row import Row
@@ -51,15 +52,19 @@ def new_sandbox_id() -> str:
 
 @dataclass(frozen=True)
 class Cell:
-    """One sandbox, to be built once."""
+    """One sandbox, to be built once. Mounts are keyed by where they appear inside."""
 
     id: str
     row: Row
+    command: list[str]
+    working_folder: str | None
+    variables: dict[str, str]
+    pinned: dict[str, str]
+    # Only a build has any, and no item ever goes there.
+    writable: dict[str, str]
+    etc: dict[str, str]
     uid: int
     gid: int
-    # Staged trees, by where they appear inside.
-    pinned: dict[str, str]
-    etc: dict[str, str]
     memory: int
     cards: list[Json]
     devices: list[str]
@@ -70,16 +75,14 @@ class Cell:
         limits = self.row.limits
         return {"/tmp": limits.tmp, "/dev/shm": limits.shm, "/out": limits.out}
 
-    @property
-    def working_folder(self) -> str | None:
-        return "/code" if self.row.serve.code else None
-
     def environment(self, search_paths: dict[str, str]) -> dict[str, str]:
         """Built from nothing, but for the search paths without which an image cannot run."""
-        env = {"PATH": DEFAULT_PATH} | search_paths | _BASICS | _OFFLINE | _SCRATCH
+        env = {"PATH": DEFAULT_PATH} | search_paths | _BASICS | _SCRATCH
         if self.row.environment:
             env |= {"PATH": f"/env/bin:{env['PATH']}", "PYTHONPATH": "/env/lib"}
-        return env | self.row.serve.env
+        if self.row.build:
+            env |= {"PATH": f"/env/venv/bin:{env['PATH']}", "VIRTUAL_ENV": "/env/venv"}
+        return env | self.variables
 
 
 class Sandbox(ABC):
@@ -96,37 +99,77 @@ class Sandbox(ABC):
 
     @abstractmethod
     def _start(self, cell: Cell) -> None:
-        """Start the system, and give the agent its first process, its log and a doorway."""
+        """Start the command, and give the agent its first process, its log and a doorway."""
 
-    def launch(self, sandbox_id: str, row: Row, cards: list[Json], canary: str) -> Cell:
-        host, layout = self.host, self.host.layout
-        uid, gid = host.facts["uid"], host.facts["gid"]
-        pinned = {f"/models/{w.name}": layout.tree(f"models/{w.name}") for w in row.weights}
-        if row.serve.code:
-            pinned["/code"] = layout.tree("code")
-        if row.environment:
+    def launch(
+        self,
+        sandbox_id: str,
+        row: Row,
+        command: list[str],
+        trees: Collection[str],
+        cards: list[Json],
+        canary: str,
+    ) -> Cell:
+        """`trees` are staged ones, and each is mounted under its own name."""
+        layout = self.host.layout
+        pinned = {f"/{tree}": layout.tree(tree) for tree in trees}
+        variables = dict(_OFFLINE)
+        if row.environment or row.build:
             pinned["/env"] = layout.environment
-        etc = {
-            "passwd": f"root:x:0:0::/:/bin/false\n{HOSTNAME}:x:{uid}:{gid}::/tmp:/bin/sh\n",
-            "group": f"root:x:0:\n{HOSTNAME}:x:{gid}:\n",
-            "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
-        }
-        uuids = [card["uuid"] for card in cards]
-        gpu = host.agent.call("gpu_devices", uuids=uuids) if cards else {}
-        cell = Cell(
+        if any(weights.hub_cache for weights in row.weights):
+            pinned["/hub"], variables["HF_HUB_CACHE"] = layout.hub, "/hub"
+        folder = "/code" if row.serve.code else None
+        cell = self._cell(sandbox_id, row, command, folder, variables | row.serve.env, pinned)
+        if cards:
+            uuids = [card["uuid"] for card in cards]
+            cell = replace(cell, cards=cards, **self.host.agent.call("gpu_devices", uuids=uuids))
+        return self._begin(cell, canary)
+
+    def launch_build(self, row: Row, command: list[str], variables: dict[str, str]) -> Cell:
+        """It has no weights and no GPU, and the environment is all that it can leave behind."""
+        layout = self.host.layout
+        pinned = {"/build": layout.tree("build")}
+        cell = self._cell(new_sandbox_id(), row, command, None, variables, pinned)
+        certificates = {} if row.serve.image else self.host.facts["system_tree"]["certificates"]
+        cell = replace(cell, writable={"/env": layout.environment}, etc=cell.etc | certificates)
+        return self._begin(cell, canary="")
+
+    def _cell(
+        self,
+        sandbox_id: str,
+        row: Row,
+        command: list[str],
+        working_folder: str | None,
+        variables: dict[str, str],
+        pinned: dict[str, str],
+    ) -> Cell:
+        facts, etc = self.host.facts, self.host.layout.etc
+        return Cell(
             id=sandbox_id,
             row=row,
-            uid=uid,
-            gid=gid,
+            command=command,
+            working_folder=working_folder,
+            variables=variables,
             pinned=pinned,
-            etc={f"/etc/{name}": f"{layout.etc}/{name}" for name in etc},
-            memory=row.limits.memory or int(host.facts["hardware"]["memory_bytes"] * 0.9),
-            cards=cards,
-            devices=gpu.get("devices", []),
-            groups=gpu.get("groups", []),
+            writable={},
+            etc={f"/etc/{name}": f"{etc}/{name}" for name in ("passwd", "group", "hosts")},
+            uid=facts["uid"],
+            gid=facts["gid"],
+            memory=row.limits.memory or int(facts["hardware"]["memory_bytes"] * 0.9),
+            cards=[],
+            devices=[],
+            groups=[],
         )
-        host.agent.call(
-            "begin_sandbox", sandbox_id=cell.id, port=row.serve.port, canary=canary, etc=etc
+
+    def _begin(self, cell: Cell, canary: str) -> Cell:
+        user = f"{HOSTNAME}:x:{cell.uid}:{cell.gid}::/tmp:/bin/sh"
+        etc = {
+            "passwd": f"root:x:0:0::/:/bin/false\n{user}\n",
+            "group": f"root:x:0:\n{HOSTNAME}:x:{cell.gid}:\n",
+            "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
+        }
+        self.host.agent.call(
+            "begin_sandbox", sandbox_id=cell.id, port=cell.row.port, canary=canary, etc=etc
         )
         self._start(cell)
         return cell

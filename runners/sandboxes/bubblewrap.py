@@ -51,6 +51,8 @@ class Bubblewrap(Sandbox):
         read_only = {path: path for path in (*system["mounts"], "/sys")} | cell.etc | cell.pinned
         for target, source in read_only.items():
             arguments += ["--ro-bind", source, target]
+        for target, source in cell.writable.items():
+            arguments += ["--bind", source, target]
         arguments += ["--proc", "/proc", "--dev", "/dev"]
         for device in cell.devices:
             arguments += ["--dev-bind", device, device]
@@ -61,4 +63,4 @@ class Bubblewrap(Sandbox):
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/"]
         for name, value in cell.environment(system["search_paths"]).items():
             arguments += ["--setenv", name, value]
-        return [*arguments, "--chdir", cell.working_folder or "/", "--", *cell.row.serve.command]
+        return [*arguments, "--chdir", cell.working_folder or "/", "--", *cell.command]

@@ -62,7 +62,8 @@ class Docker(Sandbox):
         config, serve = self._image.get("Config") or {}, cell.row.serve
         inherited = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
         search_paths = {name: inherited[name] for name in _SEARCH_PATHS if name in inherited}
-        mounts = {path: cell.etc[path] for path in ("/etc/passwd", "/etc/group")} | cell.pinned
+        mounts = {path: cell.etc[path] for path in cell.etc.keys() - {"/etc/hosts"}}
+        mounts |= cell.pinned | cell.writable
         gpus: Json = {}
         if serve.image is None:
             mounts |= self._system_mounts()
@@ -81,7 +82,7 @@ class Docker(Sandbox):
         return self._create(
             cell,
             self._image["Id"],
-            serve.command,
+            cell.command,
             mounts,
             # A name without a value makes Docker drop the image's variable.
             [*(f"{n}={v}" for n, v in env.items()), *(inherited.keys() - env.keys())],
@@ -133,7 +134,8 @@ class Docker(Sandbox):
     ) -> str:
         confined = self._api.create_host_config(
             mounts=[
-                Mount(to, source, type="bind", read_only=True) for to, source in mounts.items()
+                Mount(to, source, type="bind", read_only=to not in cell.writable)
+                for to, source in mounts.items()
             ],
             read_only=True,
             cap_drop=["ALL"],

@@ -1,0 +1,50 @@
+"""The likely mend for a build or a start that failed, read from its log."""
+
+import re
+
+_TAIL_LINES = 20
+_TAIL_BYTES = 2**14
+_MEMORY = "It ran out of memory. Raise `memory` under [limits], or use a larger node."
+_ALWAYS = {
+    r"CUDA (error: )?out of memory|No available memory for the cache": (
+        "It ran out of GPU memory. Ask for more under [hardware], or shorten its context."
+    ),
+    r"\bMemoryError\b|Cannot allocate memory|std::bad_alloc|killed by signal 9|status 137": _MEMORY,
+    r"No space left on device": "Its scratch space is full. Raise `tmp` or `shm` under [limits].",
+}
+_AT_START = {
+    r"Read-only file system": (
+        "It writes to a read-only path. Point it at /tmp with a flag, or with `env` under [serve]."
+    ),
+    r"name resolution|Network is unreachable|Name or service not known|offline mode"
+    r"|LocalEntryNotFound|couldn't connect to|outgoing traffic has been disabled": (
+        "It tries to download at start-up, and has no network. Pin those files under [[weights]]; "
+        "if it loads them by repo id, add hub_cache = true."
+    ),
+    r"No module named": "It needs a package that is not in the row's [environment] or [build].",
+}
+_IN_A_BUILD = {
+    r"there is no Python": "Give the row an image with that Python, or use a node that has it.",
+    r"Refused by sealrun": (
+        "It asked for an address that is private or does not resolve. If that is your mirror, "
+        "list it under the node's `mirrors` in sealrun.toml."
+    ),
+    r"user requested \(constraint\)": (
+        "The install lines no longer fit the row's PACKAGES.txt. Delete it, and use `retry --why`."
+    ),
+    r"Read-only file system": "It writes outside /env and /tmp, which a build may not.",
+}
+
+
+def likely_mend(log: bytes, *, killed: bool, building: bool = False) -> str | None:
+    tail = log[-_TAIL_BYTES:].decode(errors="replace")
+    causes = _ALWAYS | (_IN_A_BUILD if building else _AT_START)
+    # The last complaint is the one that it died of.
+    found = [(m.end(), mend) for sign, mend in causes.items() for m in re.finditer(sign, tail)]
+    return _MEMORY if killed else max(found)[1] if found else None
+
+
+def log_tail(log: bytes, whose: str) -> str:
+    lines = log.decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]
+    shown = [f"  | {line[:300]}" for line in lines] or ["  (it printed nothing)"]
+    return "\n".join([f"The end of the {whose}'s log:", *shown])

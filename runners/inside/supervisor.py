@@ -1,0 +1,57 @@
+"""Starts services in order, each once the one before is ready, and ends when any of them does."""
+
+import http.client
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from typing import Any
+
+
+def is_ready(service: dict[str, Any]) -> bool:
+    try:
+        with closing(
+            http.client.HTTPConnection("127.0.0.1", service["port"], timeout=10)
+        ) as client:
+            client.connect()
+            if service["ready"] is None:
+                return True
+            client.request("GET", service["ready"])
+            return client.getresponse().status // 100 == 2
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def end_if_any_died(names: dict[int, str], options: int) -> None:
+    """Also collects orphans, which come to us when we are the sandbox's first process."""
+    pid, status = os.waitpid(-1, options)
+    if pid in names:
+        code = os.waitstatus_to_exitcode(status)
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        print(f"sealrun: the service {names[pid]!r} {how}", flush=True)
+        sys.exit(128 - code if code < 0 else code or 1)
+
+
+def main() -> None:
+    with open(sys.argv[1], encoding="utf-8") as file:
+        services = json.load(file)
+    names, processes = {}, []
+    for service in services:
+        print(f"sealrun: starting the service {service['name']!r}", flush=True)
+        try:
+            processes.append(subprocess.Popen(service["command"]))
+        except OSError as error:
+            sys.exit(f"sealrun: cannot run {service['command'][0]}: {error.strerror}")
+        names[processes[-1].pid] = service["name"]
+        # The agent waits for the last one, and two callers could block a server with one thread.
+        while service is not services[-1] and not is_ready(service):
+            end_if_any_died(names, os.WNOHANG)
+            time.sleep(0.05)
+    while True:
+        end_if_any_died(names, 0)
+
+
+if __name__ == "__main__":
+    main()
