@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,12 +124,19 @@ class AttemptFolder:
         return any(path.stem.endswith("-timestamp") for path in self.later_records())
 
     def add_later(
-        self, record: BaseModel, signer: Signer, beside: Mapping[str, bytes] | None = None
+        self,
+        record: BaseModel,
+        signer: Signer,
+        beside: Mapping[str, bytes] | None = None,
+        covering: Iterable[str] = (),
     ) -> Path:
-        """Sign a record that is bound to the receipt, with files that share its stem."""
+        """Sign a record that is bound to the receipt, with files that share its stem.
+
+        `covering` names files that are already in the folder, for the record to vouch for.
+        """
         number = len(self.later_records()) + 1
         stem = f"{LATER}/{number:03}-{type(record).__name__.lower()}"
-        subjects = {RECEIPT_FILE: sha256_file(self.receipt_file)}
+        subjects = {name: sha256_file(self.path / name) for name in (RECEIPT_FILE, *covering)}
         for suffix, data in (beside or {}).items():
             write_file(self.path / f"{stem}{suffix}", data)
             subjects[f"{stem}{suffix}"] = sha256(data)

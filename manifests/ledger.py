@@ -75,6 +75,18 @@ class Registered(Filed):
     row: str
 
 
+class PricesFrozen(Filed):
+    step = "prices-frozen"
+
+
+class Replaced(Filed):
+    """The board ranks this attempt for its row and pool."""
+
+    step = "replaced"
+    row: str
+    attempt: int
+
+
 class Confirmed(Filed):
     step = "confirmed"
     tag: str
@@ -102,6 +114,10 @@ class Ledger(Chain):
 
     def facts(self, kind: type[Kind]) -> list[Kind]:
         return [kind.model_validate(e.data) for e in self.entries if e.step == kind.step]
+
+    def files(self) -> list[Filed]:
+        kinds = (Filed, Registered, PricesFrozen, Replaced, Confirmed)
+        return [fact for kind in kinds for fact in self.facts(kind)]
 
     def closed(self) -> dict[tuple[str, int], Closed]:
         return {fact.key: fact for fact in self.facts(Closed)}

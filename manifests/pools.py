@@ -3,23 +3,26 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
 
 import pyrage
+from pydantic import Field
 
-from manifests.digests import sha256
+from manifests.digests import sha256, sha256_json
 from manifests.errors import BadInput
 from manifests.fields import Recorded, Sha256, now
 from manifests.files import pretty_json, read_bytes, read_text, write_file
 from manifests.items import Item, request_body
 from manifests.parsing import load_json
+from manifests.scores import Basis
 
 RECORD_FILE = "pool.json"
 SEALED_FILE = "items.jsonl.age"
+LONG_OVER_BYTES = 64 * 2**10
 _RESTORE = "Restore the pool's folder from a copy, or seal the items again under a new name."
 
 
@@ -44,6 +47,19 @@ class PoolRecord(Recorded):
     option_counts: list[int]
     sizes: list[SizeBucket]
     longest: int
+    # The very long items, counted from 1. They count towards no row's cost.
+    long_positions: list[int] = Field(default_factory=list)
+    # G: by how much rows in general do better on this draw's open split than on its sealed one.
+    gap: float = Field(0, ge=-100, le=100)
+
+    @property
+    def basis(self) -> Basis:
+        return Basis(
+            common_items=self.items - len(self.long_positions),
+            long_items=len(self.long_positions),
+            long_positions_sha256=sha256_json(self.long_positions),
+            gap=self.gap,
+        )
 
 
 @dataclass(frozen=True)
@@ -56,11 +72,28 @@ class Pool:
         return cls(folder, load_json(folder / RECORD_FILE, PoolRecord, mend=_RESTORE))
 
     @classmethod
-    def seal(cls, folder: Path, items: Sequence[Item], recipient: Path, *, public: bool) -> Self:
+    def seal(
+        cls,
+        folder: Path,
+        items: Sequence[Item],
+        recipient: Path,
+        *,
+        public: bool,
+        long: int | Set[str] = LONG_OVER_BYTES,
+        gap: float = 0,
+    ) -> Self:
+        """`long` is the request size above which an item is very long, or those items' ids."""
         plaintext = b"".join(item.line() for item in items)
+        sizes = [len(request_body("", item.state, item.question)) for item in items]
+        long_positions = [
+            position
+            for position, (item, size) in enumerate(zip(items, sizes, strict=True), 1)
+            if (size > long if isinstance(long, int) else item.id in long)
+        ]
         if (folder / RECORD_FILE).exists():
             pool = cls.load(folder)
-            if (pool.record.sha256, pool.record.public) != (sha256(plaintext), public):
+            sealed = pool.record.sha256, pool.record.public, pool.record.long_positions
+            if (*sealed, pool.record.gap) != (sha256(plaintext), public, long_positions, gap):
                 mend = "A sealed pool never changes. Choose another name with --pool."
                 raise BadInput("a different pool has this name", place=folder, mend=mend)
             return pool
@@ -70,7 +103,6 @@ class Pool:
             mend = "Write it again with `age-keygen -y keys/pool.key`."
             raise BadInput("is not an age recipient", place=recipient, mend=mend) from error
         encrypted = pyrage.encrypt(plaintext, [key])
-        sizes = [len(request_body("", item.state, item.question)) for item in items]
         record = PoolRecord(
             name=folder.name,
             sealed_at=now(),
@@ -83,6 +115,8 @@ class Pool:
             option_counts=sorted({len(i.labels) for i in items if i.question.type == "choice"}),
             sizes=_histogram(items, sizes),
             longest=_rounded_up(max(sizes)),
+            long_positions=long_positions,
+            gap=gap,
         )
         write_file(folder / SEALED_FILE, encrypted)
         write_file(folder / RECORD_FILE, pretty_json(record))

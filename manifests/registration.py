@@ -1,12 +1,12 @@
 """Pre-registrations and amendments: the frozen terms of a row on a pool, and what changed."""
 
 import json
-import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
 from manifests.fields import Recorded
+from manifests.markup import code_span
 from manifests.receipt import Pins
 
 
@@ -79,7 +79,7 @@ class Registration(Recorded):
         title = f"Amendment {self.amendment}" if self.amendment else "Pre-registration"
         when = "after" if self.after_exposure else "before"
         parts = [
-            f"# {title}: {_code(self.row)} on {_code(self.pool)}",
+            f"# {title}: {code_span(self.row)} on {code_span(self.pool)}",
             f"Frozen at {self.at:%Y-%m-%d %H:%M:%S} UTC, **{when}** the system first saw an item "
             f"of this pool. {self.stem}.json is the signed form.",
         ]
@@ -87,13 +87,17 @@ class Registration(Recorded):
             parts.append(f"It follows the document with the hash `{self.previous_sha256}`.")
         if self.amendment:
             parts += self._amendment_sections()
-        pins = _leaves(self.terms.pins.model_dump(mode="json", exclude_none=True))
         row = json.dumps(self.terms.row, indent=2, ensure_ascii=False)
         parts += [
             "## Pins",
-            _bullets([f"{name}: {_code(value.strip(chr(34)))}" for name, value in pins]),
+            _values(self.terms.pins.model_dump(mode="json", exclude_none=True)),
+            "## Scoring",
+            "The profile and the price table by hash, and the basis that the pool fixed.",
+            _values(self.terms.scoring),
             "## Checks",
-            _bullets([f"{_code(n)}: {_code(rule)}" for n, rule in self.terms.checks.items()]),
+            _bullets(
+                [f"{code_span(n)}: {code_span(rule)}" for n, rule in self.terms.checks.items()]
+            ),
             "## Row",
             "Mappings and expected refusals stand here if the row has any.",
             "\n".join(f"    {line}" for line in row.splitlines()),
@@ -103,21 +107,18 @@ class Registration(Recorded):
     def _amendment_sections(self) -> list[str]:
         cited = [f"attempt {c.attempt}, receipt `{c.receipt_sha256}`" for c in self.cites]
         sections = {
-            "Why": _code(self.why or ""),
-            "What changed": _bullets([_code(change) for change in self.changes]),
-            "Checks that changed": _bullets([_code(name) for name in self.checks_changed]),
-            "Checks that stayed identical": _bullets([_code(n) for n in self.checks_identical]),
+            "Why": code_span(self.why or ""),
+            "What changed": _bullets([code_span(change) for change in self.changes]),
+            "Checks that changed": _bullets([code_span(name) for name in self.checks_changed]),
+            "Checks that stayed identical": _bullets([code_span(n) for n in self.checks_identical]),
             "Evidence cited": _bullets(cited),
         }
         return [f"## {heading}\n\n{body}" for heading, body in sections.items()]
 
 
+def _values(table: object) -> str:
+    return _bullets([f"{name}: {code_span(text.strip(chr(34)))}" for name, text in _leaves(table)])
+
+
 def _bullets(lines: list[str]) -> str:
     return "\n".join(f"- {line}" for line in lines) or "None."
-
-
-def _code(text: str) -> str:
-    """A code span, inside which nobody's text is markup."""
-    text = "".join(c if c.isprintable() else " " for c in text)
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

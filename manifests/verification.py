@@ -18,8 +18,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from cryptography import x509
+from pydantic import BaseModel
 
 from manifests.attempts import (
     LATER,
@@ -33,13 +35,18 @@ from manifests.attempts import (
 from manifests.digests import sha256, sha256_file
 from manifests.errors import BadEvidence, BadInput
 from manifests.journal import GATES_BEFORE_ITEMS, Journal
-from manifests.receipt import Confirmation, Gate, Receipt
+from manifests.receipt import Confirmation, Gate, Receipt, Release
 from manifests.registration import Registration, stem_of
+from manifests.scores import Export, Replacement, Score
 from manifests.signing import PublicKey
 from manifests.timestamps import TOKEN_SUFFIX, Timestamp, check_timestamp
 from manifests.trees import checksum_listing
 
-_LATER_RECORDS = {model.__name__.lower(): model for model in (Confirmation, Timestamp)}
+_LATER_RECORDS = {
+    model.__name__.lower(): model for model in (Confirmation, Timestamp, Score, Replacement, Export)
+}
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class NotVerified(BadEvidence):
@@ -53,10 +60,24 @@ class NotVerified(BadEvidence):
 class Verified:
     receipt: Receipt
     receipt_sha256: str
-    files: int = 0
+    public_files: list[str] = field(default_factory=list)
     private_files: int = 0
-    confirmations: list[Confirmation] = field(default_factory=list)
+    registrations: list[Registration] = field(default_factory=list)
+    later: dict[str, BaseModel] = field(default_factory=dict)
     timestamped_at: datetime | None = None
+
+    def records(self, kind: type[Record]) -> dict[str, Record]:
+        """The later records of one kind, by file name, the oldest first."""
+        return {name: record for name, record in self.later.items() if isinstance(record, kind)}
+
+    @property
+    def confirmations(self) -> list[Confirmation]:
+        return list(self.records(Confirmation).values())
+
+    @property
+    def teardown(self) -> Release:
+        """The last word on it."""
+        return self.confirmations[-1].teardown if self.confirmations else self.receipt.teardown
 
 
 def verify(
@@ -112,14 +133,14 @@ class _Verifier:
                 self._unchanged(name, digest)
                 verified.private_files += 1
         covered = {*listed, SUMS_FILE} | self._later_records(verified, envelope)  # 4
-        verified.files = len(covered)
+        verified.public_files = sorted(covered)
         with self._checking("a folder"):  # 5
             self._nothing_else(covered)
         if not self._problems:
             with self._checking("the journal"):  # 6
                 _gates_came_first(Journal(self._folder))
             with self._checking(REGISTRATION):  # 7
-                self._registration(verified.receipt)
+                self._registration(verified)
         if verified.receipt.timestamped and not verified.timestamped_at:  # 8
             self._problems.append("the receipt has no timestamp; `sealrun reap` asks for it again")
         if self._problems:
@@ -141,9 +162,8 @@ class _Verifier:
                 covered |= set(statement.subjects)
                 for beside, digest in statement.subjects.items():
                     self._unchanged(beside, digest)
-                if isinstance(statement.predicate, Confirmation):
-                    verified.confirmations.append(statement.predicate)
-                elif isinstance(statement.predicate, Timestamp):
+                verified.later[name] = statement.predicate
+                if isinstance(statement.predicate, Timestamp):
                     token = f"{LATER}/{path.stem}{TOKEN_SUFFIX}"
                     verified.timestamped_at = self._timestamp(token, receipt)
         return covered
@@ -156,14 +176,15 @@ class _Verifier:
             if (name := path.relative_to(self._folder).as_posix()) not in covered:
                 self._problems.append(f"{name}: is named by no signed record")
 
-    def _registration(self, receipt: Receipt) -> None:
-        registration = None
+    def _registration(self, verified: Verified) -> None:
+        receipt, registration = verified.receipt, None
         for number, digest in enumerate(receipt.preregistration):
             stem = f"{REGISTRATION}/{stem_of(number)}"
             envelope = self._file(f"{stem}.json").read_bytes()
             registration = self._key.open(envelope, Registration, f"{stem}.json").predicate
             if (sha256(envelope), registration.amendment) != (digest, number):
                 raise BadEvidence("is not the document that the receipt names", place=stem)
+            verified.registrations.append(registration)
             if registration.timestamped:
                 self._timestamp(f"{stem}{TOKEN_SUFFIX}", envelope)
         if registration is None or registration.terms.pins != receipt.pins:

@@ -42,6 +42,9 @@ class Workspace:
         self.runs = self.root / "runs"
         self.registrations = self.root / "registrations"
         self.reaped = self.root / "reaped"
+        self.prices = self.root / "prices"
+        self.reports = self.root / "reports"
+        self.exports = self.root / "exports"
 
     @classmethod
     def find(cls, given: str | Path | None = None) -> Self:

@@ -2,13 +2,14 @@
 
 import traceback
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manifests.attempts import AttemptFolder
 from manifests.errors import BadInput, SealrunError
 from manifests.files import write_file
 from manifests.journal import TRACE_CHECK, Journal
 from manifests.receipt import Outcome, Receipt, Release
+from manifests.scores import Score
 from manifests.workspace import Workspace
 from orchestrator.gates.passage import GateRefused
 from orchestrator.interrupts import Interrupts
@@ -37,6 +38,7 @@ class Finished:
     receipt: Receipt
     # It may quote other programs, so it is shown and not published.
     mend: str = ""
+    score: Score | None = None
 
     @property
     def exit_status(self) -> int:
@@ -64,8 +66,33 @@ def attempt(workspace: Workspace, order: Order, progress: Progress) -> Finished:
         plan = make_plan(workspace, order, system, pool, node)
         for warning in spending_warnings(workspace, node):
             progress.warn(warning)
-        with Interrupts(progress) as interrupts, open_attempt(workspace, plan) as folder:
-            return _run(workspace, plan, folder, progress, interrupts)
+        with Interrupts(progress) as interrupts:
+            with open_attempt(workspace, plan) as folder:
+                finished = _run(workspace, plan, folder, progress, interrupts)
+            return _with_score(workspace, finished, progress)
+
+
+def _with_score(workspace: Workspace, finished: Finished, progress: Progress) -> Finished:
+    """Scoring can be done again later, so no failure of it may cost the attempt its summary."""
+    items = finished.receipt.items
+    if (
+        finished.receipt.status == "interrupted"
+        or not items.answered + items.refused + items.failed
+    ):
+        return finished
+    try:
+        from orchestrator.scoring import records
+
+        return replace(finished, score=records.score(workspace, finished.folder.path).score)
+    except Exception as error:
+        cause = str(error) if isinstance(error, SealrunError) else _without_its_words(error)
+        progress.warn(f"Not scored: {cause}. To try again: sealrun score {finished.folder.path}")
+        return finished
+
+
+def _without_its_words(error: Exception) -> str:
+    """A foreign error's own words could quote an item."""
+    return (isinstance(error, OSError) and error.strerror) or type(error).__name__
 
 
 def _run(
@@ -87,9 +114,7 @@ def _run(
         status = "refused" if isinstance(error, GateRefused) else "failed"
         outcome, mend = Outcome(status=status, fault=error.fault, reason=str(error)), error.mend
     except Exception as error:
-        # The error's own words could quote an item, so they stay private.
-        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
-        reason = f"the controller failed: {cause}"
+        reason = f"the controller failed: {_without_its_words(error)}"
         outcome = Outcome(status="failed", fault="infrastructure", reason=reason)
         with suppress(OSError):
             write_file(folder.private / "crash.txt", traceback.format_exc().encode(), mode=0o600)

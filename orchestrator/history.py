@@ -9,10 +9,12 @@ from manifests.journal import Journal
 from manifests.ledger import Exposed, Opened
 from manifests.receipt import Receipt
 from manifests.registration import differences
-from manifests.results import Result, largest_difference, latency_of
-from manifests.verification import verify
+from manifests.results import largest_difference, latency_of
 from manifests.workspace import Workspace
-from orchestrator.determinism import chain_of, paired, results_of_chain
+from orchestrator.determinism import paired
+from orchestrator.scoring.paired import paired_differences, why_unpaired
+from orchestrator.scoring.records import Rules
+from orchestrator.scoring.runs import Run
 
 Listing = dict[str, Any]
 
@@ -63,23 +65,9 @@ def list_exposures(workspace: Workspace) -> list[Listing]:
     return [{"at": e.at.isoformat()} | e.data for e in entries if e.step == Exposed.step]
 
 
-def verified_run(workspace: Workspace, path: Path) -> tuple[Receipt, list[Result]]:
-    """The receipt, and the results of the whole run, from files that its receipts vouch for."""
-    folder = AttemptFolder(path.resolve())
-    key, roots = workspace.public_key, workspace.timestamp_roots()
-    receipt = verify(path, key, roots).receipt
-    for link in chain_of(folder):
-        signed = receipt if link == folder else verify(link.path, key, roots).receipt
-        if link.raw_file.exists() != ("private/raw.jsonl" in signed.private):
-            mend = "Restore the attempt's private folder."
-            raise BadInput(
-                "is missing, or is not the attempt's own", place=link.raw_file, mend=mend
-            )
-    return receipt, results_of_chain(folder)
-
-
-def compare(workspace: Workspace, first: Path, second: Path) -> Listing:
-    (a, results_a), (b, results_b) = (verified_run(workspace, path) for path in (first, second))
+def compare(workspace: Workspace, first: Path, second: Path, rules: Rules | None = None) -> Listing:
+    runs = Run.open(workspace, first), Run.open(workspace, second)
+    (a, results_a), (b, results_b) = ((run.receipt, run.results) for run in runs)
     described = [
         {
             "pins": receipt.pins.model_dump(),
@@ -108,4 +96,14 @@ def compare(workspace: Workspace, first: Path, second: Path) -> Listing:
             latency.model_dump() if (latency := latency_of(results)) else None
             for results in (results_a, results_b)
         ],
-    }
+    } | _scores_apart(*runs, rules or Rules.given(workspace))
+
+
+def _scores_apart(first: Run, second: Run, rules: Rules) -> Listing:
+    """The rest of a comparison needs no pool key, so it does not fail for the lack of one."""
+    if not (reason := why_unpaired(first, second)):
+        try:
+            return {"paired": paired_differences(first, second, rules), "unpaired_because": None}
+        except BadInput as error:
+            reason = str(error)
+    return {"paired": None, "unpaired_because": reason}

@@ -7,10 +7,11 @@ from pathlib import Path
 import pyrage
 
 from manifests.errors import BadInput
-from manifests.files import write_file
+from manifests.files import read_text, write_file
 from manifests.item_files import read_items
+from manifests.items import Item
 from manifests.ledger import LEDGER_FILE
-from manifests.pools import Pool
+from manifests.pools import LONG_OVER_BYTES, Pool
 from manifests.signing import Signer
 from manifests.workspace import SETTINGS_FILE, Workspace, usable_name
 from orchestrator import bundled
@@ -97,8 +98,27 @@ def seal(
     *,
     gold: Sequence[Path] = (),
     public: bool = False,
+    long_over: int | None = None,
+    long_ids: Path | None = None,
+    gap: float = 0,
 ) -> Pool:
+    if long_over and long_ids:
+        raise BadInput("--long-over and --long-ids exclude each other", mend="Give one of them.")
+    if not -100 <= gap <= 100:
+        raise BadInput(f"--gap is {gap}", mend="Give it in points, from -100 to 100.")
     folder = workspace.pools / usable_name(name, "pool")
     items = read_items(files, gold)
+    long = _listed_ids(long_ids, items) if long_ids else long_over or LONG_OVER_BYTES
     with workspace.locked():
-        return Pool.seal(folder, items, workspace.pool_pub, public=public)
+        return Pool.seal(folder, items, workspace.pool_pub, public=public, long=long, gap=gap)
+
+
+def _listed_ids(path: Path, items: Sequence[Item]) -> set[str]:
+    known, listed = {item.id for item in items}, set()
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if (identifier := line if line in known else line.strip()) in known:
+            listed.add(identifier)
+        elif identifier:
+            cause, mend = f"no item has the id {identifier[:80]!r}", "List one id on each line."
+            raise BadInput(cause, place=f"{path}, line {number}", mend=mend)
+    return listed

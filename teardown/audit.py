@@ -23,7 +23,7 @@ from manifests.digests import sha256_file
 from manifests.errors import BadEvidence, SealrunError
 from manifests.fields import Recorded, Usd, now
 from manifests.journal import Journal, cost_of
-from manifests.ledger import Confirmed, Filed, Ledger, Opened, Registered
+from manifests.ledger import Ledger, Opened, Registered
 from manifests.receipt import Confirmation, Intent, Shred
 from manifests.registration import Registration
 from manifests.rentals import Resource, Sighting
@@ -135,8 +135,7 @@ class _Auditor:
         self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
     ) -> None:
         workspace = self._workspace
-        facts = [*ledger.facts(Filed), *ledger.facts(Registered), *ledger.facts(Confirmed)]
-        filed = {workspace.root / fact.path: fact for fact in facts}
+        filed = {workspace.root / fact.path: fact for fact in ledger.files()}
         for path, fact in filed.items():
             if (digest := _hash(path)) != fact.sha256:
                 self._note(EVIDENCE, path, "was changed" if digest else "is missing")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import evidence, options, preparing, rows, running
+from orchestrator.cli import evidence, options, preparing, publishing, rows, running
 
 app = typer.Typer(
     help="Measure a model on sealed items, and leave evidence that a sceptic can check.\n\n"
@@ -19,8 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (preparing.COMMANDS, rows.COMMANDS, running.COMMANDS, evidence.COMMANDS):
-    for command in commands:
+for module in (preparing, rows, running, publishing, evidence):
+    for command in module.COMMANDS:
         app.command()(command)
 
 

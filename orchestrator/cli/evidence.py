@@ -83,16 +83,20 @@ def exposures(
 def compare(
     first: o.AttemptDir,
     second: o.AttemptDir,
+    profile: o.ProfileFile = None,
+    prices: o.Prices = None,
     workspace: o.WorkspaceFolder = None,
     json: o.AsJson = False,
     verbose: o.Verbose = False,
 ) -> None:
-    """Show how two attempts differ in pins, predictions, probabilities and latency."""
+    """Show how two attempts differ in pins, predictions, latency and scores."""
     with session(workspace, json, verbose) as this:
         from orchestrator import history
         from orchestrator.cli.reports import comparison_text
+        from orchestrator.scoring.records import Rules
 
-        comparison = history.compare(this.workspace(), first, second)
+        found = this.workspace()
+        comparison = history.compare(found, first, second, Rules.given(found, profile, prices))
         this.finish(comparison, comparison_text(comparison))
 
 

@@ -25,6 +25,15 @@ def _duration(text: str) -> float:
         raise typer.BadParameter(str(error)) from error
 
 
+def _size(text: str) -> int:
+    from manifests.fields import parse_size
+
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
 def _usd(text: str) -> Decimal:
     try:
         if (usd := Decimal(text)).is_finite() and 0 <= usd < 10**9:
@@ -71,6 +80,25 @@ Keep = Annotated[
         parser=_duration,
         metavar="TIME",
         help="Keep the node and its weights this long for the row's next attempt, as in 20m.",
+    ),
+]
+LongOver = Annotated[
+    int | None,
+    typer.Option(
+        parser=_size,
+        metavar="SIZE",
+        help="Larger requests are very long, and count towards no row's cost. Default: 64K.",
+    ),
+]
+ProfileFile = Annotated[
+    Path | None,
+    typer.Option("--profile", metavar="FILE", help="Default: the pre-registered profile."),
+]
+Prices = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE|HASH",
+        help="Default: the table frozen last in the workspace, else the pre-registered one.",
     ),
 ]
 Again = Annotated[

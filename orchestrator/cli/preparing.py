@@ -37,6 +37,13 @@ def seal(
     public: Annotated[
         bool, typer.Option("--public", help="The items are no secret, and may be shown again.")
     ] = False,
+    long_over: o.LongOver = None,
+    long_ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The very long items by id, one on a line.")
+    ] = None,
+    gap: Annotated[
+        float, typer.Option(metavar="G", help="The draw's usual gap between open and sealed.")
+    ] = 0,
     workspace: o.WorkspaceFolder = None,
     json: o.AsJson = False,
     verbose: o.Verbose = False,
@@ -45,13 +52,23 @@ def seal(
     with session(workspace, json, verbose) as this:
         from orchestrator import setting_up
 
-        sealed = setting_up.seal(this.workspace(), files, pool, gold=gold or (), public=public)
+        sealed = setting_up.seal(
+            this.workspace(),
+            files,
+            pool,
+            gold=gold or (),
+            public=public,
+            long_over=long_over,
+            long_ids=long_ids,
+            gap=gap,
+        )
         record = sealed.record
         types = ", ".join(f"{count:,} {kind}" for kind, count in sorted(record.types.items()))
         this.finish(
             record.model_dump(mode="json") | {"dir": str(sealed.folder)},
-            f"Sealed {record.items:,} items ({types}; {record.with_gold:,} with gold) "
-            f"in {shown_path(sealed.folder)}.\nsha256 of the plaintext: {record.sha256}",
+            f"Sealed {record.items:,} items ({types}; {record.with_gold:,} with gold; "
+            f"{len(record.long_positions):,} very long) in {shown_path(sealed.folder)}.\n"
+            f"sha256 of the plaintext: {record.sha256}",
         )
 
 

@@ -1,12 +1,12 @@
 """What `verify`, `audit` and `compare` print."""
 
-import csv
-import io
 from typing import Any
 
-from manifests.receipt import Shred
+from manifests.markup import csv_text
 from manifests.verification import Verified
-from orchestrator.cli.terminal import plain, table
+from orchestrator.cli.scores import paired_text
+from orchestrator.cli.terminal import table
+from orchestrator.reporting.wording import shred_words
 from teardown.audit import Audit, AuditedRental
 
 _AUDIT_COLUMNS = ("row", "attempts", "node", "teardown", "shred", "minutes", "usd")
@@ -16,25 +16,13 @@ def milliseconds(nanoseconds: str) -> str:
     return f"{int(nanoseconds) / 1e6:,.2f} ms"
 
 
-def shred_words(shred: Shred | None) -> str:
-    if shred is None or not shred.done:
-        return f"NOT SHREDDED ({shred.detail})" if shred else "not yet"
-    words = ["shredded"]
-    if traces := shred.traces:
-        found = f"TRACE FOUND in {', '.join(traces.found)}" if traces.found else "no trace"
-        cut = "" if traces.complete else ", search cut short"
-        words.append(f"{found} ({traces.files:,} new files searched{cut})")
-    if shred.gpu_free is not None:
-        words.append("GPU free" if shred.gpu_free else "GPU STILL BUSY")
-    return ", ".join(words)
-
-
 def verified_report(verified: Verified, key_id: str, authority: bool) -> tuple[object, str]:
     receipt, at = verified.receipt, verified.timestamped_at
-    teardown = (verified.confirmations[-1] if verified.confirmations else receipt).teardown.status
+    teardown = verified.teardown.status
     lines = [
         f"Verified: attempt {receipt.attempt} of {receipt.row}, signed by {key_id}.",
-        f"{verified.files} public and {verified.private_files} private files are unchanged.",
+        f"{len(verified.public_files)} public and {verified.private_files} private files "
+        f"are unchanged.",
         f"It says: {receipt.status}; {receipt.items.released:,} of {receipt.items.total:,} items "
         f"released; teardown {teardown}.",
     ]
@@ -88,19 +76,6 @@ def audit_text(audit: Audit) -> str:
     return f"{table(rows)}\n\n{audit_verdict(audit)}" if audit.rentals else audit_verdict(audit)
 
 
-def csv_text(rows: list[list[object]]) -> str:
-    """A spreadsheet would run a text cell that starts like a formula."""
-    output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows(
-        [
-            f"'{plain(c)}" if isinstance(c, str) and c.lstrip()[:1] in tuple("=+-@") else c
-            for c in row
-        ]
-        for row in rows
-    )
-    return output.getvalue().rstrip("\n")
-
-
 def audit_csv(audit: Audit) -> str:
     header: list[object] = [*_AUDIT_COLUMNS, "usd_per_hour", "confirmed_at", "tag", "resources"]
     rows = [
@@ -137,4 +112,6 @@ def comparison_text(comparison: dict[str, Any]) -> str:
         [name, *(milliseconds(latency[f"{span}_ns"]) if latency else None for span in spans)]
         for name, latency in zip(comparison["attempts"], comparison["latency"], strict=True)
     ]
-    return "\n".join([*lines, table([["latency", *spans], *rows])])
+    paired, reason = comparison["paired"], comparison["unpaired_because"]
+    scores = paired_text(paired) if paired else f"The scores cannot be paired: {reason}."
+    return "\n".join([*lines, table([["latency", *spans], *rows]), "", scores])

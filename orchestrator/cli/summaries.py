@@ -5,8 +5,11 @@ from typing import Any
 
 from manifests.receipt import Check, Receipt
 from orchestrator.attempting import Finished
-from orchestrator.cli.reports import milliseconds, shred_words
+from orchestrator.cli.reports import milliseconds
+from orchestrator.cli.scores import brief_rows, score_json
 from orchestrator.cli.terminal import shown_path, table
+from orchestrator.reporting.wording import offer_words as offer_words
+from orchestrator.reporting.wording import shred_words
 from teardown.shred import LOG_FILE
 
 _LOG_LINES = 20
@@ -16,13 +19,6 @@ Rows = list[tuple[str, str]]
 
 def indented(rows: Rows) -> list[str]:
     return [f"  {line}" for line in table(rows).splitlines()]
-
-
-def offer_words(offer: dict[str, Any]) -> str:
-    gpus = f"{offer['gpus']} x {offer['gpu']}, " if offer["gpus"] else ""
-    spot = " (spot)" if offer["spot"] else ""
-    price = float(offer["usd_per_hour"])
-    return f"{offer['instance_type']}: {gpus}{offer['location']}, USD {price:.3f} an hour{spot}"
 
 
 def attempt_json(finished: Finished) -> dict[str, Any]:
@@ -48,6 +44,7 @@ def attempt_json(finished: Finished) -> dict[str, Any]:
         "refusals": stream.get("refusals"),
         "refused_by": [check.model_dump() for gate in receipt.gates for check in gate.failed],
         "mend": finished.mend,
+        "score": score_json(finished.score) if finished.score else None,
     }
 
 
@@ -59,7 +56,8 @@ def attempt_summary(finished: Finished) -> str:
     for number, check in enumerate(failed):
         lines += _refusal(check, is_new=check.mend not in [c.mend for c in failed[:number]])
     lines.append(f"Attempt {receipt.attempt} of {receipt.row} {_verb(receipt)}{reason}")
-    lines += indented([*_run_rows(receipt), *_teardown_rows(receipt)])
+    scores = brief_rows(finished.score) if finished.score else []
+    lines += indented([*_run_rows(receipt), *scores, *_teardown_rows(receipt)])
     lines.append(f"Receipt: {shown_path(finished.folder.receipt_file)}")
     return "\n".join(filter(None, [*lines, finished.mend, _next_step(receipt)]))
 

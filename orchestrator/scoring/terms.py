@@ -1,17 +1,85 @@
-"""What is frozen about scoring before an attempt runs."""
+"""What is frozen about scoring before an attempt runs, and where to find it again."""
 
-from typing import Any
+import re
+from pathlib import Path
+from typing import Any, TypeVar
 
 from manifests.attempts import AttemptFolder
+from manifests.digests import sha256_file
+from manifests.errors import BadEvidence, BadInput
+from manifests.files import write_file
+from manifests.frozen import Frozen
+from manifests.ledger import PricesFrozen
 from manifests.pools import PoolRecord
+from manifests.prices import PriceTable, Pricing
+from manifests.profiles import Profile
 from manifests.row import Row
+from manifests.scores import ScoringTerms
 from manifests.workspace import Workspace
+
+Document = TypeVar("Document", bound=Frozen)
+
+
+def current_profile(workspace: Workspace) -> Profile:
+    named = workspace.settings.profile
+    return Profile.load(workspace.root / named) if named else Profile.bundled()
+
+
+def last_frozen_table(workspace: Workspace) -> PriceTable | None:
+    if not (frozen := workspace.read_ledger().facts(PricesFrozen)):
+        return None
+    path = workspace.root / frozen[-1].path
+    if not path.is_file() or sha256_file(path) != frozen[-1].sha256:
+        mend = "Restore it, or freeze the table again with `sealrun prices --freeze FILE`."
+        raise BadEvidence("is not the price table that was frozen", place=path, mend=mend)
+    return PriceTable.load(path)
+
+
+def current_table(workspace: Workspace) -> PriceTable:
+    return last_frozen_table(workspace) or PriceTable.bundled()
+
+
+def stored_with_hash(workspace: Workspace, kind: type[Document], digest: str) -> Document:
+    """From wherever the workspace keeps one. The start of the hash is enough."""
+    pinned = workspace.runs.glob(f"*/*/pins/{kind.stem}.json")
+    frozen = workspace.prices.glob("*.json") if kind is PriceTable else ()
+    for path in (*frozen, *pinned):
+        if sha256_file(path).startswith(digest):
+            return kind.load(path)
+    if (bundled := kind.bundled()).sha256.startswith(digest):
+        return bundled
+    mend = f"Give its file with --{kind.stem}."
+    raise BadInput(f"holds no {kind.stem} with the hash {digest}", place=workspace.root, mend=mend)
+
+
+def table_named(workspace: Workspace, name: str) -> PriceTable:
+    if re.fullmatch(r"[0-9a-f]{8,64}", name) and not Path(name).exists():
+        return stored_with_hash(workspace, PriceTable, name)
+    return PriceTable.load(Path(name))
+
+
+def pricing_of(name: str, row: Row) -> Pricing:
+    """A row that says nothing is looked up as its one repository, else by its own name.
+
+    That way a later table can still price a run that is already measured.
+    """
+    repos = [weights.repo for weights in row.weights if weights.repo]
+    return row.pricing or Pricing(base_model=repos[0] if len(repos) == 1 else name)
+
+
+def price_warnings(workspace: Workspace, name: str, row: Row) -> list[str]:
+    price = current_table(workspace).look_up(pricing_of(name, row))
+    unpriced = "" if price.rates else " The row will have no cost and no composite."
+    return [price.warning + unpriced] if price.warning else []
 
 
 def scoring_terms(workspace: Workspace, row: Row, pool: PoolRecord) -> dict[str, Any]:
     """Goes into the pre-registration, so any change to it needs an amendment."""
-    return {}
+    profile, table = current_profile(workspace), current_table(workspace)
+    return ScoringTerms(profile=profile.sha256, prices=table.sha256, basis=pool.basis).model_dump()
 
 
 def store_scoring(workspace: Workspace, attempt: AttemptFolder) -> None:
     """Puts public files under the attempt's pins/ while it is being opened."""
+    for document in (current_profile(workspace), current_table(workspace)):
+        write_file(attempt.pins / f"{document.stem}.json", document.stored())

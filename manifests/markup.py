@@ -1,0 +1,42 @@
+"""Keeping other people's words as text in Markdown and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+
+def one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def code_span(text: str) -> str:
+    """Markdown inside which nobody's text is markup, nor becomes a link."""
+    text = one_line(text) or " "
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def markdown_text(text: str) -> str:
+    """For running text and table cells. Also breaks what a renderer would make a link of."""
+    special = r"[\\`*_\[\]<>|&~#$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )"
+    return re.sub(special, lambda found: f"\\{found[0]}", one_line(text).strip(), flags=re.I)
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+def _csv_cell(cell: object) -> object:
+    """A spreadsheet would run a text cell that starts like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    text = one_line(cell)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    output = io.StringIO()
+    csv.writer(output, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    return output.getvalue().rstrip("\n")

@@ -1,0 +1,1 @@
+"""From signed evidence to what is published: reports, the board and bundles."""

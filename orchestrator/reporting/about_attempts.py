@@ -1,0 +1,212 @@
+"""The sections of a report on where and when it ran, and on all that the row tried."""
+
+from collections.abc import Mapping
+
+from manifests.receipt import Confirmation, Receipt
+from manifests.registration import Registration
+from manifests.scores import Replacement
+from orchestrator.reporting import pictures
+from orchestrator.reporting import wording as w
+from orchestrator.reporting.claims import Evidence, Section, Source
+from orchestrator.scoring.runs import Link, Run
+
+# By number: the verified attempt, or why it cannot be shown.
+Attempts = Mapping[int, Link | str]
+
+
+def _cite(receipt: Receipt) -> Source:
+    return Source(receipt.attempt, "receipt.json", receipt)
+
+
+def conditions(run: Run) -> Section:
+    """Each claim has its lines for every attempt of the run."""
+    section = Section("Hardware, time and spend")
+    for name, label, describe, paths in (
+        ("hardware", "Hardware", _hardware, ("hardware",)),
+        ("rental", "Node", _rental, ("rental",)),
+        ("timeline", "Timeline", _timeline, ("started_at", "ended_at", "stages")),
+        ("spend", "Rental's cost", _spend, ("cost", "teardown.charged_usd")),
+        ("teardown", "Teardown", _teardown, ("shred", "teardown")),
+    ):
+        lines, evidence = [], []
+        for link in run.links:
+            prefix = f"Attempt {link.receipt.attempt}: " * (len(run.links) > 1)
+            lines += [prefix + line for line in describe(link)]
+            evidence += _cite(link.receipt)(*paths)
+            if name in ("spend", "teardown"):
+                evidence += _confirmations(link)
+        open_ended = any(link.verified.teardown.status == "unconfirmed" for link in run.links)
+        section.say(name, label, lines, evidence, alarm=name == "teardown" and open_ended)
+    section.pictures += [pictures.timeline(link.receipt) for link in run.links]
+    return section
+
+
+def _confirmations(link: Link) -> list[Evidence]:
+    return [
+        evidence
+        for file, record in link.verified.records(Confirmation).items()
+        for evidence in Source(link.receipt.attempt, file, record)("teardown", "further_usd")
+    ]
+
+
+def _hardware(link: Link) -> list[str]:
+    if not (found := link.receipt.hardware):
+        return ["The node was not reached."]
+    cards = [
+        f"{c['name']}, {c['memory_mib'] or 0:,} MiB, driver {c['driver']}." for c in found["gpus"]
+    ]
+    return [
+        *(cards or ["No GPU."]),
+        f"{found['cpus']} CPUs ({found['cpu']}), {found['memory_bytes'] / 2**30:.0f} GiB "
+        f"of memory, {found['system']}, kernel {found['kernel']}.",
+    ]
+
+
+def _rental(link: Link) -> list[str]:
+    rental = link.receipt.rental
+    if rental.offer is None:
+        return [f"{rental.node} ({rental.kind}): the evaluator's own, not rented."]
+    return [f"Rented from {rental.kind}. {w.offer_words(rental.offer.model_dump(mode='json'))}."]
+
+
+def _timeline(link: Link) -> list[str]:
+    receipt = link.receipt
+    lines = [f"Began {w.moment(receipt.started_at)}; ended {w.moment(receipt.ended_at)}."]
+    for stage in receipt.stages:
+        if stage.stage == "stream":
+            lines.append(
+                f"The scored pass began {w.moment(stage.started_at)} "
+                f"and took {w.duration(stage.seconds)}."
+            )
+    if (stream := receipt.stream) and stream.projected_seconds:
+        lines.append(f"The time gate had projected {w.duration(stream.projected_seconds)}.")
+    return lines
+
+
+def _spend(link: Link) -> list[str]:
+    cost, charged = link.receipt.cost, link.verified.teardown.charged_usd
+    if link.receipt.rental.offer is None:
+        return ["Nothing was rented."]
+    further = sum(record.further_usd or 0 for record in link.verified.confirmations)
+    return [
+        f"About USD {cost.usd:.2f}, as {w.duration(cost.seconds)} held at "
+        f"USD {cost.usd_per_hour:.3f} an hour; USD {cost.row_usd:.2f} with earlier attempts.",
+        *[f"About USD {further:.2f} more until the teardown was confirmed."] * bool(further),
+        "The provider gave no figure."
+        if charged is None
+        else f"The provider charged USD {charged:.2f}.",
+        "This is what measuring cost. It is no part of the cost of 1,000 decisions.",
+    ]
+
+
+def _teardown(link: Link) -> list[str]:
+    release, shred = link.verified.teardown, link.receipt.shred
+    if not shred.done and link.verified.confirmations:
+        shred = link.verified.confirmations[-1].shred
+    state = "UNCONFIRMED" if release.status == "unconfirmed" else release.status.capitalize()
+    return [
+        f"{state} at {w.moment(release.at)}: {release.detail}.",
+        f"Node: {w.shred_words(shred)}.",
+        *(f"{seen.kind} {seen.id}: {seen.state} ({seen.seen})." for seen in release.resources),
+    ]
+
+
+def history(run: Run, attempts: Attempts) -> Section:
+    section, receipt = Section("Attempts and amendments"), run.receipt
+    links = [link for link in attempts.values() if isinstance(link, Link)]
+    shown = ("mode", "status", "reason", "failed_checks", "links")
+    section.say(
+        "attempts",
+        "Every attempt",
+        [_attempt_line(number, link) for number, link in attempts.items()],
+        [evidence for link in links for evidence in _cite(link.receipt)(*shown)],
+        alarm=len(links) < len(attempts),
+    )
+    again = run.links[0].receipt.again
+    first = (
+        "The pool is public."
+        if receipt.pool_is_public
+        else "The system had not seen this pool before."
+    )
+    section.say(
+        "exposure",
+        "Earlier exposure",
+        f"The system was shown the pool again, for this reason: {again}" if again else first,
+        _cite(run.links[0].receipt)("again", "pool_is_public"),
+        alarm=bool(again),
+    )
+    # A later amendment is in a later attempt's folder only.
+    same_pool = [link for link in links if link.receipt.pins.pool == receipt.pins.pool]
+    holder = max(
+        same_pool, key=lambda link: (len(link.verified.registrations), link.folder == run.folder)
+    )
+    documents = zip(holder.verified.registrations, holder.receipt.preregistration, strict=True)
+    for document, digest in documents:
+        cite = Source(holder.receipt.attempt, f"registration/{document.stem}.json", document)
+        number, paths = document.amendment, ("at", "after_exposure", "terms.scoring")
+        section.say(
+            f"amendment_{number}" if number else "preregistration",
+            f"Amendment {number}" if number else "Pre-registration",
+            _registration_lines(document, digest, applies=digest in receipt.preregistration),
+            cite(*paths, *("why", "changes", "checks_changed", "cites") * bool(number))
+            + Source(holder.receipt.attempt, f"registration/{document.stem}.md")(),
+            alarm=document.after_exposure,
+        )
+    if probes := [link.receipt for link in links if link.receipt.convention]:
+        lines = [f"Attempt {p.attempt}: {'; '.join(w.pairs(_without_lists(p)))}" for p in probes]
+        section.say(
+            "convention",
+            "Convention probed",
+            lines,
+            [e for p in probes for e in _cite(p)("convention")],
+        )
+    _replacements(section, links)
+    return section
+
+
+def _without_lists(probe: Receipt) -> dict[str, object]:
+    return {
+        key: value for key, value in (probe.convention or {}).items() if not isinstance(value, list)
+    }
+
+
+def _replacements(section: Section, links: list[Link]) -> None:
+    lines, evidence = [], []
+    for link in links:
+        for file, note in link.verified.records(Replacement).items():
+            lines.append(
+                f"Attempt {link.receipt.attempt} replaces attempt {note.replaces}: {note.why}"
+            )
+            evidence += Source(link.receipt.attempt, file, note)("replaces", "why")
+    if lines:
+        section.say("replacement", "Replaced on the board", lines, evidence, kind="declared")
+
+
+def _attempt_line(number: int, link: Link | str) -> str:
+    if isinstance(link, str):
+        return f"{number}: {link}"
+    receipt = link.receipt
+    parts = [
+        f"{number}: {receipt.mode} on {receipt.pool}, {receipt.status}",
+        receipt.reason,
+        f"failed {', '.join(receipt.failed_checks)}" * bool(receipt.failed_checks),
+        f"{w.counted(receipt.items.released, 'item')} released",
+        f"teardown {link.verified.teardown.status}",
+        f"about USD {receipt.cost.usd:.2f}" * bool(receipt.cost.usd),
+    ]
+    return "; ".join(filter(None, parts)) + "."
+
+
+def _registration_lines(document: Registration, digest: str, *, applies: bool) -> list[str]:
+    when = "after" if document.after_exposure else "before"
+    lines = [
+        f"Frozen {w.moment(document.at)}, {when} the system first saw an item.",
+        f"sha256 {digest}",
+    ]
+    if document.amendment:
+        lines += [f"Why: {document.why}", *(f"Changed {change}" for change in document.changes)]
+        lines.append(
+            f"Checks changed: {', '.join(document.checks_changed) or 'none'}; "
+            f"{len(document.checks_identical)} stayed identical."
+        )
+    return lines + ["It came after this attempt, and does not apply to it."] * (not applies)

@@ -1,0 +1,204 @@
+"""The sections of a report that rest on a score."""
+
+from collections.abc import Mapping
+
+from manifests.prices import Price
+from manifests.scores import Score, Usage
+from orchestrator.reporting import pictures
+from orchestrator.reporting import wording as w
+from orchestrator.reporting.claims import Section, Source
+
+
+def scores(score: Score, cite: Source, every_score: Mapping[str, Score], attempt: int) -> Section:
+    section, rules = Section("Scores"), score.profile["bootstrap"]
+    section.say(
+        "scores",
+        "Composites and axes",
+        f"{score.profile['headline']} is the headline. Intervals come from {rules['resamples']:,} "
+        "seeded resamples of the items, and depend on no other row.",
+        cite("composites", "intelligence", "calibration", "speed", "cost", "accuracy", "intervals"),
+        table=[["Figure", "Value", w.level_words(score)], *w.headline_rows(score)],
+    )
+    if score.notes:
+        section.say("score_notes", "Read with", score.notes, cite("notes"), alarm=True)
+    if score.groups:
+        section.say(
+            "groups", "By type, tier and split", "", cite("groups"), table=w.group_rows(score)
+        )
+    if score.calibration_by_type:
+        rows = [
+            [
+                kind,
+                f"{c.answers:,}",
+                _small(c.ece),
+                _small(c.nrps),
+                w.percent(c.late_share),
+                w.points(c.part),
+            ]
+            for kind, c in score.calibration_by_type.items()
+        ]
+        header = ["Type", "Answers", "ECE", "nRPS", "Late", "Points"]
+        tier = score.profile["calibration"]["choice_tier"]
+        text = f"Choice is judged on the {tier} tier, if there is one."
+        section.say(
+            "calibration", "Calibration", text, cite("calibration_by_type"), table=[header, *rows]
+        )
+        section.pictures += [
+            pictures.reliability(kind, found.reliability)
+            for kind, found in score.calibration_by_type.items()
+            if found.reliability
+        ]
+    registered = "as pre-registered" if score.preregistered else "NOT all as pre-registered"
+    section.say(
+        "scoring_rules",
+        "Rules",
+        [
+            f"Profile {score.profile['name']}, sha256 {score.terms.profile}.",
+            f"The draw's gap G is {score.terms.basis.gap:g}.",
+            f"Profile, price table and basis are {registered}.",
+        ],
+        cite("terms", "preregistered", "profile"),
+        alarm=not score.preregistered,
+    )
+    section.say(
+        "scoring_assumptions",
+        "Unanswered items",
+        "A score item without a valid, timely answer gets the largest possible error. A type "
+        "without any valid answer earns no calibration.",
+        cite("items"),
+        kind="assumption",
+    )
+    if len(every_score) > 1:
+        rows = [
+            [file, s.terms.profile[:12], s.terms.prices[:12], w.points(s.composite)]
+            for file, s in every_score.items()
+        ]
+        section.say(
+            "other_scores",
+            "Every signed score",
+            "",
+            [
+                e
+                for f, s in every_score.items()
+                for e in Source(attempt, f, s)("terms", "composite")
+            ],
+            table=[["Record", "Profile", "Prices", "Composite"], *rows],
+        )
+    return section
+
+
+def _small(value: float | None) -> str:
+    return w.NONE if value is None else f"{value:.4f}"
+
+
+def speed(score: Score, cite: Source) -> Section:
+    section = Section("Speed")
+    if not (timing := score.latency):
+        return section
+    section.say(
+        "latency",
+        "Latency",
+        "One request at a time, timed over loopback on the node, with no retry and no batching. "
+        "Instant refusals flatter the figures over all items.",
+        cite(
+            *(
+                f"latency.{part}"
+                for part in ("raw", "adjusted", "raw_answered", "adjusted_answered")
+            )
+        ),
+        table=w.latency_rows(timing),
+    )
+    section.say(
+        "latency_adjustment",
+        "Adjustment",
+        w.adjustment(score),
+        cite("profile.speed"),
+        kind="assumption",
+    )
+    section.say(
+        "latency_cap",
+        "Against the cap",
+        f"The adjusted p50 of {w.duration(timing.adjusted.p50_s)} is "
+        f"{w.against_cap(timing.times_cap)} of {w.duration(score.profile['speed']['cap_s'])}.",
+        cite("latency.times_cap", "profile.speed.cap_s"),
+        kind="assumption",
+        alarm=timing.times_cap > 1,
+    )
+    section.say(
+        "time_limit",
+        f"{score.profile['time_limit_s']:g} s rule",
+        f"{w.time_limit_words(score, timing)}. A late answer counts as wrong.",
+        cite("latency.over_limit", "latency.largest_s"),
+        alarm=timing.over_limit > 0,
+    )
+    section.pictures.append(pictures.latency_distribution(timing))
+    if timing.by_size:
+        section.pictures.append(pictures.latency_by_size(timing.by_size))
+    return section
+
+
+def cost(score: Score, cite: Source) -> Section:
+    section, estimate, basis = Section("Cost of 1,000 decisions"), score.estimate, score.terms.basis
+    lines = [f"No cost can be given: {w.cost_words(estimate)}."]
+    if estimate.usd_per_1000 is not None:
+        lines = [
+            f"{w.dollars(estimate.usd_per_1000)} over the {estimate.common.items:,} common items; "
+            f"{w.dollars(estimate.usd_per_1000_all_items)} over all {estimate.all_items.items:,}.",
+            "Estimated, not charged, and no quote from the author or from any host.",
+        ]
+    usd = cite("estimate.usd_per_1000", "estimate.usd_per_1000_all_items")
+    section.say("cost", "Cost", lines, usd, kind="estimate", alarm=estimate.usd_per_1000 is None)
+    if (times := estimate.times_cap) is not None:
+        text = f"{w.against_cap(times).capitalize()} of USD {score.profile['cost']['cap_usd']:.6f}."
+        text += " The row is ranked all the same." * (times > 1 and score.composite is not None)
+        cap = cite("estimate.times_cap", "profile.cost.cap_usd")
+        section.say("cost_cap", "Against the cap", text, cap, kind="estimate", alarm=times > 1)
+    price = estimate.price
+    section.say(
+        "price",
+        "Price",
+        _price_lines(price),
+        cite("estimate.price"),
+        kind="estimate",
+        alarm=bool(price.warning),
+    )
+    table = f"{score.prices['name']}, sha256 {score.terms.prices}."
+    section.say("price_table", "Frozen table", table, cite("terms.prices", "prices"))
+    section.say(
+        "cost_basis",
+        "Common basis",
+        f"The pool fixed {w.counted(basis.long_items, 'very long item')} when it was sealed. Their "
+        f"tokens count for no row, answered or not, which leaves {basis.common_items:,}.",
+        cite("terms.basis"),
+    )
+    header = ["Over", "Items", "Input tokens", "Output tokens", "Not served", "Imputed"]
+    section.say(
+        "tokens",
+        "Tokens",
+        ["As the system reported them.", *estimate.flags],
+        cite("estimate.common", "estimate.all_items", "estimate.flags"),
+        table=[
+            header,
+            _usage_row("Common", estimate.common),
+            _usage_row("All", estimate.all_items),
+        ],
+        alarm=bool(estimate.flags),
+    )
+    return section
+
+
+def _usage_row(name: str, usage: Usage) -> list[str]:
+    imputed = usage.missing + usage.implausible
+    counts = usage.items, usage.input_tokens, usage.output_tokens, usage.not_served, imputed
+    return [name, *(f"{count:,}" for count in counts)]
+
+
+def _price_lines(price: Price) -> list[str]:
+    standing = {"listed": "listed", "unlisted": "declared unlisted", "unknown": "unknown"}
+    lines = [f"Base model {price.base_model}: {standing[price.outcome]}."]
+    if rates := price.rates:
+        source = f"Priced as {price.priced_as}" if price.priced_as else "At the row's own rates"
+        lines.append(
+            f"{source}: USD {rates.input:f} in and {rates.output:f} out per million tokens."
+        )
+    return [*lines, f"Reason: {price.reason}" if price.reason else "", price.warning or ""]

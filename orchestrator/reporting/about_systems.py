@@ -1,0 +1,188 @@
+"""The sections of a report that say what ran, and how it was held."""
+
+import shlex
+
+from manifests.receipt import Receipt
+from manifests.row import Row
+from orchestrator.reporting import wording as w
+from orchestrator.reporting.claims import Section, Source
+from orchestrator.scoring.runs import Run
+
+_GATES = {
+    "inventory": "Inventory on the node",
+    "isolation": "Isolation",
+    "smoke": "Smoke gate",
+    "probe": "Probe",
+    "time-gate": "Time gate",
+    "hold": "Isolation again, at the hold",
+}
+_MOST_POSITIONS = 30
+
+
+def system(receipt: Receipt, row: Row) -> Section:
+    section, pins = Section("Model and serving"), receipt.pins
+    cite, declared = (
+        Source(receipt.attempt, "receipt.json", receipt),
+        Source(receipt.attempt, "pins/row.json", row),
+    )
+    weights = [
+        f"{pin.name}: {f'{pin.repo} at {pin.commit}' if pin.repo else 'a local folder'}; "
+        f"{w.counted(pin.files, 'file')}, {pin.bytes:,} bytes."
+        for pin in pins.weights
+    ]
+    manifest = Source(receipt.attempt, "pins/MODEL_MANIFEST.json")()
+    section.say("weights", "Weights", weights, cite("pins.weights") + manifest)
+    hashes = pins.model_dump(exclude={"weights", "image", "pool"}, exclude_none=True)
+    section.say("pins", "Pinned by hash", w.pairs(hashes), cite("pins"))
+    section.say(
+        "image",
+        "Image",
+        pins.image or "None: the node's own system, read-only.",
+        cite("pins.image", "staging"),
+    )
+    ran = (
+        "The author's code ran, in the sandbox."
+        if receipt.author_code_ran
+        else "No author code was executed."
+    )
+    section.say("author_code", "Author's code", ran, cite("author_code_ran"))
+    if receipt.triage is not None:
+        section.say("triage", "Code in the snapshots", w.pairs(receipt.triage), cite("triage"))
+    if receipt.build is not None:
+        section.say("build", "Build", w.pairs(receipt.build), cite("build"))
+    if launch := receipt.launch:
+        commands = [f"{s['name']}: {shlex.join(s['command'])}" for s in launch["services"]]
+        section.say("services", "Commands", commands, cite("launch.services"))
+    if shim := row.shim:
+        lines = [
+            "Served by sealrun's own shim over a stock engine, not by the author's server.",
+            f"Layouts: {', '.join(layout.name for layout in shim.layouts)}. "
+            f"Context limit: {shim.context_limit:,} tokens.",
+        ]
+        section.say("shim", "Shim", lines, declared("shim") + cite("pins.first_party"))
+    if receipt.reconciliation is not None:
+        section.say(
+            "reconciliation",
+            "Shim against engine",
+            w.pairs(receipt.reconciliation),
+            cite("reconciliation"),
+        )
+    section.say("mapping", "Mappings", w.pairs(receipt.mapping), cite("mapping"), kind="declared")
+    section.say("deviations", "Deviations", receipt.deviations, cite("deviations"), kind="declared")
+    section.say(
+        "waivers",
+        "Waivers",
+        w.pairs(receipt.waivers),
+        cite("waivers"),
+        kind="declared",
+        alarm=bool(receipt.waivers),
+    )
+    section.say("notes", "Notes, not verified", row.notes, declared("notes"), kind="declared")
+    return section
+
+
+def gates(receipt: Receipt) -> Section:
+    section, cite = Section("Gates and isolation"), Source(receipt.attempt, "receipt.json", receipt)
+    for number, gate in enumerate(receipt.gates):
+        lines = [f"{c.name} {'passed' if c.passed else 'FAILED'}: {c.detail}" for c in gate.checks]
+        label, name = _GATES.get(gate.name, gate.name), gate.name.replace("-", "_")
+        section.say(name, label, lines, cite(f"gates.{number}"), alarm=bool(gate.failed))
+    if launch := receipt.launch:
+        limits = {
+            word: [
+                name for name, limit in launch["limits"].items() if limit["enforced"] == enforced
+            ]
+            for word, enforced in (("Limits enforced", True), ("Limits not enforced", False))
+        }
+        lines = [f"{launch['sandbox']}.", *w.pairs(limits)]
+        section.say("sandbox", "Sandbox", lines, cite("launch.sandbox", "launch.limits"))
+    if receipt.stream:
+        text = "Every gate used synthetic requests only, and passed before the first item was sent."
+        section.say("gates_first", "Order", text, Source(receipt.attempt, "journal.jsonl")())
+    return section
+
+
+def items(run: Run) -> Section:
+    section, receipt, counts = Section("Items"), run.receipt, run.counts
+    cites = [Source(link.receipt.attempt, "receipt.json", link.receipt) for link in run.links]
+    secrecy = "public" if receipt.pool_is_public else "sealed"
+    pool = f"{receipt.pool}: {w.counted(receipt.pool_items, 'item')}, {secrecy}."
+    record = Source(receipt.attempt, "pins/pool.json", run.pool)
+    section.say(
+        "pool",
+        "Pool",
+        [pool, f"sha256 {receipt.pins.pool}"],
+        cites[-1]("pins.pool") + record("types", "sizes"),
+    )
+    section.say(
+        "items",
+        "Counts",
+        f"{counts.answered:,} of {counts.total:,} answered, {counts.refused:,} refused, "
+        f"{counts.failed:,} failed or invalid. Refused and failed items count as wrong.",
+        [evidence for cite in cites for evidence in cite("items")],
+    )
+    streamed = [
+        (link.receipt, cite)
+        for link, cite in zip(run.links, cites, strict=True)
+        if link.receipt.stream
+    ]
+    streams = [receipt.stream for receipt, _ in streamed if receipt.stream]
+    if not streams:
+        return section
+    section.say(
+        "input_hash",
+        "Sent and received",
+        [_arrival(stream.sent_sha256, stream.received_sha256) for stream in streams],
+        [e for _, cite in streamed for e in cite("stream.sent_sha256", "stream.received_sha256")],
+    )
+    actual, unexpected, missing = (
+        [position for stream in streams for position in getattr(stream.refusals, part) or ()]
+        for part in ("actual", "unexpected", "missing")
+    )
+    lines = [f"Actual: {_positions(actual)}.", "The row pre-registered no expectation."]
+    if (expected := receipt.expected_refusals) is not None:
+        lines[1:] = [f"Pre-registered: {_positions(expected)}."]
+        lines.append(
+            f"Unexpected: {_positions(unexpected)}. "
+            f"Expected and not refused: {_positions(missing)}."
+        )
+    rules = Source(receipt.attempt, "pins/row.json", run.folder.row())("refusals")
+    evidence = [e for _, cite in streamed for e in cite("stream.refusals")] + cites[-1](
+        "expected_refusals"
+    )
+    section.say("refusals", "Refusals", lines, evidence + rules, alarm=bool(unexpected or missing))
+    if rescaled := sum(stream.rescaled for stream in streams):
+        text = f"{w.counted(rescaled, 'answer')} did not sum to 1 strictly, and were rescaled."
+        section.say(
+            "rescaled",
+            "Rescaled",
+            text,
+            [e for _, cite in streamed for e in cite("stream.rescaled")],
+        )
+    if again := receipt.determinism:
+        section.say(
+            "determinism",
+            "Determinism",
+            f"The first {again.asked} positions were asked again. Of {again.compared} valid both "
+            f"times, {again.bit_identical} were bit-identical and {again.flipped} flipped. The "
+            f"largest difference in probability is {again.largest_difference:.3g}.",
+            cites[-1]("determinism"),
+        )
+    return section
+
+
+def _arrival(sent: str | None, received: str | None) -> str:
+    if sent is None or received is None:
+        return "The node was lost before the two hashes could be compared."
+    return (
+        f"The node received what was sent: sha256 {sent}"
+        if sent == received
+        else "The node did NOT receive what was sent."
+    )
+
+
+def _positions(positions: list[int]) -> str:
+    if not positions:
+        return "none"
+    more = " and more" * (len(positions) > _MOST_POSITIONS)
+    return f"{len(positions):,}, at {', '.join(map(str, positions[:_MOST_POSITIONS]))}{more}"

@@ -1,0 +1,131 @@
+"""Writing reports, the board and bundles. Nothing here writes into an attempt's folder."""
+
+import os
+import secrets
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from manifests.attempts import LATER, PRIVATE, RECEIPT_FILE, AttemptFolder
+from manifests.digests import sha256
+from manifests.errors import BadInput, SealrunError
+from manifests.files import write_file
+from manifests.scores import Export
+from manifests.trees import checksum_listing
+from manifests.verification import verify
+from manifests.workspace import Workspace
+from orchestrator.reporting.board import Board, make_board
+from orchestrator.reporting.rendering import Files, board_files, report_files
+from orchestrator.reporting.report import Report, make_report
+from orchestrator.scoring.records import Rules
+from orchestrator.scoring.runs import Link, Run
+
+BUNDLE_SUMS = "BUNDLE.sha256"
+
+
+def _outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
+    resolved = folder.resolve()
+    in_attempt = any((above / RECEIPT_FILE).exists() for above in (resolved, *resolved.parents))
+    if in_attempt or resolved.is_relative_to(workspace.runs):
+        cause = "lies among the evidence, where any further file would fail `verify`"
+        raise BadInput(cause, place=folder, mend="Give another folder with --out.")
+    return resolved
+
+
+def _write(folder: Path, files: Files) -> None:
+    for name, data in files.items():
+        write_file(folder / name, data)
+
+
+def _report_of(workspace: Workspace, path: Path, rules: Rules | None) -> Report:
+    ledger = workspace.read_ledger()
+    return make_report(Run.open(workspace, path, ledger), rules or Rules.given(workspace), ledger)
+
+
+def _place_of(report: Report) -> str:
+    return f"{report.run.receipt.row}/{report.run.receipt.attempt:03}"
+
+
+def _write_report(report: Report, folder: Path) -> None:
+    paths = {n: link.folder.path for n, link in report.attempts.items() if isinstance(link, Link)}
+    _write(
+        folder,
+        report_files(
+            report, lambda n, file: quote(os.fsencode(os.path.relpath(paths[n] / file, folder)))
+        ),
+    )
+
+
+def write_report(
+    workspace: Workspace, path: Path, rules: Rules | None = None, out: Path | None = None
+) -> tuple[Report, Path]:
+    given = out and _outside_the_evidence(workspace, out)
+    report = _report_of(workspace, path, rules)
+    folder = given or workspace.reports / _place_of(report)
+    _write_report(report, folder)
+    return report, folder
+
+
+def write_board(
+    workspace: Workspace, rules: Rules | None = None, out: Path | None = None
+) -> tuple[Board, Path]:
+    """With the report of every row on it."""
+    folder = _outside_the_evidence(workspace, out or workspace.reports)
+    board = make_board(workspace, rules or Rules.given(workspace))
+    for ranking in board.rankings:
+        for entry in ranking.entries:
+            _write_report(entry.report, folder / _place_of(entry.report))
+    _write(folder, board_files(board, _place_of))
+    return board, folder
+
+
+def export(
+    workspace: Workspace, path: Path, rules: Rules | None = None, out: Path | None = None
+) -> Path:
+    """The attempt's public files, its report and the row's other attempts, all under a signature.
+
+    Files are taken by the names that were verified, so nothing else can come along.
+    """
+    report = _report_of(workspace, path, rules)
+    receipt = report.run.receipt
+    target = (out or workspace.exports / f"{receipt.row}-{receipt.attempt:03}").resolve()
+    _outside_the_evidence(workspace, target.parent)
+    _require_replaceable(workspace, target)
+
+    def locate(attempt: int, file: str) -> str:
+        return file if attempt == receipt.attempt else f"attempts/{attempt:03}/{file}"
+
+    files = report_files(report, lambda attempt, file: quote(locate(attempt, file)))
+    for number, link in report.attempts.items():
+        if isinstance(link, Link):
+            for name in link.verified.public_files:
+                files[locate(number, name)] = (link.folder.path / name).read_bytes()
+    files[BUNDLE_SUMS] = checksum_listing({name: sha256(data) for name, data in files.items()})
+    record = Export(
+        row=receipt.row, attempt=receipt.attempt, ledger_head=workspace.read_ledger().head
+    )
+    draft = target.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        _write(draft, files)
+        added = files.keys() - set(report.run.verified.public_files)
+        AttemptFolder(draft).add_later(record, workspace.signer, covering=added)
+        verify(draft, workspace.public_key, workspace.timestamp_roots())
+        if target.exists():
+            shutil.rmtree(target)
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return target
+
+
+def _require_replaceable(workspace: Workspace, target: Path) -> None:
+    """Only an empty folder, or an earlier bundle to which nobody has added anything."""
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    with suppress(SealrunError):
+        is_bundle = any(target.glob(f"{LATER}/*-export.json")) and not (target / PRIVATE).exists()
+        if is_bundle and verify(target, workspace.public_key, workspace.timestamp_roots()):
+            return
+    cause = "holds something other than an unchanged bundle"
+    raise BadInput(cause, place=target, mend="Move it away, or give another folder with --out.")

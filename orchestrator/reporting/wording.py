@@ -1,0 +1,166 @@
+"""How figures are spelled, the same in a terminal and on a page."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from manifests.profiles import AXES
+from manifests.receipt import Receipt, Shred
+from manifests.scores import CostEstimate, Interval, Score, Timing
+
+NONE = "\N{EN DASH}"
+ESTIMATED = "estimated, not charged"
+
+
+def points(value: float | None) -> str:
+    return NONE if value is None else f"{value:.1f}"
+
+
+def percent(share: float | None) -> str:
+    return NONE if share is None else f"{share:.1%}"
+
+
+def figure(name: str, value: float | None) -> str:
+    return percent(value) if name == "accuracy" else points(value)
+
+
+def span(name: str, interval: Interval | None) -> str:
+    return " to ".join(figure(name, end) for end in interval) if interval else ""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
+
+
+def dollars(usd: Decimal | None) -> str:
+    if usd is None:
+        return NONE
+    return f"USD {usd:.6f}" if usd >= Decimal("0.0001") else f"USD {usd:.2e}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def pairs(values: Mapping[str, Any]) -> list[str]:
+    """For the parts of a receipt whose keys vary."""
+    return [f"{key.replace('_', ' ')}: {_spelled(value)}" for key, value in values.items()]
+
+
+def _spelled(value: object) -> str:
+    if value in (None, [], {}):
+        return "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, dict):
+        return "; ".join(pairs(value))
+    if isinstance(value, list):
+        return ", ".join(map(_spelled, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def against_cap(times_cap: float) -> str:
+    return f"{times_cap:.3f} times the cap" if times_cap > 1 else "within the cap"
+
+
+def adjustment(score: Score) -> str:
+    rules = score.profile["speed"]
+    return (
+        f"x{rules['latency_factor']:g} + {rules['latency_offset_s']:g} s (assumption, not measured)"
+    )
+
+
+def time_limit_words(score: Score, timing: Timing) -> str:
+    over = f"{counted(timing.over_limit, 'decision')} over {score.profile['time_limit_s']:g} s"
+    return f"{over}; the largest latency is {duration(timing.largest_s)}"
+
+
+def cost_words(estimate: CostEstimate) -> str:
+    if estimate.times_cap is None:
+        return "unpriced" if estimate.price.rates is None else "no credible token usage"
+    usd = dollars(estimate.usd_per_1000)
+    return f"{usd} per 1,000 decisions ({ESTIMATED}), {against_cap(estimate.times_cap)}"
+
+
+def level_words(score: Score) -> str:
+    return f"{score.profile['bootstrap']['level'] * 100:g}% interval"
+
+
+def headline_rows(score: Score) -> list[list[str]]:
+    values = {f"composite_{name}": value for name, value in score.composites.items()}
+    values |= {name: getattr(score, name) for name in (*AXES, "accuracy")}
+    return [
+        [
+            name[0].upper() + name[1:].replace("_", " ", 1),
+            figure(name, value),
+            span(name, score.intervals.get(name)),
+        ]
+        for name, value in values.items()
+    ]
+
+
+def group_rows(score: Score) -> list[list[str]]:
+    return [
+        ["Group", "Items", "Accuracy", level_words(score), "Competence", level_words(score)]
+    ] + [
+        [
+            group.name if group.by == "split and type" else f"{group.name} {group.by}",
+            f"{group.items:,}",
+            percent(group.accuracy),
+            span("accuracy", group.accuracy_interval),
+            points(group.competence),
+            span("competence", group.competence_interval),
+        ]
+        for group in score.groups
+    ]
+
+
+def latency_rows(timing: Timing) -> list[list[str]]:
+    sides = {
+        "All items": (timing.raw, timing.adjusted),
+        "Answered": (timing.raw_answered, timing.adjusted_answered),
+    }
+    return [["Latency", "Raw p50", "Raw p95", "Adjusted p50", "Adjusted p95"]] + [
+        [name, *map(duration, (raw.p50_s, raw.p95_s, adjusted.p50_s, adjusted.p95_s))]
+        for name, (raw, adjusted) in sides.items()
+        if raw and adjusted
+    ]
+
+
+def hardware_words(receipt: Receipt) -> str:
+    """What the system computed on. The board takes rows with the same words to be comparable."""
+    hardware, given = receipt.hardware or {}, (receipt.launch or {}).get("gpus", [])
+    cards = [card["name"] for card in hardware.get("gpus", []) if card["uuid"] in given]
+    if cards:
+        return ", ".join(f"{cards.count(name)} x {name}" for name in sorted(set(cards)))
+    return f"{hardware['cpus']} CPUs, {hardware['cpu']}" if hardware else "not reached"
+
+
+def shred_words(shred: Shred | None) -> str:
+    if shred is None or not shred.done:
+        return f"NOT SHREDDED ({shred.detail})" if shred else "not yet"
+    words = ["shredded"]
+    if traces := shred.traces:
+        found = f"TRACE FOUND in {', '.join(traces.found)}" if traces.found else "no trace"
+        cut = "" if traces.complete else ", search cut short"
+        words.append(f"{found} ({traces.files:,} new files searched{cut})")
+    if shred.gpu_free is not None:
+        words.append("GPU free" if shred.gpu_free else "GPU STILL BUSY")
+    return ", ".join(words)
+
+
+def offer_words(offer: dict[str, Any]) -> str:
+    gpus = f"{offer['gpus']} x {offer['gpu']}, " if offer["gpus"] else ""
+    spot = " (spot)" if offer["spot"] else ""
+    price = float(offer["usd_per_hour"])
+    return f"{offer['instance_type']}: {gpus}{offer['location']}, USD {price:.3f} an hour{spot}"

@@ -1,0 +1,169 @@
+"""Every figure of a run, for the run itself or for many resamples of it at once.
+
+A resample draws each item's stand-in from the item's own split, type and tier. So a column of
+`picks` always belongs to the same cell, and a cell is a fixed set of columns.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manifests.items import Item
+from manifests.prices import Price
+from manifests.profiles import Profile
+from manifests.results import Result
+from orchestrator.scoring import formulas
+from orchestrator.scoring.costing import tokens_of, usage_of
+from orchestrator.scoring.formulas import Figure, mean_of
+from orchestrator.scoring.marking import Mark, mark
+
+Picks = NDArray[np.intp]
+Values = NDArray[np.float64]
+Figures = dict[str, Figure]
+Cell = tuple[str, str, str]
+
+
+def bin_of(stated: Any, bins: int) -> Any:
+    return np.minimum((np.asarray(stated) * bins).astype(np.intp), bins - 1)
+
+
+def group_names(cell: Cell) -> list[tuple[str, str]]:
+    split, kind, tier = cell
+    return [("type", kind), ("tier", tier), ("split", split), ("split and type", f"{split} {kind}")]
+
+
+class MarkedRun:
+    def __init__(
+        self,
+        items: Sequence[Item],
+        results: Sequence[Result],
+        *,
+        profile: Profile,
+        price: Price,
+        long_positions: Collection[int] = (),
+        gap: float = 0,
+    ) -> None:
+        self.profile, self._gap = profile, gap
+        self.marks = [mark(items[result.position - 1], result, profile) for result in results]
+        self._values = {
+            name: np.array([getattr(marked, name) for marked in self.marks], dtype=float)
+            for name in Mark.__dataclass_fields__
+            if name not in ("type", "tier", "split")
+        }
+        self._latency = np.array([result.latency_s for result in results], dtype=float)
+        self._common = np.array([r.position not in long_positions for r in results], dtype=float)
+        self._usd = self._usd_per_item(results, long_positions, price) * self._common
+        strata: dict[tuple[Cell, bool], list[int]] = defaultdict(list)
+        for column, marked in enumerate(self.marks):
+            strata[(marked.split, marked.type, marked.tier), marked.has_gold].append(column)
+        self.strata = list(strata.values())
+        self.cells = {cell: columns for (cell, gold), columns in sorted(strata.items()) if gold}
+
+    def _usd_per_item(
+        self, results: Sequence[Result], long_positions: Collection[int], price: Price
+    ) -> Values:
+        tokens = tokens_of(results, long_positions)
+        common = [counted for counted, counts in zip(tokens, self._common, strict=True) if counts]
+        if not (rates := price.rates) or not usage_of(common).usable:
+            return np.full(len(results), np.nan)
+        return np.array(
+            [float(t.input * rates.input + t.output * rates.output) / 1e6 for t in tokens]
+        )
+
+    def columns(self, cells: Iterable[Cell]) -> list[int]:
+        return [column for cell in cells for column in self.cells[cell]]
+
+    def groups(self) -> dict[tuple[str, str], list[Cell]]:
+        groups = defaultdict(list)
+        for cell in self.cells:
+            for name in group_names(cell):
+                groups[name].append(cell)
+        return groups
+
+    def calibrated_cells(self, kind: str) -> list[Cell]:
+        cells = [cell for cell in self.cells if cell[1] == kind]
+        tier = [cell for cell in cells if cell[2] == self.profile.calibration.choice_tier]
+        return tier if kind == "choice" and tier else cells
+
+    def point(self) -> dict[str, float]:
+        itself = np.arange(len(self.marks))[None]
+        return {name: float(value[0]) for name, value in self.figures(itself).items()}
+
+    def figures(self, picks: Picks) -> dict[str, Values]:
+        """`picks` has a row of item numbers for each resample."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = self._competences(picks) | self._calibrations(picks)
+            found["speed"] = self._speed(picks)
+            usd = 1000 * self._usd[picks].sum(1) / self._common[picks].sum(1)
+            found["cost"] = formulas.cost(usd, self.profile)
+            for name, rules in self.profile.composites.items():
+                found[f"composite {name}"] = formulas.composite(found, rules, self.profile)
+        found["composite"] = found[f"composite {self.profile.headline}"]
+        return {name: np.broadcast_to(value, len(picks)) for name, value in found.items()}
+
+    def _mean(self, name: str, picks: Picks, cells: Iterable[Cell]) -> Figure:
+        columns = self.columns(cells)
+        mean: Figure = self._values[name][picks[:, columns]].mean(1) if columns else np.nan
+        return mean
+
+    def _competence(self, picks: Picks, cell: Cell) -> Figure:
+        base = self._mean("base", picks, [cell])
+        base = np.where(base > 0, base, self._mean("random_base", picks, [cell]))
+        return 100 * (1 - self._mean("loss", picks, [cell]) / base)
+
+    def _competences(self, picks: Picks) -> Figures:
+        by_cell = {cell: self._competence(picks, cell) for cell in self.cells}
+        found: Figures = {"accuracy": self._mean("correct", picks, self.cells)}
+        for (by, name), cells in self.groups().items():
+            found[f"accuracy by {by} {name}"] = self._mean("correct", picks, cells)
+            found[f"competence by {by} {name}"] = mean_of(self._by_split(by_cell, cells).values())
+        found["intelligence"] = formulas.intelligence(
+            self._by_split(by_cell, self.cells), self._gap, self.profile
+        )
+        return found
+
+    def _by_split(self, by_cell: dict[Cell, Figure], cells: Iterable[Cell]) -> Figures:
+        tiers: dict[str, dict[str, Figures]] = defaultdict(lambda: defaultdict(dict))
+        for split, kind, tier in cells:
+            tiers[split][kind][tier] = by_cell[split, kind, tier]
+        return {
+            split: mean_of(formulas.over_tiers(found, self.profile) for found in kinds.values())
+            for split, kinds in tiers.items()
+        }
+
+    def _calibrations(self, picks: Picks) -> Figures:
+        found: Figures = {}
+        parts, late = {}, {}
+        for kind in sorted({cell[1] for cell in self.cells}):
+            chosen = picks[:, self.columns(self.calibrated_cells(kind))]
+            valid, nrps = self._values["valid"][chosen], None
+            ece = found[f"ece {kind}"] = self._ece(chosen, valid)
+            if kind == "score":
+                nrps = found["nrps score"] = self._values["rps"][chosen].sum(1) / valid.sum(1)
+            parts[kind] = found[f"part {kind}"] = formulas.calibration_part(ece, nrps, self.profile)
+            of_type = [cell for cell in self.cells if cell[1] == kind]
+            late[kind] = found[f"late_share {kind}"] = self._mean("late", picks, of_type)
+        return found | {"calibration": formulas.calibration(parts, late)}
+
+    def _ece(self, chosen: Picks, valid: Values) -> Figure:
+        bins, stated = self.profile.calibration.bins, self._values["stated"][chosen]
+        slots = bin_of(stated, bins) + bins * np.arange(len(chosen))[:, None]
+        misses = (stated - self._values["happened"][chosen]) * valid
+        by_bin = np.bincount(slots.ravel(), misses.ravel(), bins * len(chosen))
+        ece: Figure = np.abs(by_bin.reshape(-1, bins)).sum(1) / valid.sum(1)
+        return ece
+
+    def _speed(self, picks: Picks) -> Figure:
+        """An item that was lost in flight has no latency."""
+        if not np.isfinite(self._latency).any():
+            return np.nan
+        ordered = np.sort(self._latency[picks], axis=1)
+        last, rows = np.isfinite(ordered).sum(1) - 1, np.arange(len(picks))
+        spans = []
+        for rank in (0.5 * last, 0.95 * last):
+            below, above = (ordered[rows, to(rank).astype(np.intp)] for to in (np.floor, np.ceil))
+            spans.append(formulas.adjusted(below + (above - below) * (rank % 1), self.profile))
+        return formulas.speed(spans, self.profile)

@@ -1,0 +1,133 @@
+"""A run as its evidence shows it: an attempt and those that it goes on from, all verified."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from manifests.attempts import AttemptFolder
+from manifests.errors import BadEvidence, BadInput
+from manifests.items import Item
+from manifests.ledger import Ledger
+from manifests.parsing import load_json
+from manifests.pools import RECORD_FILE, PoolRecord
+from manifests.prices import Pricing
+from manifests.receipt import Counts, Receipt
+from manifests.results import Result, read_results
+from manifests.scores import ScoringTerms
+from manifests.verification import Verified, verify
+from manifests.workspace import Workspace
+from orchestrator.scoring.terms import pricing_of
+
+_RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
+
+
+@dataclass(frozen=True)
+class Link:
+    folder: AttemptFolder
+    verified: Verified
+
+    @property
+    def receipt(self) -> Receipt:
+        return self.verified.receipt
+
+
+def verified_link(workspace: Workspace, ledger: Ledger, path: Path) -> Link:
+    """An attempt in the workspace's own runs/ must also be all that the ledger says it is."""
+    folder = AttemptFolder(path.resolve())
+    verified = verify(path, workspace.public_key, workspace.timestamp_roots())
+    if folder.path.is_relative_to(workspace.runs):
+        receipt = verified.receipt
+        closed = ledger.closed().get((receipt.row, receipt.attempt))
+        if folder != workspace.attempt(receipt.row, receipt.attempt):
+            cause = f"holds attempt {receipt.attempt} of {receipt.row}, which belongs elsewhere"
+            raise BadEvidence(cause, place=path, mend=_RESTORE)
+        if closed is None:
+            raise BadEvidence("is not closed in the ledger", place=path, mend="Run `sealrun reap`.")
+        if closed.receipt_sha256 != verified.receipt_sha256:
+            raise BadEvidence("lacks the receipt that the ledger names", place=path, mend=_RESTORE)
+        below = f"{workspace.relative(folder.path)}/"
+        filed = {f.path.removeprefix(below) for f in ledger.files() if f.path.startswith(below)}
+        if dropped := sorted(filed - verified.later.keys()):
+            cause = f"has lost {', '.join(dropped)}, which the ledger names"
+            raise BadEvidence(cause, place=path, mend=_RESTORE)
+    return Link(folder, verified)
+
+
+@dataclass(frozen=True)
+class Run:
+    workspace: Workspace
+    links: list[Link]
+
+    @classmethod
+    def open(cls, workspace: Workspace, path: Path, ledger: Ledger | None = None) -> Self:
+        ledger = ledger or workspace.read_ledger()
+        links = [verified_link(workspace, ledger, path)]
+        while before := (receipt := links[0].receipt).links.resumes:
+            link = verified_link(workspace, ledger, workspace.attempt(receipt.row, before).path)
+            named = {earlier.receipt_sha256 for earlier in receipt.earlier_attempts}
+            if link.verified.receipt_sha256 not in named:
+                cause = f"is not the attempt that attempt {receipt.attempt} went on from"
+                raise BadEvidence(cause, place=link.folder.path, mend=_RESTORE)
+            links.insert(0, link)
+        return cls(workspace, links)
+
+    @property
+    def folder(self) -> AttemptFolder:
+        return self.links[-1].folder
+
+    @property
+    def verified(self) -> Verified:
+        return self.links[-1].verified
+
+    @property
+    def receipt(self) -> Receipt:
+        return self.verified.receipt
+
+    @property
+    def is_complete(self) -> bool:
+        return self.receipt.status == "complete"
+
+    @property
+    def counts(self) -> Counts:
+        parts = [link.receipt.items for link in self.links]
+        sums = {name: sum(getattr(part, name) for part in parts) for name in Counts.model_fields}
+        total = self.receipt.pool_items
+        # An item that waited on a node that was lost is released a second time.
+        return Counts(**sums | {"total": total, "released": min(total, sums["released"])})
+
+    @property
+    def has_results(self) -> bool:
+        counts = self.counts
+        return (
+            self.receipt.stream is not None and counts.answered + counts.refused + counts.failed > 0
+        )
+
+    @property
+    def registered(self) -> ScoringTerms:
+        """As they stood before the run's first item."""
+        return ScoringTerms.model_validate(self.links[0].verified.registrations[-1].terms.scoring)
+
+    @cached_property
+    def pool(self) -> PoolRecord:
+        return load_json(self.folder.pins / RECORD_FILE, PoolRecord, mend=_RESTORE)
+
+    @cached_property
+    def pricing(self) -> Pricing:
+        return pricing_of(self.receipt.row, self.folder.row())
+
+    @cached_property
+    def items(self) -> list[Item]:
+        pool = self.workspace.pool_with_hash(self.receipt.pool, self.receipt.pins.pool)
+        return pool.open(self.workspace.pool_key)
+
+    @cached_property
+    def results(self) -> list[Result]:
+        results = []
+        for link in self.links:
+            raw = link.folder.raw_file
+            if raw.exists() != ("private/raw.jsonl" in link.receipt.private):
+                mend = "Restore the attempt's private folder. An exported bundle has none."
+                raise BadInput("is missing, or is not the attempt's own", place=raw, mend=mend)
+            results += read_results(raw)
+        return results
