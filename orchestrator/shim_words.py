@@ -14,6 +14,8 @@ from manifests.parsing import did_you_mean
 from manifests.shim import Shim, Source
 
 _LARGEST_SOURCE = 2**20
+# Each `+` can double a string.
+_LONGEST_SUM = 2**13
 _SELECTORS = (
     "Correct `words` under [[shim.sources]]. NAME is a constant, NAME.KEY an entry of one, "
     "and FUNCTION:N the Nth string in a function."
@@ -95,8 +97,12 @@ def _written(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield node.name
         return
-    if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
-        root = node
+    # A call whose value is dropped, such as TABLE.update(...), is made for its effect.
+    called = (
+        node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+    )
+    if called or isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+        root = called or node
         while isinstance(root, ast.Subscript | ast.Attribute):
             root = root.value
         if isinstance(root, ast.Name):
@@ -131,7 +137,7 @@ def _literal(node: ast.expr | None, known: dict[str, object]) -> object:
             return {str(key): value for key, value in pairs if not isinstance(key, dict)}
         case ast.BinOp(left, ast.Add(), right):
             a, b = _literal(left, known), _literal(right, known)
-            if isinstance(a, str) and isinstance(b, str) and len(a + b) <= _LARGEST_SOURCE:
+            if isinstance(a, str) and isinstance(b, str) and len(a) + len(b) <= _LONGEST_SUM:
                 return a + b
     raise LookupError
 

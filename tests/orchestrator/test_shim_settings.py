@@ -34,6 +34,8 @@ if UP:
     CHANGED += "er"
 EDITED = {"a": "old"}
 EDITED["a"] = "new"
+UPDATED = {"a": "old"}
+UPDATED.update(a="new")
 def build(x):
     """Not counted."""
     PLAIN = ""
@@ -121,6 +123,7 @@ def test_words_are_read_from_the_source_and_it_is_never_run(tmp_path, selector, 
         ("COMPUTED", "no literal 'COMPUTED'"),
         ("CHANGED", "no literal 'CHANGED'"),
         ("EDITED.a", "no literal 'EDITED'"),
+        ("UPDATED.a", "no literal 'UPDATED'"),
         ("TABLE.en", "is not a string"),
         ("TABLE.fr.up", "It has: en, list"),
         ("built:1", "Did you mean 'build'"),
