@@ -84,7 +84,7 @@ class Environment(Written):
 class Build(Written):
     """An author's own install lines, run in a throwaway sandbox."""
 
-    python: PythonVersion
+    python: PythonVersion | None = None
     install: list[Argument] = Field(min_length=1)
     git: Annotated[str, Field(pattern=r"^(https?|ssh|git|file)://[!-~]+$")] | None = None
     ref: Annotated[str, Field(pattern=r"^\w[\w./+-]*$")] | None = None

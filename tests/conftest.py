@@ -1,8 +1,11 @@
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import settings
 
 from runners.links import LocalLink
 from tests.lab import Lab
+from tests.nodes import add_ssh_node, provider_node
 from tests.parts.engine import DockerEngine
 from tests.parts.hosts import Network
 from tests.parts.needs import need_program
@@ -37,6 +40,28 @@ def sandbox(request, lab):
 def network():
     with Network() as made:
         yield made
+
+
+@pytest.fixture
+def ssh_host(lab, network):
+    """Starts a test host, and names it `own` in the lab."""
+    return lambda **options: add_ssh_node(lab, network, **options)
+
+
+@pytest.fixture
+def rent_from(lab, network):
+    """Starts a provider's stand-in, whose machines are test hosts, and names it in the lab."""
+    with ExitStack() as stack:
+        yield lambda kind, **settings: stack.enter_context(
+            provider_node(lab, network, kind, **settings)
+        )
+
+
+@pytest.fixture(params=["verda", "lium"])
+def provider(request, lab, rent_from):
+    """Each provider in turn, as the workspace's default node."""
+    lab.configure(top=f'node = "{request.param}"')
+    return rent_from(request.param)
 
 
 class _Tapped:

@@ -17,7 +17,8 @@ def plan_summary(shown: dict[str, Any]) -> str:
     pins, pool, node = shown["pins"] or {}, shown["pool"], shown["node"]
     rows: Rows = [("Command", shlex.join(service["command"])) for service in shown["services"]]
     if build := shown["build"]:
-        rows += [("Install", f"{line} (Python {build['python']})") for line in build["install"]]
+        python = build["python"] or "3, the node's own"
+        rows += [("Install", f"{line} (Python {python})") for line in build["install"]]
         if build["git"]:
             rows.append(
                 ("Source", f"{build['git']} at {pins.get('source_commit') or build['ref']}")

@@ -11,6 +11,7 @@ import stat
 import subprocess
 
 from .common import Json, program, read_text
+from .processes import mounts_of
 
 _GPU_FIELDS = "index,name,uuid,memory.total,memory.used,driver_version,power.limit"
 # What a row without an image sees of the node. Of /etc, only what the loader needs.
@@ -83,9 +84,13 @@ def system_tree() -> Json:
     paths = [path for path in (*_SYSTEM_PATHS, "/etc/ld.so.cache") if os.path.exists(path)]
     # Where GPU containers have the driver, which the loader's cache need not know.
     driver = [p for p in ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib") if os.path.isdir(p)]
+    mounts = [path for path in paths if not os.path.islink(path)]
+    # Before version 25, Docker leaves a mount below a read-only one writable.
+    below = tuple(f"{path}/" for path in mounts)
+    mounts += sorted(m["point"] for m in mounts_of("self") if m["point"].startswith(below))
     return {
         "links": {path: os.readlink(path) for path in paths if os.path.islink(path)},
-        "mounts": [path for path in paths if not os.path.islink(path)],
+        "mounts": mounts,
         "certificates": {path: path for path in _CERTIFICATES if os.path.isdir(path)},
         "search_paths": {"LD_LIBRARY_PATH": ":".join(driver)} if driver else {},
     }

@@ -37,7 +37,7 @@ def _family(first: int) -> dict[int, dict[str, list[str]]]:
     return {pid: everyone[pid] for pid in sorted(family) if pid in everyone}
 
 
-def _mounts(pid: int) -> list[Json]:
+def mounts_of(pid: int | str) -> list[Json]:
     found = {}
     for line in (read_text(f"/proc/{pid}/mountinfo") or "").splitlines():
         fields = line.split(" ")
@@ -94,7 +94,7 @@ def describe(first: int, mounts: dict[str, str]) -> Json:
             for kind in ("net", "mnt", "pid", "ipc")
             if namespace(first, kind) in (None, namespace("self", kind))
         ],
-        "mounts": _mounts(first),
+        "mounts": mounts_of(first),
         "pinned_mounts": {t: _is_mounted(first, source, t) for t, source in mounts.items()},
         "environments_read": len(variables),
         "variables": sorted(set().union(*variables)),

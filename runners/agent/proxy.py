@@ -24,6 +24,10 @@ _LARGEST_HEAD = 2**16
 _MOST_CONNECTIONS = 64
 _MOST_HOSTS_NAMED = 50
 _IDLE_S = 600
+# No network uses this range for machines, so package caches give it to the hosts they stand for.
+_STAND_IN_ADDRESSES = ipaddress.ip_network("203.0.113.0/24")
+# A public address that Azure routes to the virtual machine's host.
+_AZURE_HOST = ipaddress.ip_address("168.63.129.16")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -42,7 +46,8 @@ def is_public(address: str) -> bool:
         # Each of these carries an IPv4 address, which is where the packet ends up.
         inner = ipaddress.IPv4Address(parsed.packed[-4:]) if parsed in _NAT64 else None
         parsed = parsed.ipv4_mapped or parsed.sixtofour or inner or parsed
-    return parsed.is_global and not parsed.is_multicast
+    reachable = parsed.is_global or parsed in _STAND_IN_ADDRESSES
+    return reachable and not parsed.is_multicast and parsed != _AZURE_HOST
 
 
 class Proxy:

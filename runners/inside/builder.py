@@ -39,8 +39,9 @@ def main() -> None:
     with open("/build/recipe.json", encoding="utf-8") as file:
         recipe = json.load(file)
     await_proxy(recipe["proxy_port"])
-    version = recipe["python"]
-    if f"{sys.version_info[0]}.{sys.version_info[1]}" != version:
+    running = f"{sys.version_info[0]}.{sys.version_info[1]}"
+    version = recipe["python"] or running
+    if version != running:
         python = shutil.which(f"python{version}")
         if python is None or os.path.samefile(python, sys.executable):
             sys.exit(f"sealrun: there is no Python {version} here")

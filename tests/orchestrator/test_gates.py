@@ -115,15 +115,15 @@ def test_the_rows_own_latency_limit_is_a_gate(lab, refused):
 
 def test_an_undeclared_error_on_a_middle_size_fails_the_time_gate(lab, refused):
     lab.seal(make_items(12, {5: "x" * 60_000, 6: "x" * 6_000}))
-    only_middle = "import builtins; R = reply_to; reply_to = lambda b: (500, {}) if 4000 < len(b) < 9000 else R(b)"
+    only_middle = "R = reply_to; reply_to = lambda b: (500, {}) if 4000 < len(b) < 9000 else R(b)"
     lab.row("toy", f"before={only_middle}")
     assert refused()["failed_checks"] == ["answers-timed-requests"]
 
 
 def test_isolation_is_probed_again_at_the_hold(lab, refused):
     late = (
-        "import subprocess; R = reply_to; reply_to = lambda b: (b'Ticket' in b and subprocess.Popen("
-        "['/bin/sleep', '60'], env={'API_TOKEN': 'x'}), R(b))[1]"
+        "import subprocess; R = reply_to; reply_to = lambda b: (b'Ticket' in b and "
+        "subprocess.Popen(['/bin/sleep', '60'], env={'API_TOKEN': 'x'}), R(b))[1]"
     )
     lab.row("toy", f"before={late}")
     gates = refused().attempt.receipt["gates"]

@@ -54,7 +54,7 @@ def test_the_system_sees_each_item_unchanged_in_order_and_once_before_the_repeat
     assert attempt.seen == texts + texts[:50]
     assert len(attempt.raw) == 60
     assert attempt.receipt["determinism"]["bit_identical"] == 50
-    request = json.loads([r for r in attempt.out("seen.jsonl").split(b"\n") if b"text 3 " in r][0])
+    request = json.loads(next(r for r in attempt.out("seen.jsonl").split(b"\n") if b"xt 3 " in r))
     assert list(request["questions"]["decision"]["criteria"]) == ["z", "a", "m"]
     assert "labels" not in json.dumps(request)
 

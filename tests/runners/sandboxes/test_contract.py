@@ -1,50 +1,19 @@
 """What every sandbox must be, as the system inside finds it."""
 
 import json
+import tarfile
+from pathlib import Path
 
 import pytest
 
 from tests.parts.needs import need_root
 
-LOOK_AROUND = """
-import errno, os, resource, socket, subprocess
-def outcome(action):
-    try:
-        action()
-        return "allowed"
-    except OSError as error:
-        return errno.errorcode[error.errno]
-def write(path):
-    return outcome(lambda: open(path, "ab").close())
-status = dict(line.split(":\\t", 1) for line in open("/proc/self/status").read().splitlines() if ":\\t" in line)
-with open("/tmp/run.sh", "w") as script:
-    script.write("#!/bin/sh\\n")
-os.chmod("/tmp/run.sh", 0o755)
-json.dump({
-    "writes": {p: write(p) for p in ("/new", "/usr/new", "/etc/new", "/dev/new", "/code/new",
-        "/models/base/model.bin", "/models/base/new", "/tmp/new", "/dev/shm/new", "/out/new")},
-    "exec_from_tmp": outcome(lambda: subprocess.run(["/tmp/run.sh"], check=True)),
-    "fill_out": outcome(lambda: os.posix_fallocate(os.open("/out/big", os.O_CREAT | os.O_WRONLY), 0, 2**23)),
-    "weights": open("/models/base/model.bin").read(3),
-    "weights_are_links": os.path.islink("/models/base/model.bin"),
-    "uid": os.getuid(),
-    "capabilities": status["CapEff"],
-    "no_new_privileges": status["NoNewPrivs"],
-    "core": resource.getrlimit(resource.RLIMIT_CORE)[1],
-    "processes": len([name for name in os.listdir("/proc") if name.isdigit()]),
-    "own_address": socket.gethostbyname(socket.gethostname()),
-    "environment": dict(os.environ),
-    "sees": [p for p in (WORKSPACE, "/var/tmp", "/var/run/docker.sock", "/root", "/home") if os.path.exists(p)],
-    "new_user_namespace": subprocess.run(["unshare", "--user", "true"], capture_output=True).returncode == 0,
-}, open("/tmp/found.json", "w"))
-os.unlink("/out/big")
-os.system("cp /tmp/found.json /out/")
-"""
+LOOK_AROUND = Path(__file__).with_name("look_around.py").read_text()
 
 
 def test_what_the_system_finds_inside(lab, sandbox):
     lab.env |= {"CLOUD_API_KEY": "controller-secret", "HARMLESS": "controller-value"}
-    look = f"before=WORKSPACE = {str(lab.root)!r}\n{LOOK_AROUND}"
+    look = f"before={LOOK_AROUND}\nlook_around({str(lab.root)!r})"
     limits = '[limits]\nout = "4M"'
     lab.row("toy", look, serve='env = { DECLARED = "yes" }', tables=limits, weights=True)
     found = json.loads(lab.run("smoke", "toy").attempt.out("found.json"))
@@ -97,8 +66,6 @@ json.dump([len(children), hog], open("/out/found.json", "w"))
 
 
 def test_a_detached_child_dies_with_the_sandbox(lab, sandbox, tmp_path):
-    from pathlib import Path
-
     mark = f"9999.{abs(hash(tmp_path))}"
     detach = f"import subprocess; subprocess.Popen(['setsid', '-f', 'sleep', '{mark}']).wait()"
     lab.row("toy", f"before={detach}")
@@ -115,10 +82,9 @@ def test_a_detached_child_dies_with_the_sandbox(lab, sandbox, tmp_path):
 
 
 def test_out_comes_back_without_links_pipes_or_sparse_giants(lab, sandbox):
-    import tarfile
-
     litter = (
-        "os.symlink('/etc/passwd', '/out/link'); os.symlink('/', '/out/root'); os.mkfifo('/out/pipe');"
+        "os.symlink('/etc/passwd', '/out/link'); os.symlink('/', '/out/root');"
+        "os.mkfifo('/out/pipe');"
         "open('/out/sparse', 'w').truncate(2**40); os.makedirs('/out/a/b'); open('/out/a/b/c', 'w')"
     )
     lab.row("toy", f"before={litter}")

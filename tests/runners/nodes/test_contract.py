@@ -1,0 +1,79 @@
+"""What every kind of node must do."""
+
+from contextlib import closing
+
+import pytest
+
+from manifests.rentals import Tag
+from runners.nodes.named import node_named
+from tests.lab import SECRET, make_items, wait_for
+from tests.nodes import WAIVER
+
+
+@pytest.fixture(params=["local", "ssh", "verda", "lium"])
+def node(request, lab, monkeypatch):
+    name = "own" if request.param == "ssh" else request.param
+    if request.param == "ssh":
+        request.getfixturevalue("ssh_host")()
+    elif request.param != "local":
+        request.getfixturevalue("rent_from")(name)
+    for variable, value in lab.env.items():
+        monkeypatch.setenv(variable, value)
+    with closing(node_named(lab.workspace, name)) as made:
+        yield made
+
+
+def ours(lab, node):
+    return {str(tag) for tag in node.tags() if tag.workspace == lab.workspace.id}
+
+
+def test_a_measurement_ends_with_everything_read_back_as_gone(lab, node):
+    lab.row(weights=True, tables=WAIVER)
+    ran = lab.run("measure", "toy", "--node", node.name)
+    receipt = ran.attempt.receipt
+    assert (ran["status"], ran["items"]["answered"]) == ("complete", 12)
+    assert {sighting["state"] for sighting in receipt["teardown"]["resources"]} == {"gone"}
+    assert receipt["shred"]["done"]
+    assert receipt["shred"]["traces"]["found"] == {}
+    assert receipt["rental"]["kind"] == node.kind
+    assert (receipt["host_key"] is None) == (node.kind == "local")
+    assert (float(receipt["cost"]["usd"]) > 0) == node.is_rented
+    assert ours(lab, node) == set()
+    assert not (ran.attempt.path / "private" / "access.json").exists()
+    assert lab.run("audit", "--live")["rentals"][0]["teardown"] == "confirmed"
+
+
+def test_a_refusal_sends_nothing_and_leaves_nothing(lab, node, crossed):
+    lab.row("toy", "one_based", tables=WAIVER)
+    assert lab.run("measure", "toy", "--node", node.name, expect=3)["teardown"] == "confirmed"
+    assert b"superb" in crossed
+    assert SECRET.encode() not in crossed
+    assert ours(lab, node) == set()
+
+
+def test_a_live_attempt_is_left_alone_and_a_dead_one_is_finished(lab, node):
+    lab.seal(make_items(12, {4: "!hang"}))
+    lab.row(tables=WAIVER)
+    process = lab.start("measure", "toy", "--node", node.name)
+    wait_for(lambda: len(lab.attempt(1).raw) == 3, "three results")
+    (tag,) = ours(lab, node)
+    assert [one["result"] for one in lab.run("reap")["reaped"]] == ["left alone"]
+    assert lab.run("audit", "--live")["rentals"][0]["teardown"] == "running"
+    assert "present" in {sighting.state for sighting in node.survey(Tag.parse(tag), [])}
+
+    process.kill()
+    process.wait()
+    assert "no receipt" in lab.run("audit", expect=5)["problems"][0]["detail"]
+    assert [one["result"] for one in lab.run("reap", "--dry-run")["reaped"]] == ["would reap"]
+    assert ours(lab, node) == {tag}
+    assert [one["result"] for one in lab.run("reap")["reaped"]] == ["confirmed"]
+    receipt = lab.attempt(1).receipt
+    assert (receipt["status"], receipt["reaped"], receipt["shred"]["done"]) == (
+        "interrupted",
+        True,
+        True,
+    )
+    assert (receipt["stream"]["exact"], receipt["stream"]["next_position"]) == (True, 5)
+    assert ours(lab, node) == set()
+    lab.run("audit", "--live")
+    assert lab.run("reap", as_json=False).text == ""
