@@ -25,15 +25,6 @@ def _duration(text: str) -> float:
         raise typer.BadParameter(str(error)) from error
 
 
-def _size(text: str) -> int:
-    from manifests.fields import parse_size
-
-    try:
-        return parse_size(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from error
-
-
 def _usd(text: str) -> Decimal:
     try:
         if (usd := Decimal(text)).is_finite() and 0 <= usd < 10**9:
@@ -85,9 +76,9 @@ Keep = Annotated[
 LongOver = Annotated[
     int | None,
     typer.Option(
-        parser=_size,
-        metavar="SIZE",
-        help="Larger requests are very long, and count towards no row's cost. Default: 64K.",
+        min=1,
+        metavar="BYTES",
+        help="Larger requests are very long, and count towards no row's cost. Default: 65536.",
     ),
 ]
 ProfileFile = Annotated[

@@ -65,7 +65,7 @@ def _hardware(link: Link) -> list[str]:
 def _rental(link: Link) -> list[str]:
     rental = link.receipt.rental
     if rental.offer is None:
-        return [f"{rental.node} ({rental.kind}): the evaluator's own, not rented."]
+        return [f"The evaluator's own node {rental.node}, of kind {rental.kind}."]
     return [f"Rented from {rental.kind}. {w.offer_words(rental.offer.model_dump(mode='json'))}."]
 
 
@@ -122,19 +122,16 @@ def history(run: Run, attempts: Attempts) -> Section:
         [evidence for link in links for evidence in _cite(link.receipt)(*shown)],
         alarm=len(links) < len(attempts),
     )
-    again = run.links[0].receipt.again
-    first = (
-        "The pool is public."
-        if receipt.pool_is_public
-        else "The system had not seen this pool before."
-    )
-    section.say(
-        "exposure",
-        "Earlier exposure",
-        f"The system was shown the pool again, for this reason: {again}" if again else first,
-        _cite(run.links[0].receipt)("again", "pool_is_public"),
-        alarm=bool(again),
-    )
+    if (first := run.links[0].receipt).stream:
+        text = (
+            "The pool is public."
+            if first.pool_is_public
+            else "The system had not seen this pool before."
+        )
+        if first.again:
+            text = f"The system was shown the pool again, for this reason: {first.again}"
+        evidence = _cite(first)("again", "pool_is_public")
+        section.say("exposure", "Earlier exposure", text, evidence, alarm=bool(first.again))
     # A later amendment is in a later attempt's folder only.
     same_pool = [link for link in links if link.receipt.pins.pool == receipt.pins.pool]
     holder = max(

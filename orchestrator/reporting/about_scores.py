@@ -20,10 +20,14 @@ def scores(score: Score, cite: Source, every_score: Mapping[str, Score], attempt
         table=[["Figure", "Value", w.level_words(score)], *w.headline_rows(score)],
     )
     if score.notes:
-        section.say("score_notes", "Read with", score.notes, cite("notes"), alarm=True)
+        section.say("score_notes", "Caveats", score.notes, cite("notes"), alarm=True)
     if score.groups:
         section.say(
-            "groups", "By type, tier and split", "", cite("groups"), table=w.group_rows(score)
+            "groups",
+            "By type, tier and split",
+            f"Each with its {w.level_words(score)}. A dash is withheld.",
+            cite("groups"),
+            table=w.group_rows(score),
         )
     if score.calibration_by_type:
         rows = [
@@ -199,6 +203,6 @@ def _price_lines(price: Price) -> list[str]:
     if rates := price.rates:
         source = f"Priced as {price.priced_as}" if price.priced_as else "At the row's own rates"
         lines.append(
-            f"{source}: USD {rates.input:f} in and {rates.output:f} out per million tokens."
+            f"{source}: USD {rates.input:f} in and USD {rates.output:f} out per million tokens."
         )
     return [*lines, f"Reason: {price.reason}" if price.reason else "", price.warning or ""]

@@ -85,7 +85,7 @@ def timeline(receipt: Receipt) -> Picture:
         for s in receipt.stages
     ]
     total = max((receipt.ended_at - receipt.started_at).total_seconds(), 0.001)
-    caption = "Nothing was rented, so no time was billed."
+    caption = "No time was billed."
     if billed := receipt.cost.seconds:
         # A kept node was billed from before this attempt began.
         until = (receipt.teardown.at - receipt.started_at).total_seconds()
@@ -182,7 +182,7 @@ def reliability(kind: str, bins: Sequence[ReliabilityBin]) -> Picture:
             cy=y(one.observed),
             r=2 + 8 * math.sqrt(one.items / total),
         )
-    what = "the answer was yes" if kind == "noul" else "it was right"
+    what = "it was yes" if kind == "noul" else "it was right"
     return canvas.picture(
         f"reliability-{kind}", f"Reliability: {kind}", f"How often {what}, in {total:,} answers."
     )

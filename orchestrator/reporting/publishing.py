@@ -89,6 +89,8 @@ def export(
     """
     report = _report_of(workspace, path, rules)
     receipt = report.run.receipt
+    if report.run.verified.records(Export):
+        raise BadInput("is a bundle already", place=path, mend="Give the attempt under runs/.")
     target = (out or workspace.exports / f"{receipt.row}-{receipt.attempt:03}").resolve()
     _outside_the_evidence(workspace, target.parent)
     _require_replaceable(workspace, target)

@@ -109,17 +109,19 @@ def headline_rows(score: Score) -> list[list[str]]:
     ]
 
 
+def _with_span(name: str, value: float | None, interval: Interval | None) -> str:
+    """With spaces that keep the interval on one line."""
+    ends = span(name, interval).replace("%", "").replace(" ", "\N{NO-BREAK SPACE}")
+    return f"{figure(name, value)} ({ends})" if ends else figure(name, value)
+
+
 def group_rows(score: Score) -> list[list[str]]:
-    return [
-        ["Group", "Items", "Accuracy", level_words(score), "Competence", level_words(score)]
-    ] + [
+    return [["Group", "Items", "Accuracy", "Competence"]] + [
         [
             group.name if group.by == "split and type" else f"{group.name} {group.by}",
             f"{group.items:,}",
-            percent(group.accuracy),
-            span("accuracy", group.accuracy_interval),
-            points(group.competence),
-            span("competence", group.competence_interval),
+            _with_span("accuracy", group.accuracy, group.accuracy_interval),
+            _with_span("competence", group.competence, group.competence_interval),
         ]
         for group in score.groups
     ]

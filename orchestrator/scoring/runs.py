@@ -34,23 +34,23 @@ class Link:
 
 def verified_link(workspace: Workspace, ledger: Ledger, path: Path) -> Link:
     """An attempt in the workspace's own runs/ must also be all that the ledger says it is."""
-    folder = AttemptFolder(path.resolve())
     verified = verify(path, workspace.public_key, workspace.timestamp_roots())
-    if folder.path.is_relative_to(workspace.runs):
-        receipt = verified.receipt
-        closed = ledger.closed().get((receipt.row, receipt.attempt))
-        if folder != workspace.attempt(receipt.row, receipt.attempt):
-            cause = f"holds attempt {receipt.attempt} of {receipt.row}, which belongs elsewhere"
-            raise BadEvidence(cause, place=path, mend=_RESTORE)
-        if closed is None:
-            raise BadEvidence("is not closed in the ledger", place=path, mend="Run `sealrun reap`.")
-        if closed.receipt_sha256 != verified.receipt_sha256:
-            raise BadEvidence("lacks the receipt that the ledger names", place=path, mend=_RESTORE)
-        below = f"{workspace.relative(folder.path)}/"
-        filed = {f.path.removeprefix(below) for f in ledger.files() if f.path.startswith(below)}
-        if dropped := sorted(filed - verified.later.keys()):
-            cause = f"has lost {', '.join(dropped)}, which the ledger names"
-            raise BadEvidence(cause, place=path, mend=_RESTORE)
+    receipt = verified.receipt
+    folder = workspace.attempt(receipt.row, receipt.attempt)
+    if path.absolute() != folder.path and path.absolute().parent.parent == workspace.runs:
+        cause = f"holds attempt {receipt.attempt} of {receipt.row}, which belongs elsewhere"
+        raise BadEvidence(cause, place=path, mend=_RESTORE)
+    if path.resolve() != folder.path.resolve():
+        return Link(AttemptFolder(path.resolve()), verified)
+    if (closed := ledger.closed().get(folder.key)) is None:
+        raise BadEvidence("is not closed in the ledger", place=path, mend="Run `sealrun reap`.")
+    if closed.receipt_sha256 != verified.receipt_sha256:
+        raise BadEvidence("lacks the receipt that the ledger names", place=path, mend=_RESTORE)
+    below = f"{workspace.relative(folder.path)}/"
+    filed = {f.path.removeprefix(below) for f in ledger.files() if f.path.startswith(below)}
+    if dropped := sorted(filed - verified.later.keys()):
+        cause = f"has lost {', '.join(dropped)}, which the ledger names"
+        raise BadEvidence(cause, place=path, mend=_RESTORE)
     return Link(folder, verified)
 
 
