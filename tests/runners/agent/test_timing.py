@@ -1,0 +1,92 @@
+"""The timing client, against a server that sends exactly the bytes it is given."""
+
+import socket
+import threading
+from contextlib import suppress
+from itertools import pairwise, repeat
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runners.agent import timing
+
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+def exchange_with(pieces, timeout_s=30):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def serve():
+            with listener.accept()[0] as connection, suppress(OSError):
+                connection.recv(65536)
+                for piece in pieces:
+                    piece(connection) if callable(piece) else connection.sendall(piece)
+
+        threading.Thread(target=serve, daemon=True).start()
+        client = timing.Client(lambda: socket.create_connection(listener.getsockname()), 1, "c")
+        try:
+            return client.request("POST", "/", b"{}", timeout_s)
+        finally:
+            client.close()
+
+
+VALID = [
+    OK + b"content-LENGTH:  5\r\n\r\nhello",
+    OK + b"Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: 1\r\n\r\n",
+    b"HTTP/1.0 200 OK\r\n\r\nhello",
+    b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200\r\nContent-Length: 5\r\n\r\nhello",
+    OK + b"Content-Length: 5\r\n\r\nhello" + OK + b"Content-Length: 6\r\n\r\nsecond",
+]
+
+
+@given(reply=st.sampled_from(VALID), cuts=st.lists(st.integers(0, 90), max_size=4))
+def test_valid_http_is_read_however_it_is_split(reply, cuts):
+    edges = [0, *sorted(cuts), None]
+    exchange = exchange_with([reply[a:b] for a, b in pairwise(edges)])
+    assert (exchange.status, exchange.body, exchange.error) == (200, b"hello", None)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "error"),
+    [
+        ([b"SSH-2.0\r\n\r\n"], "not HTTP"),
+        ([OK + b"Content-Length: 9\r\n\r\nshort"], "closed before"),
+        ([OK + b"Content-Length: -1\r\n\r\n"], "not a number"),
+        ([OK + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n"], "not a number"),
+        ([OK, *repeat(b"X: " + b"y" * 999 + b"\r\n", 100)], "headers are larger"),
+        ([OK + b"\r\n", *repeat(b"x" * 2**16, 20)], "larger than 1 MiB"),
+        (list(repeat(b"HTTP/1.1 100 Continue\r\n\r\n" * 5000, 10)), "larger than 1 MiB"),
+    ],
+)
+def test_a_bad_reply_is_an_error_in_our_own_words(pieces, error):
+    exchange = exchange_with(pieces)
+    assert (exchange.status, exchange.body) == (None, b"")
+    assert error in exchange.error
+
+
+def test_a_dripping_reply_runs_into_one_deadline():
+    drip = [piece for _ in range(999) for piece in (b"x", lambda _: threading.Event().wait(0.02))]
+    assert exchange_with([OK + b"\r\n", *drip], timeout_s=0.2).error == "timeout"
+
+
+def test_the_span_runs_from_the_send_to_the_last_byte(monkeypatch):
+    clock = {"now": 0}
+    monkeypatch.setattr(timing.time, "monotonic_ns", lambda: clock["now"])
+
+    class Connection(socket.socket):
+        replies = iter([(OK + b"\r\n", 30), (b"{}", 500), (b"", 7000)])
+
+        def sendall(self, _):
+            clock["now"] += 4
+
+        def recv(self, _):
+            data, took = next(self.replies)
+            clock["now"] += took
+            return data
+
+    def connect():
+        clock["now"] += 90_000
+        return Connection()
+
+    assert timing.Client(connect, 1, "c").request("POST", "/", b"", 1).span_ns == 534
