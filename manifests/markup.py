@@ -19,7 +19,7 @@ def code_span(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """For running text and table cells. Also breaks what a renderer would make a link of."""
-    special = r"[\\`*_\[\]<>|&~#$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )"
+    special = r"[\\`*_\[\]<>|&~#$@]|:(?=[^\s\d])|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )"
     return re.sub(special, lambda found: f"\\{found[0]}", one_line(text).strip(), flags=re.I)
 
 

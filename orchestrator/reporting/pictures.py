@@ -42,7 +42,8 @@ class _Canvas:
     def picture(self, name: str, title: str, caption: str) -> Picture:
         svg = (
             f'<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img" '
-            f'viewBox="0 0 {self.width} {self.height}"><title>{escape(title)}</title>'
+            f'width="{self.width * 4 // 3}" viewBox="0 0 {self.width} {self.height}">'
+            f"<title>{escape(title)}</title>"
         )
         return Picture(name, title, caption, svg + "".join(self._parts) + "</svg>")
 

@@ -130,7 +130,15 @@ def make_score(run: Run, profile: Profile, table: PriceTable) -> Score:
         profile=profile.published(),
         prices=table.published(),
     )
-    return score.model_copy(update={"notes": _notes(run, score)})
+    return score.model_copy(update={"notes": _notes(run, score) + _thin_cells(marks, score)})
+
+
+def _thin_cells(marks: MarkedRun, score: Score) -> list[str]:
+    """Resampling within a cell of a few items finds little spread, and within one item none."""
+    thin = sum(len(columns) for columns in marks.cells.values() if len(columns) < SMALLEST_CELL)
+    if score.accuracy is None or thin <= score.with_gold / 10:
+        return []
+    return ["With so few items of each split, type and tier, the intervals are too narrow."]
 
 
 def _notes(run: Run, score: Score) -> list[str]:

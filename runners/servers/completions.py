@@ -139,7 +139,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--served-model-name", default="base")
     parser.add_argument("--lora-modules", nargs="*", default=[], metavar="NAME=FOLDER")
-    parser.add_argument("--max-model-len", type=int, default=4096)
+    parser.add_argument("--max-model-len", type=int, default=8192)
     parser.add_argument("--port", type=int, default=8000)
     arguments = parser.parse_args()
     try:

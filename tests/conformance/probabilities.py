@@ -19,7 +19,7 @@ _VLLM = {
     "command": """python3 -m vllm.entrypoints.openai.api_server --model /models/base
         --served-model-name base --host 127.0.0.1 --port 8000
         --enable-lora --max-lora-rank 8 --max-loras 1 --lora-modules demo-lora=/models/adapter
-        --dtype float32 --enforce-eager --max-model-len 4096 --enable-prefix-caching
+        --dtype float32 --enforce-eager --max-model-len 8192 --enable-prefix-caching
         --max-logprobs 512 --logprobs-mode processed_logprobs --generation-config vllm
         --max-num-seqs 16 --max-num-batched-tokens 4096""".split(),  # noqa: SIM905
     "port": 8000,

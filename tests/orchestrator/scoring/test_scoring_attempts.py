@@ -36,10 +36,11 @@ def test_a_partial_run_is_marked_and_has_no_composite(lab):
 
 
 def test_a_resumed_run_is_scored_as_one_and_says_so(lab):
-    lab.seal(make_items(12, {3: "!hang"}))
-    lab.row(tables=PRICED + '[limits]\nrequest_timeout = "3s"')
+    # Past the first 50, which are asked again. Too few are left for a score of the first part.
+    lab.seal(make_items(55, {53: "!hang"}))
+    lab.row(tables=PRICED)
     process = lab.start("measure", "toy")
-    wait_for(lambda: len(lab.attempt(1).raw) == 2, "two results")
+    wait_for(lambda: len(lab.attempt(1).raw) == 52, "the item that hangs")
     process.send_signal(signal.SIGINT)
     lab.finish(process, 130)
     few = lab.run("score", lab.attempt(1).path)
@@ -47,7 +48,7 @@ def test_a_resumed_run_is_scored_as_one_and_says_so(lab):
     score = lab.run("measure", "toy", "--resume")["score"]
     assert (list(score["receipts"]), score["items"]["answered"], score["items"]["failed"]) == (
         ["1", "2"],
-        11,
+        54,
         1,
     )
     assert score["composite"] is not None
@@ -57,6 +58,17 @@ def test_a_resumed_run_is_scored_as_one_and_says_so(lab):
     assert lab.run("verify", bundle)["verified"]
     (lab.attempt(1).path / "private" / "raw.jsonl").write_text("")
     assert "raw.jsonl: was changed" in lab.run("score", lab.attempt(2).path, expect=1).stderr
+
+
+def test_a_pool_of_two_items_gives_neither_away(lab):
+    lab.seal(make_items(2))
+    lab.row(tables=PRICED)
+    report = lab.run("report", lab.run("measure", "toy")["dir"])
+    assert report["score"]["intervals"].keys() == {"speed", "cost"}
+    assert [report["score"][name] for name in ("accuracy", "intelligence", "calibration")] == [
+        None
+    ] * 3
+    assert {group["accuracy"] for group in report["score"]["groups"]} == {None}
 
 
 def test_a_failure_of_scoring_costs_the_attempt_nothing(lab, monkeypatch):
@@ -72,6 +84,7 @@ def test_a_failure_of_scoring_costs_the_attempt_nothing(lab, monkeypatch):
     assert SECRET not in ran.text
     later = lab.run("score", ran["dir"])
     assert later["intelligence"] is not None
+    assert "too narrow" in later["notes"][-1]
     # Twelve items: no type, tier or bin is large enough, and one split would give away the other.
     assert {group["accuracy"] for group in later["groups"]} == {None}
     assert all(
