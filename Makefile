@@ -3,6 +3,8 @@ BIN := .venv/bin
 SEALRUN := $(BIN)/sealrun --workspace workspace
 # Passed through the environment, so that no value is ever read as shell code.
 export ROW POOL NODE PROVIDER
+# Tests start sealrun hundreds of times, and each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
 .PHONY: measure smoke retry audit test lint rehearse conformance bench soak lock to-run to-test

@@ -139,12 +139,12 @@ class _Verifier:
         if not self._problems:
             with self._checking("the journal"):  # 6
                 _gates_came_first(Journal(self._folder))
-            with self._checking(REGISTRATION):  # 7
-                self._registration(verified)
-        if verified.receipt.timestamped and not verified.timestamped_at:  # 8
+        with self._checking(REGISTRATION):  # 7
+            self._registration(verified)
+        if verified.receipt.timestamped and not AttemptFolder(self._folder).has_timestamp():  # 8
             self._problems.append("the receipt has no timestamp; `sealrun reap` asks for it again")
         if self._problems:
-            raise NotVerified(self._folder, self._problems)
+            raise NotVerified(self._folder, list(dict.fromkeys(self._problems)))
         return verified
 
     def _later_records(self, verified: Verified, receipt: bytes) -> set[str]:

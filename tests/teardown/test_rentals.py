@@ -179,7 +179,7 @@ def test_what_the_provider_keeps_is_never_called_gone(lab, rent_from, fault):
 def test_a_lost_machine_is_the_infrastructures_fault_and_the_run_can_go_on(lab, rent_from):
     verda = rent_from("verda", reconnect_timeout="1s")
     lab.seal(make_items(60, {20: "!hang"}))
-    lab.row("toy", "delay=0.1", top='node = "verda"', tables='')
+    lab.row("toy", "delay=0.1", top='node = "verda"', tables="")
     process = lab.start("measure", "toy")
     wait_for(lambda: len(lab.attempt(1).raw) == 19, "nineteen results")
     verda.evict()
