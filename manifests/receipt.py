@@ -147,6 +147,28 @@ class Refusals(Recorded):
     missing: list[int] | None
 
 
+class Conditions(Recorded):
+    """What a sceptic needs to judge the latencies. None is what could not be read."""
+
+    timer_floor_ns: str | None
+    connection: str
+    early_replies_checked: bool
+    early_replies: int
+    unasked_replies: int
+    # From the last byte of a reply to the first of the next request.
+    pause_p50_ns: str | None
+    pause_p99_ns: str | None
+    waits_for_items: int
+    load_before: float
+    load_after: float
+    # Of all the node's CPU time during the pass: what was neither the system's nor the agent's.
+    others_cpu_share: float | None
+    steal_share: float | None
+    gpu_throttled_s: dict[str, float] | None
+    agent_peak_bytes: int | None
+    warnings: dict[str, str]
+
+
 class Stream(Recorded):
     items: Counts
     # False when the node was lost, so that `released` is the most that can have left.
@@ -158,6 +180,7 @@ class Stream(Recorded):
     sent_sha256: str | None
     received_sha256: str | None
     connections: int | None
+    conditions: Conditions | None
     seconds: float | None
     projected_seconds: float | None
     latency: Latency | None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from manifests.fields import Recorded
-from manifests.files import append_lines, whole_lines
+from manifests.files import append_lines
 from manifests.receipt import Latency, Refusals
 
 LOST = "lost"
@@ -40,7 +40,12 @@ def append_results(path: Path, results: Sequence[Result]) -> None:
 
 
 def read_results(path: Path) -> list[Result]:
-    return [Result.model_validate(json.loads(line)) for line in whole_lines(path)]
+    """Without the replies, which a system can make a thousand times as large as all the rest."""
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        whole = (line for line in file if line.endswith(b"\n"))
+        return [Result.model_validate(json.loads(line) | {"reply": None}) for line in whole]
 
 
 def percentile(ordered: Sequence[int], share: float) -> int:
@@ -50,8 +55,12 @@ def percentile(ordered: Sequence[int], share: float) -> int:
     return round(below + (above - below) * (rank - int(rank)))
 
 
+def spans_of(results: Sequence[Result]) -> list[int]:
+    return sorted(int(result.latency_ns) for result in results if result.latency_ns)
+
+
 def latency_of(results: Sequence[Result]) -> Latency | None:
-    spans = sorted(int(result.latency_ns) for result in results if result.latency_ns)
+    spans = spans_of(results)
     if not spans:
         return None
     return Latency(

@@ -105,7 +105,7 @@ class Stages:
         hold = self._judge("hold", checks=self._hold_checks(ready, cell, ask, access.canary))
         if self._plan.order.mode == "measure":
             clearance = Clearance(inventory, isolation, smoke, timed, hold)
-            self._release_items(clearance, ready, projection)
+            self._release_items(clearance, ready, projection, gpus)
 
     def _inventory_checks(
         self, ready: ReadyNode, trees: dict[str, list[PinnedFile]]
@@ -180,7 +180,7 @@ class Stages:
         return [*self._isolation_checks(observe(ready.host, cell), cell), still_answers]
 
     def _release_items(
-        self, clearance: Clearance, ready: ReadyNode, projection: timing.Projection
+        self, clearance: Clearance, ready: ReadyNode, projection: timing.Projection, gpus: list[str]
     ) -> None:
         """The only way by which an item leaves the controller."""
         plan, agent, first = self._plan, ready.host.agent, self._plan.first_position
@@ -188,6 +188,7 @@ class Stages:
         call = partial(passes.side_request, agent)
         counters = shim.shim_counters(call, self._row) if self._row.shim else None
         passes.open_pass(agent, clearance.sandbox_id, self._row, SCORED, stop_rule=True)
+        agent.call("watch_pass", name=SCORED, gpus=gpus)
         self._enter_exposure()
         self._enter(
             "stream", {"window": projection.window, "projected_seconds": projection.seconds()}

@@ -12,7 +12,8 @@ from runners.agent.timing import Exchange
 from runners.agent_client import AgentClient
 
 _FIRST_WINDOW = 4
-_MOST_BYTES_AHEAD = 2**24
+_GROWTH = 3
+_MOST_BYTES_AHEAD = 2**23
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,19 @@ def open_pass(agent: AgentClient, sandbox_id: str, row: Row, name: str, *, stop_
     )
 
 
-def collect(agent: AgentClient, name: str, after: int) -> tuple[list[Exchange], str | None]:
-    """The next results, and why the pass has stopped if these are its last."""
-    reply, blob = agent.exchange("collect", name=name, after=after)
+def advance(
+    agent: AgentClient, name: str, after: int, more: Sequence[Request] = (), first: int = 0
+) -> tuple[list[Exchange], str | None]:
+    """Sends `more`. Returns the next results, and why the pass stopped if these are its last."""
+    batch = {
+        "first": first,
+        "shapes": [{"kind": request.kind, "labels": request.labels} for request in more],
+        "sizes": [len(request.body) for request in more],
+    }
+    sent = b"".join(request.body for request in more)
+    reply, blob = agent.exchange(
+        "advance", sent, name=name, after=after, batch=batch if more else None
+    )
     bodies = frames.split(blob, [size for _, size, _, _ in reply["results"]])
     exchanges = [
         Exchange(status, body, span_ns, error)
@@ -60,7 +71,7 @@ def collect(agent: AgentClient, name: str, after: int) -> tuple[list[Exchange], 
 
 def most_out(taken: int, window: int) -> int:
     """The window opens gradually, so a system that fails at once has cost few items."""
-    return taken + min(window, _FIRST_WINDOW + taken)
+    return taken + min(window, _FIRST_WINDOW + _GROWTH * taken)
 
 
 def feed(
@@ -77,17 +88,8 @@ def feed(
         while end < min(len(requests), most_out(taken, window)) and ahead < _MOST_BYTES_AHEAD:
             ahead += len(requests[end].body)
             end += 1
-        if batch := requests[sent:end]:
-            agent.call(
-                "enqueue",
-                b"".join(request.body for request in batch),
-                name=name,
-                first=sent,
-                shapes=[{"kind": request.kind, "labels": request.labels} for request in batch],
-                sizes=[len(request.body) for request in batch],
-            )
-            sent = end
-        exchanges, stopped = collect(agent, name, taken)
+        exchanges, stopped = advance(agent, name, taken, requests[sent:end], sent)
+        sent = end
         if exchanges:
             take(taken, exchanges)
             taken += len(exchanges)

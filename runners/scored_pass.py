@@ -10,12 +10,21 @@ from manifests.errors import SealrunError
 from manifests.items import Item
 from manifests.journal import Journal
 from manifests.receipt import Counts, Outcome, Stream
-from manifests.results import LOST, Result, append_results, latency_of, read_results, refusals_of
+from manifests.results import (
+    LOST,
+    Result,
+    append_results,
+    latency_of,
+    read_results,
+    refusals_of,
+    spans_of,
+)
 from manifests.row import Row
 from runners.agent.common import Json
 from runners.agent.timing import Exchange
 from runners.agent_client import AgentClient
-from runners.passes import Request, collect, judge_of, most_out
+from runners.conditions import conditions_of
+from runners.passes import Request, advance, judge_of, most_out
 
 SCORED = "scored"
 
@@ -88,7 +97,8 @@ def settle(
         rescaled=sum(result.rescaled for result in results),
         sent_sha256=scribe.sha256_of_first(released) if scribe and account else None,
         received_sha256=account["sha256"] if account else None,
-        connections=account["connections"] if account else None,
+        connections=account["counts"].get("connections", 0) if account else None,
+        conditions=conditions_of(account, spans_of(results)) if account else None,
         seconds=account["span_ns"] / 1e9 if account else None,
         projected_seconds=opened["projected_seconds"],
         latency=latency_of(results),
@@ -103,7 +113,7 @@ def _close(folder: AttemptFolder, agent: AgentClient, scribe: Scribe | None) -> 
         account = agent.call("close_pass", name=SCORED)
         taken = len(read_results(folder.raw_file))
         while account and scribe and taken < account["started"]:
-            exchanges, _ = collect(agent, SCORED, taken)
+            exchanges, _ = advance(agent, SCORED, taken)
             if not exchanges:
                 break
             append_results(folder.raw_file, scribe.results(taken, exchanges))

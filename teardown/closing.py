@@ -101,13 +101,20 @@ class Closing:
             journal.record_if_possible("streamed", settled)
         if stream := journal.last("streamed", Stream):
             outcome = outcome_of(stream) or outcome
-        if host and (launched := journal.data("launched")) and launched["gpus"]:
-            with suppress(SealrunError):
-                if set(launched["gpus"]) - {card["uuid"] for card in host.agent.call("gpus")}:
-                    reason = "the node lost its GPU during the attempt"
-                    outcome = Outcome(status="failed", fault="infrastructure", reason=reason)
+        with suppress(SealrunError):
+            if host and (mishap := self._mishap(host, outcome)):
+                outcome = Outcome(status="failed", fault="infrastructure", reason=mishap)
         journal.record_if_possible("ended", outcome)
         return outcome
+
+    def _mishap(self, host: Host, outcome: Outcome) -> str | None:
+        """What the node did to the system, which must not be blamed for it."""
+        gpus = (self._journal.data("launched") or {}).get("gpus")
+        if gpus and set(gpus) - {card["uuid"] for card in host.agent.call("gpus")}:
+            return "the node lost its GPU during the attempt"
+        if outcome.fault == "system" and host.agent.call("was_disturbed"):
+            return "Docker stopped the sandbox, or went down itself"
+        return None
 
     def _may_keep(self, outcome: Outcome) -> bool:
         journal = self._journal

@@ -41,6 +41,7 @@ def attempt_json(finished: Finished) -> dict[str, Any]:
         "teardown": receipt.teardown.status,
         "sandbox": (receipt.launch or {}).get("sandbox", receipt.sandbox),
         "latency": stream.get("latency"),
+        "conditions": stream.get("conditions"),
         "refusals": stream.get("refusals"),
         "refused_by": [check.model_dump() for gate in receipt.gates for check in gate.failed],
         "mend": finished.mend,
@@ -104,6 +105,8 @@ def _run_rows(receipt: Receipt) -> Rows:
     if stream and (latency := stream.latency):
         spans = {"p50": latency.p50_ns, "p95": latency.p95_ns, "max": latency.max_ns}
         rows.append(("Latency", ", ".join(f"{n} {milliseconds(ns)}" for n, ns in spans.items())))
+    if stream and stream.conditions:
+        rows += [("Warning", warning) for warning in stream.conditions.warnings.values()]
     if stream and (unexpected := stream.refusals.unexpected) is not None:
         missing = len(stream.refusals.missing or [])
         rows.append(("Refusals", f"{len(unexpected)} unexpected; {missing} expected ones missing"))

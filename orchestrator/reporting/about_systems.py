@@ -2,7 +2,7 @@
 
 import shlex
 
-from manifests.receipt import Receipt
+from manifests.receipt import Conditions, Receipt
 from manifests.row import Row
 from orchestrator.reporting import wording as w
 from orchestrator.reporting.claims import Section, Source
@@ -159,6 +159,14 @@ def items(run: Run) -> Section:
             text,
             [e for _, cite in streamed for e in cite("stream.rescaled")],
         )
+    if watched := [(c, cite) for r, cite in streamed if r.stream and (c := r.stream.conditions)]:
+        section.say(
+            "conditions",
+            "Conditions of the timing",
+            [line for conditions, _ in watched for line in _condition_lines(conditions)],
+            [e for _, cite in watched for e in cite("stream.conditions")],
+            alarm=any(conditions.warnings for conditions, _ in watched),
+        )
     if again := receipt.determinism:
         section.say(
             "determinism",
@@ -169,6 +177,18 @@ def items(run: Run) -> Section:
             cites[-1]("determinism"),
         )
     return section
+
+
+def _condition_lines(found: Conditions) -> list[str]:
+    floor, others, steal = found.timer_floor_ns, found.others_cpu_share, found.steal_share
+    return [
+        f"The timer's floor on this node: {int(floor) / 1000:.0f} µs." if floor else "",
+        f"Connections: {found.connection}.",
+        f"Load {found.load_before:.2f} before and {found.load_after:.2f} after.",
+        "" if others is None else f"Other work took {others:.1%} of the CPU time.",
+        "" if steal is None else f"CPU steal was {steal:.1%}.",
+        *(f"Warning: {warning}." for warning in found.warnings.values()),
+    ]
 
 
 def _arrival(sent: str | None, received: str | None) -> str:

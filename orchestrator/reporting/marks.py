@@ -21,6 +21,13 @@ def marks_of(run: Run, score: Score | None) -> list[Mark]:
         "resumed": len(links) > 1 and f"resumed: {len(links)} attempts",
         "seen-before": bool(links[0].receipt.again) and "had seen the pool before",
     }
+    doubted = [
+        name
+        for link in links
+        if (stream := link.receipt.stream) and stream.conditions
+        for name in stream.conditions.warnings
+    ]
+    found["timing-disturbed"] = bool(doubted) and f"timing: {', '.join(sorted(set(doubted)))}"
     if score:
         estimate, price = score.estimate, score.estimate.price
         cost, latency = estimate.times_cap or 0, score.latency.times_cap if score.latency else 0

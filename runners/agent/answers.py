@@ -15,10 +15,12 @@ from .common import Json
 
 STRICT_SUM = 0.001
 LOOSE_SUM = 0.02
+MOST_TOKENS = 10**9
 STOP_STATUSES = (401, 402, 403, 429)
 FAILURES_IN_A_ROW = 3
 # Decimal tolerances are not exact in binary.
 _SLACK = 1e-12
+_LONGEST_KEPT = 2**15
 
 
 class Invalid(Exception):
@@ -139,10 +141,18 @@ def usage_of(reply: Json, mapping: Json) -> dict[str, int] | None:
         return None
     names = ("input_tokens", "output_tokens")
     if not isinstance(usage, dict) or not all(
-        type(usage.get(name)) is int and usage[name] >= 0 for name in names
+        type(usage.get(name)) is int and 0 <= usage[name] <= MOST_TOKENS for name in names
     ):
-        raise Invalid("`usage` does not hold two whole counts that are not negative")
+        raise Invalid("`usage` does not hold two whole counts from 0 to a billion")
     return {name: usage[name] for name in names}
+
+
+def _if_plain(value: object) -> object:
+    """What is nested or large stays in the raw reply alone, where nothing walks through it."""
+    inner = [*value, *value.values()] if isinstance(value, dict) else value
+    parts = inner if isinstance(inner, list) else [inner]
+    flat = not any(isinstance(part, dict | list) for part in parts)
+    return value if flat and len(repr(value)) <= _LONGEST_KEPT else None
 
 
 @dataclass(frozen=True)
@@ -165,7 +175,7 @@ class Judge:
             returned = answer.get(self.mapping["noul_field"] if kind == "noul" else "probabilities")
             probabilities, rescaled = self._probabilities(answer, kind, labels)
         except Invalid as invalid:
-            return Verdict("failed", f"invalid: {invalid}", returned, usage=usage)
+            return Verdict("failed", f"invalid: {invalid}", _if_plain(returned), usage=usage)
         return Verdict("answered", None, returned, probabilities, rescaled, usage)
 
     def _usage(self, reply: Json) -> dict[str, int] | None:

@@ -1,52 +1,147 @@
-"""Downloading a file on the node, and going on from where a broken download stopped."""
+"""Downloading a file on the node: in pieces, over several connections, and hashed as it lands."""
 
 from __future__ import annotations
 
 import http.client
 import os
+import threading
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+from .hashing import StreamHash
 
 UNREACHABLE = "the server cannot be reached"
+
+CONNECTIONS = 4
+# Pieces are taken in order, so the hash follows closely, and little is left when the last lands.
+PIECE = 2**25
 _TRIES_WITHOUT_PROGRESS = 4
 _STALL_S = 30
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 
-def download(url: str, path: str, size: int) -> tuple[str | None, int]:
-    """Why it failed, if it did, and how often it went on from a broken transfer."""
-    open(path, "wb").close()
-    tries = resumed = 0
-    while True:
-        before = os.path.getsize(path)
+class DownloadFailed(Exception):
+    """The words are ours: an error's own could quote a signed address."""
+
+
+class _NoRanges(Exception):
+    pass
+
+
+class Download:
+    def __init__(self, url: str, path: str, size: int) -> None:
+        self._url, self._path, self._size = url, path, size
+        self._changed = threading.Condition()
+        self._abandoned = False
+        # By the start of each piece, how far it has got.
+        self._reached: dict[int, int] = {}
+        self.resumed = 0
+
+    def run(self) -> str | None:
+        """The hash of the file as it was read back, if all of it came. No byte is written twice."""
         try:
-            _continue(url, path, before, size)
-            return None, resumed
-        except urllib.error.HTTPError as error:
-            problem = f"the server answered {error.code}"
-            if error.code not in _WORTH_RETRYING:
-                return problem, resumed
-        except (OSError, http.client.HTTPException) as error:
-            # The error's own text could quote a signed address.
-            problem = f"the transfer failed ({type(getattr(error, 'reason', error)).__name__})"
-            if isinstance(error, urllib.error.URLError) and not before:
-                return UNREACHABLE, resumed
-        advanced = os.path.getsize(path) > before
-        tries, resumed = 0 if advanced else tries + 1, resumed + advanced
-        if tries >= _TRIES_WITHOUT_PROGRESS:
-            return problem, resumed
-        time.sleep(tries * 1.5)
+            return self._in_pieces(PIECE)
+        except _NoRanges:
+            return self._in_pieces(self._size)
+
+    def _in_pieces(self, piece: int) -> str | None:
+        starts = range(0, self._size or 1, piece or 1)
+        self._abandoned, self._reached = False, {start: start for start in starts}
+        with open(self._path, "w+b") as file, ThreadPoolExecutor(CONNECTIONS) as workers:
+            ends = [min(start + piece, self._size) for start in starts]
+            pieces = [
+                workers.submit(self._fetch, file.fileno(), *edges)
+                for edges in zip(starts, ends, strict=True)
+            ]
+            digest = StreamHash()
+            try:
+                for start, end in zip(starts, ends, strict=True):
+                    self._hash_behind(digest, file.fileno(), start, end)
+                for fetched in pieces:
+                    fetched.result()
+                whole = not self._abandoned
+            finally:
+                self._abandon()
+                digest.finish()
+        return digest.finish() if whole else None
+
+    def _hash_behind(self, digest: StreamHash, file: int, start: int, end: int) -> None:
+        hashed = start
+        while hashed < end and not self._abandoned:
+            with self._changed:
+                if self._reached[start] <= hashed:
+                    self._changed.wait(0.05)
+                    continue
+                reached = min(end, self._reached[start])
+            digest.update_from(file, hashed, reached)
+            hashed = reached
+
+    def _abandon(self) -> None:
+        with self._changed:
+            self._abandoned = True
+            self._changed.notify_all()
+
+    def _fetch(self, file: int, start: int, end: int) -> None:
+        try:
+            self._persist(file, start, end)
+        finally:
+            if self._reached[start] < end:
+                self._abandon()
+
+    def _persist(self, file: int, start: int, end: int) -> None:
+        tries = 0
+        while not self._abandoned:
+            before = self._reached[start]
+            try:
+                return self._transfer(file, start, end)
+            except urllib.error.HTTPError as error:
+                problem = f"the server answered {error.code}"
+                if error.code not in _WORTH_RETRYING:
+                    raise DownloadFailed(problem) from None
+            except (OSError, http.client.HTTPException) as error:
+                problem = f"the transfer failed ({type(getattr(error, 'reason', error)).__name__})"
+                untouched = all(at == first for first, at in self._reached.items())
+                if isinstance(error, urllib.error.URLError) and untouched:
+                    raise DownloadFailed(UNREACHABLE) from None
+            advanced = self._reached[start] > before
+            tries, self.resumed = 0 if advanced else tries + 1, self.resumed + advanced
+            if tries >= _TRIES_WITHOUT_PROGRESS:
+                raise DownloadFailed(problem)
+            time.sleep(tries * 1.5)
+        return None
+
+    def _transfer(self, file: int, start: int, end: int) -> None:
+        at, is_last = self._reached[start], end == self._size
+        request = urllib.request.Request(self._url, headers={"User-Agent": "sealrun"})
+        if at or not is_last:
+            request.add_header("Range", f"bytes={at}-{'' if is_last else end - 1}")
+        # One byte beyond the pin is enough for the inventory to refuse the file.
+        limit, buffer = end + is_last, memoryview(bytearray(2**20))
+        with urllib.request.urlopen(request, timeout=_STALL_S) as reply:
+            if reply.status != 206:
+                if len(self._reached) > 1:
+                    raise _NoRanges
+                skipped = 0
+                while skipped < at and (count := reply.readinto(buffer[: at - skipped])):
+                    skipped += count
+            while at < limit and not self._abandoned:
+                if not (count := reply.readinto(buffer[: limit - at])):
+                    break
+                at += _write(file, buffer[:count], at)
+                with self._changed:
+                    self._reached[start] = at
+                    self._changed.notify_all()
+            if at < end and reply.length and not self._abandoned:
+                raise ConnectionError("cut short")
 
 
-def _continue(url: str, path: str, offset: int, size: int) -> None:
-    request = urllib.request.Request(url, headers={"User-Agent": "sealrun"})
-    if offset:
-        request.add_header("Range", f"bytes={offset}-")
-    with urllib.request.urlopen(request, timeout=_STALL_S) as reply, open(path, "r+b") as file:
-        file.truncate(file.seek(offset if reply.status == 206 else 0))
-        # One byte beyond the pin is enough for the inventory to refuse it.
-        while file.tell() <= size and (chunk := reply.read1(2**20)):
-            file.write(chunk)
-        if file.tell() < size and reply.length:
-            raise ConnectionError("cut short")
+def _write(file: int, data: memoryview, offset: int) -> int:
+    written = 0
+    try:
+        while written < len(data):
+            written += os.pwrite(file, data[written:], offset + written)
+    except OSError as error:
+        raise DownloadFailed(f"the node could not store it ({error.strerror})") from None
+    return written

@@ -64,19 +64,29 @@ class Engine:
         # Never forced: if another container uses it, it is no longer ours alone.
         self.call("DELETE", f"/images/{name}")
 
+    def _stream(self, request: str, headers: str = "") -> socket.socket:
+        connection, head = self._connect(), b""
+        connection.sendall(f"{request} HTTP/1.1\r\nHost: docker\r\n{headers}\r\n".encode())
+        while not head.endswith(b"\r\n\r\n") and (byte := connection.recv(1)):
+            head += byte
+        if head.split()[1:2] not in ([b"101"], [b"200"]):
+            connection.close()
+            raise AgentError("Docker would not let us follow the sandbox")
+        connection.settimeout(None)
+        return connection
+
+    def tripwire(self, container: str) -> socket.socket:
+        """It becomes readable when the engine signals the container, or goes away itself."""
+        filters = quote(json.dumps({"container": [container], "event": ["kill"]}))
+        return self._stream(f"GET /events?filters={filters}")
+
     def attach(self, container: str) -> Iterator[bytes]:
         """The container's output from now on. It has no log file, so this is the only copy."""
-        connection = self._connect()
-        connection.sendall(
-            f"POST /containers/{container}/attach?stream=1&stdout=1&stderr=1 HTTP/1.1\r\n"
-            "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n".encode()
+        connection = self._stream(
+            f"POST /containers/{container}/attach?stream=1&stdout=1&stderr=1",
+            "Connection: Upgrade\r\nUpgrade: tcp\r\n",
         )
         stream = connection.makefile("rb")
-        if stream.readline().split()[1:2] not in ([b"101"], [b"200"]):
-            raise AgentError("Docker would not attach to the sandbox")
-        while stream.readline().strip():
-            pass
-        connection.settimeout(None)
 
         def output() -> Iterator[bytes]:
             with connection, stream:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from .common import AgentError, program
 
@@ -50,10 +52,18 @@ class StreamHash:
             hash_command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self._digest: str | None = None
+        assert self._process.stdin
+        self._pipe = self._process.stdin
+        with suppress(OSError):
+            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, 2**20)
 
     def update(self, data: bytes) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(data)
+        self._pipe.write(data)
+
+    def update_from(self, file: int, start: int, end: int) -> None:
+        self._pipe.flush()
+        while start < end and (sent := os.sendfile(self._pipe.fileno(), file, start, end - start)):
+            start += sent
 
     def finish(self) -> str:
         if self._digest is None:

@@ -14,6 +14,12 @@ from .common import Json, program, read_text
 from .processes import mounts_of
 
 _GPU_FIELDS = "index,name,uuid,memory.total,memory.used,driver_version,power.limit"
+_THROTTLE_CAUSES = (
+    "sw_power_cap",
+    "sw_thermal_slowdown",
+    "hw_thermal_slowdown",
+    "hw_power_brake_slowdown",
+)
 # What a row without an image sees of the node. Of /etc, only what the loader needs.
 _SYSTEM_PATHS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives")
 _CERTIFICATES = ("/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
@@ -59,6 +65,18 @@ def gpu_users() -> set[str] | None:
     """The processes that compute on a GPU, or None if the driver does not say."""
     rows = _nvidia_smi("--query-compute-apps=pid")
     return None if rows is None else {row[0] for row in rows if row[0].isdigit()}
+
+
+def gpu_throttling(uuids: list[str]) -> dict[str, float]:
+    """By cause, the seconds for which these cards' clocks were held down. Old drivers say none."""
+    fields = ",".join(f"clocks_event_reasons_counters.{cause}" for cause in _THROTTLE_CAUSES)
+    rows = [row for row in _nvidia_smi(f"--query-gpu=uuid,{fields}") or [] if row[0] in uuids]
+    seconds: dict[str, float] = {}
+    for row in rows:
+        for cause, text in zip(_THROTTLE_CAUSES, row[1:], strict=False):
+            if (microseconds := _whole(text)) is not None:
+                seconds[cause] = seconds.get(cause, 0) + microseconds / 1e6 / len(rows)
+    return seconds
 
 
 def gpu_devices(uuids: list[str]) -> list[str]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import threading
-import time
+from array import array
 from collections import deque
 from collections.abc import Callable
 
 from .answers import FAILURES_IN_A_ROW, STOP_STATUSES, Judge
 from .common import AgentError, Json
+from .conditions import Watch
 from .hashing import StreamHash
 from .timing import Client, Exchange
 
 # Results wait this long for company, so that reporting seldom competes with timing.
 _GATHER_S = 0.2
-_MOST_BYTES_REPORTED = 2**23
+_MOST_BYTES_REPORTED = 2**22
+# With this much unreported, the system waits, so large replies cannot fill the agent's memory.
+MOST_BYTES_HELD = 2**24
 
 
 class Pass:
@@ -39,9 +42,13 @@ class Pass:
         self._streak = 0
         self._stopped_by: str | None = None
         self._first_ns = self._last_ns = 0
-        self._counted = client.connections, client.requests
+        self._counted = client.counts.copy()
+        self._held = self._waits = 0
+        self._pauses = array("q")
         self.received = self.started = 0
         self.stopped: str | None = None
+        self.watch: Watch | None = None
+        self._account: Json | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -49,33 +56,46 @@ class Pass:
         with self._hash_lock:
             if first != self.received or self.stopped == "closed":
                 raise AgentError("requests arrived out of order, or after the pass was closed")
-            for body in bodies:
-                self._hash.update(body + b"\n")
+            self._hash.update(b"\n".join([*bodies, b""]))
             with self._changed:
                 self.received += len(bodies)
                 self._waiting.extend(zip(shapes, bodies, strict=True))
                 self._changed.notify_all()
 
+    def _may_go_on(self) -> bool:
+        return bool(self.stopped or (self._waiting and self._held < MOST_BYTES_HELD))
+
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self.stopped)
+                starved = not self._waiting and self.started > 0
+                self._changed.wait_for(self._may_go_on)
                 if self.stopped:
                     return
+                self._waits += starved
                 shape, body = self._waiting.popleft()
                 self.started += 1
-            self._first_ns = self._first_ns or time.monotonic_ns()
             exchange = self._client.request("POST", self._route, body, self._timeout_s)
-            self._last_ns = time.monotonic_ns()
+            if exchange.span_ns is not None:
+                if self._last_ns:
+                    self._pauses.append(self._client.started_ns - self._last_ns)
+                self._first_ns = self._first_ns or self._client.started_ns
+                self._last_ns = self._client.ended_ns
             stop = self._stop_reason(shape, exchange)
             with self._changed:
                 if self.stopped and exchange.error:
                     return  # We cut this request off ourselves, so it says nothing of the system.
                 self._results.append(exchange)
+                self._held += len(exchange.body)
                 self._stopped_by = stop
                 self.stopped = self.stopped or stop
-                if self.stopped or len(self._waiting) <= len(self._results):
+                if self._is_worth_reporting():
                     self._changed.notify_all()
+
+    def _is_worth_reporting(self) -> bool:
+        """Reporting when half of the queue is done lets the controller refill it in time."""
+        half_done = max(1, len(self._waiting)) <= len(self._results)
+        return bool(self.stopped or half_done or self._held >= _MOST_BYTES_REPORTED)
 
     def _stop_reason(self, shape: Json, exchange: Exchange) -> str | None:
         if exchange.error and not self._is_alive():
@@ -93,14 +113,12 @@ class Pass:
         """Results from number `after` on. Those before it have arrived, and are dropped."""
         with self._changed:
             while self._acknowledged < after and self._results:
-                self._results.popleft()
+                self._held -= len(self._results.popleft().body)
                 self._acknowledged += 1
+            self._changed.notify_all()
             if self._acknowledged != after:
                 raise AgentError("the results asked for are no longer here")
-            # Reporting when half of the queue is done lets the controller refill it in time.
-            self._changed.wait_for(
-                lambda: self.stopped or max(1, len(self._waiting)) <= len(self._results), _GATHER_S
-            )
+            self._changed.wait_for(self._is_worth_reporting, _GATHER_S)
             batch, size = [], 0
             for exchange in self._results:
                 if size < _MOST_BYTES_REPORTED:
@@ -122,12 +140,20 @@ class Pass:
         while self._thread.is_alive():
             self._client.close()
             self._thread.join(0.05)
+        self._account = self._account or self._settle(digest)
+        return self._account
+
+    def _settle(self, digest: str) -> Json:
+        pauses = sorted(self._pauses)
         return {
+            **(self.watch.finish() if self.watch else {}),
             "received": self.received,
             "started": self.started,
             "stopped_by": self._stopped_by,
             "sha256": digest,
             "span_ns": self._last_ns - self._first_ns,
-            "connections": self._client.connections - self._counted[0],
-            "requests": self._client.requests - self._counted[1],
+            "counts": self._client.counts - self._counted,
+            "waits": self._waits,
+            "pause_p50_ns": pauses[len(pauses) // 2] if pauses else None,
+            "pause_p99_ns": pauses[len(pauses) * 99 // 100] if pauses else None,
         }

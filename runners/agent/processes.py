@@ -27,7 +27,7 @@ def namespace(pid: int | str, kind: str) -> str | None:
     return None
 
 
-def _family(first: int) -> dict[int, dict[str, list[str]]]:
+def family_of(first: int) -> dict[int, dict[str, list[str]]]:
     """The sandbox's first process and all below it. Orphans come back to it, so none is missed."""
     everyone = {pid: status for pid in all_pids() if "PPid" in (status := status_of(pid))}
     family, size = {first}, 0
@@ -74,7 +74,7 @@ def _variables(pid: int) -> set[str] | None:
 
 
 def describe(first: int, mounts: dict[str, str]) -> Json:
-    family = _family(first)
+    family = family_of(first)
     if first not in family:
         raise AgentError("the sandbox is gone")
     variables = [names for pid in family if (names := _variables(pid)) is not None]

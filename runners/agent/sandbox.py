@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import resource
 import select
 import signal
 import socket
-import stat
 import subprocess
-import tarfile
 import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from . import cgroups
+from . import cgroups, out
 from .common import AgentError, Json, Layout, program, read_text
 from .doorway import Doorway
 from .processes import status_of
+from .replies import wait_for
+from .unread import UnreadBytes
 
 LOG_BYTES = 2**22
-_MOST_OUT_FILES = 10_000
 # 1 rather than 0: the kernel ignores 0 when cores are piped to a crash handler, but not 1.
 NO_CORE = 1
 
@@ -34,6 +32,8 @@ class Sandbox:
         self.pid = 0
         self.doorway: Doorway | None = None
         self.process: subprocess.Popen[bytes] | None = None
+        self.tripwire: socket.socket | None = None
+        self.queues: UnreadBytes | None = None
         self._log = bytearray()
         self._log_reader: threading.Thread | None = None
         self._pidfd: int | None = None
@@ -74,6 +74,16 @@ class Sandbox:
             return self.process is not None and self.process.wait(1) in (137, -signal.SIGKILL)
         return False
 
+    def was_disturbed(self) -> bool:
+        """Whether it is dead, and its engine killed it or went down."""
+        tripwire = self.tripwire
+        return bool(tripwire and not self.is_alive() and wait_for(tripwire, select.POLLIN, 200))
+
+    def unread(self, port: int, connection: socket.socket) -> int:
+        if self.queues is None and self.doorway:
+            self.queues = UnreadBytes(self.doorway, port)
+        return self.queues(connection) if self.queues else 0
+
     def connect(self, port: int) -> socket.socket:
         if self.doorway is None:
             raise ConnectionRefusedError
@@ -100,35 +110,18 @@ class Sandbox:
             self.doorway = None
         return not self.is_alive(20)
 
-    def out_archive(self, limit: int) -> bytes | None:
-        """Regular files only, and no more bytes than /out could truly hold."""
-        if self._out is None:
-            return None
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w") as archive, suppress(OSError, RecursionError):
-            for folder, _, names, descriptor in os.fwalk(".", dir_fd=self._out):
-                for name in names[: max(0, _MOST_OUT_FILES - len(archive.getmembers()))]:
-                    with suppress(OSError):
-                        limit -= _add(archive, descriptor, name, f"{folder}/{name}"[2:], limit)
-        return buffer.getvalue()
+    def out_archive(self, limit: int) -> memoryview:
+        return memoryview(b"") if self._out is None else out.archive(self._out, limit)
 
     def forget(self) -> None:
         self._log[:] = bytes(len(self._log))
         for descriptor in (self._out, self._pidfd):
             if descriptor is not None:
                 os.close(descriptor)
-        self._out = self._pidfd = None
-
-
-def _add(archive: tarfile.TarFile, folder: int, name: str, path: str, limit: int) -> int:
-    found = os.stat(name, dir_fd=folder, follow_symlinks=False)
-    if not stat.S_ISREG(found.st_mode) or found.st_size > limit:
-        return 0
-    entry = tarfile.TarInfo(path)
-    entry.size = found.st_size
-    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder), "rb") as file:
-        archive.addfile(entry, file)
-    return found.st_size
+        for part in (self.tripwire, self.queues):
+            if part:
+                part.close()
+        self._out = self._pidfd = self.tripwire = self.queues = None
 
 
 def bubblewrap_options() -> list[str] | None:

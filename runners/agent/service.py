@@ -12,11 +12,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from . import frames, freezing, machine, network, processes, traces, triage, wiping
+from . import conditions, frames, freezing, machine, network, processes, traces, triage, wiping
 from .answers import Judge
 from .common import AgentError, Json, Layout
 from .doorway import Doorway
-from .downloads import download
 from .engine import Engine
 from .hashing import hash_command, hash_files
 from .passes import Pass
@@ -48,7 +47,7 @@ class Service:
         self._canary: str | None = None
         self._launched_at = 0.0
         self._gpus_before: tuple[list[Json], set[str]] = ([], set())
-        self._out = b""
+        self._out = memoryview(b"")
         self._proxy: Proxy | None = None
 
     def hello(self) -> Json:
@@ -95,8 +94,7 @@ class Service:
         shutil.copyfile(path, self._stage.place(name))
 
     def download(self, name: str, url: str, size: int) -> Json:
-        problem, resumed = download(url, self._stage.place(name), size)
-        return {"problem": problem, "resumed": resumed}
+        return self._stage.download(name, url, size)
 
     def staged(self, name: str, source: str, executable: bool) -> None:
         self._stage.done(name, source, executable)
@@ -147,7 +145,9 @@ class Service:
             with open(f"{self.layout.etc}/{name}", "w") as file:
                 file.write(text)
         sandbox = self._sandbox = Sandbox()
-        self._client = Client(lambda: sandbox.connect(port), port, canary)
+        self._client = Client(
+            lambda: sandbox.connect(port), port, canary, lambda to: sandbox.unread(port, to)
+        )
         self._sandbox_id, self._canary, self._launched_at = sandbox_id, canary, time.time()
         self._gpus_before = machine.gpus(), machine.gpu_users() or set()
 
@@ -162,6 +162,7 @@ class Service:
     def follow_container(self, container: str) -> None:
         assert self.engine
         self._sandbox.keep_log(self.engine.attach(container))
+        self._sandbox.tripwire = self.engine.tripwire(container)
 
     def enter_container(self, pid: int) -> None:
         """As root we walk in. Otherwise a second container will come to the doorway's socket."""
@@ -203,6 +204,9 @@ class Service:
 
     def alive(self) -> bool:
         return self._sandbox.is_alive()
+
+    def was_disturbed(self) -> bool:
+        return self._sandbox.was_disturbed()
 
     def was_killed(self) -> bool:
         """Whether the system died by SIGKILL, which is how the memory limit ends it."""
@@ -259,12 +263,14 @@ class Service:
             raise AgentError("the agent no longer holds the run")
         return self._passes[name]
 
-    def enqueue(
-        self, name: str, first: int, shapes: list[Json], sizes: list[int], blob: bytes = b""
-    ) -> None:
-        self._pass(name).enqueue(first, shapes, frames.split(blob, sizes))
+    def watch_pass(self, name: str, gpus: list[str]) -> None:
+        self._pass(name).watch = conditions.Watch(self._sandbox, gpus)
 
-    def collect(self, name: str, after: int) -> tuple[Json, bytes]:
+    def advance(self, name: str, after: int, batch: Json | None, blob: bytes = b"") -> object:
+        """More requests and the next results, in one round trip."""
+        if batch:
+            bodies = frames.split(blob, batch["sizes"])
+            self._pass(name).enqueue(batch["first"], batch["shapes"], bodies)
         return self._pass(name).collect(after)
 
     def close_pass(self, name: str) -> Json | None:
@@ -277,12 +283,11 @@ class Service:
         for running in self._passes.values():
             running.close()
         stopped = self._sandbox.stop()
-        out = self._sandbox.out_archive(out_limit)
-        self._out = out or b""
+        self._out = self._sandbox.out_archive(out_limit)
         return {"launched": self._sandbox_id is not None, "stopped": stopped, "out": len(self._out)}
 
     def out(self, offset: int, size: int) -> tuple[None, bytes]:
-        return None, self._out[offset : offset + size]
+        return None, bytes(self._out[offset : offset + size])
 
     def search(
         self, canary: str | None, since: float, places: list[str], spared: list[str]
@@ -312,7 +317,7 @@ class Service:
             self._proxy.close()
             self._proxy = None
         self._passes.clear()
-        self._sandbox_id, self._client, self._out = None, None, b""
+        self._sandbox_id, self._client, self._out = None, None, memoryview(b"")
         wiping.remove_sandboxes(self.layout, self.engine)
 
     def gpu_free(self) -> bool | None:

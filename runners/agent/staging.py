@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from .common import AgentError, Json, Layout
+from .downloads import Download, DownloadFailed
 from .hashing import hash_files
 
 
@@ -42,6 +43,10 @@ def remove_tree(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def _identity(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+
+
 class Stage:
     """Files are named by their path below trees/, such as `models/base/config.json`."""
 
@@ -49,6 +54,8 @@ class Stage:
         self._layout = layout
         # What each staged file was made from, so that a kept node fetches nothing twice.
         self._sources: dict[str, str] = {}
+        # Hashes taken as a download landed, with the file's identity at that moment.
+        self._hashed: dict[str, tuple[tuple[int, ...], str]] = {}
         self._unpacked: list[tuple[str, str]] = []
         self.built: dict[str, Json] = {}
 
@@ -79,8 +86,22 @@ class Stage:
             file.seek(offset)
             file.write(data)
 
+    def download(self, name: str, url: str, size: int) -> Json:
+        path = self.place(name)
+        download = Download(url, path, size)
+        try:
+            digest = download.run()
+        except DownloadFailed as problem:
+            return {"problem": str(problem), "resumed": download.resumed}
+        os.chmod(path, 0o444)
+        if digest:
+            self._hashed[path] = _identity(os.lstat(path)), digest
+        return {"problem": None, "resumed": download.resumed}
+
     def done(self, name: str, source: str, executable: bool) -> None:
-        os.chmod(self.place(name), 0o555 if executable else 0o444)
+        path, mode = self.place(name), 0o555 if executable else 0o444
+        if stat.S_IMODE(os.lstat(path).st_mode) != mode:
+            os.chmod(path, mode)
         self._sources[name] = source
 
     def inventory(self, trees: dict[str, Json]) -> dict[str, Json]:
@@ -92,9 +113,9 @@ class Stage:
             }
             for tree in trees
         }
-        hashes = hash_files(
+        hashes = self._hashes(
             {
-                self._layout.tree(f"{tree}/{path}"): size
+                self._layout.tree(f"{tree}/{path}"): entry
                 for tree, pins in trees.items()
                 for path, (size, _) in pins.items()
                 if (entry := found[tree].get(path))
@@ -119,6 +140,16 @@ class Stage:
                 "extra": sorted(found[tree].keys() - pins.keys()),
             }
         return report
+
+    def _hashes(self, files: dict[str, os.stat_result]) -> dict[str, str]:
+        """A download's hash counts once, and only for a file that nothing has touched since."""
+        hashed, self._hashed = self._hashed, {}
+        known = {
+            path: digest
+            for path, (identity, digest) in hashed.items()
+            if path in files and _identity(files[path]) == identity
+        }
+        return known | hash_files({p: files[p].st_size for p in files.keys() - known.keys()})
 
     def lay_out_hub(self, repositories: list[Json]) -> None:
         """A Hub cache whose snapshots are the pinned trees, as the sandbox will see them."""

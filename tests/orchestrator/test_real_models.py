@@ -41,6 +41,7 @@ def test_the_demo_answers_well_refuses_long_items_and_reproduces(lab, sandbox):
     assert (comparison["flipped"], comparison["largest_probability_difference"]) == (0, 0)
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(600)
 def test_classone_is_refused_probed_amended_in_one_check_and_measured(lab):
     row, long_ones = "classone-standalone", [11, 12, 13, 90]

@@ -24,7 +24,8 @@ class Gpu:
         for name in ("nvidia-smi", "nvidia-container-runtime-hook"):
             Path(shutil.copyfile(nvidia_tools.__file__, disk / "usr/local/bin" / name)).chmod(0o755)
         uuids = [f"GPU-{uuid.uuid4()}" for _ in range(self.count)]
-        _store(disk, dataclasses.asdict(self) | {"uuids": uuids, "busy": False, "lost": False})
+        state = {"uuids": uuids, "busy": False, "lost": False, "throttled_us": {}}
+        _store(disk, dataclasses.asdict(self) | state)
 
 
 def change_gpu(disk, **changes):

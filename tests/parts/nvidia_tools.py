@@ -10,6 +10,7 @@ from pathlib import Path
 STATE = Path("/etc/stand-in-gpu.json")
 BUSY_PID = 4242
 BUSY_MIB = 20000
+THROTTLE_CAUSES = "sw_power_cap sw_thermal_slowdown hw_thermal_slowdown hw_power_brake_slowdown"
 
 
 def gpu_rows(gpu):
@@ -22,6 +23,10 @@ def gpu_rows(gpu):
             "memory.used": min(BUSY_MIB, gpu["memory_mib"]) if gpu["busy"] else 0,
             "driver_version": gpu["driver"],
             "power.limit": "700.00",
+            **{
+                f"clocks_event_reasons_counters.{cause}": gpu["throttled_us"].get(cause, 0)
+                for cause in THROTTLE_CAUSES.split()
+            },
         }
         for index, uuid in enumerate(gpu["uuids"])
     ]

@@ -35,6 +35,7 @@ VALID = [
     OK + b"content-LENGTH:  5\r\n\r\nhello",
     OK + b"Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: 1\r\n\r\n",
     b"HTTP/1.0 200 OK\r\n\r\nhello",
+    b"HTTP/1.1 200 OK\nContent-Length: 5\n\nhello",
     b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200\r\nContent-Length: 5\r\n\r\nhello",
     OK + b"Content-Length: 5\r\n\r\nhello" + OK + b"Content-Length: 6\r\n\r\nsecond",
 ]
@@ -77,8 +78,14 @@ def test_the_span_runs_from_the_send_to_the_last_byte(monkeypatch):
     class Connection(socket.socket):
         replies = iter([(OK + b"\r\n", 30), (b"{}", 500), (b"", 7000)])
 
-        def sendall(self, _):
+        def send(self, data, _):
             clock["now"] += 4
+            return len(data)
+
+        def recv_into(self, buffer):
+            data = self.recv(0)
+            buffer[: len(data)] = data
+            return len(data)
 
         def recv(self, _):
             data, took = next(self.replies)

@@ -1,0 +1,112 @@
+"""Reading one HTTP/1 reply, within a size and a deadline. Nothing is decompressed or followed."""
+
+from __future__ import annotations
+
+import re
+import select
+import socket
+import time
+
+LARGEST_HEAD = 2**16
+LARGEST_REPLY = 2**20
+
+_STATUS_LINE = re.compile(rb"http/1\.([01]) ([1-5]\d\d)\b")
+_LENGTH = re.compile(rb"\d{1,15}")
+_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,8})\s*(;.*)?")
+# A bare line feed is allowed to end a line.
+_LINE_END, _HEAD_END = re.compile(rb"\r?\n"), re.compile(rb"\r?\n\r?\n")
+
+
+class BadReply(Exception):
+    """The words are ours; they never quote the reply."""
+
+
+def wait_for(connection: socket.socket, event: int, wait_ms: float) -> bool:
+    poller = select.poll()
+    poller.register(connection, event)
+    return bool(poller.poll(max(0, wait_ms)))
+
+
+class ReplyReader:
+    def __init__(
+        self, connection: socket.socket, first: bytes, arrived_ns: int, deadline_ns: int
+    ) -> None:
+        self._connection, self._deadline_ns = connection, deadline_ns
+        self._data, self._read = bytearray(first), 0
+        self.last_byte_ns = arrived_ns
+
+    @property
+    def has_surplus(self) -> bool:
+        return self._read < len(self._data)
+
+    def _more(self) -> bool:
+        # A server that writes in pieces waits for our acknowledgement, which Linux delays by 40 ms.
+        self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        left_ms = (self._deadline_ns - time.monotonic_ns()) / 1e6
+        if left_ms <= 0 or not wait_for(self._connection, select.POLLIN, min(left_ms, 2**31 - 1)):
+            raise TimeoutError
+        data = self._connection.recv(2**16)
+        if data:
+            self.last_byte_ns = time.monotonic_ns()
+        self._data += data
+        if len(self._data) > LARGEST_REPLY:
+            raise BadReply("the reply is larger than 1 MiB")
+        return bool(data)
+
+    def _need_more(self) -> None:
+        if not self._more():
+            raise BadReply("the connection was closed before the reply was whole")
+
+    def _until(self, end: re.Pattern[bytes]) -> bytes:
+        while not (found := end.search(self._data, self._read, self._read + LARGEST_HEAD)):
+            if len(self._data) - self._read >= LARGEST_HEAD:
+                raise BadReply("the reply's headers are larger than 64 KiB")
+            self._need_more()
+        start, self._read = self._read, found.end()
+        return bytes(self._data[start : found.start()])
+
+    def _exactly(self, size: int) -> bytes:
+        while len(self._data) - self._read < size:
+            self._need_more()
+        self._read += size
+        return bytes(self._data[self._read - size : self._read])
+
+    def reply(self) -> tuple[int, bytes, bool]:
+        """The status, the body, and whether the connection may be used again."""
+        status = 100
+        while status < 200:
+            first, *lines = self._until(_HEAD_END).lower().split(b"\n")
+            match = _STATUS_LINE.match(first)
+            if not match:
+                raise BadReply("the reply is not HTTP/1")
+            status = int(match[2])
+        headers = {name: value.strip() for name, _, value in (x.partition(b":") for x in lines)}
+        connection = headers.get(b"connection", b"")
+        reusable = b"close" not in connection and (
+            b"keep-alive" in connection or first[7:8] == b"1"
+        )
+        if status in (204, 304):
+            return status, b"", reusable
+        if b"chunked" in headers.get(b"transfer-encoding", b""):
+            return status, self._chunks(), reusable
+        if b"content-length" in headers:
+            if not _LENGTH.fullmatch(headers[b"content-length"]):
+                raise BadReply("the reply's Content-Length is not a number")
+            return status, self._exactly(int(headers[b"content-length"])), reusable
+        while self._more():
+            pass
+        return status, self._exactly(len(self._data) - self._read), False
+
+    def _chunks(self) -> bytes:
+        parts = []
+        while True:
+            size = _CHUNK_SIZE.fullmatch(self._until(_LINE_END))
+            if not size:
+                raise BadReply("a chunk's size is not a number")
+            if not int(size[1], 16):
+                break
+            parts.append(self._exactly(int(size[1], 16)))
+            self._until(_LINE_END)
+        while self._until(_LINE_END):
+            pass
+        return b"".join(parts)

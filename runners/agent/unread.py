@@ -1,0 +1,42 @@
+"""Asking the kernel how much of a request the server has not read."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from contextlib import suppress
+
+from .doorway import Doorway
+
+_NETLINK_SOCK_DIAG, _BY_FAMILY, _REQUEST = 4, 20, 1
+_LISTENING = 10
+_LOOPBACK = socket.inet_aton("127.0.0.1") + bytes(12)
+_ASK = struct.pack("IHHIIBBxxi", 72, _BY_FAMILY, _REQUEST, 0, 0, socket.AF_INET, 6, -1)
+_ANY_COOKIE = _LOOPBACK * 2 + bytes(4) + b"\xff" * 8
+# Of the answer: its type, the socket's state, and the length of its receive queue.
+_ANSWER = struct.Struct("4xH11xB54xI")
+
+
+class UnreadBytes:
+    """Says 0 where the kernel has no socket diagnostics. `asked` tells whether it ever answered."""
+
+    def __init__(self, doorway: Doorway, port: int) -> None:
+        self._port, self._netlink, self.asked = port, None, False
+        with suppress(OSError):
+            self._netlink = doorway.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+            self._netlink.setblocking(False)
+
+    def __call__(self, connection: socket.socket) -> int:
+        if self._netlink:
+            with suppress(OSError, struct.error):
+                ports = struct.pack("!HH", self._port, connection.getsockname()[1])
+                self._netlink.send(_ASK + ports + _ANY_COOKIE)
+                kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(4096))
+                self.asked |= kind == _BY_FAMILY
+                # Once the server's end is closed, the lookup finds its listener instead.
+                return int(unread) if kind == _BY_FAMILY and state != _LISTENING else 0
+        return 0
+
+    def close(self) -> None:
+        if self._netlink:
+            self._netlink.close()

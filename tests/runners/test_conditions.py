@@ -1,0 +1,85 @@
+"""The conditions of a timing, and each warning."""
+
+import random
+
+import pytest
+
+from runners.conditions import conditions_of
+from tests.lab import make_items, wait_for
+from tests.parts.gpu import Gpu, change_gpu
+
+QUIET = {"all": 20, "busy": 11, "steal": 0, "ours": 10}
+
+
+def warnings(spans_ms=(), **cpu):
+    def reading(seconds):
+        return {"cpu": seconds, "load": 0, "throttled": {}}
+
+    account = dict.fromkeys(("floor_ns", "pause_p50_ns", "pause_p99_ns", "peak_bytes")) | {
+        "before": reading(dict.fromkeys(QUIET, 0)),
+        "after": reading(QUIET | cpu),
+        "alive": True,
+        "asked_for_unread": True,
+        "counts": {},
+        "waits": 0,
+        "span_ns": 10**10,
+    }
+    return list(conditions_of(account, [int(ms * 1e6) for ms in spans_ms]).warnings)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "expected"),
+    [
+        ({}, []),
+        ({"busy": 20, "ours": 20}, []),
+        ({"busy": 19}, ["node-busy"]),
+        ({"steal": 1}, ["cpu-stolen"]),
+        ({"all": 0.1, "busy": 0.1, "steal": 0.05, "ours": 0}, []),
+    ],
+)
+def test_only_other_peoples_work_makes_a_node_busy(cpu, expected):
+    assert warnings(**cpu) == expected
+
+
+def spread(low, high, count):
+    draw = random.Random(0)
+    return [draw.uniform(low, high) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("spans_ms", "stepped"),
+    [
+        (spread(40.5, 44, 200), True),
+        (spread(12, 13, 150) + spread(52, 56, 50), True),
+        (spread(1, 2, 200), False),
+        (spread(10, 90, 200), False),
+        (spread(30, 55, 200), False),
+    ],
+)
+def test_the_step_of_delayed_acknowledgements_is_told_from_a_slow_system(spans_ms, stepped):
+    assert warnings(spans_ms) == ["delayed-ack"] * stepped
+
+
+@pytest.mark.parametrize(("habit", "policy"), [("kept", "kept alive"), ("http10", "one for each")])
+def test_the_receipt_and_the_report_have_the_conditions(lab, habit, policy):
+    lab.row("toy", habit)
+    ran = lab.run("measure", "toy")
+    conditions = ran.attempt.receipt["stream"]["conditions"]
+    assert conditions == ran["conditions"]
+    assert conditions["connection"].startswith(policy)
+    assert min(int(conditions[name]) for name in ("timer_floor_ns", "pause_p50_ns")) > 0
+    assert "timer's floor" in lab.run("report", ran["dir"]).stdout
+
+
+def test_a_throttled_gpu_is_warned_of(lab, ssh_host):
+    host = ssh_host(gpu=Gpu(), docker=False)
+    change_gpu(host.disk, throttled_us={"sw_power_cap": 9_000_000})
+    lab.seal(make_items(12, {4: "!hang"}))
+    lab.row(tables="[hardware]\ngpus = 1")
+    process = lab.start("measure", "toy")
+    wait_for(lambda: len(lab.attempt(1).raw) == 3, "three results")
+    change_gpu(host.disk, throttled_us={"sw_power_cap": 9_000_000, "hw_thermal_slowdown": 10**6})
+    process.terminate()
+    ran = lab.finish(process, 130)
+    assert "(hw_thermal_slowdown) for 1.0 s" in ran["conditions"]["warnings"]["gpu-throttled"]
+    assert "clocks were held down" in ran.stderr
