@@ -82,9 +82,8 @@ class ReplyReader:
             status = int(match[2])
         headers = {name: value.strip() for name, _, value in (x.partition(b":") for x in lines)}
         connection = headers.get(b"connection", b"")
-        reusable = b"close" not in connection and (
-            b"keep-alive" in connection or first[7:8] == b"1"
-        )
+        persistent = b"keep-alive" in connection or first.startswith(b"http/1.1")
+        reusable = persistent and b"close" not in connection
         if status in (204, 304):
             return status, b"", reusable
         if b"chunked" in headers.get(b"transfer-encoding", b""):
