@@ -152,6 +152,11 @@ class Host:
         """Packets vanish both ways, and neither end is told."""
         self._bridge.detach(self._link)
 
+    def limit_rate(self, rate):
+        """Of all that goes to the host."""
+        shape = ["root", "tbf", "rate", rate, "burst", "4mb", "latency", "50ms"]
+        subprocess.run([need_program("tc"), "qdisc", "add", "dev", self._link, *shape], check=True)
+
     def restore_link(self):
         self._bridge.attach(self._link)
 

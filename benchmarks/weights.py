@@ -1,0 +1,163 @@
+"""Hashing and fetching weights, and the whole job on a test host."""
+
+import json
+import os
+import statistics
+import subprocess
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+
+from benchmarks.rig import GIB, HERE, Figure, stage_seconds, timed
+from manifests.digests import sha256
+from manifests.fields import now
+from manifests.items import request_body
+from tests.conformance.parts import PYTHON, packages
+from tests.lab import read_lines
+from tests.nodes import add_ssh_node, provider_node
+from tests.parts.hosts import Network
+from tests.parts.mirror import HubMirror
+from tests.parts.registry import Registry
+
+ROUNDS = 3
+COMMIT = "b" * 40
+HUB_WEIGHTS = '[[weights]]\nname = "base"\nrepo = "org/model"\n'
+LINK = "2gbit"
+_MODEL_SIGNING = """\
+import sys, time
+from model_signing import hashing
+started = time.monotonic()
+hashing.hash(sys.argv[1])
+print(time.monotonic() - started)
+"""
+
+
+def _noise(size):
+    return os.urandom(2**20) * (size // 2**20)
+
+
+def inventory(bench):
+    bench.items(12)
+    folder = bench.system("heavy", 0, tables='[[weights]]\nname = "base"\npath = "w"') / "w"
+    folder.mkdir()
+    files = [folder / f"part-{n}" for n in range(4)]
+    for file in files:
+        file.write_bytes(_noise(GIB))
+    bench.run("pin", "heavy")
+    os.sync()
+    parallel = f'printf "%s\\0" "$@" | xargs -0 -n1 -P{os.cpu_count()} openssl dgst -sha256'
+    signing = {"PYTHONPATH": str(packages(HERE / "signing.txt"))}
+    rounds = [
+        (
+            stage_seconds(bench.timed("smoke", "heavy").attempt, "inventory"),
+            timed(["sh", "-c", parallel, "sh", *files]).seconds,
+            float(timed([PYTHON, "-c", _MODEL_SIGNING, folder], signing).output),
+        )
+        for _ in range(ROUNDS)
+    ]
+    ours, openssl, theirs = map(statistics.median, zip(*rounds, strict=True))
+    plain = timed(["sha256sum", *files]).seconds
+    yield Figure(
+        "Inventory of 4 GiB in four files",
+        f"{ours:.2f} s",
+        f"parallel openssl {openssl:.2f} s; model-signing {theirs:.2f}; sha256sum {plain:.1f}",
+        ours / openssl,
+        "1.1, and below model-signing",
+        ours <= 1.1 * openssl and ours < theirs,
+    )
+
+
+@contextmanager
+def _hub(bench, files):
+    with Network() as network, HubMirror(network.gateway) as mirror:
+        mirror.add("org/model", COMMIT, files, lfs=lambda _: True)
+        bench.env |= {"HF_ENDPOINT": mirror.url, "HF_HOME": str(bench.root.parent / "hub")}
+        yield network, mirror
+
+
+def download(bench):
+    bench.items(12)
+    bench.system("fetched", 0, tables=HUB_WEIGHTS)
+    with _hub(bench, {"w": _noise(2 * GIB)}) as (network, mirror):
+        host = add_ssh_node(bench, network, settings={"downloads": "node"}, docker=False)
+        host.limit_rate(LINK)
+        curl = ["curl", "-fsSL", "-w", "%{time_total}", "-o", "/var/tmp/w"]
+        rounds = []
+        for _ in range(ROUNDS):
+            bare = host.run([*curl, f"{mirror.url}/org/model/resolve/main/w"], check=True).stdout
+            (host.disk / "var/tmp/w").unlink()
+            attempt = bench.timed("smoke", "fetched").attempt
+            rounds.append((stage_seconds(attempt, "stage", "inventory"), float(bare)))
+    ours, bare = map(statistics.median, zip(*rounds, strict=True))
+    yield Figure(
+        "One file of 2 GiB fetched and verified, at 2 Gbit/s",
+        f"{ours:.2f} s",
+        f"curl, unverified, {bare:.2f} s",
+        ours / bare,
+        "1.1",
+        ours <= 1.1 * bare,
+    )
+
+
+def _paid_seconds(bench, network, image):
+    bench.system("rented", 0, serve=f'image = "{image}"', tables=HUB_WEIGHTS)
+    deleted = []
+    with provider_node(bench, network, "verda", downloads="node") as verda:
+        verda.on_request = lambda method, _: method == "PUT" and deleted.append(now())
+        attempt = bench.timed("measure", "rented", "--node", "verda").attempt
+    at = {entry["step"]: entry["at"] for entry in read_lines(attempt.path / "journal.jsonl")}
+    held = (deleted[0] - datetime.fromisoformat(at["host-key"])).total_seconds()
+    answering = sum(line["latency_s"] for line in attempt.raw)
+    return held - stage_seconds(attempt, "stage", "inventory", "launch") - answering
+
+
+def _script_inputs(bench, host, files):
+    folder, workspace = bench.root.parent / "script", bench.workspace
+    folder.mkdir()
+    (folder / "known_hosts").write_text(
+        f"{host.address} {(host.disk / 'etc/ssh/ssh_host_ed25519_key.pub').read_text()}"
+    )
+    (folder / "key").touch(0o600)
+    (folder / "key").write_bytes((bench.root / "keys" / "own.key").read_bytes())
+    (folder / "sums").write_text("".join(f"{sha256(data)}  {n}\n" for n, data in files.items()))
+    items = workspace.pool("items").open(workspace.pool_key)
+    bodies = [request_body("default", item.state, item.question) + b"\n" for item in items]
+    (folder / "requests").write_bytes(b"".join(bodies))
+    return folder
+
+
+def whole_job(bench):
+    bench.items(1500)
+    files = {f"part-{n}": _noise(GIB // 2) for n in range(4)}
+    with ExitStack() as stack:
+        network, mirror = stack.enter_context(_hub(bench, files))
+        image = stack.enter_context(Registry(network.gateway)).push_python_image()
+        paid = _paid_seconds(bench, network, image)
+        host = add_ssh_node(bench, network, settings={"downloads": "node"})
+        bench.system("whole", 0, serve=f'image = "{image}"', tables=HUB_WEIGHTS)
+        bench.timed("pin", "whole")
+        inputs = _script_inputs(bench, host, files)
+        address = f"{mirror.url}/org/model/resolve/{COMMIT}"
+        script = ["bash", HERE / "serial.sh", host.address, inputs, address, image]
+        rounds = []
+        for _ in range(ROUNDS):
+            subprocess.run("sync", check=True)
+            theirs, ours = timed(script), bench.timed("measure", "whole")
+            assert len(theirs.output.splitlines()) == json.loads(ours.output)["items"]["answered"]
+            rounds.append((ours.seconds, theirs.seconds))
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    yield Figure(
+        "Paid time that is not download, inventory, start or answering",
+        f"{paid:.2f} s",
+        "",
+        None,
+        "under 5 s",
+        paid < 5,
+    )
+    yield Figure(
+        "The whole job: 2 GiB of weights, 1,500 items",
+        f"{ours:.1f} s",
+        f"serial script {theirs:.1f} s",
+        ours / theirs,
+        "0.5",
+        ours <= theirs / 2,
+    )
