@@ -2,16 +2,21 @@
 BIN := .venv/bin
 SEALRUN := $(BIN)/sealrun --workspace workspace
 # Passed through the environment, so that no value is ever read as shell code.
-export ROW POOL NODE PROVIDER
+export ROW ROWS POOL NODE PARALLEL BUDGET PROVIDER
 # Tests start sealrun hundreds of times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
-.PHONY: measure smoke retry audit test lint rehearse conformance bench soak lock to-run to-test
+.PHONY: measure smoke retry campaign audit test lint rehearse conformance bench soak lock to-run to-test
 
 measure smoke retry: to-run workspace/sealrun.toml
 	$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
 	@$(SEALRUN) $@ $(OPTIONS)
+
+campaign: to-run workspace/sealrun.toml
+	$(if $(POOL),,$(error Name a pool, as in: make $@ POOL=draw PARALLEL=4 BUDGET=200))
+	@set -f; $(SEALRUN) campaign $${ROWS:---all} --pool "$$POOL" --parallel "$${PARALLEL:-1}" \
+		$(if $(BUDGET),--budget "$$BUDGET") $(if $(NODE),--node "$$NODE")
 
 audit: to-run workspace/sealrun.toml
 	@$(SEALRUN) audit

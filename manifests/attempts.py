@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,10 @@ SUMS_FILE = "SHA256SUMS"
 PRIVATE = "private"
 LATER = "later"
 REGISTRATION = "registration"
+# What a full disk must still take: the results that are on their way, and then the receipt.
+SPACE_FOR_RESULTS = 24 * 2**20
+SPACE_FOR_RECEIPT = 2 * 2**20
+_SPARE_FILE = "spare-space"
 
 
 def entries_below(folder: Path, without: str = "") -> Iterator[Path]:
@@ -34,6 +38,23 @@ def entries_below(folder: Path, without: str = "") -> Iterator[Path]:
             yield from entries_below(path)
         else:
             yield path
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[bool]:
+    """Whether we got the folder for ourselves."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            ours = True
+        except BlockingIOError:
+            ours = False
+        yield ours
+    finally:
+        # A child that another thread is starting holds a copy, so closing may not unlock.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)
@@ -70,6 +91,16 @@ class AttemptFolder:
         """What it takes to reach the node. It is no evidence, and goes when the node has gone."""
         return self.private / "access.json"
 
+    def hold_space(self, size: int) -> None:
+        """Disk space that is set aside, and given up bit by bit as the attempt ends."""
+        path = self.private / _SPARE_FILE
+        if not size:
+            path.unlink(missing_ok=True)
+            return
+        with path.open("ab") as file:
+            file.truncate(size)
+            os.posix_fallocate(file.fileno(), 0, size)
+
     def sibling(self, number: int) -> "AttemptFolder":
         return AttemptFolder(self.path.with_name(f"{number:03}"))
 
@@ -79,19 +110,9 @@ class AttemptFolder:
     def row(self) -> Row:
         return load_json(self.pins / "row.json", Row, mend="Run `sealrun verify` on the attempt.")
 
-    @contextmanager
-    def claimed(self) -> Iterator[bool]:
-        """Whether we got the folder. A controller holds it for as long as it lives."""
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                ours = True
-            except BlockingIOError:
-                ours = False
-            yield ours
-        finally:
-            os.close(descriptor)
+    def claimed(self) -> AbstractContextManager[bool]:
+        """A controller holds the folder for as long as it lives."""
+        return claim(self.path)
 
     def is_live(self) -> bool:
         with self.claimed() as ours:

@@ -34,6 +34,10 @@ class StillNeeded(BadInput):
     """An attempt cannot start without it, but a plan can be shown."""
 
 
+class OverBudget(BadInput):
+    """The worst case does not fit beside what is spent or booked."""
+
+
 class SystemFailed(SealrunError):
     """The system under test died, hung or tripped the stop rule."""
 

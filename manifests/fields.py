@@ -1,7 +1,8 @@
 """Base models and field types that the stored formats share."""
 
 import re
-from datetime import UTC, datetime
+import time
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
 
@@ -59,8 +60,16 @@ def check_name(name: str) -> str:
     return name
 
 
+def _uptime() -> timedelta:
+    return timedelta(seconds=time.clock_gettime(time.CLOCK_BOOTTIME))
+
+
+_BOOTED_AT = datetime.now(UTC) - _uptime()
+
+
 def now() -> datetime:
-    return datetime.now(UTC)
+    """The wall clock is read once, so that a step of it changes no lease, duration or cost."""
+    return _BOOTED_AT + _uptime()
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]

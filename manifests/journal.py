@@ -175,7 +175,7 @@ class Journal(Chain):
     def _stage_times(self) -> list[StageTime]:
         entered = [entry for entry in self.entries if entry.step in STAGES]
         return [
-            StageTime(stage=a.step, started_at=a.at, seconds=(b.at - a.at).total_seconds())
+            StageTime(stage=a.step, started_at=a.at, seconds=max(0, (b.at - a.at).total_seconds()))
             for a, b in pairwise(entered)
         ]
 

@@ -35,6 +35,7 @@ class Opened(AboutAttempt):
     mode: Mode
     tag: str
     worst_case_usd: Usd
+    campaign: str | None
     plan_sha256: str
 
 
@@ -101,6 +102,7 @@ def opening_of(journal: Journal) -> Opened:
         mode=intent.mode,
         tag=intent.rental.tag,
         worst_case_usd=intent.rental.worst_case_usd,
+        campaign=intent.campaign,
         plan_sha256=journal.hashes[1],
     )
 
@@ -133,7 +135,10 @@ class Ledger(Chain):
             or (closed[fact.key].teardown != "confirmed" and tag not in confirmed)
         }
 
-    def committed_usd(self) -> Decimal:
+    def committed_usd(self, campaign: str | None = None) -> Decimal:
+        return sum(self.committed_by_row(campaign).values(), Decimal(0))
+
+    def committed_by_row(self, campaign: str | None) -> dict[str, Decimal]:
         """What was spent, with each open rental counted at its worst case."""
         spent: dict[str, Decimal] = defaultdict(Decimal)
         for closed in self.facts(Closed):
@@ -142,4 +147,8 @@ class Ledger(Chain):
             spent[confirmed.tag] += confirmed.further_usd or 0
         for tag, holder in self.holders().items():
             spent[tag] = max(spent[tag], holder.worst_case_usd)
-        return sum(spent.values(), Decimal(0))
+        rows = {f.tag: f.row for f in self.facts(Opened) if campaign in (None, f.campaign)}
+        by_row: dict[str, Decimal] = defaultdict(Decimal)
+        for tag, row in rows.items():
+            by_row[row] += spent[tag]
+        return by_row

@@ -88,6 +88,8 @@ class Intent(Recorded):
     sandbox: str
     rental: Rental
     budget_usd: Usd
+    # The hash of the pool whose campaign made this attempt, and pays for it.
+    campaign: str | None
     keep_s: float | None
     preregistration: list[str]
     timestamped: bool

@@ -61,6 +61,7 @@ class ProviderSettings(RemoteSettings):
     api_url: ApiUrl
     locations: list[str] = Field(default_factory=list)
     max_usd_per_hour: Usd | None = None
+    requests_per_minute: int = Field(55, ge=1, le=10**6)
     spot: bool = False
     ready_timeout: Duration = 900
     poll: Duration = 3

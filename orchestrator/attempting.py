@@ -1,5 +1,6 @@
 """Running one attempt: plan it, open it, go through the stages, and close it whatever happens."""
 
+import threading
 import traceback
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from orchestrator.systems import System
 from runners.progress import Progress
 from teardown.closing import Closing
 
-_EXIT_STATUSES = {"complete": 0, "passed": 0, "refused": 3, "failed": 4, "interrupted": 130}
+EXIT_STATUSES = {"complete": 0, "passed": 0, "refused": 3, "failed": 4, "interrupted": 130}
 
 
 class NoReceipt(SealrunError):
@@ -44,10 +45,17 @@ class Finished:
     def exit_status(self) -> int:
         if self.receipt.teardown.status == "unconfirmed":
             return 5
-        return _EXIT_STATUSES[self.receipt.status] or int(TRACE_CHECK in self.receipt.failed_checks)
+        return EXIT_STATUSES[self.receipt.status] or int(TRACE_CHECK in self.receipt.failed_checks)
 
 
-def attempt(workspace: Workspace, order: Order, progress: Progress) -> Finished:
+def attempt(
+    workspace: Workspace,
+    order: Order,
+    progress: Progress,
+    stop: threading.Event | None = None,
+    *,
+    score: bool = True,
+) -> Finished:
     """Raises only if no attempt was made, or if its receipt could not be written."""
     progress.stage("plan")
     if order.reproduces:
@@ -66,10 +74,10 @@ def attempt(workspace: Workspace, order: Order, progress: Progress) -> Finished:
         plan = make_plan(workspace, order, system, pool, node)
         for warning in spending_warnings(workspace, node):
             progress.warn(warning)
-        with Interrupts(progress) as interrupts:
-            with open_attempt(workspace, plan) as folder:
-                finished = _run(workspace, plan, folder, progress, interrupts)
-            return _with_score(workspace, finished, progress)
+        with Interrupts(progress, stop) as interrupts, open_attempt(workspace, plan) as folder:
+            finished = _run(workspace, plan, folder, progress, interrupts)
+    del plan  # Scoring opens the pool again, and two copies of a large one are too many.
+    return _with_score(workspace, finished, progress) if score else finished
 
 
 def _with_score(workspace: Workspace, finished: Finished, progress: Progress) -> Finished:
@@ -85,12 +93,12 @@ def _with_score(workspace: Workspace, finished: Finished, progress: Progress) ->
 
         return replace(finished, score=records.score(workspace, finished.folder.path).score)
     except Exception as error:
-        cause = str(error) if isinstance(error, SealrunError) else _without_its_words(error)
+        cause = str(error) if isinstance(error, SealrunError) else without_its_words(error)
         progress.warn(f"Not scored: {cause}. To try again: sealrun score {finished.folder.path}")
         return finished
 
 
-def _without_its_words(error: Exception) -> str:
+def without_its_words(error: Exception) -> str:
     """A foreign error's own words could quote an item."""
     return (isinstance(error, OSError) and error.strerror) or type(error).__name__
 
@@ -107,6 +115,7 @@ def _run(
     outcome, mend = Outcome(status="passed"), ""
     try:
         with interrupts.allowed():
+            progress.opened(journal.intent)
             stages.run()
     except KeyboardInterrupt:
         outcome = Outcome(status="interrupted", fault="user", reason="it was told to stop")
@@ -114,7 +123,7 @@ def _run(
         status = "refused" if isinstance(error, GateRefused) else "failed"
         outcome, mend = Outcome(status=status, fault=error.fault, reason=str(error)), error.mend
     except Exception as error:
-        reason = f"the controller failed: {_without_its_words(error)}"
+        reason = f"the controller failed: {without_its_words(error)}"
         outcome = Outcome(status="failed", fault="infrastructure", reason=reason)
         with suppress(OSError):
             write_file(folder.private / "crash.txt", traceback.format_exc().encode(), mode=0o600)

@@ -13,7 +13,7 @@ from orchestrator.registering import Document, Registrar
 from orchestrator.systems import System, load_row
 
 
-def _receipts(workspace: Workspace, row: str) -> list[Receipt]:
+def receipts_of(workspace: Workspace, row: str) -> list[Receipt]:
     """The newest first."""
     load_row(workspace, row)
     folders = workspace.attempts(row)
@@ -42,7 +42,7 @@ def _like(workspace: Workspace, order: Order, before: Receipt, *, same_row: bool
 def retry_order(workspace: Workspace, order: Order) -> Order:
     """Repeats the last failed attempt, unless a later one of its kind has succeeded."""
     succeeded: set[str] = set()
-    for before in _receipts(workspace, order.row):
+    for before in receipts_of(workspace, order.row):
         if before.status in ("complete", "passed"):
             succeeded |= {before.mode, "smoke"} if before.mode == "measure" else {before.mode}
         elif before.mode not in succeeded:
@@ -62,7 +62,7 @@ def retry_order(workspace: Workspace, order: Order) -> Order:
 def resume_order(workspace: Workspace, order: Order) -> Order:
     streamed = [
         receipt
-        for receipt in _receipts(workspace, order.row)
+        for receipt in receipts_of(workspace, order.row)
         if receipt.stream and order.pool in (None, receipt.pool)
     ]
     if not streamed or not (stream := streamed[0].stream):
@@ -102,7 +102,7 @@ def amend(workspace: Workspace, row: str, why: str, pool: str | None) -> Documen
 
 def probe_order(workspace: Workspace, order: Order) -> Order:
     """A probe looks into the last attempt: same pool and node, and a kept node stays kept."""
-    earlier = _receipts(workspace, order.row)
+    earlier = receipts_of(workspace, order.row)
     if not earlier:
         return order
     kept = earlier[0].keep_s if earlier[0].teardown.status == "kept" else None

@@ -8,11 +8,12 @@ from types import FrameType
 from typing import Self
 
 from runners.progress import Progress
+from runners.stopping import stopped_by
 
 
 class Interrupts:
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress, stop: threading.Event | None = None) -> None:
+        self._progress, self._stop = progress, stop
         self._open = self._pending = False
         self._handlers: dict[int, signal._HANDLER] = {}
 
@@ -42,6 +43,7 @@ class Interrupts:
             raise KeyboardInterrupt
         try:
             self._open = True
-            yield
+            with stopped_by(self._stop):
+                yield
         finally:
             self._open = False

@@ -8,7 +8,7 @@ from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 
-from manifests.attempts import REGISTRATION, AttemptFolder
+from manifests.attempts import REGISTRATION, SPACE_FOR_RECEIPT, SPACE_FOR_RESULTS, AttemptFolder
 from manifests.errors import BadInput
 from manifests.files import pretty_json, read_bytes, sync_folder, write_file
 from manifests.journal import Journal
@@ -16,8 +16,8 @@ from manifests.ledger import Ledger, Opened, opening_of
 from manifests.receipt import EarlierAttempt, Intent, Links
 from manifests.registration import Registration, stem_of
 from manifests.workspace import Workspace
-from orchestrator.placement import check_workspace_cap, kept_node
-from orchestrator.planning import Plan, check_history
+from orchestrator.placement import kept_node
+from orchestrator.planning import Plan, check_budgets, check_history
 from orchestrator.registering import Registrar
 from orchestrator.services import deviations_of
 from runners.nodes.base import Access
@@ -31,7 +31,7 @@ def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
     with ExitStack() as claim:
         with workspace.locked_ledger() as ledger, ExitStack() as cleanup:
             check_history(workspace, ledger, order, plan.system, plan.pool)
-            check_workspace_cap(workspace, ledger, plan.placement)
+            check_budgets(workspace, ledger, order, plan.placement)
             kept = cleanup.enter_context(_claim_kept_node(workspace, ledger, plan))
             documents, hashes = _registration(workspace, ledger, plan)
             draft = AttemptFolder(runs / f".opening-{secrets.token_hex(4)}")
@@ -80,6 +80,7 @@ def _fill(
     draft.private.mkdir(mode=0o700)
     # It stays out of git even where the attempt is copied to.
     write_file(draft.private / ".gitignore", b"*\n")
+    draft.hold_space(SPACE_FOR_RESULTS + SPACE_FOR_RECEIPT)
     plan.system.store(draft)
     write_file(draft.pins / "pool.json", pretty_json(plan.pool.record))
     for file in documents:
@@ -132,6 +133,7 @@ def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         sandbox=plan.sandbox,
         rental=plan.placement.rental,
         budget_usd=plan.placement.budget_usd,
+        campaign=order.campaign,
         keep_s=order.keep_s,
         preregistration=registration,
         timestamped=workspace.settings.timestamps is not None,

@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 from manifests.attempts import AttemptFolder
-from manifests.errors import BadInput, NodeFailed, ProviderRefused, StillNeeded
+from manifests.errors import BadInput, NodeFailed, OverBudget, ProviderRefused, StillNeeded
 from manifests.fields import now
 from manifests.journal import cost_of
 from manifests.ledger import Ledger
@@ -92,6 +92,7 @@ def place(
     kept: AttemptFolder | None,
     lease_s: float | None,
     budget_usd: Decimal | None,
+    avoid: tuple[Offer, ...] = (),
 ) -> Placement:
     cap = workspace.settings.budget.attempt_usd
     budget = next(usd for usd in (budget_usd, row.limits.budget_usd, cap) if usd is not None)
@@ -103,7 +104,9 @@ def place(
     if lease_s <= node.reserve_s:
         cause = f"a lease of {lease_s:g} s leaves nothing beside {node.reserve_s:g} s for the shred"
         raise BadInput(cause, mend="Raise `lease` under [limits].")
-    offers, worst = _affordable(node, row, lease_s, budget) if node.is_rented else ([], Decimal(0))
+    offers, worst = (
+        _affordable(node, row, lease_s, budget, avoid) if node.is_rented else ([], Decimal(0))
+    )
     account, start = node.account(), now()
     tag = Tag.new(workspace.id, start + timedelta(seconds=lease_s + 1))
     rental = Rental(
@@ -120,7 +123,7 @@ def place(
 
 
 def _affordable(
-    node: Node, row: Row, lease_s: float, budget: Decimal
+    node: Node, row: Row, lease_s: float, budget: Decimal, avoid: tuple[Offer, ...]
 ) -> tuple[list[Offer], Decimal]:
     """The cheapest offer, and a few to fall back on if it is gone. The dearest is booked."""
     offers = node.offers(row.hardware.needs)
@@ -128,6 +131,8 @@ def _affordable(
         mend = "Try later, or loosen [hardware] in the row or the node's settings."
         raise ProviderRefused(f"node {node.name} has no machine in stock that fits", mend=mend)
     seconds = lease_s + node.overrun_s
+    others = [o for o in offers if o not in avoid and cost_of(o.usd_per_hour, seconds) <= budget]
+    offers = others or offers
     fitting = [o for o in offers[:_MOST_OFFERS] if cost_of(o.usd_per_hour, seconds) <= budget]
     fitting = [o for o in fitting if o.usd_per_hour <= offers[0].usd_per_hour * Decimal("1.25")]
     if not fitting:
@@ -143,7 +148,7 @@ def _affordable(
 def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placement) -> None:
     worst, cap = placement.rental.worst_case_usd, workspace.settings.budget.total_usd
     if worst and not placement.kept_by and (committed := ledger.committed_usd()) + worst > cap:
-        raise BadInput(
+        raise OverBudget(
             f"USD {committed:.2f} are spent or booked, so a worst case of USD {worst:.2f} would "
             f"pass the workspace's cap of USD {cap:.2f}",
             mend="Raise `total_usd` under [budget] in sealrun.toml, or free bookings with `reap`.",

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from manifests.attempts import AttemptFolder
-from manifests.errors import BadInput, StillNeeded
+from manifests.errors import BadInput, OverBudget, StillNeeded
 from manifests.items import Item
 from manifests.ledger import Exposed, Ledger, Opened
 from manifests.pools import Pool
 from manifests.receipt import Mode, Receipt
+from manifests.rentals import Offer
 from manifests.row import ROW_FILE, Row
 from manifests.workspace import Workspace
 from orchestrator.expected_refusals import expected_refusals
@@ -36,6 +37,10 @@ class Order:
     retry_of: Receipt | None = None
     resumes: Receipt | None = None
     reproduces: AttemptFolder | None = None
+    campaign: str | None = None
+    campaign_usd: Decimal | None = None
+    # Offers that have failed the row. They are taken only if there is no other.
+    avoid: tuple[Offer, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,9 +82,26 @@ def make_plan(workspace: Workspace, order: Order, system: System, pool: Pool, no
     expected = expected_refusals(system, items) if items else None
     sandbox = choose_sandbox(workspace, node, system.row, order.sandbox)
     kept = kept_node(workspace, ledger, order.row)
-    placement = place(workspace, node, system.row, kept, order.lease_s, order.budget_usd)
-    check_workspace_cap(workspace, ledger, placement)
+    placement = place(
+        workspace, node, system.row, kept, order.lease_s, order.budget_usd, order.avoid
+    )
+    check_budgets(workspace, ledger, order, placement)
     return Plan(order, system, pool, items, expected, node, sandbox, placement)
+
+
+def check_budgets(workspace: Workspace, ledger: Ledger, order: Order, placement: Placement) -> None:
+    check_workspace_cap(workspace, ledger, placement)
+    worst, budget = placement.rental.worst_case_usd, order.campaign_usd
+    if (
+        worst
+        and budget is not None
+        and (had := ledger.committed_usd(order.campaign)) + worst > budget
+    ):
+        raise OverBudget(
+            f"USD {had:.2f} are spent or booked, so a worst case of USD {worst:.2f} would pass "
+            f"the campaign's budget of USD {budget:.2f}",
+            mend="Raise --budget, or shorten the row's `lease`.",
+        )
 
 
 def check_host(order: Order, row: Row, pool: Pool, node: Node) -> None:

@@ -17,6 +17,7 @@ from manifests.trees import PinnedFile, pin_files
 from orchestrator.building import build
 from orchestrator.planning import Plan
 from orchestrator.systems import FIRST_PARTY
+from runners import stopping
 from runners.agent.common import Json
 from runners.delivery import Delivery
 from runners.host import Host, choose_cards
@@ -62,7 +63,7 @@ class Renting:
             except early:
                 if time.monotonic() > self._deadline:
                     raise
-            time.sleep(min(1.0, self._node.poll_s))
+            stopping.pause(min(1.0, self._node.poll_s))
 
     def run(self, access: Access) -> ReadyNode:
         plan, node, journal = self._plan, self._node, self._journal

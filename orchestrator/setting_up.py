@@ -35,13 +35,18 @@ _IGNORED = ("keys/*.key", "private/")
 _MAKEFILE = """\
 SEALRUN ?= sealrun
 # Passed through the environment, so that no value is ever read as shell code.
-export ROW POOL NODE
+export ROW ROWS POOL NODE PARALLEL BUDGET
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
-.PHONY: measure smoke retry audit
+.PHONY: measure smoke retry campaign audit
 measure smoke retry:
 \t$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
 \t@$(SEALRUN) $@ $(OPTIONS)
+
+campaign:
+\t$(if $(POOL),,$(error Name a pool, as in: make $@ POOL=draw PARALLEL=4 BUDGET=200))
+\t@set -f; $(SEALRUN) campaign $${ROWS:---all} --pool "$$POOL" --parallel "$${PARALLEL:-1}" \\
+\t\t$(if $(BUDGET),--budget "$$BUDGET") $(if $(NODE),--node "$$NODE")
 
 audit:
 \t@$(SEALRUN) audit

@@ -35,9 +35,14 @@ _LARGEST_CODE = 2**28
 
 
 def load_row(workspace: Workspace, name: str) -> Row:
+    return Row.load(row_folder(workspace, name) / ROW_FILE)
+
+
+def row_folder(workspace: Workspace, name: str) -> Path:
     folder = workspace.rows / usable_name(name, "row")
-    with workspace.locked():
-        bundled.install(folder)
+    if name in bundled.bundled_rows():
+        with workspace.locked():
+            bundled.install(folder)
     if not (folder / ROW_FILE).exists():
         own = [path.parent.name for path in workspace.rows.glob(f"*/{ROW_FILE}")]
         known = sorted({*own, *bundled.bundled_rows()})
@@ -46,7 +51,7 @@ def load_row(workspace: Workspace, name: str) -> Row:
             place=workspace.rows,
             mend=f"Write rows/{name}/{ROW_FILE}, or choose from: {', '.join(known)}.",
         )
-    return Row.load(folder / ROW_FILE)
+    return folder
 
 
 def pin(workspace: Workspace, name: str) -> ModelManifest:

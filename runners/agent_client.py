@@ -12,6 +12,7 @@ from typing import Any
 
 from manifests.errors import LeaseEnded, NodeFailed
 from manifests.logs import log
+from runners import stopping
 from runners.agent import frames
 from runners.agent.common import Json
 from runners.links import Link, LinkDown
@@ -72,6 +73,7 @@ class AgentClient:
         return self._deadline - time.monotonic()
 
     def check_deadline(self) -> None:
+        stopping.check()
         if self.seconds_left <= 0:
             raise LeaseEnded("the lease ran out", mend="Raise `lease` under [limits] in the row.")
 

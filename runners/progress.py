@@ -1,8 +1,17 @@
 """How long work tells somebody how it is going."""
 
+import warnings
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from manifests.receipt import Intent
+
 
 class Progress:
     """Says nothing. The command line has one that draws."""
+
+    def opened(self, intent: "Intent") -> None:
+        """An attempt has its number, and its worst case is booked."""
 
     def stage(self, name: str) -> None:
         """A stage has begun."""
@@ -12,3 +21,9 @@ class Progress:
 
     def warn(self, message: str) -> None:
         """Something that the user must not miss."""
+
+
+class Warnings(Progress):
+    def warn(self, message: str) -> None:
+        # Under `-W error` it would be raised in the middle of a teardown.
+        warnings.showwarning(message, UserWarning, "sealrun", 0)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from manifests.attempts import AttemptFolder
+from manifests.attempts import SPACE_FOR_RECEIPT, AttemptFolder
 from manifests.digests import sha256_file
 from manifests.errors import SealrunError
 from manifests.fields import now
@@ -36,6 +36,8 @@ class Closing:
     def run(self, node: Node | SealrunError, outcome: Outcome, scribe: Scribe | None) -> Receipt:
         """`node` is an error if it can no longer be made from the settings."""
         journal = self._journal
+        with suppress(OSError):
+            self._folder.hold_space(SPACE_FOR_RECEIPT)
         journal.catch_up()
         if not journal.all("shredded"):
             with self._whatever_happens():
@@ -48,6 +50,7 @@ class Closing:
             self._enter("release")
             journal.record_if_possible("released", self._kept or self._release(node))
         self._progress.stage("receipt")
+        self._folder.hold_space(0)
         journal.record("receipt")
         receipt = self._folder.close(journal, self._workspace.signer)
         file_receipt(self._workspace, self._folder, self._progress)

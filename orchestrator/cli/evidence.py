@@ -112,7 +112,7 @@ def audit(
 ) -> None:
     """Check every signature, that no attempt is missing, and that every node is gone."""
     with session(workspace, json, verbose) as this:
-        from orchestrator.cli.reports import audit_csv, audit_text, audit_verdict
+        from orchestrator.cli.reports import audit_csv, audit_json, audit_text, audit_verdict
         from teardown import audit as auditing
 
         if csv and this.as_json:
@@ -120,8 +120,8 @@ def audit(
         result = auditing.audit(this.workspace(), live=live, head=head)
         if csv:
             this.note(audit_verdict(result))
-        data = result.model_dump(mode="json") | {"clean": not result.problems}
-        this.finish(data, audit_csv(result) if csv else audit_text(result), result.exit_status)
+        text = audit_csv(result) if csv else audit_text(result)
+        this.finish(audit_json(result), text, result.exit_status)
 
 
 def reap(

@@ -65,6 +65,12 @@ Budget = Annotated[
     Decimal | None,
     typer.Option(parser=_usd, metavar="USD", help="The most that this attempt may cost."),
 ]
+TotalBudget = Annotated[
+    Decimal | None,
+    typer.Option(
+        parser=_usd, metavar="USD", help="The most that all campaigns on this pool may cost."
+    ),
+]
 Keep = Annotated[
     float | None,
     typer.Option(

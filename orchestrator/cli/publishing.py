@@ -20,14 +20,14 @@ def score(
 ) -> None:
     """Work out a run's axes, composites and cost, and sign them into the attempt."""
     with session(workspace, json, verbose) as this:
-        from orchestrator.cli.scores import score_json, score_text
+        from orchestrator.cli.scores import score_text, scored_json
         from orchestrator.scoring import records
 
         found = this.workspace()
         scored = records.score(found, folder, records.Rules.given(found, profile, prices))
         record = folder.resolve() / scored.file
         text = f"{score_text(scored.score)}\nSigned: {shown_path(record)}"
-        this.finish(score_json(scored.score) | {"record": str(record)}, text)
+        this.finish(scored_json(scored, folder), text)
 
 
 def report(

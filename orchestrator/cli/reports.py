@@ -16,7 +16,7 @@ def milliseconds(nanoseconds: str) -> str:
     return f"{int(nanoseconds) / 1e6:,.2f} ms"
 
 
-def verified_report(verified: Verified, key_id: str, authority: bool) -> tuple[object, str]:
+def verified_report(verified: Verified, key_id: str, authority: bool) -> tuple[dict[str, Any], str]:
     receipt, at = verified.receipt, verified.timestamped_at
     teardown = verified.teardown.status
     lines = [
@@ -69,6 +69,10 @@ def audit_verdict(audit: Audit) -> str:
     if audit.head:
         lines.append(f"Head of the chain, for publishing: {audit.head}")
     return "\n".join(lines)
+
+
+def audit_json(audit: Audit) -> dict[str, Any]:
+    return audit.model_dump(mode="json") | {"clean": not audit.problems}
 
 
 def audit_text(audit: Audit) -> str:

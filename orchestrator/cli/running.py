@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from manifests.errors import BadInput
 from orchestrator.cli import options as o
 from orchestrator.cli.terminal import Session, session
 
@@ -129,4 +130,37 @@ def reproduce(
         _run(this, reproduce_order(this.workspace(), folder, order))
 
 
-COMMANDS = (measure, smoke, retry, probe, reproduce)
+def campaign(
+    pool: Annotated[str, typer.Option(metavar="NAME", help="The pool for every row.")],
+    rows: Annotated[list[str] | None, typer.Argument(metavar="[ROW]...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All rows but the demos.")] = False,
+    parallel: Annotated[
+        int, typer.Option(min=1, max=64, metavar="N", help="How many rows run at once.")
+    ] = 1,
+    budget: o.TotalBudget = None,
+    node: o.NodeName = None,
+    sandbox: o.Sandbox = None,
+    lease: o.Lease = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Measure many rows, then audit and write the board. Run again, it does what is left."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.campaigns.running import all_rows, run_campaign
+        from orchestrator.cli.campaigns import campaign_json, campaign_text, onlooker
+        from orchestrator.planning import Order
+
+        if bool(rows) == everything:
+            raise BadInput("a campaign takes rows or --all", mend="Give one of the two.")
+        found = this.workspace()
+        if not (rows := rows or all_rows(found)):
+            mend = "Start one with `sealrun new NAME`, or name a demo."
+            raise BadInput("holds no row of your own", place=found.rows, mend=mend)
+        order = Order("", "measure", pool, node, sandbox, lease, campaign_usd=budget)
+        with onlooker(this.verbose) as shown:
+            done = run_campaign(found, rows, order, parallel, shown)
+        this.finish(campaign_json(done), campaign_text(done), done.exit_status)
+
+
+COMMANDS = (measure, smoke, retry, probe, reproduce, campaign)

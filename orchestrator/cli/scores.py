@@ -1,6 +1,7 @@
 """What `score`, `report` and `prices` print."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manifests.prices import PriceTable
@@ -11,11 +12,16 @@ from orchestrator.reporting import wording as w
 if TYPE_CHECKING:
     from orchestrator.reporting.board import Board
     from orchestrator.scoring.freezing import Freezing, Priced
+    from orchestrator.scoring.records import Scored
 
 
 def score_json(score: Score) -> dict[str, Any]:
     """The profile and the table are named under `terms`."""
     return score.model_dump(mode="json", exclude={"profile", "prices"})
+
+
+def scored_json(scored: "Scored", folder: Path) -> dict[str, Any]:
+    return score_json(scored.score) | {"record": str(folder.resolve() / scored.file)}
 
 
 def brief_rows(score: Score) -> list[tuple[str, str]]:

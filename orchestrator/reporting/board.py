@@ -1,7 +1,8 @@
 """The board: for each row and pool the one run that counts, ranked among its like."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,8 @@ from manifests.profiles import AXES
 from manifests.scores import Replacement, Score
 from manifests.workspace import Workspace
 from orchestrator.reporting.marks import Mark
-from orchestrator.reporting.report import Report, for_the_public, make_report
+from orchestrator.reporting.report import Report, for_the_public
 from orchestrator.reporting.wording import hardware_words
-from orchestrator.scoring.records import Rules
 from orchestrator.scoring.runs import Run
 
 
@@ -117,27 +117,33 @@ def counting_attempts(ledger: Ledger) -> dict[tuple[str, str], int]:
     return {(fact.row, pools[fact.row, fact.attempt]): fact.attempt for fact in candidates}
 
 
-def make_board(workspace: Workspace, rules: Rules) -> Board:
+def make_board(workspace: Workspace, entry_of: Callable[[str, int, Ledger], Entry | None]) -> Board:
     ledger, left_out, alike = workspace.read_ledger(), [], defaultdict(list)
     for (row, pool), attempt in sorted(counting_attempts(ledger).items()):
         try:
-            run = Run.open(workspace, _folder(workspace, row, attempt), ledger)
-            report = make_report(run, rules, ledger)
+            entry = entry_of(row, attempt, ledger)
         except SealrunError as error:
             left_out.append(
                 LeftOut(row, attempt, for_the_public(workspace, error), error.exit_status)
             )
             continue
-        if score := report.score:
-            notes = run.verified.records(Replacement).values()
-            replaced = [Mark(name="replaced", text=f"replaces attempt {n.replaces}") for n in notes]
-            entry = Entry(report, score, report.marks + replaced[-1:])
-            alike[pool, score.terms.basis, score.terms.profile].append(entry)
+        if entry:
+            alike[pool, entry.score.terms.basis, entry.score.terms.profile].append(entry)
     rankings = sorted(map(_ranked, alike.values()), key=lambda ranking: ranking.sample.pool)
     return Board(workspace.read_ledger().head, workspace.public_key.id, rankings, left_out)
 
 
-def _folder(workspace: Workspace, row: str, attempt: int) -> Path:
+def entry_for(report: Report) -> Entry | None:
+    """Without the run's items and the report's pictures: a board holds hundreds of these."""
+    if report.score is None:
+        return None
+    notes = report.run.verified.records(Replacement).values()
+    replaced = [Mark(name="replaced", text=f"replaces attempt {n.replaces}") for n in notes]
+    brief = replace(report, run=replace(report.run), attempts={}, sections=[])
+    return Entry(brief, report.score, report.marks + replaced[-1:])
+
+
+def attempt_path(workspace: Workspace, row: str, attempt: int) -> Path:
     if not (path := workspace.attempt(row, attempt).path).is_dir():
         raise BadEvidence("is in the ledger, but is missing", place=path)
     return path

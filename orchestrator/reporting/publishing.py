@@ -11,11 +11,12 @@ from manifests.attempts import LATER, PRIVATE, RECEIPT_FILE, AttemptFolder
 from manifests.digests import sha256
 from manifests.errors import BadInput, SealrunError
 from manifests.files import write_file
+from manifests.ledger import Ledger
 from manifests.scores import Export
 from manifests.trees import checksum_listing
 from manifests.verification import verify
 from manifests.workspace import Workspace
-from orchestrator.reporting.board import Board, make_board
+from orchestrator.reporting.board import Board, Entry, attempt_path, entry_for, make_board
 from orchestrator.reporting.rendering import Files, board_files, report_files
 from orchestrator.reporting.report import Report, make_report
 from orchestrator.scoring.records import Rules
@@ -70,14 +71,33 @@ def write_report(
 def write_board(
     workspace: Workspace, rules: Rules | None = None, out: Path | None = None
 ) -> tuple[Board, Path]:
-    """With the report of every row on it."""
-    folder = _outside_the_evidence(workspace, out or workspace.reports)
-    board = make_board(workspace, rules or Rules.given(workspace))
-    for ranking in board.rankings:
-        for entry in ranking.entries:
-            _write_report(entry.report, folder / _place_of(entry.report))
-    _write(folder, board_files(board, _place_of))
-    return board, folder
+    return BoardWriter(workspace, rules, out).finish()
+
+
+class BoardWriter:
+    """Writes the board, and the report of every row on it."""
+
+    def __init__(
+        self, workspace: Workspace, rules: Rules | None = None, out: Path | None = None
+    ) -> None:
+        self._workspace, self._rules = workspace, rules or Rules.given(workspace)
+        self._folder = _outside_the_evidence(workspace, out or workspace.reports)
+        self._prepared: dict[tuple[str, int], Entry | None] = {}
+
+    def prepare(self, row: str, attempt: int, ledger: Ledger | None = None) -> Entry | None:
+        """May be called ahead, for a run that has ended for good."""
+        if (row, attempt) not in self._prepared:
+            workspace, ledger = self._workspace, ledger or self._workspace.read_ledger()
+            run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
+            report = make_report(run, self._rules, ledger)
+            _write_report(report, self._folder / _place_of(report))
+            self._prepared[row, attempt] = entry_for(report)
+        return self._prepared[row, attempt]
+
+    def finish(self) -> tuple[Board, Path]:
+        board = make_board(self._workspace, self.prepare)
+        _write(self._folder, board_files(board, _place_of))
+        return board, self._folder
 
 
 def export(

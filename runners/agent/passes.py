@@ -39,7 +39,7 @@ class Pass:
         self._hash = StreamHash()
         self._hash_lock = threading.Lock()
         self._acknowledged = 0
-        self._streak = 0
+        self._since_success: list[tuple[Json, Exchange]] = []
         self._stopped_by: str | None = None
         self._first_ns = self._last_ns = 0
         self._counted = client.counts.copy()
@@ -100,14 +100,23 @@ class Pass:
     def _stop_reason(self, shape: Json, exchange: Exchange) -> str | None:
         if exchange.error and not self._is_alive():
             return "the system died"
-        failed = exchange.error is not None
-        if self._judge:
-            if exchange.status in STOP_STATUSES:
-                return f"the system answered with status {exchange.status}"
-            verdict = self._judge.verdict(exchange.status, exchange.body, **shape)
-            failed = verdict.outcome == "failed"
-        self._streak = self._streak + 1 if failed else 0
-        return "three failures in a row" if self._streak >= FAILURES_IN_A_ROW else None
+        if self._judge and exchange.status in STOP_STATUSES:
+            return f"the system answered with status {exchange.status}"
+        # Judging lengthens the pause, so it waits until a streak could be whole.
+        recent = self._since_success
+        recent.append((shape, exchange))
+        if len(recent) < FAILURES_IN_A_ROW:
+            return None
+        for index in reversed(range(len(recent))):
+            if not self._failed(*recent[index]):
+                del recent[: index + 1]
+                return None
+        return "three failures in a row"
+
+    def _failed(self, shape: Json, exchange: Exchange) -> bool:
+        if exchange.error or not self._judge:
+            return exchange.error is not None
+        return self._judge.verdict(exchange.status, exchange.body, **shape).outcome == "failed"
 
     def collect(self, after: int) -> tuple[Json, bytes]:
         """Results from number `after` on. Those before it have arrived, and are dropped."""

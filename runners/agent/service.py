@@ -45,7 +45,7 @@ class Service:
         self._passes: dict[str, Pass] = {}
         self._doorway_listener: socket.socket | None = None
         self._canary: str | None = None
-        self._launched_at = 0.0
+        self._launched_at: tuple[float, float] | None = None
         self._gpus_before: tuple[list[Json], set[str]] = ([], set())
         self._out = memoryview(b"")
         self._proxy: Proxy | None = None
@@ -148,7 +148,8 @@ class Service:
         self._client = Client(
             lambda: sandbox.connect(port), port, canary, lambda to: sandbox.unread(port, to)
         )
-        self._sandbox_id, self._canary, self._launched_at = sandbox_id, canary, time.time()
+        self._sandbox_id, self._canary = sandbox_id, canary
+        self._launched_at = time.time(), time.monotonic()
         self._gpus_before = machine.gpus(), machine.gpu_users() or set()
 
     def start_bubblewrap(self, arguments: list[str], spec: Json) -> None:
@@ -296,7 +297,11 @@ class Service:
         if not (canary := self._canary or canary):
             return None
         places = [self.layout.root, *traces.USUAL_PLACES, *places, *self._engine_places()]
-        return traces.Search(canary, self._launched_at or since, spared).run(places)
+        if self._launched_at:
+            # If the node's clock was set back, newer files bear earlier times.
+            by_the_wall, steadily = self._launched_at
+            since = min(by_the_wall, time.time() - (time.monotonic() - steadily))
+        return traces.Search(canary, since, spared).run(places)
 
     def _engine_places(self) -> list[str]:
         places = []

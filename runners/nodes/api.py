@@ -16,6 +16,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from manifests.errors import ProviderFailed, ProviderRefused
 from manifests.settings import ProviderSettings
 from runners.nodes.credentials import Scrubber, read_credentials
+from runners.nodes.pacing import pace_for
 
 TRIES = 4
 LONGEST_RETRY_AFTER_S = 65
@@ -89,6 +90,7 @@ class Api(ABC):
         self.credentials = read_credentials(self.name, *variables)
         self._variables = " and ".join(variables)
         self._scrubber = Scrubber(self.credentials)
+        self._pace = pace_for(settings.api_url, settings.requests_per_minute)
         on_loopback = urlsplit(settings.api_url).hostname in ("127.0.0.1", "localhost", "::1")
         self._client = httpx.Client(
             base_url=settings.api_url,
@@ -201,8 +203,13 @@ class Api(ABC):
         json: object,
         params: Params | None,
     ) -> httpx.Response:
+        # Every id shares its route's limit.
+        self._pace.await_turn(f"{method} {re.sub(r'/[^/]*[0-9][^/]*', '/id', path)}")
         try:
-            return self._client.request(method, path, headers=headers, json=json, params=params)
+            response = self._client.request(method, path, headers=headers, json=json, params=params)
+            if response.status_code == 429:
+                self._pace.hold(min(_retry_after_s(response), LONGEST_RETRY_AFTER_S))
+            return response
         except httpx.HTTPError as error:
             kind = type(error).__name__
         # Raised out here, because httpx's error holds the request and its headers.

@@ -17,6 +17,7 @@ from manifests.journal import Journal
 from manifests.logs import log
 from manifests.rentals import Needs, Offer, Resource, Sighting, Tag
 from manifests.settings import ProviderSettings
+from runners import stopping
 from runners.links import Link
 from runners.nodes.base import Access, Node, pin_host_key
 from runners.nodes.provider import OutOfStock, Provider, SshAddress
@@ -85,7 +86,7 @@ class RentedNode(Node):
                     return address
             except ProviderFailed as error:
                 last_seen = error.cause
-            time.sleep(self.poll_s)
+            stopping.pause(self.poll_s)
         raise NodeFailed(f"the machine was not up after {seconds:.0f} s: {last_seen}")
 
     def link(self, journal: Journal, access: Access) -> Link:

@@ -163,7 +163,7 @@ class Host:
     def drop_connections(self):
         """Kills sshd's process for each connection. What those had started goes on."""
         if pids := self._connections_of(self._sshd_pid()):
-            self.run(["sh", "-c", 'kill -KILL "$@"', "sh", *pids])
+            self.kill(*pids)
 
     def _connections_of(self, parent):
         found = []
@@ -182,6 +182,33 @@ class Host:
         self._inside("/run/sshd.pid").unlink()
         self.run(["sh", "-c", f"kill -HUP {listener}"], check=True)
         self.wait_for_sshd()
+
+    def pids_of(self, word):
+        """This host's own processes that have the word in their command, by their ids there."""
+        found = []
+        for command in self._inside("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                found += [command.parent.name] * (word.encode() in command.read_bytes())
+        return found
+
+    def kill(self, *pids, signal="KILL"):
+        self.run(["sh", "-c", f'kill -{signal} "$@"', "sh", *pids])
+
+    def restart_docker(self):
+        (pid,) = self._inside("/run/docker.pid").read_text().split()
+        command = self._inside(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+        self.kill(pid, signal="TERM")
+        self._tether.wait_for(
+            "dockerd to end", lambda: not self._inside("/run/docker.pid").exists()
+        )
+        self.run(["setsid", "-f", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def reboot(self):
+        """As far as an attempt can tell: all that it ran is dead, and its files are there."""
+        self.cut_link()
+        self.kill(*self.pids_of("agent.pyz"), *self.pids_of("/code/"))
+        self.drop_connections()
+        self.restore_link()
 
     def gpu_busy(self, busy):
         change_gpu(self.disk, busy=busy)

@@ -74,6 +74,7 @@ class StandIn:
             "kind": self.KIND,
             "api_url": self.url,
             "poll": "50ms",
+            "requests_per_minute": 100_000,
             "settle": "1s",
             "release_timeout": "10s",
         }

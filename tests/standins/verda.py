@@ -52,10 +52,10 @@ class VerdaStandIn(VerdaStorage, StandIn):
             self._account.machines[machine.id] = machine
         return machine.id
 
-    def evict(self):
+    def evict(self, name=None):
         with self._lock:
             for machine in self._account.machines.values():
-                if machine.host:
+                if machine.host and name in (None, machine.name):
                     self._power_off(machine)
                     machine.status = "discontinued"
                     policy = (machine.order.get("os_volume") or {}).get("on_spot_discontinue")

@@ -1,0 +1,1 @@
+"""Measuring many rows on one pool, under one budget."""

@@ -1,0 +1,206 @@
+"""A campaign: finish what died, measure what is left, and end with the audit and the board."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+
+from manifests.attempts import claim
+from manifests.errors import BadInput, OverBudget, ProviderFailed, SealrunError
+from manifests.logs import log
+from manifests.pools import Pool
+from manifests.receipt import Receipt
+from manifests.row import ROW_FILE
+from manifests.workspace import Workspace
+from orchestrator import bundled
+from orchestrator.attempting import Finished, attempt, without_its_words
+from orchestrator.campaigns.remaining import next_step
+from orchestrator.campaigns.standing import Onlooker, Standing
+from orchestrator.interrupts import Interrupts
+from orchestrator.placement import choose_node
+from orchestrator.planning import Order
+from orchestrator.reporting.board import Board
+from orchestrator.reporting.publishing import BoardWriter
+from orchestrator.systems import load_row, row_folder
+from runners.nodes.owned import OwnedNode
+from runners.progress import Progress
+from teardown.audit import Audit, audit
+from teardown.reap import Reaper
+
+# For each row in each run, however the infrastructure fails.
+MOST_TRIES = 3
+_ASK_AGAIN_S = 10
+
+
+@dataclass(frozen=True)
+class Campaign:
+    pool: Pool
+    rows: list[Standing]
+    budget_usd: Decimal | None
+    committed_usd: Decimal
+    audit: Audit
+    board: Board
+    board_folder: Path
+
+    @property
+    def ranked(self) -> int:
+        rows, pool = {standing.row for standing in self.rows}, self.pool.record.sha256
+        entries = (entry for ranking in self.board.rankings for entry in ranking.entries)
+        return sum(
+            bool(e.rank and e.score.row in rows and e.score.pool_sha256 == pool) for e in entries
+        )
+
+    @property
+    def exit_status(self) -> int:
+        found = {self.audit.exit_status, self.board.exit_status}
+        found |= {standing.exit_status for standing in self.rows}
+        return next((status for status in (5, 130, 1, 4, 3, 2) if status in found), 0)
+
+
+def all_rows(workspace: Workspace) -> list[str]:
+    """Without the demos, which `init` and a first try leave in a workspace."""
+    folders = [path.parent for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}"))]
+    return [f.name for f in folders if not (f.name.startswith("demo") and bundled.is_untouched(f))]
+
+
+def run_campaign(
+    workspace: Workspace, rows: Sequence[str], order: Order, parallel: int, onlooker: Onlooker
+) -> Campaign:
+    """`order` holds what all the rows share."""
+    pool = workspace.pool(order.pool or "")
+    order = replace(order, campaign=pool.record.sha256)
+    # What would fail every row is said once.
+    _ = workspace.signer, pool.open(workspace.pool_key), order.node and workspace.node(order.node)
+    for row in rows:
+        row_folder(workspace, row)
+    with claim(pool.folder) as ours, Interrupts(onlooker) as interrupts:
+        if not ours:
+            raise BadInput("has a campaign running", place=pool.folder, mend="Wait for its end.")
+        for reaped in Reaper(workspace, Progress()).run():
+            if reaped.result != "left alone":
+                onlooker.warn(f"{reaped.what}: {reaped.found}, {reaped.result}; {reaped.detail}")
+        ledger, board = workspace.read_ledger(), BoardWriter(workspace)
+        standings = [Standing(row, onlooker) for row in dict.fromkeys(rows)]
+        spent = ledger.committed_by_row(order.campaign)
+        for standing in standings:
+            standing.paid(spent.get(standing.row, Decimal(0)))
+        onlooker.begin(standings)
+        _Crew(workspace, pool, order, board).run(standings, parallel, interrupts)
+    committed = workspace.read_ledger().committed_usd(order.campaign)
+    return Campaign(
+        pool, standings, order.campaign_usd, committed, audit(workspace), *board.finish()
+    )
+
+
+class _Crew:
+    """One thread for each row in flight, and one that writes reports while others measure."""
+
+    def __init__(self, workspace: Workspace, pool: Pool, order: Order, board: BoardWriter) -> None:
+        self._workspace, self._pool, self._order, self._board = workspace, pool, order, board
+        self._stop = threading.Event()
+        self._reporter = ThreadPoolExecutor(1)
+        self._machines: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._changed = threading.Condition()
+        self._trying = self._ended = 0
+
+    def run(self, standings: list[Standing], parallel: int, interrupts: Interrupts) -> None:
+        with self._reporter, ThreadPoolExecutor(parallel) as workers:
+            try:
+                with interrupts.allowed():
+                    for job in [workers.submit(self._see_to, s) for s in standings]:
+                        job.result()
+            except KeyboardInterrupt:
+                self._stop.set()
+        for standing in standings:
+            if standing.status is None:
+                standing.end("not started", "the campaign was interrupted", 130)
+
+    def _see_to(self, standing: Standing) -> None:
+        try:
+            self._measure(standing)
+        except OverBudget as error:
+            standing.fail("over budget", error)
+        except BadInput as error:
+            standing.fail("not started", error)
+        except SealrunError as error:
+            standing.fail("failed", error)
+        except Exception as error:
+            log.exception("row-failed", row=standing.row)
+            standing.end("failed", f"the controller failed: {without_its_words(error)}", 4)
+
+    def _measure(self, standing: Standing) -> None:
+        order, failures = replace(self._order, row=standing.row), 0
+        while not self._stop.is_set():
+            try:
+                step = next_step(self._workspace, order, self._pool)
+                if isinstance(step, Receipt):
+                    return self._settle(standing, step)
+                if (finished := self._attempt(step, standing)) is None:
+                    return None
+            except ProviderFailed:
+                if (failures := failures + 1) >= MOST_TRIES:
+                    raise
+                self._stop.wait(_ASK_AGAIN_S)
+                continue
+            receipt = finished.receipt
+            standing.paid(receipt.cost.usd)
+            failures += receipt.fault == "infrastructure"
+            goes_on = receipt.status == "passed" or receipt.fault == "infrastructure"
+            # Never a second machine for a row whose first may still be running.
+            if not goes_on or failures >= MOST_TRIES or receipt.teardown.status == "unconfirmed":
+                return self._settle(standing, receipt)
+            if receipt.fault and (offer := receipt.rental.offer):
+                order = replace(order, avoid=(*order.avoid, offer))
+        return None
+
+    def _settle(self, standing: Standing, receipt: Receipt) -> None:
+        standing.end_with(receipt)
+        if receipt.status == "complete":
+            self._reporter.submit(self._report, receipt)
+
+    def _report(self, receipt: Receipt) -> None:
+        with suppress(SealrunError):  # The board will meet the same error, and say it.
+            if not self._stop.is_set():
+                self._board.prepare(receipt.row, receipt.attempt)
+
+    def _attempt(self, order: Order, standing: Standing) -> Finished | None:
+        """A row whose worst case does not fit waits until another has cost less than its own."""
+        while not self._stop.is_set():
+            ended_before = self._ended
+            try:
+                with self._alone_on_its_machine(order), self._counted(standing):
+                    if not self._stop.is_set():
+                        return attempt(self._workspace, order, standing, self._stop, score=False)
+            except OverBudget:
+                standing.stage("waiting for budget")
+                with self._changed:
+                    while self._trying and self._ended == ended_before:
+                        self._changed.wait()
+                    if self._ended == ended_before:
+                        raise
+        return None
+
+    @contextmanager
+    def _counted(self, standing: Standing) -> Iterator[None]:
+        made = len(standing.attempts_made)
+        with self._changed:
+            self._trying += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._trying -= 1
+                self._ended += len(standing.attempts_made) - made
+                self._changed.notify_all()
+
+    @contextmanager
+    def _alone_on_its_machine(self, order: Order) -> Iterator[None]:
+        row = load_row(self._workspace, order.row)
+        with closing(choose_node(self._workspace, row, order.node)) as node, self._changed:
+            turn = self._machines[node.account()] if isinstance(node, OwnedNode) else nullcontext()
+        with turn:
+            yield
