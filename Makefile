@@ -31,6 +31,7 @@ lint: to-test
 	$(BIN)/lint-imports
 
 soak: to-test
+	$(BIN)/python -m tests.soak
 	$(BIN)/pytest -n 3 --dist worksteal -m soak
 
 rehearse: to-test

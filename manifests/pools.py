@@ -16,6 +16,7 @@ from manifests.digests import sha256, sha256_json
 from manifests.errors import BadInput
 from manifests.fields import Recorded, Sha256, now
 from manifests.files import pretty_json, read_bytes, read_text, write_file
+from manifests.forms import forms_of
 from manifests.items import Item, request_body
 from manifests.parsing import load_json
 from manifests.scores import Basis
@@ -45,6 +46,7 @@ class PoolRecord(Recorded):
     with_gold: int
     types: dict[str, int]
     option_counts: list[int]
+    forms: list[str]
     sizes: list[SizeBucket]
     longest: int
     # The very long items, counted from 1. They count towards no row's cost.
@@ -113,6 +115,7 @@ class Pool:
             with_gold=sum(item.expected is not None for item in items),
             types=Counter(item.question.type for item in items),
             option_counts=sorted({len(i.labels) for i in items if i.question.type == "choice"}),
+            forms=sorted({form for item in items for form in forms_of(item)}),
             sizes=_histogram(items, sizes),
             longest=_rounded_up(max(sizes)),
             long_positions=long_positions,

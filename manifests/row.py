@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from manifests.fields import Duration, Name, Size, Usd, Written
+from manifests.forms import Form
 from manifests.items import Question, State
 from manifests.parsing import load_toml
 from manifests.prices import Pricing
@@ -252,6 +253,7 @@ class Row(Written):
     hardware: Hardware = Hardware()
     limits: Limits = Limits()
     mapping: Mapping = Mapping()
+    refused_forms: list[Form] = Field(default_factory=list)
     refusals: list[Refusal] = Field(default_factory=list)
     expected_refusals: ExpectedRefusals | None = None
     probes: list[Probe] = Field(default_factory=list)

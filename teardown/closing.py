@@ -17,6 +17,7 @@ from manifests.logs import log
 from manifests.receipt import Outcome, Receipt, Release, Shred, Stream
 from manifests.timestamps import TOKEN_SUFFIX, Timestamp
 from manifests.workspace import Workspace
+from runners.agent.passes import DIED
 from runners.host import Host
 from runners.nodes.base import Access, Node
 from runners.progress import Progress
@@ -104,6 +105,10 @@ class Closing:
             journal.record_if_possible("streamed", settled)
         if stream := journal.last("streamed", Stream):
             outcome = outcome_of(stream) or outcome
+        if stream and stream.stopped_by == DIED and not (host and host.facts["has_sandbox"]):
+            # A node that shuts down may end the system a moment before the agent.
+            reason = "the system and the node's agent died together"
+            outcome = Outcome(status="failed", fault="infrastructure", reason=reason)
         with suppress(SealrunError):
             if host and (mishap := self._mishap(host, outcome)):
                 outcome = Outcome(status="failed", fault="infrastructure", reason=mishap)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manifests.items import MOST_LEVELS
 from manifests.pools import PoolRecord
@@ -37,6 +37,7 @@ _THEIRS = "No mapping meets this; the server must change."
 class Sample:
     request: Request
     exchange: Exchange
+    form: str | None = None
 
     def reply(self) -> Json:
         if self.exchange.status != 200:
@@ -97,7 +98,8 @@ def rules(row: Row) -> dict[str, str]:
     score_keys = {"zero-based": '"0" to "n-1"', "one-based": '"1" to "n"'}[mapping.score_keys]
     refusals = "".join(f", or {r.status} with {r.text!r}" for r in row.refusals)
     return {
-        "answers-every-type": f"POST {mapping.route} gives each type a 200 and its type of answer",
+        "answers-every-type": f"POST {mapping.route} gives each type a 200 and its type of answer"
+        + "".join(f", but for the form {form}" for form in row.refused_forms),
         "noul-in-range": f"{mapping.noul_field} is a number in [0, 1]",
         "choice-is-a-label": "choice is one of the options",
         "choice-keys-are-labels": "the keys are exactly the options, non-ASCII ones too",
@@ -108,7 +110,7 @@ def rules(row: Row) -> dict[str, str]:
         f"of 1; beyond {answers.STRICT_SUM} they are rescaled",
         "usage-is-reported": "there is no usage"
         if mapping.usage == "absent"
-        else "both counts are whole numbers, not negative",
+        else "both counts are whole numbers from 0 to a billion",
         "survives-long-input": "an input as long as the pool's longest is answered or refused "
         f"(422{refusals}), and the next request is answered",
         **{
@@ -126,6 +128,9 @@ def smoke_checks(ask: Ask, row: Row, pool: PoolRecord) -> list[Check]:
     questions += map(synthetic.choice, _spread(sorted({2, *pool.option_counts})))
     questions += map(synthetic.score, range(2, MOST_LEVELS + 1))
     samples = sample(ask, [made.short(question) for question in questions])
+    forms = [form for form in pool.forms if form not in row.refused_forms]
+    unusual = sample(ask, [Request.of(row, *synthetic.FORMS[form]) for form in forms])
+    samples += [replace(one, form=form) for form, one in zip(forms, unusual, strict=True)]
     probes = sample(ask, [Request.of(row, probe.state, probe.question) for probe in row.probes])
     # Last, because it is the one most likely to take the system down.
     long_input = _survives_long_input(ask, made, judge, pool.longest)
@@ -164,6 +169,11 @@ def _protocol_check(name: str, samples: list[Sample], mapping: Json) -> Check:
 
 
 def _mend(name: str, samples: list[Sample], mapping: Json, first: Sample) -> str:
+    if first.form and first.exchange.status != 200:
+        return (
+            f"The pool has items of the form {first.form}. If they are to count as wrong, put "
+            f'refused_forms = ["{first.form}"] at the top of the row.'
+        )
     if first.exchange.status in (404, 405):
         return 'If the server has another route, declare route = "/..." under [mapping].'
     if first.exchange.status != 200:

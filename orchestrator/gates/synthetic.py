@@ -25,13 +25,34 @@ def choice(options: int) -> Question:
 
 
 def choice_beyond_ascii() -> Question:
-    criteria = {"café": "A coffee house", "駅": "A station", "río": "A river"}
+    criteria = {"café": "A coffee house", "駅": "A station", "Río": "A river"}
     return Question(type="choice", instructions="Which place is named?", criteria=criteria)
 
 
 def score(levels: int) -> Question:
     rubric = [_MOODS[round(n * (MOST_LEVELS - 1) / (levels - 1))] for n in range(levels)]
     return Question(type="score", instructions="How good was the day?", criteria=rubric)
+
+
+_TEXT, _ASKED = "The parcel waits at the station.", "Does the text mention a place?"
+# A state and a question for each form.
+FORMS: dict[str, tuple[object, Question]] = {
+    "array-state": ([_TEXT, "It is late."], noul()),
+    "object-state": ({"note": _TEXT, "day": 3}, noul()),
+    "structured-text": (
+        _TEXT,
+        Question(
+            type="choice",
+            instructions={"task": "Which place is named?"},
+            criteria={"station": {"is": "A station"}, "river": ["A river"]},
+        ),
+    ),
+    "one-sided-noul": (_TEXT, Question(type="noul", instructions=_ASKED, criteria={"true": "Yes"})),
+    "null-description": (
+        _TEXT,
+        Question(type="choice", instructions="Where?", criteria={"station": None, "river": None}),
+    ),
+}
 
 
 class Synthesizer:

@@ -13,6 +13,8 @@ from .conditions import Watch
 from .hashing import StreamHash
 from .timing import Client, Exchange
 
+DIED = "the system died"
+
 # Results wait this long for company, so that reporting seldom competes with timing.
 _GATHER_S = 0.2
 _MOST_BYTES_REPORTED = 2**22
@@ -99,7 +101,7 @@ class Pass:
 
     def _stop_reason(self, shape: Json, exchange: Exchange) -> str | None:
         if exchange.error and not self._is_alive():
-            return "the system died"
+            return DIED
         if self._judge and exchange.status in STOP_STATUSES:
             return f"the system answered with status {exchange.status}"
         # Judging lengthens the pause, so it waits until a streak could be whole.

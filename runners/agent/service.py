@@ -55,6 +55,7 @@ class Service:
         return {
             "hardware": machine.describe(),
             "sha256": hash_files({self.layout.program: 0})[self.layout.program],
+            "has_sandbox": self._sandbox_id is not None,
             "hasher": os.path.basename(hash_command()[0]),
             "uid": os.geteuid() or owner.st_gid,
             "gid": os.getegid() if os.geteuid() else owner.st_gid,

@@ -95,6 +95,17 @@ def test_the_system_is_not_blamed_and_the_run_goes_on(lab, ssh_host, mishap, san
     assert lab.run("measure", "toy", "--resume")["score"]["complete"]
 
 
+def test_a_shutdown_that_ends_the_system_first_is_not_its_fault(lab, ssh_host):
+    host = ssh_host(docker=False)
+    lab.seal(make_items(12, {5: "!die"}))
+    lab.row()
+    killed = lab.start("measure", "toy", module="tests.crashing", env={"KILL_AT": "after:streamed"})
+    lab.finish(killed, -9)
+    host.reboot()
+    lab.run("reap")
+    assert lab.attempt(1).receipt["fault"] == "infrastructure"
+
+
 def test_a_second_ctrl_c_does_not_stop_the_teardown(lab):
     process = stuck_at_item_52(lab)
     while "receipt" not in lab.attempt(1).steps:
@@ -117,7 +128,9 @@ def test_a_step_of_the_controllers_clock_changes_no_lease_or_cost(lab, rent_from
     verda = rent_from("verda")
     verda.on_request = lambda method, path: path == "/ssh-keys" and clock.write_text(step)
     lab.row(top='node = "verda"')
-    receipt = lab.finish(lab.start("measure", "toy", env=faked), 0).attempt.receipt
+    receipt = lab.finish(
+        lab.start("measure", "toy", module="tests.hostile.faked", env=faked), 0
+    ).attempt.receipt
     assert clock.read_text() == step
     ended, started = (datetime.fromisoformat(receipt[at]) for at in ("ended_at", "started_at"))
     assert timedelta(0) < ended - started < timedelta(hours=1)

@@ -1,0 +1,9 @@
+"""sealrun under libfaketime, with which Python's own `sleep` fails."""
+
+import select
+import time
+
+from orchestrator.cli import main
+
+time.sleep = lambda seconds: select.select([], [], [], seconds)
+main()

@@ -1,0 +1,19 @@
+"""The soak's four counts can each be other than zero."""
+
+from tests.soak import storm
+
+
+def test_each_broken_promise_is_counted(tmp_path, monkeypatch):
+    # A controller that shows an item to the smoke gate.
+    (tmp_path / "sitecustomize.py").write_text(
+        f"from orchestrator.gates import synthetic\nsynthetic._WORDS.append({storm.SECRET!r})\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+
+    def tamper(lab, provider):
+        (provider.hosts[0].disk / "var/log/careless").write_text(storm.SECRET)
+        (lab.attempt(1).path / "journal.jsonl").write_text("\n")
+
+    faults = dict.fromkeys(storm.choose(0)) | {"provider": "verda", "sandbox": "bubblewrap"}
+    found = storm.weather(tmp_path, faults | {"kill": "after:stream"}, tamper)
+    assert all(found[name] for name in storm.BROKEN), found
