@@ -35,7 +35,7 @@ def predicate_type(model: type[BaseModel]) -> str:
     return f"urn:sealrun:{model.__name__.lower()}:v1"
 
 
-def _preauthenticated(payload_type: str, payload: bytes) -> bytes:
+def preauthenticated(payload_type: str, payload: bytes) -> bytes:
     return b"DSSEv1 %d %b %d %b" % (len(payload_type), payload_type.encode(), len(payload), payload)
 
 
@@ -81,7 +81,7 @@ class PublicKey:
     def signed(self, payload_type: str, payload: bytes, signature: str) -> bool:
         try:
             raw = base64.b64decode(signature, validate=True)
-            self.key.verify(raw, _preauthenticated(payload_type, payload), _ECDSA)
+            self.key.verify(raw, preauthenticated(payload_type, payload), _ECDSA)
         except (InvalidSignature, ValueError):
             return False
         # Base64 has spare bits in its last character; no byte may change unnoticed.
@@ -144,7 +144,7 @@ class Signer:
         )
 
     def sign(self, payload_type: str, payload: bytes) -> str:
-        signature = self.key.sign(_preauthenticated(payload_type, payload), _ECDSA)
+        signature = self.key.sign(preauthenticated(payload_type, payload), _ECDSA)
         return base64.b64encode(signature).decode()
 
     def envelope(self, subjects: Mapping[str, str], predicate: BaseModel) -> bytes:
