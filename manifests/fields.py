@@ -42,10 +42,10 @@ def parse_duration(value: object) -> float:
 def parse_size(value: object) -> int:
     """Bytes, from a number or from text such as "512M" or "8GiB". Units are powers of 1024."""
     if isinstance(value, str):
-        match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", value.lower())
+        match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", value.strip().lower())
         value = int(float(match[1]) * _BYTES[match[2] or ""]) if match else None
-    if isinstance(value, bool) or not isinstance(value, int) or value < 2**20:
-        raise ValueError('must be a size of at least 1M, such as "512M" or "8G"')
+    if isinstance(value, bool) or not isinstance(value, int) or not 2**20 <= value <= 2**50:
+        raise ValueError('must be a size from 1M to 1024T, such as "512M" or "8G"')
     return value
 
 
@@ -59,6 +59,13 @@ def check_name(name: str) -> str:
     return name
 
 
+def _check_usd(usd: Decimal) -> Decimal:
+    """Written out in full, as receipts do, "1e-999999999" would take a gigabyte."""
+    if not -100 < usd.adjusted() < 15:
+        raise ValueError("must be an amount in US dollars, such as 2.50")
+    return usd
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -67,4 +74,9 @@ Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_ty
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 Name = Annotated[str, AfterValidator(check_name)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Usd = Annotated[Decimal, Field(ge=0), PlainSerializer(lambda usd: f"{usd:f}", when_used="json")]
+Usd = Annotated[
+    Decimal,
+    Field(ge=0),
+    AfterValidator(_check_usd),
+    PlainSerializer(lambda usd: f"{usd:f}", when_used="json"),
+]

@@ -10,7 +10,10 @@ from pydantic import BaseModel
 
 from manifests.errors import BadInput
 
-LARGEST_TEXT_FILE = 2**30
+MIB = 2**20
+LARGEST_FILE = 1024 * MIB
+LARGEST_DOCUMENT = 64 * MIB
+_CHECK_THE_PATH = "Check the path and its permissions."
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -20,27 +23,37 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_bytes(path: Path, *, mend: str = "Check the path and its permissions.") -> bytes:
+def read_bytes(path: Path, *, mend: str = _CHECK_THE_PATH, most: int = LARGEST_FILE) -> bytes:
     try:
-        if path.stat().st_size > LARGEST_TEXT_FILE:
-            raise BadInput("is larger than 1 GiB", place=path, mend="Is it the right file?")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            # A pipe or a device states no size, so what arrives is counted too.
+            size, chunks = os.fstat(file.fileno()).st_size, []
+            while size <= most and (chunk := file.read(MIB)):
+                chunks.append(chunk)
+                size = max(size, (len(chunks) - 1) * MIB + len(chunk))
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}", place=path, mend=mend) from error
+    if size > most:
+        mend = "Is it the right file? docs/files.md lists the limits."
+        raise BadInput(f"is larger than {most // MIB:,} MiB", place=path, mend=mend)
+    return b"".join(chunks)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, mend: str = _CHECK_THE_PATH, most: int = LARGEST_DOCUMENT) -> str:
     """UTF-8, or UTF-16 or UTF-32 with a byte order mark. Every line ends in a bare newline."""
-    data = read_bytes(path)
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    mend = "Save the file as UTF-8."
+    data = read_bytes(path, mend=mend, most=most)
+    encoding = next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    mend = "Save the file as UTF-8. If it is compressed or a spreadsheet, unpack or export it."
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput("is not UTF-8 text", place=f"{path}, line {line}", mend=mend) from error
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        cause = f"is not {encoding.upper()} text"
+        raise BadInput(cause, place=f"{path}, line {line}", mend=mend) from error
     if "\0" in text:
-        raise BadInput("is not UTF-8 text: it holds zero bytes", place=path, mend=mend)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        cause = "holds a zero byte, as UTF-16 without a byte order mark does"
+        raise BadInput(cause, place=f"{path}, line {line}", mend=mend)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,16 +1,15 @@
 """Test items, and the one place where an item becomes a request."""
 
-import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from manifests.fields import Written
+from manifests.json_text import as_typed
 
 QuestionType = Literal["noul", "choice", "score"]
 MOST_OPTIONS = 255
 MOST_LEVELS = 10
-DEEPEST_NESTING = 64
 _GOLD_KEYS = frozenset({"expected", "label", "ground_truth", "answer_key"})
 
 
@@ -20,14 +19,6 @@ def _check_state(state: object) -> object:
     if isinstance(state, dict) and (leaks := [key for key in state if key.lower() in _GOLD_KEYS]):
         raise ValueError(f"the key {leaks[0]!r} could show the system the gold answer; rename it")
     return state
-
-
-def nesting(value: object) -> int:
-    depth, level = 0, [value]
-    while containers := [v for v in level if isinstance(v, dict | list)]:
-        depth += 1
-        level = [inner for c in containers for inner in (c.values() if isinstance(c, dict) else c)]
-    return depth
 
 
 State = Annotated[Any, AfterValidator(_check_state)]
@@ -95,7 +86,7 @@ class Item(Written):
     def line(self) -> bytes:
         record = {key: value for key, value in self if value is not None}
         record["question"] = self.question.wire()
-        return json.dumps(record, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+        return as_typed(record, space=" ") + b"\n"
 
 
 def _some(labels: list[str]) -> str:
@@ -104,5 +95,4 @@ def _some(labels: list[str]) -> str:
 
 def request_body(model: str, state: object, question: Question) -> bytes:
     """All that a system is shown. Key order is kept, since it is the order that the model reads."""
-    body = {"model": model, "state": state, "questions": {"decision": question.wire()}}
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+    return as_typed({"model": model, "state": state, "questions": {"decision": question.wire()}})

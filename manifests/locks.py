@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manifests.errors import BadInput
-from manifests.files import read_text
+from manifests.files import MIB, read_text
 
 PACKAGES_FILE = "PACKAGES.txt"
+_LARGEST_LOCK = 16 * MIB
 _HASH = re.compile(r"\s--hash[= ]sha256:([0-9a-f]{64})\b")
 _MEND = "Write it with `uv pip compile --generate-hashes` or `pip-compile --generate-hashes`."
 
@@ -20,34 +21,13 @@ _MEND = "Write it with `uv pip compile --generate-hashes` or `pip-compile --gene
 class LockedPackage:
     requirement: Requirement
     hashes: tuple[str, ...]
+    place: str
 
     def line(self) -> str:
         hashes = " ".join(f"--hash=sha256:{digest}" for digest in self.hashes)
         return f"{self.requirement.name}{self.requirement.specifier} {hashes}"
 
-
-@dataclass(frozen=True)
-class Lock:
-    text: str
-    packages: tuple[LockedPackage, ...]
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        """Only `name==version` with hashes: a stranger's lock may not steer pip elsewhere."""
-        text, packages, entry, start = read_text(path), [], "", 1
-        for number, line in enumerate([*text.split("\n"), ""], 1):
-            start = start if entry else number
-            entry += re.sub(r"(^|\s)#.*", "", line).strip()
-            if entry.endswith("\\"):
-                entry = entry[:-1] + " "
-            elif entry:
-                packages.append(_package(entry, f"{path}, line {start}"))
-                entry = ""
-        if not packages:
-            raise BadInput("lists no packages", place=path, mend=_MEND)
-        return cls(text, tuple(packages))
-
-    def packages_for(self, python: str, machine: str) -> list[LockedPackage]:
+    def applies_to(self, python: str, machine: str) -> bool:
         target = {
             "python_version": ".".join(python.split(".")[:2]),
             "python_full_version": python if python.count(".") > 1 else f"{python}.0",
@@ -58,24 +38,54 @@ class Lock:
             "platform_system": "Linux",
             "platform_machine": machine,
         }
-        return [
-            package
-            for package in self.packages
-            if package.requirement.marker is None or package.requirement.marker.evaluate(target)
-        ]
+        try:
+            return self.requirement.marker is None or self.requirement.marker.evaluate(target)
+        except (ValueError, KeyError, RecursionError) as error:
+            cause = "its condition, after the semicolon, cannot be decided"
+            raise BadInput(cause, place=self.place, mend=_MEND) from error
+
+
+@dataclass(frozen=True)
+class Lock:
+    text: str
+    packages: tuple[LockedPackage, ...]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Only `name==version` with hashes: a stranger's lock may not steer pip elsewhere."""
+        lines = [line.rstrip() for line in read_text(path, most=_LARGEST_LOCK).split("\n")]
+        numbered = [(number, line) for number, line in enumerate(lines, 1) if line]
+        packages, parts, start = [], list[str](), 1
+        for number, line in [*numbered, (0, "")]:
+            start = start if parts else number
+            line = re.sub(r"(^|\s)#.*", "", line).strip()
+            parts.append(line.removesuffix("\\"))
+            if not line.endswith("\\"):
+                if entry := " ".join(parts).strip():
+                    packages.append(_package(entry, f"{path}, line {start}"))
+                parts = []
+        if not packages:
+            raise BadInput("lists no packages", place=path, mend=_MEND)
+        # The text is pinned by hash, which an editor's blank lines and spaces must not change.
+        return cls("".join(f"{line}\n" for _, line in numbered), tuple(packages))
+
+    def packages_for(self, python: str, machine: str) -> list[LockedPackage]:
+        return [package for package in self.packages if package.applies_to(python, machine)]
 
 
 def _package(entry: str, place: str) -> LockedPackage:
     try:
         requirement = Requirement(_HASH.sub("", entry).strip())
-    except InvalidRequirement as error:
+    except (ValueError, SyntaxError, RecursionError) as error:
         cause = "is not `name==version --hash=sha256:...`; options and addresses are not taken"
         raise BadInput(cause, place=place, mend=_MEND) from error
     exact = [(s.operator, "*" in s.version) for s in requirement.specifier] == [("==", False)]
     if not exact or not _HASH.search(entry):
         cause = f"{requirement.name} needs an exact version (==) and a --hash"
         raise BadInput(cause, place=place, mend=_MEND)
-    return LockedPackage(requirement, tuple(_HASH.findall(entry)))
+    package = LockedPackage(requirement, tuple(_HASH.findall(entry)), place)
+    package.applies_to("3.12", "x86_64")  # So that a bad condition shows before a node is rented.
+    return package
 
 
 def packages_text(packages: list[str]) -> bytes:

@@ -5,69 +5,117 @@ import json
 import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from manifests.errors import BadInput
-from manifests.files import read_text
+from manifests.files import MIB, read_text
+from manifests.json_text import DEEPEST_NESTING, STRICT_JSON, is_too_deep
 
 Model = TypeVar("Model", bound=BaseModel)
+LARGEST_TOML = 4 * MIB
+TOO_DEEP = f"is nested too deeply: over {DEEPEST_NESTING} levels"
 _MOST_PROBLEMS_SHOWN = 8
+_LONGEST_PROBLEM = 400
+# tomllib takes quadratic time over a dotted key, so an endless one is refused before it looks.
+_KEY = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_ENDLESS_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY}\.){{{2 * DEEPEST_NESTING}}}", re.A | re.M)
+# What stands where a parser stopped, and what that usually means.
+_SLIPS = (
+    ("```", "a Markdown fence"),
+    ("//|/\\*|#", "a comment of a kind that this format lacks"),
+    ("(True|False|None)\\b", "a value as Python prints it"),
+    ("'", "a single quote"),
+    ("<<<<<<<", "a merge conflict"),
+)
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} stands twice in one object")
-        found[key] = value
-    return found
+def _slip_at(text: str, position: int) -> str:
+    """Names what stands there without quoting it, since it may be part of an item."""
+    ahead, behind = text[position : position + 8], text[max(0, position - 200) : position]
+    if re.match(r",\s*[]}]", text[position : position + 200]) or (
+        ahead.startswith(("]", "}")) and behind.rstrip().endswith(",")
+    ):
+        return "; found a comma before a closing bracket"
+    if ahead[:1] and not ahead[0].isascii():
+        return f"; found U+{ord(ahead[0]):04X} {unicodedata.name(ahead[0], '')}".rstrip()
+    return next((f"; found {what}" for start, what in _SLIPS if re.match(start, ahead)), "")
 
 
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
-
-
-STRICT_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_no_constant)
-
-
-def bad_json(error: Exception, path: Path, line: int) -> BadInput:
-    """The message for a failure of STRICT_JSON in a value that starts on `line`."""
+def bad_json(error: Exception, path: Path, line: int | None = None) -> BadInput:
+    """The message for a failure of STRICT_JSON, in a value that starts on `line`."""
+    place = f"{path}, line {line}" if line else str(path)
+    cause = TOO_DEEP if isinstance(error, RecursionError) else f"is not valid JSON: {error}"
     if isinstance(error, json.JSONDecodeError):
-        cause, place = error.msg, f"{path}, line {error.lineno}, column {error.colno}"
-    else:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        place = f"{path}, line {line}"
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        said = error.msg.removesuffix(" at").removesuffix(" starting")
+        if said == "Invalid control character":
+            said = "a string is not closed, or holds a bare line break or tab"
+        cause = f"is not valid JSON: {said}{_slip_at(error.doc, error.pos)}"
+        if line and line != error.lineno:
+            cause += f" (the value starts on line {line})"
     mend = "Correct the JSON there. If the file was cut short, copy it again."
-    return BadInput(f"is not valid JSON: {cause}", place=place, mend=mend)
+    return BadInput(cause, place=place, mend=mend)
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)
+    word, known = word[:200].strip().lower(), list(known)
+    # In a short word, two swapped letters are already too far for difflib.
+    close = [name for name in known if sorted(name) == sorted(word)]
+    close = difflib.get_close_matches(word, close or known, n=1, cutoff=0 if close else cutoff)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def load_toml(path: Path, model: type[Model], *, mend: str) -> Model:
-    text = read_text(path)
+    text = read_text(path, most=LARGEST_TOML)
+    if _ENDLESS_KEY.search(text):
+        raise BadInput(TOO_DEEP, place=path, mend=mend)
     try:
         data = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        mend = 'Correct the TOML there. Text needs straight quotes, as in pool = "demo".'
-        raise BadInput(f"is not valid TOML: {error}", place=path, mend=mend) from error
-    return validate(data, model, place=path, mend=mend, toml=text)
+    except RecursionError as error:
+        raise BadInput(TOO_DEEP, place=path, mend=mend) from error
+    except ValueError as error:
+        raise _bad_toml(error, text, path) from error
+    return _validate_document(data, model, path, mend, text)
+
+
+def _bad_toml(error: ValueError, text: str, path: Path) -> BadInput:
+    said = str(error) if isinstance(error, tomllib.TOMLDecodeError) else "a number is too long"
+    place = str(path)
+    if at := re.search(r" \(at line (\d+), column (\d+)\)$", said):
+        line = text.split("\n")[int(at[1]) - 1]
+        said = said[: at.start()][:_LONGEST_PROBLEM] + _slip_at(line, int(at[2]) - 1)
+        place = f"{path}, line {at[1]}, column {at[2]}"
+    mend = 'Correct the TOML there. Text needs straight quotes, as in pool = "demo".'
+    return BadInput(f"is not valid TOML: {said}", place=place, mend=mend)
 
 
 def load_json(path: Path, model: type[Model], *, mend: str) -> Model:
+    return parse_json(read_text(path), model, path, mend=mend)
+
+
+def parse_json(text: str, model: type[Model], path: Path, *, mend: str) -> Model:
+    if not text.strip():
+        raise BadInput("is empty", place=path, mend=mend)
     try:
-        data = STRICT_JSON.decode(read_text(path))
+        data = STRICT_JSON.decode(text)
     except (ValueError, RecursionError) as error:
-        bad = bad_json(error, path, 1)
+        bad = bad_json(error, path)
         raise BadInput(bad.cause, place=bad.place, mend=mend) from error
-    return validate(data, model, place=path, mend=mend)
+    return _validate_document(data, model, path, mend)
+
+
+def _validate_document(
+    data: object, model: type[Model], path: Path, mend: str, toml: str = ""
+) -> Model:
+    if is_too_deep(data):
+        raise BadInput(TOO_DEEP, place=path, mend=mend)
+    return validate(data, model, place=path, mend=mend, toml=toml)
 
 
 def validate(
@@ -91,17 +139,40 @@ def _describe(detail: ErrorDetails, model: type[BaseModel], toml: str) -> str:
         cause = "is not a known key." + _where_it_belongs(key, path[:-1], model)
     elif detail["type"] == "missing":
         cause = "is missing"
-    elif key == "version" and len(path) == 1:
-        cause = f"{detail['input']!r} is not a version that this sealrun reads; upgrade sealrun"
+    elif path == ["version"]:
+        cause = "must be the number 1"
+        if type(detail["input"]) is int and 1 < detail["input"] < 1000:
+            cause = f"{detail['input']} is not a version that this sealrun reads; upgrade sealrun"
     elif detail["type"] == "union_tag_not_found":
         cause = "needs a `kind`"
-    elif detail["type"] == "model_type":
+    elif detail["type"] in ("model_type", "dict_type", "model_attributes_type"):
         cause = "must be a table of keys and values"
+    elif detail.get("ctx", {}).get("pattern") == r"\S":
+        cause = "must not be blank"
     else:
-        cause = re.sub(r"^(Value error, |Input |String )", "", detail["msg"])
-    spelled = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
-    line = _line_of(path, toml)
+        cause = re.sub(r"^(Value error, |Input |String |List )", "", detail["msg"])
+        cause += _how_to_write(detail, key, bool(toml))
+    spelled = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p[:80]}" for p in path)
+    spelled, line = spelled.lstrip("."), _line_of(path, toml)
+    if len(cause) > _LONGEST_PROBLEM:
+        cause = f"{cause[: _LONGEST_PROBLEM // 2]}...{cause[-_LONGEST_PROBLEM // 2 :]}"
     return f"{f'line {line}: ' if line else ''}{spelled + ': ' if spelled else ''}{cause}"
+
+
+def _how_to_write(detail: ErrorDetails, key: str, in_toml: bool) -> str:
+    kind, given = detail["type"], detail["input"]
+    if kind in ("int_type", "float_type") and isinstance(given, str):
+        return "; write it without quotes"
+    if kind == "string_type" and not isinstance(given, dict | list | None):
+        return "; put it in quotes"
+    if kind == "list_type" and isinstance(given, dict) and in_toml:
+        return f"; head each entry with double brackets, as [[{key}]]"
+    if kind == "list_type" and isinstance(given, str):
+        return ', such as ["one", "two"]'
+    if kind == "literal_error" and isinstance(given, str):
+        hint = did_you_mean(given, re.findall(r"'([^']*)'", detail["msg"]))
+        return hint and f".{hint}"
+    return ""
 
 
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
@@ -135,6 +206,6 @@ def _line_of(path: list[int | str], toml: str) -> int | None:
             found = headers[part] if part < len(headers) else found
             continue
         last = part
-        spelled = re.compile(rf'\s*(\[+([\w"-]+\.)*)?"?{re.escape(part)}"?\s*[=\].]')
+        spelled = re.compile(rf'\s*(\[+([\w"-]+\.)*)?"?{re.escape(part[:200])}"?\s*[=\].]')
         found = next((n for n in range(found or 0, len(lines)) if spelled.match(lines[n])), found)
     return None if found is None else found + 1

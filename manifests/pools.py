@@ -1,6 +1,5 @@
 """Pools: items encrypted with age, beside a record that describes them without showing any."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
@@ -15,8 +14,9 @@ from pydantic import Field
 from manifests.digests import sha256, sha256_json
 from manifests.errors import BadInput
 from manifests.fields import Recorded, Sha256, now
-from manifests.files import pretty_json, read_bytes, read_text, write_file
+from manifests.files import LARGEST_FILE, MIB, pretty_json, read_bytes, read_text, write_file
 from manifests.items import Item, request_body
+from manifests.json_text import STRICT_JSON
 from manifests.parsing import load_json
 from manifests.scores import Basis
 
@@ -103,6 +103,9 @@ class Pool:
             mend = "Write it again with `age-keygen -y keys/pool.key`."
             raise BadInput("is not an age recipient", place=recipient, mend=mend) from error
         encrypted = pyrage.encrypt(plaintext, [key])
+        if len(encrypted) > LARGEST_FILE:
+            cause = f"would be larger than {LARGEST_FILE // MIB:,} MiB"
+            raise BadInput(cause, place=folder, mend="Seal the items as several pools.")
         record = PoolRecord(
             name=folder.name,
             sealed_at=now(),
@@ -137,12 +140,12 @@ class Pool:
         lines = plaintext.split(b"\n")[:-1]
         if (sha256(plaintext), len(lines)) != (self.record.sha256, self.record.items):
             raise BadInput(f"is not what {RECORD_FILE} pins", place=path, mend=_RESTORE)
-        return [Item.model_validate(json.loads(line)) for line in lines]
+        return [Item.model_validate(STRICT_JSON.decode(line.decode())) for line in lines]
 
 
 def _identities(key_file: Path) -> list[object]:
     mend = "Restore the pool key from your backup. `sealrun smoke` works without it."
-    lines = read_bytes(key_file, mend=mend).decode(errors="replace").splitlines()
+    lines = read_text(key_file, mend=mend).splitlines()
     keys = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     try:
         return [pyrage.x25519.Identity.from_str(key) for key in keys]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -265,8 +266,8 @@ class Row(Written):
             ("services", self.services),
             ("probes", self.probes),
         ):
-            names = [entry.name for entry in entries]
-            if twice := [name for name in names if names.count(name) > 1]:
+            names = Counter(entry.name for entry in entries)
+            if twice := [name for name, count in names.items() if count > 1]:
                 raise ValueError(f"two [[{table}]] are named {twice[0]!r}")
         if self.serve.image and self.environment and not self.environment.python:
             raise ValueError("with an image, [environment] needs the image's `python` version")

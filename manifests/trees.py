@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,8 @@ from manifests.fields import Sha256, Written
 
 # Tools leave these beside the files that matter. They are neither pinned nor staged.
 _LITTER = frozenset({".git", ".cache", "__pycache__", ".DS_Store"})
+MOST_FILES = 100_000
+DEEPEST_FOLDER = 64
 
 
 def check_relative(path: str) -> str:
@@ -41,36 +44,46 @@ def is_selected(path: str, include: Sequence[str], exclude: Sequence[str]) -> bo
     return (not include or matches(include)) and not matches(exclude)
 
 
+def is_litter(path: str) -> bool:
+    return not _LITTER.isdisjoint(path.split("/"))
+
+
 def list_folder(
     folder: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()
 ) -> dict[str, Path]:
     """Each selected file's path in the tree, and the real file that holds its bytes."""
     try:
-        folder = folder.resolve(strict=True)
-        found = sorted(_walk(folder))
+        folder = Path(os.path.realpath(folder, strict=True))
+        walked = ((path.relative_to(folder).as_posix(), path) for path in _walk(folder))
+        selected = (entry for entry in walked if is_selected(entry[0], include, exclude))
+        found = sorted(islice(selected, MOST_FILES + 1), key=lambda entry: entry[1])
     except OSError as error:
         cause = f"cannot be read as a folder: {error.strerror}"
         mend = "Paths in a row are relative to the folder of its row.toml."
         raise BadInput(cause, place=error.filename or folder, mend=mend) from error
+    if len(found) > MOST_FILES:
+        mend = "Is it the right folder? `include` and `exclude` choose among weight files."
+        raise BadInput(f"holds over {MOST_FILES:,} files", place=folder, mend=mend)
     files = {}
-    for path in found:
-        relative = path.relative_to(folder).as_posix()
-        if is_selected(relative, include, exclude):
-            try:
-                files[check_relative(relative)] = _real_file(path, folder)
-            except ValueError as error:
-                mend = "Put a plain file in its place, or remove it."
-                raise BadInput(str(error), place=path, mend=mend) from error
+    for relative, path in found:
+        try:
+            files[check_relative(relative)] = _real_file(path, folder)
+        except ValueError as error:
+            mend = "Put a plain file in its place, or remove it."
+            raise BadInput(str(error), place=path, mend=mend) from error
     return files
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path, depth: int = 0) -> Iterator[Path]:
+    if depth > DEEPEST_FOLDER:
+        cause = f"lies over {DEEPEST_FOLDER} folders deep"
+        raise BadInput(cause, place=folder, mend="Move it up, or remove it.")
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name in _LITTER:
                 continue
             if entry.is_dir(follow_symlinks=False):
-                yield from _walk(Path(entry.path))
+                yield from _walk(Path(entry.path), depth + 1)
             else:
                 yield Path(entry.path)
 

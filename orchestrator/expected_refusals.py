@@ -43,10 +43,11 @@ def _text(item: Item, count: str) -> str:
     parts = [item.state]
     if count == "request":
         parts += [item.question.instructions, item.question.criteria or ""]
-    return "\n".join(
+    text = "\n".join(
         p if isinstance(p, str) else json.dumps(p, ensure_ascii=False, separators=(",", ":"))
         for p in parts
     )
+    return text.encode(errors="replace").decode()  # A tokenizer takes no half surrogate pair.
 
 
 def _position(system: System, listed: ListedItem, items: Sequence[Item]) -> int:

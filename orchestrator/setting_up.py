@@ -121,4 +121,7 @@ def _listed_ids(path: Path, items: Sequence[Item]) -> set[str]:
         elif identifier:
             cause, mend = f"no item has the id {identifier[:80]!r}", "List one id on each line."
             raise BadInput(cause, place=f"{path}, line {number}", mend=mend)
+    if not listed:
+        mend = "Export it again. If no item is to count as very long, give a large --long-over."
+        raise BadInput("lists no ids", place=path, mend=mend)
     return listed

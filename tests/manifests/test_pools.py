@@ -87,7 +87,7 @@ def test_gold_can_come_in_a_second_file(lab, tmp_path, flag):
         (lines().replace('"expected"', '"expceted"'), "Did you mean 'expected'?"),
         (lines().replace('"tier": "easy"', '"id": "twice"'), "stands twice"),
         (changed(2, state=[float("nan")]), "NaN is not a JSON value"),
-        (changed(2, state="HALF").replace("HALF", "\\ud800"), "surrogate"),
+        (changed(2, group="HALF").replace("HALF", "\\ud800"), "surrogate"),
         (changed(2, state="DEEP").replace('"DEEP"', "[" * 10**5), "nested too deeply"),
         (lines() + '{"id": "other", "expected": "a"}', "no item has the id 'other'"),
         (lines() + '{"id": "zq-id-3", "expected": "z"}', "differs from the one at"),

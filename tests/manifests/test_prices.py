@@ -85,7 +85,7 @@ def test_a_mistake_in_a_table_is_named(load, old, new, message):
     with pytest.raises(BadInput) as caught:
         load(TABLE.replace(old, new))
     assert message in str(caught.value)
-    assert caught.value.place.endswith("file.toml")
+    assert "file.toml" in caught.value.place
     assert caught.value.mend
 
 
