@@ -1,5 +1,6 @@
 """A row with all that it names, resolved and hashed: the system that an attempt runs."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,27 +51,34 @@ def load_row(workspace: Workspace, name: str) -> Row:
 
 
 def pin(workspace: Workspace, name: str) -> ModelManifest:
-    manifest = _pin_weights(workspace.rows / name, load_row(workspace, name))
+    manifest = pin_row(workspace.rows / name, load_row(workspace, name))
     write_file(workspace.rows / name / MANIFEST_FILE, pretty_json(manifest.published()))
     return manifest
 
 
-def _pin_weights(folder: Path, row: Row) -> ModelManifest:
-    snapshots = []
-    for weights in row.weights:
-        if weights.repo:
-            from runners import hub
+def pin_snapshot(folder: Path, weights: Weights) -> Snapshot:
+    if weights.repo:
+        from runners import hub
 
-            commit, files = hub.pin(weights)
-        else:
-            commit, files = None, pin_files(_weight_files(folder, weights))
-        if not files:
-            mend = "Check its `path` or `repo`, and its `include` and `exclude`."
-            cause = f"the weights {weights.name!r} have no files"
-            raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
-        snapshots.append(Snapshot.of(weights, files, commit))
-    package = None
-    if row.build and row.build.git and row.build.ref:
+        commit, files = hub.pin(weights)
+    else:
+        commit, files = None, pin_files(_weight_files(folder, weights))
+    if not files:
+        mend = "Check its `path` or `repo`, and its `include` and `exclude`."
+        cause = f"the weights {weights.name!r} have no files"
+        raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
+    return Snapshot.of(weights, files, commit)
+
+
+def pin_row(
+    folder: Path,
+    row: Row,
+    pinned: Mapping[str, Snapshot] | None = None,
+    package: PinnedPackage | None = None,
+) -> ModelManifest:
+    """Resolves and hashes whatever is not given as pinned already."""
+    snapshots = [(pinned or {}).get(w.name) or pin_snapshot(folder, w) for w in row.weights]
+    if package is None and row.build and row.build.git and row.build.ref:
         commit = git.resolve(row.build.git, row.build.ref)
         package = PinnedPackage(git=row.build.git, ref=row.build.ref, commit=commit)
     manifest = ModelManifest(snapshots=snapshots, package=package)
@@ -79,7 +87,7 @@ def _pin_weights(folder: Path, row: Row) -> ModelManifest:
 
 
 def _weight_files(folder: Path, weights: Weights) -> dict[str, Path]:
-    path = folder / Path(weights.path or "").expanduser()
+    path = folder / os.path.expanduser(weights.path or "")
     return list_folder(path, weights.include, weights.exclude)
 
 
@@ -92,7 +100,7 @@ def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
             mend = f"Choose from: {', '.join(_BUILTIN + name for name in sorted(servers))}."
             raise BadInput(f"there is no {code}", place=folder / ROW_FILE, mend=mend)
         return {path.name: path for path in (server, *sorted(_SERVERS.glob("_[a-z]*.py")))}
-    if folder.resolve().is_relative_to((folder / code).resolve()):
+    if folder.resolve().is_relative_to(os.path.realpath(folder / code)):
         cause = "`code` holds the row itself, which the system must not see"
         mend = 'Move the code into a folder beside row.toml, and set code = "server".'
         raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
@@ -130,7 +138,7 @@ class System:
             mend = f"Run `sealrun pin {name}`; `measure` does so by itself."
             raise StillNeeded("the row is not pinned yet", mend=mend)
         else:
-            manifest = _pin_weights(folder, row)
+            manifest = pin_row(folder, row)
         first_party = services.first_party_files(row, folder)
         packages = read_packages(folder / PACKAGES_FILE) if row.build else None
         return cls(workspace, name, folder, row, manifest, code, lock, first_party, packages)

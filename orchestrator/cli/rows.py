@@ -1,15 +1,43 @@
 """The commands that work on a row."""
 
-from typing import Annotated
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from manifests.errors import BadInput
 from orchestrator.cli import options as o
 from orchestrator.cli.terminal import session, shown_path, table
+
+if TYPE_CHECKING:
+    from orchestrator.importing import Imported
+
+_SIGNATURE_WORDS = {
+    "none": "A checksum listing has no signature: it is only as good as where it came from.",
+    "verified": "The signature was verified with the key that you gave.",
+    "not verified": "The signature was NOT verified. Give the author's public key with --key, "
+    "or run `model_signing verify` if it was made with Sigstore or a certificate.",
+}
 
 
 def pin(
     row: o.RowName,
+    listing: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="FILE", help="The author's sha256sum listing or OpenSSF signature."
+        ),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of the row's weights it lists.")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="PUB", help="Verify its signature with this key.")
+    ] = None,
+    allow_unlisted: Annotated[
+        bool, typer.Option("--allow-unlisted", help="Pin files that it does not list, too.")
+    ] = False,
     workspace: o.WorkspaceFolder = None,
     json: o.AsJson = False,
     verbose: o.Verbose = False,
@@ -17,19 +45,39 @@ def pin(
     """Resolve revisions, and write every weight file's hash to MODEL_MANIFEST.json."""
     with session(workspace, json, verbose) as this:
         from manifests.model_manifest import MANIFEST_FILE
-        from orchestrator import systems
+        from orchestrator import importing, systems
 
         found = this.workspace()
-        manifest = systems.pin(found, row)
+        if listing:
+            imported = importing.pin_from(
+                found, row, listing, weights=weights, key=key, allow_unlisted=allow_unlisted
+            )
+            manifest, (data, notes) = imported.manifest, _import_report(imported)
+        elif weights or key or allow_unlisted:
+            cause = "--weights, --key and --allow-unlisted go with --from"
+            raise BadInput(cause, mend="Name the listing or signature with --from FILE.")
+        else:
+            manifest, data, notes = systems.pin(found, row), {}, []
         path = found.rows / row / MANIFEST_FILE
         lines = [
             [s.name, s.repo or s.path, s.commit, f"{s.total_files:,} files", f"{s.total_bytes:,} B"]
             for s in manifest.snapshots
         ]
-        this.finish(
-            manifest.published() | {"path": str(path)},
-            f"Wrote {shown_path(path)}\n{table(lines) or 'The row has no weights.'}",
-        )
+        shown = [f"Wrote {shown_path(path)}", table(lines) or "The row has no weights.", *notes]
+        this.finish(manifest.published() | {"path": str(path)} | data, "\n".join(shown))
+
+
+def _import_report(imported: "Imported") -> tuple[dict[str, object], list[str]]:
+    from manifests.listings import some
+
+    listing, agreement = imported.listing, imported.agreement
+    notes = [f"Files of {imported.weights} that match {listing.path}: {agreement.matched:,}"]
+    if agreement.unlisted:
+        notes.append(f"Not listed, and pinned as they are: {some(agreement.unlisted)}")
+    if agreement.left_out:
+        notes.append(f"Listed, but not selected by the row: {some(agreement.left_out)}")
+    about = {"weights": imported.weights, "format": listing.format, "signature": listing.signature}
+    return {"imported": about | asdict(agreement)}, [*notes, _SIGNATURE_WORDS[listing.signature]]
 
 
 def plan(
