@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
@@ -18,6 +18,8 @@ from manifests.signing import PublicKey, Signer
 GENESIS = "0" * 64
 _LINE_TYPE = "application/vnd.sealrun.chain-entry+json"
 _SIGNATURE = b',"signature":"'
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Entry(Recorded):
@@ -43,6 +45,14 @@ class Chain:
     def head(self) -> str:
         return self.hashes[-1]
 
+    def read(self, data: Mapping[str, Any], model: type[Model]) -> Model:
+        """An unbroken chain does not show that its entries hold what their steps should."""
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            cause = f"holds an entry that cannot be read as {model.__name__}"
+            raise BadEvidence(cause, place=self.path, mend="Restore it from a copy.") from error
+
     def catch_up(self) -> None:
         """Take in lines that this object has not seen: another process's, or an interrupted own."""
         del self.hashes[len(self.entries) + 1 :]
@@ -58,6 +68,7 @@ class Chain:
         mend = "Restore the file from a copy."
         try:
             entry = Entry.model_validate(json.loads(line))
+            to_jsonable_python(entry.data)  # What could not have been written is not read.
         except (ValueError, ValidationError, RecursionError) as error:
             raise BadEvidence("is not a readable entry", place=place, mend=mend) from error
         if (entry.seq, entry.previous) != (len(self.entries) + 1, self.head):

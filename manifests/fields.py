@@ -3,9 +3,17 @@
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -23,6 +31,13 @@ class Recorded(BaseModel):
     """Something sealrun writes: a later release may have added keys."""
 
     model_config = ConfigDict(extra="ignore", frozen=True)
+
+    @model_validator(mode="after")
+    def _times_can_be_compared(self) -> Self:
+        for value in self.__dict__.values():
+            if isinstance(value, datetime) and not (value.tzinfo and 1 < value.year < 9999):
+                raise ValueError("a time needs a time zone, and a year from 2 to 9998")
+        return self
 
 
 def parse_duration(value: object) -> float:

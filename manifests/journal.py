@@ -14,10 +14,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from manifests.chain import Chain, Entry
 from manifests.errors import BadEvidence
+from manifests.fields import Recorded
 from manifests.logs import log
 from manifests.receipt import (
     Cost,
@@ -56,6 +57,14 @@ GATES_BEFORE_ITEMS = ("inventory", "isolation", "smoke", "time-gate", "hold")
 TRACE_CHECK = "no-trace-on-disk"
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class _OfKind(Recorded):
+    kind: ResourceKind
+
+
+class _TakenOver(Recorded):
+    since: datetime
 
 
 def cost_of(usd_per_hour: Decimal, seconds: float) -> Decimal:
@@ -101,7 +110,7 @@ class Journal(Chain):
 
     def last(self, step: str, model: type[Model]) -> Model | None:
         data = self.data(step)
-        return None if data is None else model.model_validate(data)
+        return None if data is None else self.read(data, model)
 
     @cached_property
     def intent(self) -> Intent:
@@ -124,7 +133,7 @@ class Journal(Chain):
 
     @property
     def resources(self) -> list[Resource]:
-        return [Resource.model_validate(entry.data) for entry in self.all("created")]
+        return [self.read(entry.data, Resource) for entry in self.all("created")]
 
     @property
     def unsettled(self) -> dict[str, datetime]:
@@ -132,17 +141,27 @@ class Journal(Chain):
         waiting: dict[str, datetime] = {}
         for entry in self.entries:
             if entry.step == "create":
-                waiting[entry.data["kind"]] = entry.at
+                waiting[self._kind(entry)] = entry.at
             elif entry.step in ("created", "not-created"):
-                waiting.pop(entry.data["kind"], None)
+                waiting.pop(self._kind(entry), None)
         return waiting
 
+    def _kind(self, entry: Entry) -> ResourceKind:
+        return self.read(entry.data, _OfKind).kind
+
     def receipt(self, private: Mapping[str, str]) -> Receipt:
+        try:
+            return self._receipt(private)
+        except ValidationError as error:
+            cause = f"does not add up to a receipt: {error.errors()[0]['msg']}"
+            raise BadEvidence(cause, place=self.path, mend="Restore it from a copy.") from error
+
+    def _receipt(self, private: Mapping[str, str]) -> Receipt:
         outcome, shred = self.last("ended", Outcome), self.last("shredded", Shred)
         release, stream = self.last("released", Release), self.last("streamed", Stream)
         if not (outcome and shred and release and self.entries[-1].step == "receipt"):
             raise BadEvidence("does not reach the end of an attempt", place=self.path)
-        gates = [Gate.model_validate(entry.data) for entry in self.all("gate")]
+        gates = [self.read(entry.data, Gate) for entry in self.all("gate")]
         failed = [check.name for gate in gates for check in gate.failed]
         rental = self.intent.rental.model_copy(update={"offer": self.offer})
         return Receipt(
@@ -184,12 +203,12 @@ class Journal(Chain):
         earlier, rental = self.intent.earlier_attempts, self.intent.rental
         before_on_row = sum((attempt.usd for attempt in earlier), Decimal(0))
         before = sum((a.usd for a in earlier if a.tag == rental.tag), Decimal(0))
-        taken_over = self.data("taken-over")
-        asked = [entry.at for entry in self.all("create") if entry.data["kind"] == "instance"]
+        taken_over = self.last("taken-over", _TakenOver)
+        asked = [entry.at for entry in self.all("create") if self._kind(entry) == "instance"]
         rented = "instance" in self.unsettled or any(r.kind == "instance" for r in self.resources)
         if self.offer is None or not rented or not (asked or taken_over):
             return Cost(rental_usd=before, row_usd=before_on_row)
-        since = datetime.fromisoformat(taken_over["since"]) if taken_over else asked[-1]
+        since = taken_over.since if taken_over else asked[-1]
         seconds = max(0.0, (until - since).total_seconds())
         usd = cost_of(self.offer.usd_per_hour, seconds)
         return Cost(

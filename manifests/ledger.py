@@ -9,10 +9,11 @@ from decimal import Decimal
 from typing import ClassVar, TypeVar
 
 from manifests.chain import Chain
-from manifests.fields import Recorded, Usd
+from manifests.fields import Name, Recorded, Usd
 from manifests.journal import Journal
 from manifests.receipt import Mode, Status, TeardownStatus
 from manifests.signing import Signer
+from manifests.trees import RelativePath
 
 LEDGER_FILE = "ledger.jsonl"
 
@@ -22,7 +23,7 @@ class Fact(Recorded):
 
 
 class AboutAttempt(Fact):
-    row: str
+    row: Name
     attempt: int
 
     @property
@@ -66,7 +67,7 @@ class Filed(Fact):
     """A signed file written outside any attempt's receipt. The path is below the workspace."""
 
     step = "filed"
-    path: str
+    path: RelativePath
     sha256: str
 
 
@@ -113,7 +114,7 @@ class Ledger(Chain):
         self.append(fact.step, fact, signer)
 
     def facts(self, kind: type[Kind]) -> list[Kind]:
-        return [kind.model_validate(e.data) for e in self.entries if e.step == kind.step]
+        return [self.read(e.data, kind) for e in self.entries if e.step == kind.step]
 
     def files(self) -> list[Filed]:
         kinds = (Filed, Registered, PricesFrozen, Replaced, Confirmed)

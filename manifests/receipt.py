@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from manifests.fields import Recorded, Usd
+from manifests.fields import Name, Recorded, Usd
 from manifests.rentals import Offer, Sighting
 
 Mode = Literal["measure", "smoke", "probe"]
@@ -77,7 +77,7 @@ class Intent(Recorded):
 
     sealrun: str
     controller: str
-    row: str
+    row: Name
     attempt: int
     mode: Mode
     pool: str

@@ -6,20 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Annotated, Generic, Self, TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
 from manifests.digests import sha256
 from manifests.errors import BadEvidence, BadInput
+from manifests.fields import Sha256
 from manifests.files import pretty_json, read_bytes
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 _ECDSA = ec.ECDSA(hashes.SHA256())
+_SUBJECTS = TypeAdapter(dict[Annotated[str, Field(pattern=r"^[^\x00]+$")], Sha256])
 
 Predicate = TypeVar("Predicate", bound=BaseModel)
 
@@ -107,9 +109,13 @@ class PublicKey:
             if statement["predicateType"] != predicate_type(model):
                 cause = f"holds {statement['predicateType']}, not {predicate_type(model)}"
                 raise BadEvidence(cause, place=place, mend="A newer sealrun may read it.")
-            subjects = {s["name"]: s["digest"]["sha256"] for s in statement["subject"]}
-            return Statement(subjects, model.model_validate(statement["predicate"]))
-        except (ValidationError, ValueError, LookupError, TypeError) as error:
+            subjects = _SUBJECTS.validate_python(
+                {s["name"]: s["digest"]["sha256"] for s in statement["subject"]}
+            )
+            predicate = model.model_validate(statement["predicate"])
+            predicate.model_dump(mode="json")  # What could not have been written is not read.
+            return Statement(subjects, predicate)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise BadEvidence("is signed, but not in a known format", place=place) from error
 
 

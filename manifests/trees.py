@@ -29,8 +29,11 @@ def check_relative(path: str) -> str:
     return path
 
 
+RelativePath = Annotated[str, AfterValidator(check_relative)]
+
+
 class PinnedFile(Written):
-    path: Annotated[str, AfterValidator(check_relative)]
+    path: RelativePath
     size: int = Field(ge=0)
     sha256: Sha256
 

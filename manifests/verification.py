@@ -13,6 +13,7 @@ To pass, all of this must hold:
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -108,6 +109,8 @@ class _Verifier:
             self._problems.append(str(error).removeprefix(f"{self._folder}/"))
 
     def _file(self, name: str) -> Path:
+        if re.search(r"^/|(^|/)\.\.(/|$)|[\0\ud800-\udc7f\udd00-\udfff]", name):
+            raise BadEvidence("is not a path inside the attempt's folder", place=name)
         path = self._folder / name
         if path.is_symlink() or (path.exists() and not path.is_file()):
             raise BadEvidence("is not a regular file", place=name)
@@ -194,7 +197,7 @@ class _Verifier:
 def _gates_came_first(journal: Journal) -> None:
     passed = set()
     for entry in journal.entries:
-        if entry.step == "gate" and not (gate := Gate.model_validate(entry.data)).failed:
+        if entry.step == "gate" and not (gate := journal.read(entry.data, Gate)).failed:
             passed.add(gate.name)
         if entry.step == "stream" and (skipped := set(GATES_BEFORE_ITEMS) - passed):
             cause = f"shows items released before these gates passed: {', '.join(sorted(skipped))}"
