@@ -7,7 +7,7 @@ export ROW POOL NODE PROVIDER
 unexport PYTHONDONTWRITEBYTECODE
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
-.PHONY: measure smoke retry audit test lint rehearse conformance bench soak lock to-run to-test
+.PHONY: measure smoke retry audit test lint rehearse conformance bench soak fuzz lock to-run to-test
 
 measure smoke retry: to-run workspace/sealrun.toml
 	$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
@@ -27,6 +27,11 @@ lint: to-test
 
 soak: to-test
 	$(BIN)/pytest -n 3 --dist worksteal -m soak
+
+# atheris is kept apart from the locked packages, since CI does not run it.
+fuzz: to-test
+	@[ -d .venv/fuzz/atheris ] || $(BIN)/python -m pip install -qq --target .venv/fuzz atheris==3.0.0
+	@PYTHONPATH=.venv/fuzz $(BIN)/python -m tests.fuzz $(FUZZ)
 
 rehearse: to-test
 	$(if $(PROVIDER),,$(error Name one of verda, lium or ssh, as in: make $@ PROVIDER=verda))

@@ -1,0 +1,231 @@
+"""Fuzz targets that take bytes as they come. Each asserts what must hold for any input."""
+
+import json
+import math
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+
+from manifests.errors import BadInput
+from manifests.files import pretty_json, read_text
+from manifests.item_files import read_items
+from manifests.items import request_body
+from manifests.listings import hold_against
+from manifests.locks import Lock
+from manifests.model_manifest import ModelManifest
+from manifests.parsing import load_json, load_toml
+from manifests.prices import PriceTable
+from manifests.row import Mapping, Row, Source
+from manifests.settings import Settings
+from orchestrator.importing import read_listing
+from runners.agent import frames
+from runners.agent.answers import Judge
+from runners.agent.timing import Client
+from tests.lab import CHECKOUT, make_items
+from tests.manifests.test_imports import PINS, bundle, listing, statement
+
+ROWS = CHECKOUT / "manifests" / "rows"
+# It stands in the seeds where a system could put an item's text.
+MARK = "zq-mark"
+LABELS = {"noul": ["no", "yes"], "choice": ["a", "b"], "score": ["0", "1"]}
+JUDGES = [
+    Judge(Mapping(**mapping).model_dump(), [{"status": 400, "text": "long"}])
+    for mapping in (
+        {},
+        {"score_keys": "one-based", "usage": "absent"},
+        {"score_probabilities": "list", "noul_field": "p_yes"},
+    )
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    run: Callable[[bytes], None]
+    seeds: list[bytes]
+
+
+def reply(data):
+    for judge in JUDGES:
+        assert judge.verdict(400, data, "noul", LABELS["noul"]).outcome != "answered"
+        for kind, labels in LABELS.items():
+            verdict = judge.verdict(200, data, kind, labels)
+            assert MARK not in (verdict.error or "")
+            # It must be fit to be written to raw.jsonl.
+            json.dumps(asdict(verdict), allow_nan=False)
+            assert all(type(n) is int and n >= 0 for n in (verdict.usage or {}).values())
+            if verdict.outcome == "answered":
+                assert list(verdict.probabilities) == labels
+                assert all(0 <= p <= 1 for p in verdict.probabilities.values())
+                assert math.isclose(sum(verdict.probabilities.values()), 1, abs_tol=0.0011)
+            else:
+                assert (verdict.outcome, verdict.prediction) == ("failed", None)
+
+
+def _serve_once(listener, data):
+    with listener.accept()[0] as connection, suppress(OSError):
+        request = b""
+        while not request.endswith(b"{}") and (more := connection.recv(2**16)):
+            request += more
+        connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)
+
+
+def http(listener, data):
+    server = threading.Thread(target=_serve_once, args=(listener, data), daemon=True)
+    server.start()
+    with closing(
+        Client(lambda: socket.create_connection(listener.getsockname()), 1, "c")
+    ) as client:
+        exchange = client.request("POST", "/", b"{}", 20)
+    server.join()
+    if exchange.error:
+        assert exchange.error != "timeout"
+        assert MARK not in exchange.error
+        assert (exchange.status, exchange.body) == (None, b"")
+    else:
+        assert 200 <= exchange.status < 600
+        assert str(exchange.status).encode() in data
+        assert len(exchange.body) < len(data)
+        assert exchange.span_ns > 0
+
+
+def _receive(data):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(data)
+        theirs.shutdown(socket.SHUT_WR)
+        return frames.receive(ours)
+
+
+def frame(data):
+    try:
+        header, blob = _receive(data)
+    except ConnectionError:
+        return
+    again, same_blob = _receive(frames.encode(header, blob))
+    assert (type(header), json.dumps(again), same_blob) == (dict, json.dumps(header), blob)
+    assert blob in data
+
+
+def items(path):
+    """What is taken is sealed in a form that reads the same, and is sent as the file has it."""
+    found = read_items([path])
+    exact = json.JSONDecoder(parse_float=str, parse_int=str)
+    text = read_text(path)
+    first, _ = exact.raw_decode(text, text.index("{"))
+    if "state" in first:
+        request = exact.decode(request_body("m", found[0].state, found[0].question).decode())
+        assert json.dumps(request["state"]) == json.dumps(first["state"])
+    sealed = [item.line() for item in found]
+    path.write_bytes(b"".join(sealed))
+    assert [item.line() for item in read_items([path])] == sealed
+
+
+def row(path):
+    """An attempt stores its row as JSON, and must be able to read that back."""
+    stored = pretty_json(Row.load(path).published())
+    path.write_bytes(stored)
+    try:
+        assert pretty_json(load_json(path, Row, mend="-").published()) == stored
+    except BadInput as error:
+        raise AssertionError("the stored row cannot be read") from error
+
+
+def settings(path):
+    budget = load_toml(path, Settings, mend="-").budget
+    assert Decimal(budget.model_dump(mode="json")["total_usd"]) == budget.total_usd >= 0
+
+
+def prices(path):
+    table = PriceTable.load(path)
+    assert PriceTable.model_validate(json.loads(table.stored())).sha256 == table.sha256
+
+
+def manifest(path):
+    for snapshot in load_json(path, ModelManifest, mend="-").snapshots:
+        for file in snapshot.files:
+            assert not {"/", ".."} & set(Path(file.path).parts)
+
+
+def lock(path):
+    for package in Lock.load(path).packages_for("3.11", "aarch64"):
+        assert package.requirement.url is None
+        assert package.hashes
+
+
+def checksums(path):
+    found = read_listing(path)
+    hold_against(found, Source(name="base", path="."), PINS)
+    assert {pin.sha256 for pin in PINS} <= set(found.hashes.values())
+
+
+def _from_file(check, path, data):
+    path.write_bytes(data)
+    try:
+        check(path)
+    except BadInput as error:
+        assert str(path) in error.place
+        assert error.mend
+
+
+def _answer(**fields):
+    usage = {"input_tokens": 3, "output_tokens": 0}
+    return json.dumps({"model": MARK, "answers": {"decision": fields}, "usage": usage}).encode()
+
+
+def parser_targets(scratch, listener):
+    def of_file(check, *seeds):
+        seeds = [seed.read_text() if isinstance(seed, Path) else seed for seed in seeds]
+        return Target(partial(_from_file, check, scratch / "input"), [s.encode() for s in seeds])
+
+    ok, mark = b"HTTP/1.1 200 OK\r\n", MARK.encode()
+    records = make_items(3, {1: "\u00e9\u2028"})
+    records[0]["state"] = {"z": [1.5, None, True], "a": {"b": -1}}
+    gold = '\n{"id": "zq-id-1", "expected": true}'
+    signed = of_file(checksums, json.dumps(statement()))
+    return {
+        "reply": Target(
+            reply,
+            [
+                _answer(type="noul", noul=0.25),
+                _answer(type="noul", p_yes=MARK),
+                _answer(type="choice", choice="a", probabilities={"a": 0.61, "b": 0.4}),
+                _answer(type="choice", choice=MARK, probabilities={MARK: 1}),
+                _answer(type="score", probabilities={"0": 1, "1": 0}),
+                _answer(type="score", probabilities=[0.5, 0.5]),
+            ],
+        ),
+        "http": Target(
+            partial(http, listener),
+            [
+                ok + b"Content-Length: 7\r\nConnection: close\r\n\r\n" + mark,
+                ok + b"Transfer-Encoding: chunked\r\n\r\n7;x=y\r\n%b\r\n0\r\nA: 1\r\n\r\n" % mark,
+                b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 422 %b\r\n\r\n{}" % mark,
+            ],
+        ),
+        "frame": Target(frame, [frames.encode({"n": 1, "sizes": [2, 1.5]}, b"abc")]),
+        "items": of_file(items, "\n".join(map(json.dumps, records)) + gold, json.dumps(records)),
+        "row": of_file(row, *sorted(ROWS.glob("*/row.toml"))),
+        "settings": of_file(
+            settings,
+            'id = "0123abcd"\n[budget]\ntotal_usd = 2.5\n[nodes.a]\nkind = "verda"\n'
+            'api_url = "https://a.invalid"\npoll = "1m3s"\n[nodes.b]\nkind = "ssh"\nhost = "b"\n',
+        ),
+        "prices": of_file(prices, PriceTable.bundled_file()),
+        "manifest": of_file(manifest, ROWS / "demo" / "MODEL_MANIFEST.json"),
+        "lock": of_file(lock, ROWS / "demo" / "requirements.lock"),
+        "listing": of_file(
+            checksums,
+            listing(),
+            listing(form="SHA256 (a/{path}) = {hash}\n"),
+            bundle(signed.seeds[0]),
+        ),
+        # Changes are made inside the Base64, which few would otherwise get through.
+        "model-signature": Target(lambda data: signed.run(bundle(data).encode()), signed.seeds),
+    }
