@@ -10,7 +10,7 @@ AWKWARD = [
     *("", "x", "\0", "\ud800", "..", "/", "x" * 5000, "NaN", "1e999999", "999999999999999"),
     *("2020-01-01T00:00:00", "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"),
     *("plan", "gate", "create", "created", "offer", "ended", "kept", "unconfirmed", "instance"),
-    *([], [None], [[]], {}, {"x": None}, {"\ud800": "\0"}),
+    *([], [None], [[]], {}, {"x": None}, {"..": "x"}, {"\ud800": "\0"}),
 ]
 REMOVE, _REPEAT = len(AWKWARD), len(AWKWARD) + 1
 ACTIONS = len(AWKWARD) + 2

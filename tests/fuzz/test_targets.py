@@ -65,7 +65,7 @@ def test_edited_evidence(fuzzing, name, place, action):
         ("dead-journal", ["create", "data", "kind"], REMOVE, "audit"),
         ("dead-journal", ["ready", "data"], {"\ud800": "\0"}, "reap"),
         ("receipt", ["predicate", "ended_at"], NAIVE, "verify"),
-        ("receipt", ["predicate", "private"], {"\ud800": "\0"}, "verify"),
+        ("receipt", ["predicate", "private"], {"..": "x"}, "verify"),
         ("receipt", ["subject", 0, "name"], 2, "verify"),
         ("ledger", ["filed", "data", "path"], "/", "audit"),
         ("ledger", ["opened", "data", "attempt"], "x", "attempts"),
