@@ -4,9 +4,17 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -24,6 +32,13 @@ class Recorded(BaseModel):
     """Something sealrun writes: a later release may have added keys."""
 
     model_config = ConfigDict(extra="ignore", frozen=True)
+
+    @model_validator(mode="after")
+    def _times_can_be_compared(self) -> Self:
+        for value in self.__dict__.values():
+            if isinstance(value, datetime) and not (value.tzinfo and 1 < value.year < 9999):
+                raise ValueError("a time needs a time zone, and a year from 2 to 9998")
+        return self
 
 
 def parse_duration(value: object) -> float:
@@ -43,10 +58,10 @@ def parse_duration(value: object) -> float:
 def parse_size(value: object) -> int:
     """Bytes, from a number or from text such as "512M" or "8GiB". Units are powers of 1024."""
     if isinstance(value, str):
-        match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", value.lower())
+        match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", value.strip().lower())
         value = int(float(match[1]) * _BYTES[match[2] or ""]) if match else None
-    if isinstance(value, bool) or not isinstance(value, int) or value < 2**20:
-        raise ValueError('must be a size of at least 1M, such as "512M" or "8G"')
+    if isinstance(value, bool) or not isinstance(value, int) or not 2**20 <= value <= 2**50:
+        raise ValueError('must be a size from 1M to 1024T, such as "512M" or "8G"')
     return value
 
 
@@ -58,6 +73,13 @@ def check_name(name: str) -> str:
             "starting with a letter or digit"
         )
     return name
+
+
+def _check_usd(usd: Decimal) -> Decimal:
+    """Written out in full, as receipts do, "1e-999999999" would take a gigabyte."""
+    if not -100 < usd.adjusted() < 15:
+        raise ValueError("must be an amount in US dollars, such as 2.50")
+    return usd
 
 
 def _uptime() -> timedelta:
@@ -76,4 +98,9 @@ Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_ty
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 Name = Annotated[str, AfterValidator(check_name)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Usd = Annotated[Decimal, Field(ge=0), PlainSerializer(lambda usd: f"{usd:f}", when_used="json")]
+Usd = Annotated[
+    Decimal,
+    Field(ge=0),
+    AfterValidator(_check_usd),
+    PlainSerializer(lambda usd: f"{usd:f}", when_used="json"),
+]
