@@ -123,6 +123,13 @@ class Journal(Chain):
         return self.last("offer", Offer) or self.intent.rental.offer
 
     @property
+    def lease_ends_at(self) -> datetime:
+        """After a wait in a queue, it is known only once the node has been granted."""
+        if granted := self.data("granted"):
+            return datetime.fromisoformat(granted["lease_ends_at"])
+        return self.intent.rental.lease_ends_at
+
+    @property
     def resources(self) -> list[Resource]:
         return [Resource.model_validate(entry.data) for entry in self.all("created")]
 
@@ -144,7 +151,8 @@ class Journal(Chain):
             raise BadEvidence("does not reach the end of an attempt", place=self.path)
         gates = [Gate.model_validate(entry.data) for entry in self.all("gate")]
         failed = [check.name for gate in gates for check in gate.failed]
-        rental = self.intent.rental.model_copy(update={"offer": self.offer})
+        terms = {"offer": self.offer, "lease_ends_at": self.lease_ends_at}
+        rental = self.intent.rental.model_copy(update=terms)
         return Receipt(
             **dict(self.intent) | {"rental": rental},
             **dict(outcome),

@@ -119,7 +119,7 @@ class Closing:
 
     def _keep(self, host: Host, node: Node) -> None:
         intent, at = self._journal.intent, now()
-        last_moment = intent.rental.lease_ends_at - timedelta(seconds=node.reserve_s)
+        last_moment = self._journal.lease_ends_at - timedelta(seconds=node.reserve_s)
         until = min(at + timedelta(seconds=intent.keep_s or 0), last_moment)
         if until > at:
             host.agent.call("lease", seconds=(until - at).total_seconds() + node.reserve_s)
