@@ -29,7 +29,7 @@ soak: to-test
 	$(BIN)/pytest -n 3 --dist worksteal -m soak
 
 rehearse: to-test
-	$(if $(PROVIDER),,$(error Name one of verda, lium or ssh, as in: make $@ PROVIDER=verda))
+	$(if $(PROVIDER),,$(error Name one of verda, lium, ssh, slurm or command, as in: make $@ PROVIDER=verda))
 	@$(BIN)/python -m tests.rehearse "$$PROVIDER"
 
 conformance: to-test

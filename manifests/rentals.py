@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue
 from manifests.fields import Recorded, Usd
 
 ResourceKind = Literal[
-    "instance", "volume", "ssh-key", "script", "template", "backup", "files", "containers"
+    "instance", "volume", "ssh-key", "script", "template", "backup", "job", "files", "containers"
 ]
 
 

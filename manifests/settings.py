@@ -1,10 +1,11 @@
 """sealrun.toml: the workspace's nodes, spending caps and timestamp authority."""
 
+import re
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from manifests.fields import Duration, Name, Usd, Written
 
@@ -23,10 +24,32 @@ def _private_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _one_word(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text) or text.startswith("-"):
+        raise ValueError("must be one word, which does not start with '-'")
+    return text
+
+
+def _as_words(command: object) -> object:
+    if isinstance(command, str):
+        raise ValueError(
+            'must be a list of words, such as ["./machine", "create"]; no shell reads it'
+        )
+    return command
+
+
+def _runnable(command: list[str]) -> list[str]:
+    if not command or not command[0] or any("\0" in word for word in command):
+        raise ValueError("must start with a program, and hold no NUL character")
+    return command
+
+
 NodePath = Annotated[str, AfterValidator(_absolute)]
 # The agent's socket lies below it, and a socket's path holds 107 bytes.
 WorkDir = Annotated[str, Field(max_length=48), AfterValidator(_absolute)]
 ApiUrl = Annotated[str, AfterValidator(_private_url)]
+Word = Annotated[str, AfterValidator(_one_word)]
+Command = Annotated[list[str], BeforeValidator(_as_words), AfterValidator(_runnable)]
 
 
 class NodeSettings(Written):
@@ -48,8 +71,7 @@ class RemoteSettings(NodeSettings):
     reconnect_timeout: Duration = 120
 
 
-class SshSettings(RemoteSettings):
-    kind: Literal["ssh"] = "ssh"
+class Login(Written):
     host: str
     port: int = Field(22, ge=1, le=65535)
     user: str = "root"
@@ -57,16 +79,70 @@ class SshSettings(RemoteSettings):
     host_key: Annotated[str, Field(pattern=r"^SHA256:[A-Za-z0-9+/]{43}$")] | None = None
 
 
-class ProviderSettings(RemoteSettings):
-    api_url: ApiUrl
-    locations: list[str] = Field(default_factory=list)
-    max_usd_per_hour: Usd | None = None
-    spot: bool = False
+class SshSettings(RemoteSettings, Login):
+    kind: Literal["ssh"] = "ssh"
+
+
+class SlurmSettings(RemoteSettings):
+    kind: Literal["slurm"] = "slurm"
+    # Without one, Slurm's programs run on this machine.
+    login: Login | None = None
+    programs: NodePath | None = None
+    python: Word = "python3"
+    partition: Word | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    constraint: Word | None = None
+    reservation: Word | None = None
+    exclude: Word | None = None
+    gres: Word = "gpu"
+    queue_timeout: Duration = 4 * 3600
+    # How long a job without an agent waits for the controller.
+    idle_timeout: Duration = 300
+    poll: Duration = 5
+    settle: Duration = 120
+    release_timeout: Duration = 300
+
+
+class RentedSettings(RemoteSettings):
     ready_timeout: Duration = 900
     poll: Duration = 3
     # How long a new resource may be missing from the provider's lists.
     settle: Duration = 120
     release_timeout: Duration = 600
+
+
+class CommandSettings(RentedSettings):
+    kind: Literal["command"] = "command"
+    create: Command
+    destroy: Command
+    exists: Command
+    list_all: Command | None = Field(None, alias="list")
+    account: Command | None = None
+    # For `exists`, `list` and `account`.
+    ask_timeout: Duration = 120
+    poll: Duration = 10
+    usd_per_hour: Usd
+    billing_step: Duration = 60
+    instance_type: str | None = None
+    location: str = "location not declared"
+    gpu: str | None = None
+    gpus: int | None = Field(None, ge=1, le=64)
+    gpu_memory_gb: float = Field(0, ge=0)
+    untrusted_hosts: bool = False
+
+    @model_validator(mode="after")
+    def _cards_are_named(self) -> Self:
+        if (self.gpus or self.gpu_memory_gb) and not self.gpu:
+            raise ValueError('needs `gpu`, the name of the card, such as "H100"')
+        return self
+
+
+class ProviderSettings(RentedSettings):
+    api_url: ApiUrl
+    locations: list[str] = Field(default_factory=list)
+    max_usd_per_hour: Usd | None = None
+    spot: bool = False
 
 
 class VerdaSettings(ProviderSettings):
@@ -87,7 +163,8 @@ class LiumSettings(ProviderSettings):
 
 
 AnyNodeSettings = Annotated[
-    LocalSettings | SshSettings | VerdaSettings | LiumSettings, Field(discriminator="kind")
+    LocalSettings | SshSettings | SlurmSettings | CommandSettings | VerdaSettings | LiumSettings,
+    Field(discriminator="kind"),
 ]
 
 

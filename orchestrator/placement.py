@@ -48,6 +48,13 @@ def choose_node(workspace: Workspace, row: Row, flag: str | None) -> Node:
 def choose_sandbox(workspace: Workspace, node: Node, row: Row, flag: str | None) -> str:
     """`auto` is left open only for a machine that we have not seen yet."""
     kind = flag or row.sandbox or ("docker" if row.serve.image or node.is_rented else "auto")
+    if node.only_sandbox and kind not in ("auto", node.only_sandbox):
+        raise BadInput(
+            f"node {node.name} runs rows in {node.only_sandbox} only, and so without an image",
+            mend="Choose another node, or give the row an [environment] or a [build] instead.",
+        )
+    if node.only_sandbox and not row.serve.image:
+        return node.only_sandbox
     if kind == "bubblewrap" and row.serve.image:
         raise BadInput("bubblewrap cannot run the row's image", mend="Use --sandbox docker.")
     if not isinstance(node.settings, LocalSettings):
@@ -104,8 +111,11 @@ def place(
         cause = f"a lease of {lease_s:g} s leaves nothing beside {node.reserve_s:g} s for the shred"
         raise BadInput(cause, mend="Raise `lease` under [limits].")
     offers, worst = _affordable(node, row, lease_s, budget) if node.is_rented else ([], Decimal(0))
+    node.check_request(row.hardware.needs, lease_s)
     account, start = node.account(), now()
-    tag = Tag.new(workspace.id, start + timedelta(seconds=lease_s + 1))
+    # Where there is a queue, this is the latest end. The journal gets the true one.
+    ends_at = start + timedelta(seconds=node.queue_s + lease_s)
+    tag = Tag.new(workspace.id, ends_at + timedelta(seconds=1))
     rental = Rental(
         node=node.name,
         kind=node.kind,
@@ -113,7 +123,7 @@ def place(
         tag=str(tag),
         offer=offers[0] if offers else None,
         started_at=start,
-        lease_ends_at=start + timedelta(seconds=lease_s),
+        lease_ends_at=ends_at,
         worst_case_usd=worst,
     )
     return Placement(offers, rental, budget)
@@ -152,8 +162,10 @@ def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placeme
 
 def spending_warnings(workspace: Workspace, node: Node) -> list[str]:
     if node.ends_by_itself or workspace.settings.reap_scheduled:
-        return []
+        return list(node.blind_spots)
     return [
         f"Node {node.name} has no time limit of its own: if this machine dies, the bill runs on. "
-        "Schedule `sealrun reap` (docs/renting.md), then set reap_scheduled = true in sealrun.toml."
+        "Schedule `sealrun reap` (docs/renting.md), then set reap_scheduled = true in "
+        "sealrun.toml.",
+        *node.blind_spots,
     ]

@@ -12,7 +12,6 @@ from manifests.fields import now
 from manifests.journal import Journal
 from manifests.locks import Lock
 from manifests.rentals import Needs, Resource
-from manifests.settings import ProviderSettings
 from manifests.trees import PinnedFile, pin_files
 from orchestrator.building import build
 from orchestrator.planning import Plan
@@ -53,7 +52,7 @@ class Renting:
         self.host: Host | None = None
 
     def _lease_left(self) -> float:
-        return (self._plan.placement.rental.lease_ends_at - now()).total_seconds()
+        return (self._journal.lease_ends_at - now()).total_seconds()
 
     def _once_it_answers(self, ask: Callable[[], Answer], early: type[NodeFailed]) -> Answer:
         while True:
@@ -66,11 +65,12 @@ class Renting:
 
     def run(self, access: Access) -> ReadyNode:
         plan, node, journal = self._plan, self._node, self._journal
-        is_new = node.is_rented and not plan.placement.kept_by
-        if is_new and isinstance(node.settings, ProviderSettings):
-            patience = min(node.settings.ready_timeout, self._lease_left() - node.reserve_s)
+        is_new = node.on_demand and not plan.placement.kept_by
+        if is_new:
+            patience = min(node.ready_timeout_s, self._lease_left() - node.reserve_s)
             self._deadline = time.monotonic() + patience
-            access = node.rent(plan.placement.offers, journal, access, self._folder.access_file)
+            needs, offers = plan.system.row.hardware.needs, plan.placement.offers
+            access = node.rent(needs, offers, journal, access, self._folder.access_file)
         link = node.link(journal, access)
         # A harmless question first: where it fails, there is nothing of ours to confirm gone.
         self._once_it_answers(partial(link.agent_command, "folders", "/nonexistent"), LinkDown)
@@ -78,7 +78,7 @@ class Renting:
             root = taken_over["folder"]
         else:
             root = node.folder(journal.tag)
-            if not node.is_rented:
+            if not node.on_demand:
                 journal.created(Resource(kind="files", id=root))
             journal.record("install", {"folder": root})
         host = self.host = Host.start(
@@ -89,12 +89,12 @@ class Renting:
             reconnect_s=node.reconnect_s,
         )
         host.check_agent()
-        if is_new:
+        if is_new and node.is_rented:
             link.run(["sh", "-c", _STOP_UPGRADES])
         sandbox = self._once_it_answers(
             partial(sandbox_on, host, plan.sandbox, node.settings), NodeFailed
         )
-        if sandbox.engine and not node.is_rented:
+        if sandbox.engine and not node.on_demand:
             journal.created(Resource(kind="containers", id=sandbox.engine))
         return ReadyNode(host, sandbox, self._cards(host))
 
@@ -107,15 +107,27 @@ class Renting:
             return cards
 
         cards = self._once_it_answers(some_card, NodeFailed) if needs.gpus else []
+        kept_by = self._plan.placement.kept_by
+        earlier = (kept_by.hardware or {}) if kept_by else {}
+        granted = self._journal.data("granted") or earlier.get("allocation")
         self._journal.record(
             "ready",
             host.facts["hardware"]
             | ({"gpus": cards} if cards else {})
+            | ({"allocation": granted} if granted else {})
             | {"agent_sha256": host.facts["sha256"]},
         )
+        if granted and len(cards) > granted["gpus"]:
+            # Slurm numbers cards by their place in its own list, so we cannot tell which are ours.
+            raise NodeFailed(
+                f"the job was given {granted['gpus']} GPUs, but can see {len(cards)}",
+                mend="Choose a partition that lists every card, or that has ConstrainDevices=yes.",
+            )
         if offer and needs.gpus:
             # We pay for, and publish, the offer's card, even where the row would take a lesser one.
-            choose_cards(cards, Needs(gpus=offer.gpus, gpu_memory_gb=offer.gpu_memory_gb))
+            # A provider has names of its own for cards, but a declared name must be the true one.
+            name = offer.gpu if offer.details.get("declared") else None
+            choose_cards(cards, Needs(offer.gpus, name, offer.gpu_memory_gb))
         return choose_cards(cards, needs)
 
 

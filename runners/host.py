@@ -27,7 +27,7 @@ class Host:
         It wipes itself after `lease_s`. Our calls give up `reserve_s` earlier.
         """
         layout = Layout(root)
-        link.agent_command("start", root, str(lease_s))
+        link.agent_command(link.start_command, root, str(lease_s))
         agent = AgentClient(link, layout.socket, reconnect_s, lease_s - reserve_s)
         try:
             agent.call("lease", seconds=agent.seconds_left + reserve_s)

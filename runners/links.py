@@ -6,8 +6,10 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import zipfile
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from typing import Any
 from manifests.errors import NodeFailed
 
 # Runs the agent from memory, so that asking what is left on a node leaves nothing on it.
-_FROM_MEMORY = """\
+FROM_MEMORY = """\
 import os, sys
 if sys.version_info < (3, 10): sys.exit("the node needs Python 3.10 or newer")
 memory = os.fdopen(os.memfd_create("agent"), "wb")
@@ -26,6 +28,23 @@ from sealrun_agent.main import main
 main()
 """
 COMMAND_TIMEOUT_S = 180
+_OPEN, _REFUSED = b"sealrun-relay-open\n", b"sealrun-relay-refused\n"
+# Joins a command's input and output to a unix socket. No sshd or cluster has this switched off.
+_RELAY = f"""\
+import os, socket, sys, threading
+stream = socket.socket(socket.AF_UNIX)
+if stream.connect_ex(sys.argv[1]): os.write(1, {_REFUSED!r}); sys.exit()
+def inward():
+    try:
+        while data := os.read(0, 1 << 18): stream.sendall(data)
+    finally: os._exit(0)
+threading.Thread(target=inward, daemon=True).start()
+data = {_OPEN!r}
+while data:
+    sys.stdout.buffer.write(data); sys.stdout.buffer.flush()
+    data = stream.recv(1 << 18)
+"""
+_RELAY_START_S = 60
 
 
 class LinkDown(NodeFailed):
@@ -51,21 +70,44 @@ class Link(ABC):
     python = "python3"
     # What the node is called from outside. Behind NAT, it cannot tell by itself.
     names: tuple[str, ...] = ()
+    start_command = "start"
 
     @abstractmethod
     def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
         """The exit status, output and errors of a command on the node."""
 
     @abstractmethod
+    def relay(self, command: list[str]) -> socket.socket:
+        """A stream to the input and output of a command on the node. Its errors are dropped."""
+
     def open(self, path: str) -> socket.socket:
         """A stream to a unix socket on the node. NodeFailed if nothing listens there."""
+        stream = self.relay([self.python, "-I", "-S", "-c", _RELAY, path])
+        try:
+            stream.settimeout(_RELAY_START_S)
+            said = b""
+            # A login script may print first. Byte by byte, so that nothing after the mark is taken.
+            while not said.endswith(_OPEN):
+                if said.endswith(_REFUSED):
+                    raise NodeFailed(f"nothing answers at {path} on the node")
+                if not (more := stream.recv(1)):
+                    raise ConnectionError("the connection was lost")
+                said = said[-len(_REFUSED) :] + more
+            stream.settimeout(None)
+        except BaseException as error:
+            stream.close()
+            if isinstance(error, OSError):
+                self.close()
+                raise LinkDown("the relay to the node did not open") from error
+            raise
+        return stream
 
     @abstractmethod
     def close(self) -> None:
         """Drop the connection. The next use makes a new one."""
 
     def agent_command(self, *arguments: str) -> Any:
-        command = [self.python, "-I", "-S", "-c", _FROM_MEMORY, *arguments]
+        command = [self.python, "-I", "-S", "-c", FROM_MEMORY, *arguments]
         status, output, errors = self.run(command, agent_archive())
         try:
             if status == 0:
@@ -80,17 +122,19 @@ class Link(ABC):
 class LocalLink(Link):
     python = sys.executable
 
-    def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+    def __init__(self, also: Collection[str] = ()) -> None:
         # The controller's environment holds credentials, and the agent needs none of it.
-        kept = {
-            name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ
-        }
+        names = ("PATH", "LD_LIBRARY_PATH", *also)
+        self._environment = {name: os.environ[name] for name in names if name in os.environ}
+        self._environment["LANG"] = "C.UTF-8"
+
+    def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
         try:
             done = subprocess.run(
                 command,
                 input=stdin,
                 capture_output=True,
-                env=kept | {"LANG": "C.UTF-8"},
+                env=self._environment,
                 timeout=COMMAND_TIMEOUT_S,
                 start_new_session=True,
                 check=False,
@@ -98,6 +142,21 @@ class LocalLink(Link):
         except (OSError, subprocess.TimeoutExpired) as error:
             raise NodeFailed(f"cannot run {command[0]}: {type(error).__name__}") from error
         return done.returncode, done.stdout, done.stderr
+
+    def relay(self, command: list[str]) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                command,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.DEVNULL,
+                env=self._environment,
+                start_new_session=True,
+            )
+        # It ends with its input.
+        threading.Thread(target=process.wait, daemon=True).start()
+        return ours
 
     def open(self, path: str) -> socket.socket:
         stream = socket.socket(socket.AF_UNIX)

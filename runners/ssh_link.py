@@ -10,29 +10,11 @@ from contextlib import suppress
 
 import paramiko
 
-from manifests.errors import NodeFailed
 from runners.links import COMMAND_TIMEOUT_S, Link, LinkDown
 from runners.nodes.provider import SshAddress
 
 _CONNECT_TIMEOUT_S = 10
 _MOST_OUTPUT = 2**22
-_MARK = b"sealrun-relay-open\n"
-# Joins a channel to a unix socket. Unlike socket forwarding, no sshd has this switched off.
-_RELAY = f"""\
-import os, socket, sys, threading
-stream = socket.socket(socket.AF_UNIX)
-try: stream.connect(sys.argv[1])
-except OSError as error: sys.exit(error.strerror)
-def inward():
-    try:
-        while data := os.read(0, 1 << 18): stream.sendall(data)
-    finally: os._exit(0)
-threading.Thread(target=inward, daemon=True).start()
-data = {_MARK!r}
-while data:
-    sys.stdout.buffer.write(data); sys.stdout.buffer.flush()
-    data = stream.recv(1 << 18)
-"""
 _BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 # paramiko logs each failed connection with a traceback. We report the one that matters.
@@ -76,13 +58,12 @@ class SshLink(Link):
             transport.close()
             raise
 
-    def _start(self, command: list[str], *, one_stream: bool) -> paramiko.Channel:
+    def _start(self, command: list[str]) -> paramiko.Channel:
         with self._lock:
             if self._transport is None or not self._transport.is_active():
                 self._transport = self._connect()
             transport = self._transport
         channel = transport.open_session(timeout=_CONNECT_TIMEOUT_S * 2)
-        channel.set_combine_stderr(one_stream)
         channel.settimeout(60)
         # exec_command has no timeout of its own.
         watchdog = threading.Timer(30, transport.close)
@@ -101,7 +82,7 @@ class SshLink(Link):
 
     def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
         try:
-            with self._start(command, one_stream=False) as channel:
+            with self._start(command) as channel:
                 with suppress(OSError):  # It may have ended unread; its errors say why.
                     channel.sendall(stdin)
                     channel.shutdown_write()
@@ -112,23 +93,13 @@ class SshLink(Link):
         except _BROKEN as error:
             raise self._down(error) from error
 
-    def open(self, path: str) -> socket.socket:
+    def relay(self, command: list[str]) -> socket.socket:
         try:
-            channel = self._start([self.python, "-I", "-S", "-c", _RELAY, path], one_stream=True)
-            said = b""
-            while _MARK not in said and len(said) < _MOST_OUTPUT and (more := channel.recv(4096)):
-                said += more
-            if _MARK not in said and not (channel.status_event.wait(5) and channel.exit_status > 0):
-                raise ConnectionError("the connection was lost")
+            channel = self._start(["sh", "-c", 'exec "$@" 2>/dev/null', "sh", *command])
         except _BROKEN as error:
             raise self._down(error) from error
-        if _MARK not in said:
-            channel.close()
-            why = said.decode(errors="replace").strip()[-100:]
-            raise NodeFailed(f"nothing answers at {path} on the node: {why}")
         # A real socket gives its users timeouts and shutdown just as a local link does.
         ours, theirs = socket.socketpair()
-        ours.sendall(said.partition(_MARK)[2])
         channel.settimeout(None)
         for source, sink in ((channel, ours), (ours, channel)):
             threading.Thread(target=_pump, args=(source, sink), daemon=True).start()

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from runners.links import LocalLink
+from runners.links import Link, LocalLink
 from tests.lab import Lab
 from tests.nodes import add_ssh_node, provider_node
 from tests.parts.engine import DockerEngine
@@ -79,10 +79,8 @@ class _Tapped:
 @pytest.fixture
 def crossed(monkeypatch):
     """Every byte that the controller sends to an agent, taken at the socket."""
-    from runners.ssh_link import SshLink
-
     record = bytearray()
-    for link in (LocalLink, SshLink):
+    for link in (LocalLink, Link):
 
         def tapped(self, path, original=link.open):
             stream = original(self, path)

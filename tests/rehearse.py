@@ -1,6 +1,7 @@
 """`make rehearse PROVIDER=...`: the demo row on a test host, from renting to a live audit.
 
-The provider's API and the GPU are stand-ins. SSH, Docker, the registry and the model are real.
+The provider's API and the GPU are stand-ins. SSH, Docker, Slurm, the registry and the model are
+real.
 """
 
 import json
@@ -14,12 +15,12 @@ from pathlib import Path
 
 from runners import hub
 from tests.lab import Lab
-from tests.nodes import add_ssh_node, provider_node
+from tests.nodes import add_slurm_node, add_ssh_node, provider_node
 from tests.parts.hosts import Gpu, Network
 from tests.parts.mirror import HubMirror
 from tests.parts.registry import Registry
 
-KINDS = ("verda", "lium", "ssh")
+KINDS = ("verda", "lium", "ssh", "slurm", "command")
 
 
 @contextmanager
@@ -27,7 +28,6 @@ def rehearsal(lab, kind):
     """Sets the lab's demo row up for a node that fetches its image and weights by itself."""
     with ExitStack() as stack:
         network = stack.enter_context(Network())
-        image = stack.enter_context(Registry(network.gateway)).push_python_image()
         mirror = stack.enter_context(HubMirror(network.gateway))
         folder = lab.root / "rows" / "demo"
         for pinned in json.loads((folder / "MODEL_MANIFEST.json").read_text())["snapshots"]:
@@ -36,12 +36,16 @@ def rehearsal(lab, kind):
         ask = ["/usr/bin/python3", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
         python = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
         row = (folder / "row.toml").read_text()
-        row = row.replace("[serve]\n", f'[serve]\nimage = "{image}"\n')
+        if kind != "slurm":  # It has bubblewrap only.
+            image = stack.enter_context(Registry(network.gateway)).push_python_image()
+            row = row.replace("[serve]\n", f'[serve]\nimage = "{image}"\n')
         row = row.replace("[environment]\n", f'[environment]\npython = "{python}"\n')
         (folder / "row.toml").write_text(f'{row}\n[hardware]\ngpu = "H100"\n')
         settings = {"downloads": "node", "hub_url": mirror.url}
         if kind == "ssh":
             add_ssh_node(lab, network, settings=settings, gpu=Gpu())
+        elif kind == "slurm":
+            add_slurm_node(lab, network, settings=settings, gpu=Gpu())
         else:
             stack.enter_context(provider_node(lab, network, kind, **settings))
             lab.configure(top=f'node = "{kind}"')

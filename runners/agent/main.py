@@ -33,12 +33,49 @@ def _spare_id() -> int:
     return secrets.choice([number for number in _SPARE_IDS if number not in taken])
 
 
+def _listens(layout: Layout) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.connect(layout.socket)
+        return True
+    return False
+
+
 def start(root: str, lease_s: str) -> object:
     """Install and detach an agent, unless one already listens."""
     layout = Layout(root)
-    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-        probe.connect(layout.socket)
+    if _listens(layout):
         return "running"
+    _install(layout)
+    _spawn(layout, lease_s, os.setsid)
+    return "started"
+
+
+def start_in_job(root: str, lease_s: str) -> object:
+    """The same, but the agent belongs to the Slurm job and not to this step of it."""
+    from . import job
+
+    layout = Layout(root)
+    if _listens(layout):
+        return "running"
+    _install(layout)
+    job.ask_keeper(layout, lease_s, _listens)
+    return "started"
+
+
+def keep_job(root: str, patience_s: str) -> None:
+    from . import job
+
+    sys.exit(job.keep(Layout(root), float(patience_s), _spawn))
+
+
+def file_system(folder: str) -> object:
+    from . import job
+
+    return job.file_system_of(folder)
+
+
+def _install(layout: Layout) -> None:
+    root = layout.root
     os.makedirs(os.path.dirname(root), exist_ok=True)
     with suppress(FileExistsError):
         os.mkdir(root, 0o700)
@@ -50,20 +87,22 @@ def start(root: str, lease_s: str) -> object:
         raise AgentError(f"{root} belongs to somebody else")
     os.makedirs(layout.control, 0o700, exist_ok=True)
     shutil.copyfile(sys.path[0], layout.program)
+
+
+def _spawn(layout: Layout, lease_s: str, first: Callable[[], object]) -> subprocess.Popen[bytes]:
     with suppress(FileNotFoundError):
         os.unlink(layout.socket)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(layout.socket)
         listener.listen()
-        subprocess.Popen(
-            [sys.executable, "-I", "-S", layout.program, "serve", root, lease_s],
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", layout.program, "serve", layout.root, lease_s],
             stdin=listener.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            start_new_session=True,
+            preexec_fn=first,
         )
-    return "started"
 
 
 def serve(root: str, lease_s: str) -> None:
@@ -122,6 +161,9 @@ def doorway_at(path: str) -> None:
 
 _COMMANDS: tuple[Callable[..., object], ...] = (
     start,
+    start_in_job,
+    keep_job,
+    file_system,
     serve,
     leftovers,
     wipe,

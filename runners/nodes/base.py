@@ -45,7 +45,16 @@ class Access(Recorded):
 class Node(ABC):
     """Making one reads its settings and credentials, and asks nobody anything."""
 
+    # Paid for by the hour, on an offer.
     is_rented = False
+    # Each attempt gets a machine of its own from `rent`.
+    on_demand = False
+    only_sandbox: str | None = None
+    # The longest wait for a machine. The lease begins after it.
+    queue_s = 0.0
+    ready_timeout_s = 0.0
+    # What `audit --live` and `reap` cannot see here, for the plan to warn of.
+    blind_spots: tuple[str, ...] = ()
     untrusted_hosts = False
     ends_by_itself = True
     # The end of each lease is kept for the shred.
@@ -77,7 +86,12 @@ class Node(ABC):
     def offers(self, needs: Needs) -> list[Offer]:
         return []
 
-    def rent(self, offers: list[Offer], journal: Journal, access: Access, path: Path) -> Access:
+    def check_request(self, needs: Needs, lease_s: float) -> None:  # noqa: B027
+        """Refuse now, for free, what `rent` would be refused."""
+
+    def rent(
+        self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
+    ) -> Access:
         """Get a machine and its address, saving at `path` whatever is needed to reach it."""
         return access
 

@@ -1,6 +1,12 @@
 """From a name in sealrun.toml to a node."""
 
-from manifests.settings import LocalSettings, SshSettings, VerdaSettings
+from manifests.settings import (
+    CommandSettings,
+    LocalSettings,
+    SlurmSettings,
+    SshSettings,
+    VerdaSettings,
+)
 from manifests.workspace import Workspace
 from runners.nodes.base import Node
 from runners.nodes.owned import LocalNode
@@ -15,8 +21,17 @@ def node_named(workspace: Workspace, name: str) -> Node:
         from runners.nodes.ssh import SshNode
 
         return SshNode(name, settings, workspace)
-    from runners.nodes.lium import Lium
+    if isinstance(settings, SlurmSettings):
+        from runners.nodes.slurm import SlurmNode
+
+        return SlurmNode(name, settings, workspace)
     from runners.nodes.rented import RentedNode
+
+    if isinstance(settings, CommandSettings):
+        from runners.nodes.command import Commands
+
+        return RentedNode(name, settings.kind, settings, Commands(name, settings, workspace))
+    from runners.nodes.lium import Lium
     from runners.nodes.verda import Verda
 
     provider = Verda(settings) if isinstance(settings, VerdaSettings) else Lium(settings)

@@ -48,9 +48,11 @@ class Provider(ABC):
     # Whether the provider itself ends the rental at the tag's expiry.
     has_time_limit: ClassVar[bool]
     # Whether hosts belong to strangers who can read what runs on them.
-    untrusted_hosts: ClassVar[bool]
+    untrusted_hosts: bool
     # The provider may bill up to this much more time than was used.
-    billing_step_s: ClassVar[int]
+    billing_step_s: float
+    # What `tags` or `account` cannot tell.
+    blind_spots: tuple[str, ...] = ()
 
     @abstractmethod
     def account(self) -> str:

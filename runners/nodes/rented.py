@@ -16,7 +16,7 @@ from manifests.fields import now
 from manifests.journal import Journal
 from manifests.logs import log
 from manifests.rentals import Needs, Offer, Resource, Sighting, Tag
-from manifests.settings import ProviderSettings
+from manifests.settings import RentedSettings
 from runners.links import Link
 from runners.nodes.base import Access, Node, pin_host_key
 from runners.nodes.provider import OutOfStock, Provider, SshAddress
@@ -24,13 +24,11 @@ from runners.ssh_link import SshLink
 
 
 class RentedNode(Node):
-    is_rented = True
+    is_rented = on_demand = True
     reserve_s = 30.0
-    settings: ProviderSettings
+    settings: RentedSettings
 
-    def __init__(
-        self, name: str, kind: str, settings: ProviderSettings, provider: Provider
-    ) -> None:
+    def __init__(self, name: str, kind: str, settings: RentedSettings, provider: Provider) -> None:
         super().__init__(name, kind, settings)
         self._provider = provider
         self._links: list[Link] = []
@@ -38,7 +36,9 @@ class RentedNode(Node):
         self.ends_by_itself = provider.has_time_limit
         self.overrun_s = settings.release_timeout + provider.billing_step_s
         self.poll_s, self.settle_s = settings.poll, settings.settle
+        self.ready_timeout_s = settings.ready_timeout
         self.release_timeout_s = settings.release_timeout
+        self.blind_spots = provider.blind_spots
 
     def account(self) -> str:
         return self._provider.account()
@@ -50,7 +50,9 @@ class RentedNode(Node):
     def offers(self, needs: Needs) -> list[Offer]:
         return self._provider.offers(needs)
 
-    def rent(self, offers: list[Offer], journal: Journal, access: Access, path: Path) -> Access:
+    def rent(
+        self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
+    ) -> Access:
         key = Ed25519PrivateKey.generate()
         private = key.private_bytes(
             serialization.Encoding.PEM,

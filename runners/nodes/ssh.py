@@ -1,7 +1,6 @@
 """A machine of the user's own, reached with the user's own SSH key."""
 
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import paramiko
@@ -11,7 +10,7 @@ from manifests.digests import sha256_json
 from manifests.errors import BadInput, NodeFailed
 from manifests.files import write_file
 from manifests.journal import Journal
-from manifests.settings import SshSettings
+from manifests.settings import Login, SshSettings
 from manifests.workspace import Workspace
 from runners.links import Link
 from runners.nodes.base import Access, pin_host_key
@@ -23,49 +22,63 @@ _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _UNUSABLE_KEY = (OSError, ValueError, TypeError, paramiko.SSHException, UnknownKeyType)
 
 
-class SshNode(OwnedNode):
-    reserve_s = 15.0
-    poll_s = 1.0
-    settings: SshSettings
+class OwnLogin:
+    """A link to a host that the user can log in to. Its key stays pinned between uses."""
 
-    def __init__(self, name: str, settings: SshSettings, workspace: Workspace) -> None:
-        super().__init__(name, "ssh", settings)
-        self._keys = _keys(settings, workspace.root)
-        self._pin_file = workspace.root / "keys" / "hosts" / self.account()
+    def __init__(self, table: str, login: Login, workspace: Workspace) -> None:
+        self._table, self._login = table, login
+        self.name = sha256_json(["ssh", login.host, login.port, login.user])[:16]
+        self._pin_file = workspace.root / "keys" / "hosts" / self.name
         self._journal: Journal | None = None
+        self._fingerprint: str | None = None
+        address = SshAddress(login.host, login.port, login.user)
+        self.link = SshLink(address, _keys(login, workspace.root), self._check_host_key)
 
-    def account(self) -> str:
-        return sha256_json(["ssh", self.settings.host, self.settings.port, self.settings.user])[:16]
-
-    @cached_property
-    def own_link(self) -> Link:
-        address = SshAddress(self.settings.host, self.settings.port, self.settings.user)
-        return SshLink(address, self._keys, self._check_host_key)
-
-    def link(self, journal: Journal, access: Access) -> Link:
+    def note_in(self, journal: Journal) -> None:
+        """The journal gets the host's key, now or as soon as it has been seen."""
         self._journal = journal
-        return self.own_link
+        if self._fingerprint and not journal.all("host-key") and not journal.all("ended"):
+            source = "settings" if self._login.host_key else "first use"
+            pin_host_key(journal, self._fingerprint, source)
 
     def _check_host_key(self, fingerprint: str) -> None:
-        if self.settings.host_key is None and not self._pin_file.exists():
+        if self._login.host_key is None and not self._pin_file.exists():
             write_file(self._pin_file, f"{fingerprint}\n".encode())
-        pinned = self.settings.host_key or self._pin_file.read_text().strip()
+        pinned = self._login.host_key or self._pin_file.read_text().strip()
         if fingerprint != pinned:
             raise NodeFailed(
                 f"the node's host key is {fingerprint}, but {pinned} is pinned",
-                mend=f"If you know why it changed, set `host_key` under [nodes.{self.name}].",
+                mend=f"If you know why it changed, set `host_key` under [{self._table}].",
             )
-        journal = self._journal
-        if journal and not journal.all("host-key") and not journal.all("ended"):
-            pin_host_key(
-                journal, fingerprint, "settings" if self.settings.host_key else "first use"
-            )
+        self._fingerprint = fingerprint
+        if self._journal:
+            self.note_in(self._journal)
+
+
+class SshNode(OwnedNode):
+    reserve_s = 15.0
+    poll_s = 1.0
+
+    def __init__(self, name: str, settings: SshSettings, workspace: Workspace) -> None:
+        super().__init__(name, "ssh", settings)
+        self._login = OwnLogin(f"nodes.{name}", settings, workspace)
+
+    def account(self) -> str:
+        return self._login.name
+
+    @property
+    def own_link(self) -> Link:
+        return self._login.link
+
+    def link(self, journal: Journal, access: Access) -> Link:
+        self._login.note_in(journal)
+        return self.own_link
 
     def close(self) -> None:
         self.own_link.close()
 
 
-def _keys(settings: SshSettings, root: Path) -> list[paramiko.PKey]:
+def _keys(settings: Login, root: Path) -> list[paramiko.PKey]:
     if settings.key_file:
         path = root / Path(settings.key_file).expanduser()
         try:

@@ -28,7 +28,8 @@ def test_the_rehearsal(lab, kind):
         assert lab.run("audit", "--live")["clean"]
     receipt = ran.attempt.receipt
     assert ran["items"]["answered"] == 60
-    assert receipt["staging"]["image"]["source"] == "pulled by the node"
+    source = "the node's own system" if kind == "slurm" else "pulled by the node"
+    assert receipt["staging"]["image"]["source"] == source
     assert receipt["staging"]["bytes_downloaded_by_node"] == receipt["pins"]["weights"][0]["bytes"]
     assert "H100" in receipt["hardware"]["gpus"][0]["name"]
     assert receipt["hardware"]["gpus"][0]["driver"]

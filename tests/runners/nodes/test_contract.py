@@ -7,14 +7,16 @@ import pytest
 from manifests.rentals import Tag
 from runners.nodes.named import node_named
 from tests.lab import SECRET, make_items, wait_for
-from tests.nodes import WAIVER
+from tests.nodes import WAIVER, add_slurm_node
 
 
-@pytest.fixture(params=["local", "ssh", "verda", "lium"])
+@pytest.fixture(params=["local", "ssh", "slurm", "verda", "lium", "command"])
 def node(request, lab, monkeypatch):
     name = "own" if request.param == "ssh" else request.param
     if request.param == "ssh":
         request.getfixturevalue("ssh_host")()
+    elif request.param == "slurm":
+        add_slurm_node(lab, request.getfixturevalue("network"))
     elif request.param != "local":
         request.getfixturevalue("rent_from")(name)
     for variable, value in lab.env.items():
