@@ -261,7 +261,7 @@ class _Auditor:
 
     def _ask_node(self, name: str, rentals: list[AuditedRental]) -> None:
         with closing(node_named(self._workspace, name)) as node:
-            for account in {rental.account for rental in rentals} if node.is_rented else ():
+            for account in {rental.account for rental in rentals} if node.on_demand else ():
                 known = [
                     Resource(kind=sighting.kind, id=sighting.id)
                     for rental in reversed(rentals)
