@@ -117,7 +117,7 @@ class CommandSettings(RentedSettings):
     create: Command
     destroy: Command
     exists: Command
-    list_all: Command | None = Field(None, alias="list")
+    list: Command | None = None
     account: Command | None = None
     # For `exists`, `list` and `account`.
     ask_timeout: Duration = 120

@@ -40,7 +40,7 @@ class Commands(Provider):
         self._name, self._settings, self._workspace = name, settings, workspace
         self._runner = Runner(name, workspace)
         self.untrusted_hosts, self.billing_step_s = settings.untrusted_hosts, settings.billing_step
-        if settings.list_all is None:
+        if settings.list is None:
             self.blind_spots = (
                 f"Node {name} has no `list` command, so `audit --live` and `reap` see only the "
                 "machines that were created from this very folder.",
@@ -62,8 +62,8 @@ class Commands(Provider):
 
     @cached_property
     def _commands(self) -> dict[str, list[str]]:
-        roles = {"create", "destroy", "exists", "list_all", "account"}
-        return self._settings.model_dump(include=roles, by_alias=True, exclude_none=True)
+        roles = {"create", "destroy", "exists", "list", "account"}
+        return self._settings.model_dump(include=roles, exclude_none=True)
 
     @cached_property
     def _account(self) -> str:

@@ -66,7 +66,7 @@ class Cluster:
             "--key-file=/etc/slurm/munge.key",
             *(f"--{kind}-file=/var/spool/munge/{kind}" for kind in ("log", "pid", "seed")),
         )
-        self.start_controller()
+        self._start_controller()
         self._daemon("slurmd")
         self._wait_for("an idle node", lambda: self.run("sinfo", "-hp", "main", "-o%T") == "idle")
 
@@ -87,7 +87,12 @@ class Cluster:
     def _listens(self):
         return ":1AA1 00000000:0000 0A" in self.host.run(["cat", "/proc/net/tcp"]).stdout  # 6817
 
-    def start_controller(self):
+    def resume_controller(self):
+        self._start_controller()
+        # Otherwise no step starts until slurmctld gets round to asking after the node.
+        self.run("sh", "-c", "kill -HUP $(cat /run/slurmd.pid)")
+
+    def _start_controller(self):
         self._daemon("slurmctld")
         self._wait_for("slurmctld", self._listens)
 

@@ -21,7 +21,11 @@ def instances_made(standin):
     return [name for kind, name in standin.creates if kind == "instance"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# The node contract covers these two at every change.
+_SLOW = dict.fromkeys(("slurm", "command"), pytest.mark.soak)
+
+
+@pytest.mark.parametrize("kind", [pytest.param(kind, marks=_SLOW.get(kind, ())) for kind in KINDS])
 def test_the_rehearsal(lab, kind):
     with rehearsal(lab, kind):
         ran = lab.run("measure", "demo")

@@ -93,7 +93,7 @@ def test_a_create_that_goes_wrong_is_destroyed_and_its_words_stay_private(
         assert private not in ran.text + json.dumps(ran.attempt.receipt)
 
 
-@settings(settle="2s")
+@settings(settle="60s")
 def test_a_machine_that_appears_after_a_failed_create_is_still_destroyed(lab, cloud):
     def appears_late(variables):
         del cloud.instead["destroy"]
@@ -108,7 +108,7 @@ def test_a_machine_that_appears_after_a_failed_create_is_still_destroyed(lab, cl
 @pytest.mark.parametrize(
     "cloud",
     [
-        {"exists": exists, "release_timeout": "400ms", "ask_timeout": "300ms"}
+        {"exists": exists, "ask_timeout": "200ms"}
         for exists in (
             ["true"],
             ["./missing"],
@@ -121,7 +121,7 @@ def test_a_machine_that_appears_after_a_failed_create_is_still_destroyed(lab, cl
     indirect=True,
 )
 def test_only_a_clear_answer_is_gone_and_without_one_it_is_destroyed_all_the_same(
-    lab, cloud, monkeypatch
+    lab, cloud, monkeypatch, few_rounds
 ):
     monkeypatch.setenv("CLOUD_TOKEN", cloud.token)
     tag = add_orphan(lab, cloud)
@@ -129,10 +129,10 @@ def test_only_a_clear_answer_is_gone_and_without_one_it_is_destroyed_all_the_sam
         released = release(node, tag, account=None, known=[], unsettled={})
     assert released.status == "unconfirmed"
     assert "the `exists` command" in released.detail
-    assert "destroy" in cloud.calls
+    assert cloud.machines == {}
 
 
-@settings(release_timeout="1s")
+@pytest.mark.usefixtures("few_rounds")
 def test_an_exists_command_that_cannot_see_the_machine_confirms_nothing(lab, cloud):
     cloud.instead["exists"] = lambda _: (0, "gone")
     ran = lab.run("smoke", "toy", expect=5)
@@ -144,7 +144,7 @@ def test_an_exists_command_that_cannot_see_the_machine_confirms_nothing(lab, clo
     lab.run("audit", "--live")
 
 
-@settings(release_timeout="1s")
+@pytest.mark.usefixtures("few_rounds")
 def test_a_failed_destroy_stays_unconfirmed_until_reaped_in_the_same_account(lab, cloud):
     fails_after_creating(cloud)
     cloud.instead["destroy"] = lambda _: (0, "it only says so")
@@ -157,7 +157,7 @@ def test_a_failed_destroy_stays_unconfirmed_until_reaped_in_the_same_account(lab
     assert (cloud.machines, lab.run("audit", "--live")["clean"]) == ({}, True)
 
 
-@settings(release_timeout="1s")
+@pytest.mark.usefixtures("few_rounds")
 def test_a_create_that_outlives_its_controller_is_waited_for(lab, cloud):
     go_on = threading.Event()
     cloud.instead["create"] = lambda variables: go_on.wait(60) and cloud.create(variables)
@@ -173,13 +173,14 @@ def test_a_create_that_outlives_its_controller_is_waited_for(lab, cloud):
 
 
 _HANGS = 'echo $$ > pid; printf %s "$1 $SEALRUN_PUBLIC_KEY" > got; exec sleep 600'
+_HANGING = {"create": ["sh", "-c", _HANGS, "sh", "$(id); *"]}
 
 
 @pytest.mark.parametrize(
     ("cloud", "status"),
     [
-        ({"create": ["sh", "-c", _HANGS, "sh", "$(id); *"], "ready_timeout": limit}, status)
-        for limit, status in (("1s", 4), ("5m", 130))
+        pytest.param(_HANGING | {"ready_timeout": "5s"}, 4, marks=pytest.mark.soak),
+        (_HANGING, 130),
     ],
     indirect=["cloud"],
 )

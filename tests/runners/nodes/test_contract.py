@@ -79,3 +79,17 @@ def test_a_live_attempt_is_left_alone_and_a_dead_one_is_finished(lab, node):
     assert ours(lab, node) == set()
     lab.run("audit", "--live")
     assert lab.run("reap", as_json=False).text == ""
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("node", ["slurm", "command"], indirect=True)
+@pytest.mark.parametrize(
+    "kill_at", ["after:create", "before:created", "before:install", "after:ready", "after:release"]
+)
+def test_whenever_the_controller_dies_reap_leaves_nothing(lab, node, kill_at):
+    lab.row()
+    crashing = {"module": "tests.crashing", "env": {"KILL_AT": kill_at}}
+    lab.finish(lab.start("smoke", "toy", "--node", node.name, **crashing), -9)
+    assert [one["result"] for one in lab.run("reap")["reaped"]] == ["confirmed"]
+    assert ours(lab, node) == set()
+    lab.run("audit", "--live")

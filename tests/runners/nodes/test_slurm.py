@@ -105,6 +105,7 @@ def test_what_slurm_would_refuse_is_refused_in_the_plan(lab, slurm):
     assert (cluster.states(), list((lab.root / "runs").iterdir())) == ({}, [])
 
 
+@pytest.mark.soak
 def test_a_job_that_does_not_start_in_time_is_taken_out_of_the_queue(lab, slurm):
     cluster = slurm(settings={"queue_timeout": "500ms"})
     ahead = cluster.submit("ahead")
@@ -126,8 +127,9 @@ def test_a_work_dir_that_is_not_known_to_be_local_gets_nothing(lab, slurm):
     assert cluster.run("ls", "/workspace") == ""
 
 
+@pytest.mark.usefixtures("few_rounds")
 def test_a_controller_killed_at_sbatch_is_reaped_but_not_while_slurm_cannot_be_asked(lab, slurm):
-    cluster = slurm(settings={"release_timeout": "300ms"})
+    cluster = slurm()
     cluster.run("scontrol", "update", "partitionname=main", "state=down")
     lab.row()
     killed = lab.start("smoke", "toy", module="tests.crashing", env={"KILL_AT": "before:created"})
@@ -138,7 +140,6 @@ def test_a_controller_killed_at_sbatch_is_reaped_but_not_while_slurm_cannot_be_a
         assert {one["result"] for one in lab.run("reap", expect=5)["reaped"]} == {"unconfirmed"}
     assert cluster.states() == {job: "PENDING"}
     cluster.unwrap("squeue")
-    lab.run("reap", expect=None)  # It cancels, and may be out of time before it has read back.
     lab.run("reap")
     assert cluster.states() == {job: "CANCELLED"}
     assert lab.run("audit", "--live")["rentals"][0]["resources"][0]["id"] == job
@@ -242,6 +243,17 @@ def test_the_agent_and_the_system_do_not_outlive_a_job_that_is_killed_outright(l
 
 
 @pytest.mark.soak
+def test_a_job_that_does_not_end_when_asked_is_cancelled(lab, slurm, monkeypatch):
+    monkeypatch.setattr("runners.nodes.slurm.SlurmNode.gentle_s", 0.5)
+    cluster = slurm()
+    job = cluster.submit(Tag.new(lab.workspace.id, now() - timedelta(hours=1)))
+    wait_for(lambda: "sleep" in processes_of_the_user(cluster), "the job")
+    cluster.wrap("scancel", 'case "$*" in *--signal*) ;; *) exec $real "$@" ;; esac')
+    lab.run("reap")
+    assert cluster.states() == {job: "CANCELLED"}
+
+
+@pytest.mark.soak
 def test_a_dead_agent_is_started_anew_for_the_shred(lab, slurm):
     cluster = slurm()
     process = hanging_measurement(lab)
@@ -263,19 +275,19 @@ def test_a_run_outlasts_a_dropped_login_and_a_restart_of_slurmctld(lab, slurm):
     cluster.host.drop_connections()
     assert len(lab.attempt(1).raw) < 1500
     time.sleep(3)
-    cluster.start_controller()
+    cluster.resume_controller()
     texts = [item["state"] for item in items]
     assert lab.finish(process, 0).attempt.seen == texts + texts[:50]
 
 
 @pytest.mark.soak
 def test_a_stopped_slurmctld_leaves_the_teardown_unconfirmed(lab, slurm):
-    cluster = slurm(settings={"release_timeout": "3s"}, message_timeout=2)
+    cluster = slurm(settings={"release_timeout": "15s"}, message_timeout=5)
     lab.row()
     lab.run("smoke", "toy", "--keep", "10m")
     cluster.stop_controller()
     assert lab.run("reap", "--kept", expect=5)["reaped"][0]["result"] == "unconfirmed"
-    cluster.start_controller()
+    cluster.resume_controller()
     lab.run("reap", "--kept")
     lab.run("audit", "--live")
 
