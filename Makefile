@@ -40,7 +40,7 @@ fuzz: to-test
 	@PYTHONPATH=.venv/fuzz $(BIN)/python -m tests.fuzz $(FUZZ)
 
 rehearse: to-test
-	$(if $(PROVIDER),,$(error Name one of verda, lium or ssh, as in: make $@ PROVIDER=verda))
+	$(if $(PROVIDER),,$(error Name one of verda, lium, ssh, slurm or command, as in: make $@ PROVIDER=verda))
 	@$(BIN)/python -m tests.rehearse "$$PROVIDER"
 
 conformance: to-test

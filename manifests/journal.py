@@ -132,6 +132,13 @@ class Journal(Chain):
         return self.last("offer", Offer) or self.intent.rental.offer
 
     @property
+    def lease_ends_at(self) -> datetime:
+        """After a wait in a queue, it is known only once the node has been granted."""
+        if granted := self.data("granted"):
+            return datetime.fromisoformat(granted["lease_ends_at"])
+        return self.intent.rental.lease_ends_at
+
+    @property
     def resources(self) -> list[Resource]:
         return [self.read(entry.data, Resource) for entry in self.all("created")]
 
@@ -163,7 +170,8 @@ class Journal(Chain):
             raise BadEvidence("does not reach the end of an attempt", place=self.path)
         gates = [self.read(entry.data, Gate) for entry in self.all("gate")]
         failed = [check.name for gate in gates for check in gate.failed]
-        rental = self.intent.rental.model_copy(update={"offer": self.offer})
+        terms = {"offer": self.offer, "lease_ends_at": self.lease_ends_at}
+        rental = self.intent.rental.model_copy(update=terms)
         return Receipt(
             **dict(self.intent) | {"rental": rental},
             **dict(outcome),

@@ -21,14 +21,19 @@ def instances_made(standin):
     return [name for kind, name in standin.creates if kind == "instance"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# The node contract covers these two at every change.
+_SLOW = dict.fromkeys(("slurm", "command"), pytest.mark.soak)
+
+
+@pytest.mark.parametrize("kind", [pytest.param(kind, marks=_SLOW.get(kind, ())) for kind in KINDS])
 def test_the_rehearsal(lab, kind):
     with rehearsal(lab, kind):
         ran = lab.run("measure", "demo")
         assert lab.run("audit", "--live")["clean"]
     receipt = ran.attempt.receipt
     assert ran["items"]["answered"] == 60
-    assert receipt["staging"]["image"]["source"] == "pulled by the node"
+    source = "the node's own system" if kind == "slurm" else "pulled by the node"
+    assert receipt["staging"]["image"]["source"] == source
     assert receipt["staging"]["bytes_downloaded_by_node"] == receipt["pins"]["weights"][0]["bytes"]
     assert "H100" in receipt["hardware"]["gpus"][0]["name"]
     assert receipt["hardware"]["gpus"][0]["driver"]
