@@ -32,14 +32,25 @@ class Entry(Recorded):
 
 
 class Chain:
-    def __init__(self, path: Path, key: PublicKey | None = None) -> None:
-        """Read and check the whole file. With a key, every line must carry its signature."""
+    def __init__(
+        self, path: Path, key: PublicKey | None = None, earlier: "Chain | None" = None
+    ) -> None:
+        """Read and check the whole file. With a key, every line must carry its signature.
+
+        What an `earlier` reading under the same key has checked is only compared, byte for byte.
+        """
         self.path = path
         self.entries: list[Entry] = []
         self.hashes = [GENESIS]
         self._key = key
+        self._lines: list[bytes] = []
         self._unwritten: list[bytes] = []
-        self.catch_up()
+        lines = self._on_disk()
+        if earlier and lines[: (count := len(earlier.entries))] == earlier._lines[:count]:
+            self._lines, self.hashes = lines[:count], earlier.hashes[: count + 1]
+            self.entries = earlier.entries[:count]
+        for line in lines[len(self.entries) :]:
+            self._take(line)
 
     @property
     def head(self) -> str:
@@ -55,13 +66,15 @@ class Chain:
 
     def catch_up(self) -> None:
         """Take in lines that this object has not seen: another process's, or an interrupted own."""
-        del self.hashes[len(self.entries) + 1 :]
+        del self.hashes[len(self.entries) + 1 :], self._lines[len(self.entries) :]
+        for line in self._on_disk()[len(self.entries) :]:
+            self._take(line)
+
+    def _on_disk(self) -> list[bytes]:
         try:
-            lines = whole_lines(self.path)
+            return whole_lines(self.path)
         except OSError as error:
             raise BadEvidence(f"cannot be read: {error.strerror}", place=self.path) from error
-        for line in lines[len(self.entries) :]:
-            self._take(line)
 
     def _take(self, line: bytes) -> Entry:
         place = f"{self.path}, line {len(self.entries) + 1}"
@@ -79,6 +92,7 @@ class Chain:
             signed = self._key.signed(_LINE_TYPE, body + b"}", signature[:-2].decode())
             if not signed or not signature.endswith(b'"}'):
                 raise BadEvidence(f"is not signed by {self._key.id}", place=place, mend=mend)
+        self._lines.append(line)
         self.hashes.append(sha256(line))
         self.entries.append(entry)
         return entry

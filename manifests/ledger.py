@@ -6,13 +6,14 @@ It is what makes a dropped attempt noticeable, and what spending is booked again
 from collections import defaultdict
 from datetime import datetime
 from decimal import Decimal
-from typing import ClassVar, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
 from manifests.chain import Chain
 from manifests.fields import Name, Recorded, Usd
 from manifests.journal import Journal
 from manifests.receipt import Mode, Status, TeardownStatus
-from manifests.signing import Signer
+from manifests.signing import PublicKey, Signer
 from manifests.trees import RelativePath
 
 LEDGER_FILE = "ledger.jsonl"
@@ -112,11 +113,20 @@ Kind = TypeVar("Kind", bound=Fact)
 
 
 class Ledger(Chain):
+    def __init__(self, path: Path, key: PublicKey, earlier: "Ledger | None" = None) -> None:
+        super().__init__(path, key, earlier)
+        # By the hash of their line. A campaign asks for the same thousands again and again.
+        self._facts: dict[str, Any] = earlier._facts if earlier else {}
+
     def add(self, fact: Fact, signer: Signer) -> None:
         self.append(fact.step, fact, signer)
 
     def facts(self, kind: type[Kind]) -> list[Kind]:
-        return [self.read(e.data, kind) for e in self.entries if e.step == kind.step]
+        found = [(self.hashes[e.seq], e) for e in self.entries if e.step == kind.step]
+        for digest, entry in found:
+            if digest not in self._facts:
+                self._facts[digest] = self.read(entry.data, kind)
+        return [self._facts[digest] for digest, _ in found]
 
     def files(self) -> list[Filed]:
         kinds = (Filed, Registered, PricesFrozen, Replaced, Confirmed)

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import pyrage
 from pydantic import Field
@@ -146,7 +146,13 @@ class Pool:
         return [Item.model_validate(STRICT_JSON.decode(line.decode())) for line in lines]
 
 
-def _identities(key_file: Path) -> list[object]:
+def check_key_pair(key_file: Path, recipient: Path) -> None:
+    if read_text(recipient).strip() not in {str(key.to_public()) for key in _identities(key_file)}:
+        mend = "Restore both from the same backup."
+        raise BadInput(f"does not belong to {recipient.name}", place=key_file, mend=mend)
+
+
+def _identities(key_file: Path) -> list[Any]:
     mend = "Restore the pool key from your backup. `sealrun smoke` works without it."
     lines = read_text(key_file, mend=mend).splitlines()
     keys = [line.strip() for line in lines if line.strip() and not line.startswith("#")]

@@ -45,6 +45,7 @@ class Workspace:
         self.prices = self.root / "prices"
         self.reports = self.root / "reports"
         self.exports = self.root / "exports"
+        self._last_read: Ledger | None = None
 
     @classmethod
     def find(cls, given: str | Path | None = None) -> Self:
@@ -125,7 +126,8 @@ class Workspace:
         return sorted(map(AttemptFolder, numbered), key=lambda folder: folder.key)
 
     def read_ledger(self) -> Ledger:
-        return Ledger(self.root / LEDGER_FILE, self.public_key)
+        ledger = self._last_read = Ledger(self.root / LEDGER_FILE, self.public_key, self._last_read)
+        return ledger
 
     @contextmanager
     def locked(self) -> Iterator[None]:

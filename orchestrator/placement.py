@@ -70,13 +70,13 @@ def choose_sandbox(workspace: Workspace, node: Node, row: Row, flag: str | None)
     except NodeFailed as error:
         raise StillNeeded(error.cause, mend=error.mend) from error
     if kind != "bubblewrap":
-        from runners.sandboxes.docker_client import engine_answers, socket_of
+        from runners.sandboxes.docker_client import START_IT, engine_answers, socket_of
 
         if engine_answers(LocalLink(), node.settings):
             return "docker"
         if kind == "docker":
-            mend = "Start one, set DOCKER_HOST to its socket, or join the `docker` group."
-            raise StillNeeded(f"no Docker engine answers at {socket_of(node.settings)}", mend=mend)
+            cause = f"no Docker engine answers at {socket_of(node.settings)}"
+            raise StillNeeded(cause, mend=START_IT)
     if program("bwrap") is None:
         raise StillNeeded("bubblewrap is not installed", mend=INSTALL_IT)
     return "bubblewrap"

@@ -1,4 +1,4 @@
-"""The commands that make a workspace and its pools."""
+"""The commands that make and check a workspace and its pools."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.terminal import session, shown_path
+from orchestrator.cli.terminal import session, shown_path, table
 
 
 def init(
@@ -72,4 +72,23 @@ def seal(
         )
 
 
-COMMANDS = (init, seal)
+def doctor(
+    workspace: o.WorkspaceFolder = None, json: o.AsJson = False, verbose: o.Verbose = False
+) -> None:
+    """Check the keys, pools, rows, sandboxes, credentials and nodes. Rents nothing."""
+    with session(workspace, json, verbose) as this:
+        from orchestrator.doctor import examine
+
+        findings = examine(this.workspace())
+        healthy = all(finding.state != "problem" for finding in findings)
+        rows = []
+        for found in findings:
+            state = found.state if found.state == "ok" else found.state.upper()
+            rows += [[state, found.subject, found.detail]] + [["", "", found.mend]] * bool(
+                found.mend
+            )
+        data = {"healthy": healthy, "findings": [finding.model_dump() for finding in findings]}
+        this.finish(data, table(rows), 0 if healthy else 2)
+
+
+COMMANDS = (init, doctor, seal)

@@ -148,6 +148,12 @@ def folders(work_dir: str) -> object:
     return ours
 
 
+def examine(work_dir: str, docker_socket: str) -> object:
+    from . import checkup
+
+    return checkup.examine(work_dir, docker_socket)
+
+
 def doorway_into(pid: str) -> None:
     doorway.enter_network(int(pid))
     doorway.hand_out_sockets(socket.socket(fileno=0))
@@ -168,6 +174,7 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     leftovers,
     wipe,
     folders,
+    examine,
     doorway_into,
     doorway_at,
 )

@@ -14,6 +14,7 @@ from typing import IO
 from manifests.errors import ProviderFailed, StillNeeded
 from manifests.files import write_file
 from manifests.workspace import SETTINGS_FILE, Workspace
+from runners import stopping
 from runners.nodes import supervised
 
 _MOST_OUTPUT = 2**22
@@ -96,7 +97,10 @@ class Runner:
             start_new_session=True,
         )
         try:
-            return process.wait()
+            while True:
+                stopping.check()
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(0.2)
         except BaseException:
             process.send_signal(signal.SIGINT)
             process.wait()

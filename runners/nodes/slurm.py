@@ -13,6 +13,7 @@ from manifests.logs import log
 from manifests.rentals import Needs, Offer, Resource, Sighting, Tag
 from manifests.settings import SlurmSettings
 from manifests.workspace import Workspace
+from runners import stopping
 from runners.agent.job import LOCAL_FILE_SYSTEMS
 from runners.links import Link, LinkDown, LocalLink
 from runners.nodes.base import Access, Node
@@ -96,7 +97,7 @@ class SlurmNode(Node):
             if time.monotonic() > deadline:
                 cause = f"the job may or may not have been queued: {doubt.cause}, and {since}"
                 raise ProviderFailed(cause, mend=doubt.mend)
-            time.sleep(self.poll_s)
+            stopping.pause(self.poll_s)
 
     def _living(self, job_id: str, tag: Tag) -> Job:
         job = next((job for job in self._cluster.own_jobs(tag) if job.id == job_id), None)
@@ -123,7 +124,7 @@ class SlurmNode(Node):
                     f"job {job_id} had not started after {self.queue_s:g} s in the queue",
                     mend=f"{mend} Try later, or raise the node's `queue_timeout`.",
                 )
-            time.sleep(pause)
+            stopping.pause(pause)
             pause = min(pause * 2, self.poll_s)
 
     def _require_terms(self, job: Job) -> int:

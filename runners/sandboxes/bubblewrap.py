@@ -7,7 +7,7 @@ from runners.host import Host
 from runners.sandboxes.base import HOSTNAME, Cell, Sandbox
 
 INSTALL_IT = "Install it (`sudo apt-get install bubblewrap`), or start a Docker engine."
-_NO_NAMESPACES = (
+NO_NAMESPACES = (
     "This machine may forbid user namespaces. On Ubuntu 24.04 and later, allow them with "
     "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; or use --sandbox docker."
 )
@@ -34,7 +34,7 @@ class Bubblewrap(Sandbox):
             self.host.agent.call("start_bubblewrap", arguments=self._arguments(cell), spec=spec)
         except NodeFailed as error:
             if any(word in error.cause for word in ("namespace", "uid map", "not permitted")):
-                raise NodeFailed(error.cause, mend=_NO_NAMESPACES) from error
+                raise NodeFailed(error.cause, mend=NO_NAMESPACES) from error
             raise
 
     def _arguments(self, cell: Cell) -> list[str]:

@@ -15,6 +15,8 @@ from manifests.errors import NodeFailed
 from manifests.settings import NodeSettings, RemoteSettings
 from runners.links import Link
 
+START_IT = "Start one, set DOCKER_HOST to its socket, or join the `docker` group."
+
 _TIMEOUT_S = 120
 _DOCKER_ERRORS = (docker.errors.DockerException, OSError, urllib3.exceptions.HTTPError)
 
