@@ -71,7 +71,7 @@ class Bench(Lab):
         command = json.dumps(["python3", "/code/server.py", *map(str, arguments)])
         (folder / "row.toml").write_text(
             f'pool = "{pool}"\n[serve]\ncode = "server"\ncommand = {command}\nport = 8000\n'
-            f'ready = "/"\n{serve}\n{tables}\n'
+            f'ready = "/"\n{serve}\n{tables}\n[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
         )
         return folder
 

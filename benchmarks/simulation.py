@@ -52,7 +52,9 @@ class SimulatedAgent(AgentClient):
 
     def exchange(self, method, blob=b"", **arguments):
         result, data = self.calls[method]
-        if method == "begin_sandbox":
+        if method == "prepare":
+            result = list(arguments["sources"])
+        elif method == "begin_sandbox":
             self.sandbox_id = arguments["sandbox_id"]
         elif method == "observe":
             result = result | {"sandbox_id": self.sandbox_id}
@@ -69,8 +71,9 @@ class SimulatedAgent(AgentClient):
         takes_s = self.item_s if name == "scored" else 0
         for body in frames.split(blob, batch["sizes"]) if batch else ():
             self.digest.update(body + b"\n")
+            # Only the request that holds the canary is new.
             self.free_at = max(self.free_at, time.monotonic()) + takes_s
-            self.queue.append((self.free_at, self.replies[body]))
+            self.queue.append((self.free_at, self.replies.get(body, b"{}")))
         half_done = self.queue[(after + len(self.queue)) // 2][0]
         time.sleep(min(0.2, max(0, half_done - time.monotonic())))
         done = [reply for at, reply in self.queue[after:] if at <= time.monotonic()]

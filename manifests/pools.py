@@ -1,5 +1,6 @@
 """Pools: items encrypted with age, beside a record that describes them without showing any."""
 
+import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
+from weakref import WeakValueDictionary
 
 import pyrage
 from pydantic import Field
@@ -25,6 +27,14 @@ RECORD_FILE = "pool.json"
 SEALED_FILE = "items.jsonl.age"
 LONG_OVER_BYTES = 64 * 2**10
 _RESTORE = "Restore the pool's folder from a copy, or seal the items again under a new name."
+
+
+class _Items(list[Item]):
+    """Unlike a plain list, it can be referred to weakly."""
+
+
+# By hash, so that all the attempts of a campaign share one copy, which goes with the last of them.
+_IN_USE: WeakValueDictionary[str, _Items] = WeakValueDictionary()
 
 
 class SizeBucket(Recorded):
@@ -140,10 +150,13 @@ class Pool:
             cause = f"is not the key of the pool {self.record.name!r}"
             mend = "Put back the key that the pool was sealed to, or add it as another line."
             raise BadInput(cause, place=key_file, mend=mend) from error
-        lines = plaintext.split(b"\n")[:-1]
-        if (sha256(plaintext), len(lines)) != (self.record.sha256, self.record.items):
+        digest = sha256(plaintext)
+        if (digest, plaintext.count(b"\n")) != (self.record.sha256, self.record.items):
             raise BadInput(f"is not what {RECORD_FILE} pins", place=path, mend=_RESTORE)
-        return [Item.model_validate(STRICT_JSON.decode(line.decode())) for line in lines]
+        if (items := _IN_USE.get(digest)) is None:
+            values = (STRICT_JSON.decode(line.decode()) for line in io.BytesIO(plaintext))
+            items = _IN_USE[digest] = _Items(map(Item.model_validate, values))
+        return items
 
 
 def check_key_pair(key_file: Path, recipient: Path) -> None:

@@ -1,8 +1,9 @@
 """private/raw.jsonl, and the figures that a receipt may say about it."""
 
+import itertools
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,13 +40,20 @@ def append_results(path: Path, results: Sequence[Result]) -> None:
     append_lines(path, lines.encode(), mode=0o600)
 
 
-def read_results(path: Path) -> list[Result]:
+def _lines(path: Path) -> Iterator[bytes]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from (line for line in file if line.endswith(b"\n"))
+
+
+def count_results(path: Path) -> int:
+    return sum(1 for _ in _lines(path))
+
+
+def read_results(path: Path, most: int | None = None) -> list[Result]:
     """Without the replies, which a system can make a thousand times as large as all the rest."""
-    if not path.exists():
-        return []
-    with path.open("rb") as file:
-        whole = (line for line in file if line.endswith(b"\n"))
-        return [Result.model_validate(json.loads(line) | {"reply": None}) for line in whole]
+    lines = itertools.islice(_lines(path), most)
+    return [Result.model_validate(json.loads(line) | {"reply": None}) for line in lines]
 
 
 def percentile(ordered: Sequence[int], share: float) -> int:

@@ -76,7 +76,6 @@ def attempt(
             progress.warn(warning)
         with Interrupts(progress, stop) as interrupts, open_attempt(workspace, plan) as folder:
             finished = _run(workspace, plan, folder, progress, interrupts)
-    del plan  # Scoring opens the pool again, and two copies of a large one are too many.
     return _with_score(workspace, finished, progress) if score else finished
 
 

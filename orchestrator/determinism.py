@@ -15,8 +15,8 @@ def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
     return [*(chain_of(folder.sibling(before)) if before else []), folder]
 
 
-def results_of_chain(folder: AttemptFolder) -> list[Result]:
-    return [result for link in chain_of(folder) for result in read_results(link.raw_file)]
+def first_results(folder: AttemptFolder, count: int) -> list[Result]:
+    return [r for link in chain_of(folder) for r in read_results(link.raw_file, count)][:count]
 
 
 def paired(first: Sequence[Result], second: Sequence[Result]) -> list[tuple[Result, Result]]:

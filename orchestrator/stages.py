@@ -16,7 +16,7 @@ from manifests.trees import PinnedFile
 from manifests.workspace import Workspace
 from orchestrator import shim
 from orchestrator.convention import find_convention
-from orchestrator.determinism import compare_passes, results_of_chain
+from orchestrator.determinism import compare_passes, first_results
 from orchestrator.gates import synthetic, timing
 from orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
 from orchestrator.gates.isolation import isolation_checks, limits_of
@@ -214,7 +214,7 @@ class Stages:
             self._enter("determinism")
             repeat = Scribe(self._row, plan.items[: timing.REPEATED_ITEMS], 1)
             exchanges = passes.ask(agent, clearance.sandbox_id, self._row, repeat.requests)
-            first_pass = results_of_chain(self._folder)
+            first_pass = first_results(self._folder, timing.REPEATED_ITEMS)
             self._journal.record(
                 "repeated", compare_passes(first_pass, repeat.results(0, exchanges))
             )

@@ -14,6 +14,7 @@ from manifests.results import (
     LOST,
     Result,
     append_results,
+    count_results,
     latency_of,
     read_results,
     refusals_of,
@@ -111,7 +112,7 @@ def _close(folder: AttemptFolder, agent: AgentClient, scribe: Scribe | None) -> 
     account: Json | None = None
     with suppress(SealrunError, OSError):
         account = agent.call("close_pass", name=SCORED)
-        taken = len(read_results(folder.raw_file))
+        taken = count_results(folder.raw_file)
         while account and scribe and taken < account["started"]:
             exchanges, _ = advance(agent, SCORED, taken)
             if not exchanges:
