@@ -74,7 +74,11 @@ def run_campaign(
     pool = workspace.pool(order.pool or "")
     order = replace(order, campaign=pool.record.sha256)
     # What would fail every row is said once. The items are held, for every attempt to share.
-    _held = workspace.signer, pool.open(workspace.pool_key), order.node and workspace.node(order.node)
+    _held = (
+        workspace.signer,
+        pool.open(workspace.pool_key),
+        order.node and workspace.node(order.node),
+    )
     for row in rows:
         row_folder(workspace, row)
     with claim(pool.folder) as ours, Interrupts(onlooker) as interrupts:

@@ -1,0 +1,42 @@
+"""What each released version stored still opens whole."""
+
+import tarfile
+from pathlib import Path
+
+import pyrage
+import pytest
+
+from tests.lab import Lab
+
+SAMPLES = sorted(Path(__file__).parent.glob("v*.tar.gz"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    lab = Lab(tmp_path / "workspace")
+    recipient = pyrage.x25519.Recipient.from_str(lab.workspace.pool_pub.read_text().strip())
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    plain = lab.root / "pools" / "sample" / "items.jsonl"
+    plain.with_suffix(".jsonl.age").write_bytes(pyrage.encrypt(plain.read_bytes(), [recipient]))
+    return lab
+
+
+def test_the_evidence_verifies(stored):
+    assert stored.run("audit")["attempts"] == 3
+    statuses = [attempt["status"] for attempt in stored.run("attempts")["attempts"]]
+    assert statuses == ["refused", "complete", "complete"]
+    assert stored.run("verify", stored.attempt(1).path)["teardown"] == "confirmed"
+    assert len(stored.run("exposures")["exposures"]) == 2
+
+
+def test_the_row_still_matches_its_registration(stored):
+    plan = stored.run("plan", "toy", "--again", "a test")
+    assert plan["pins"] == stored.attempt(3).receipt["pins"]
+
+
+def test_results_and_scores_are_read(stored):
+    comparison = stored.run("compare", stored.attempt(2).path, stored.attempt(3).path)
+    assert (comparison["compared"], comparison["flipped"]) == (12, 0)
+    (ranked,) = stored.run("report")["rankings"][0]["rows"]
+    assert (ranked["attempt"], ranked["rank"]) == (3, 1)
