@@ -38,7 +38,7 @@ def keep(lab, target):
 
     def chosen(entry):
         left_out = entry.name.endswith((".key", ".age", "/demo"))
-        return None if left_out else entry.replace(uid=0, gid=0, uname="", gname="")
+        return None if left_out else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tarfile.open(target, "w:gz") as archive:
         archive.add(lab.root, "workspace", filter=chosen)
