@@ -145,6 +145,7 @@ def test_an_exists_command_that_cannot_see_the_machine_confirms_nothing(lab, clo
 
 
 @pytest.mark.usefixtures("few_rounds")
+@pytest.mark.soak
 def test_a_failed_destroy_stays_unconfirmed_until_reaped_in_the_same_account(lab, cloud):
     fails_after_creating(cloud)
     cloud.instead["destroy"] = lambda _: (0, "it only says so")
@@ -179,11 +180,12 @@ _HANGING = {"create": ["sh", "-c", _HANGS, "sh", "$(id); *"]}
 @pytest.mark.parametrize(
     ("cloud", "status"),
     [
-        pytest.param(_HANGING | {"ready_timeout": "5s"}, 4, marks=pytest.mark.soak),
+        (_HANGING | {"ready_timeout": "5s"}, 4),
         (_HANGING, 130),
     ],
     indirect=["cloud"],
 )
+@pytest.mark.soak
 def test_a_create_that_hangs_is_ended_by_its_limit_or_by_the_user(lab, cloud, status):
     process = lab.start("smoke", "toy")
     got = lab.root / "got"
@@ -206,6 +208,7 @@ def test_orphans_are_found_by_the_list_and_a_broken_list_is_not_an_empty_one(lab
 
 
 @settings(list=None)
+@pytest.mark.soak
 def test_without_a_list_the_plan_warns_and_only_machines_made_here_are_seen(lab, cloud):
     assert "no `list` command" in lab.run("plan", "toy")["warnings"][-1]
     unseen = add_orphan(lab, cloud)

@@ -128,6 +128,7 @@ def test_a_work_dir_that_is_not_known_to_be_local_gets_nothing(lab, slurm):
 
 
 @pytest.mark.usefixtures("few_rounds")
+@pytest.mark.soak
 def test_a_controller_killed_at_sbatch_is_reaped_but_not_while_slurm_cannot_be_asked(lab, slurm):
     cluster = slurm()
     cluster.run("scontrol", "update", "partitionname=main", "state=down")
