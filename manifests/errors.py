@@ -7,7 +7,7 @@ class SealrunError(Exception):
     """A failure with a cause and, where one is known, the way to mend it."""
 
     exit_status: ClassVar[int] = 4
-    fault: ClassVar[str] = "infrastructure"
+    fault = "infrastructure"
 
     def __init__(self, cause: str, *, place: object = "", mend: str = "") -> None:
         self.cause = cause
@@ -50,6 +50,8 @@ class NodeFailed(SealrunError):
 
 class LeaseEnded(SealrunError):
     """What is left of the lease is needed for the teardown."""
+
+    fault = "lease"
 
 
 class ProviderFailed(SealrunError):

@@ -3,6 +3,7 @@
 It is what makes a dropped attempt noticeable, and what spending is booked against.
 """
 
+import math
 from collections import defaultdict
 from datetime import datetime
 from decimal import Decimal
@@ -37,6 +38,7 @@ class Opened(AboutAttempt):
     mode: Mode
     tag: str
     worst_case_usd: Usd
+    step_usd: Usd | None
     campaign: str | None
     plan_sha256: str
 
@@ -62,7 +64,9 @@ class Closed(AboutAttempt):
     status: Status
     teardown: TeardownStatus
     kept_until: datetime | None
+    streamed: bool
     usd: Usd
+    charged_usd: Usd | None
 
 
 class Filed(Fact):
@@ -104,6 +108,7 @@ def opening_of(journal: Journal) -> Opened:
         mode=intent.mode,
         tag=intent.rental.tag,
         worst_case_usd=intent.rental.worst_case_usd,
+        step_usd=intent.rental.step_usd,
         campaign=intent.campaign,
         plan_sha256=journal.hashes[1],
     )
@@ -156,6 +161,11 @@ class Ledger(Chain):
             spent[closed.tag] += closed.usd
         for confirmed in self.facts(Confirmed):
             spent[confirmed.tag] += confirmed.further_usd or 0
+        for closed in self.facts(Closed):
+            spent[closed.tag] = max(spent[closed.tag], closed.charged_usd or Decimal(0))
+        for opened in self.facts(Opened):
+            if step := opened.step_usd:
+                spent[opened.tag] = math.ceil(spent[opened.tag] / step) * step
         for tag, holder in self.holders().items():
             spent[tag] = max(spent[tag], holder.worst_case_usd)
         rows = {f.tag: f.row for f in self.facts(Opened) if campaign in (None, f.campaign)}

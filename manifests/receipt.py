@@ -61,6 +61,8 @@ class Rental(Recorded):
     started_at: datetime
     lease_ends_at: datetime
     worst_case_usd: Usd
+    # The price of one billing step, where a step that was begun is billed in full.
+    step_usd: Usd | None = None
 
 
 class EarlierAttempt(Recorded):
@@ -271,7 +273,7 @@ class Receipt(Intent, Outcome):
     @property
     def pins_as_built(self) -> Pins:
         """A row's first build runs before its package list can be a pin."""
-        built = self.build["packages_sha256"] if self.build else None
+        built = self.build["packages_sha256"] if self.build and self.build["packages"] else None
         return self.pins.model_copy(update={"packages": self.pins.packages or built})
 
 

@@ -7,6 +7,7 @@ from manifests.attempts import AttemptFolder
 from manifests.journal import Journal
 from manifests.receipt import Determinism
 from manifests.results import Result, largest_difference, read_results
+from runners.passes import NOT_SENT
 
 
 def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
@@ -28,7 +29,7 @@ def compare_passes(first: Sequence[Result], second: Sequence[Result]) -> Determi
     """Only items with a valid answer both times are compared."""
     pairs = [(a, b) for a, b in paired(first, second) if a.ok and b.ok]
     return Determinism(
-        asked=len(second),
+        asked=sum(not (result.error or "").startswith(NOT_SENT) for result in second),
         compared=len(pairs),
         bit_identical=sum(
             len({json.dumps(r.probs_as_returned, sort_keys=True) for r in pair}) == 1

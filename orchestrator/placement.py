@@ -128,6 +128,7 @@ def place(
         started_at=start,
         lease_ends_at=ends_at,
         worst_case_usd=worst,
+        step_usd=(offers and cost_of(offers[0].usd_per_hour, node.billed_step_s)) or None,
     )
     return Placement(offers, rental, budget)
 

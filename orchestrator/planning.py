@@ -154,10 +154,13 @@ def check_history(
 def check_exposure(ledger: Ledger, order: Order, system: str, pool: Pool) -> None:
     if order.again is not None and not order.again.strip():
         raise BadInput("--again is empty", mend="Give the reason; it is published.")
+    # The entry comes first, so an attempt can end between it and its first item.
+    unsent = {key for key, closed in ledger.closed().items() if not closed.streamed}
     seen = [
         fact
         for fact in ledger.facts(Exposed)
         if (fact.pool_sha256, fact.system) == (pool.record.sha256, system)
+        and fact.key not in unsent
     ]
     if not seen or pool.record.public or order.again:
         return
@@ -167,6 +170,6 @@ def check_exposure(ledger: Ledger, order: Order, system: str, pool: Pool) -> Non
     raise BadInput(
         f"this system has already seen the pool {pool.record.name!r}, "
         f"in attempt {last.attempt} of {last.row}",
-        mend="To go on with an interrupted run, give --resume. To show it the pool again, give "
-        "--again REASON, which is recorded.",
+        mend="`sealrun measure --resume` goes on with an interrupted run. To show it the pool "
+        "again, give --again REASON, which is recorded.",
     )

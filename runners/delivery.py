@@ -114,17 +114,25 @@ class Delivery:
 
     def _download(self, snapshot: Snapshot, file: PinnedFile, gated: bool, name: str) -> bool:
         assert self._remote
-        url = (
-            hub.signed_address(snapshot, file.path)
-            if gated
-            else hub.public_address(snapshot, file.path, self._remote.hub_url)
-        )
-        if url is None:
-            return False
-        done = self._agent.call("download", name=name, url=url, size=file.size)
-        if done["problem"] is None:
-            self._count(bytes_downloaded_by_node=file.size, downloads_resumed=done["resumed"])
-            return True
+        fetched = 0
+        while True:
+            url = (
+                hub.signed_address(snapshot, file.path)
+                if gated
+                else hub.public_address(snapshot, file.path, self._remote.hub_url)
+            )
+            if url is None:
+                return False
+            done = self._agent.call(
+                "download", name=name, url=url, size=file.size, goes_on=fetched > 0
+            )
+            if done["problem"] is None:
+                self._count(bytes_downloaded_by_node=file.size, downloads_resumed=done["resumed"])
+                return True
+            # A signed address may expire before a large file has come.
+            if not gated or done["fetched"] <= fetched:
+                break
+            fetched = done["fetched"]
         if self._remote.downloads == "node":
             raise NodeFailed(
                 f"the node could not download {name}: {done['problem']}",

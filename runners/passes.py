@@ -11,6 +11,8 @@ from runners.agent.answers import Judge, Verdict
 from runners.agent.timing import Exchange
 from runners.agent_client import AgentClient
 
+NOT_SENT = "not sent"
+
 _FIRST_WINDOW = 4
 _GROWTH = 3
 _MOST_BYTES_AHEAD = 2**23
@@ -112,5 +114,5 @@ def ask(
     open_pass(agent, sandbox_id, row, name, stop_rule=False)
     stopped = feed(agent, name, requests, len(requests), lambda _, new: exchanges.extend(new))
     agent.call("close_pass", name=name)
-    unsent = Exchange(None, b"", None, f"not sent: {stopped}")
+    unsent = Exchange(None, b"", None, f"{NOT_SENT}: {stopped}")
     return exchanges + [unsent] * (len(requests) - len(exchanges))

@@ -28,6 +28,8 @@ from runners.conditions import conditions_of
 from runners.passes import Request, advance, judge_of, most_out
 
 SCORED = "scored"
+# Lost items count as failed. With more than this share, the run would wrong the system.
+_MOST_LOST_AT_THE_END = 0.03
 
 
 class Scribe:
@@ -134,7 +136,8 @@ def outcome_of(stream: Stream) -> Outcome | None:
     if stream.sent_sha256 not in (None, stream.received_sha256):
         reason = "what the agent received is not what was sent"
         return Outcome(status="failed", fault="infrastructure", reason=reason)
-    if stream.next_position > stream.items.total and not stream.lost:
+    few_lost = stream.lost <= max(1, stream.items.total * _MOST_LOST_AT_THE_END)
+    if stream.next_position > stream.items.total and few_lost:
         return Outcome(status="complete")
     if stream.stopped_by:
         reason = f"stopped after item {stream.next_position - 1}: {stream.stopped_by}"

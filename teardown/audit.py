@@ -157,14 +157,12 @@ class _Auditor:
                 self._take_receipt(folder)
                 return
             journal = Journal(folder.path)
-            intent = journal.intent
+            intent, offer, resources = journal.intent, journal.offer, journal.resources
         except BadEvidence as error:
             self._note(EVIDENCE, folder.path, " ".join(error.cause.split()))
             return
-        price = journal.offer.usd_per_hour if journal.offer else Decimal(0)
-        unread = [
-            Sighting(**dict(r), state="unknown", seen="not read back") for r in journal.resources
-        ]
+        price = offer.usd_per_hour if offer else Decimal(0)
+        unread = [Sighting(**dict(r), state="unknown", seen="not read back") for r in resources]
         self._add(
             intent,
             seconds=(now() - journal.entries[0].at).total_seconds(),

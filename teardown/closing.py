@@ -118,7 +118,10 @@ class Closing:
     def _mishap(self, host: Host, outcome: Outcome) -> str | None:
         """What the node did to the system, which must not be blamed for it."""
         gpus = (self._journal.data("launched") or {}).get("gpus")
-        if gpus and set(gpus) - {card["uuid"] for card in host.agent.call("gpus")}:
+        # A run in which nothing failed had its GPU for as long as it mattered.
+        stream = self._journal.last("streamed", Stream)
+        unharmed = outcome.status == "complete" and stream and not stream.items.failed
+        if gpus and not unharmed and host.agent.call("lacks_gpus", uuids=gpus):
             return "the node lost its GPU during the attempt"
         if outcome.fault == "system" and host.agent.call("was_disturbed"):
             return "Docker stopped the sandbox, or went down itself"
@@ -172,7 +175,9 @@ def file_receipt(workspace: Workspace, folder: AttemptFolder, progress: Progress
                 status=receipt.status,
                 teardown=receipt.teardown.status,
                 kept_until=receipt.teardown.kept_until,
+                streamed=receipt.stream is not None,
                 usd=receipt.cost.usd,
+                charged_usd=receipt.teardown.charged_usd,
             )
             ledger.add(closed, workspace.signer)
     if receipt.timestamped and not folder.has_timestamp():

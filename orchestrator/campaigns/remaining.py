@@ -11,23 +11,41 @@ from orchestrator.planning import Order
 from orchestrator.systems import System
 
 
-def next_step(workspace: Workspace, order: Order, pool: Pool) -> Order | Receipt:
+def next_step(workspace: Workspace, order: Order, pool: Pool, *, retry: bool) -> Order | Receipt:
     """The attempt to make, or the receipt that settles the row."""
     if any(folder.is_live() for folder in workspace.attempts(order.row)):
         raise BadInput("another command is at work on it", mend="Run this again when it has ended.")
-    on_pool = [r for r in receipts_of(workspace, order.row) if r.pins.pool == pool.record.sha256]
+    receipts = receipts_of(workspace, order.row)
+    on_pool = [r for r in receipts if r.pins.pool == pool.record.sha256]
     if complete := [receipt for receipt in on_pool if receipt.status == "complete"]:
         return complete[-1]
+    held = {holder.key for holder in workspace.read_ledger().holders().values()}
+    for receipt in receipts:
+        # Never a second machine for a row whose last may still be running.
+        if receipt.teardown.status == "unconfirmed" and (receipt.row, receipt.attempt) in held:
+            return receipt
     system = System.load(workspace, order.row, may_pin=True)
     pins = system.pins(pool.record)
     # A row that was changed starts afresh, if its registration and its exposures allow that.
     tries = [r for r in on_pool if r.mode != "probe" and r.pins_as_built == pins]
-    if tries and tries[0].fault == "system":
+    streamed = next((receipt for receipt in tries if receipt.stream), None)
+    goes_on = streamed and _can_go_on(streamed)
+    if streamed and not goes_on:
+        if not order.again:
+            return streamed
+    elif tries and _is_settled(tries[0]) and not retry:
         return tries[0]
-    for receipt in tries:
-        if receipt.stream:
-            ended = receipt.fault == "system" or receipt.stream.next_position > receipt.pool_items
-            return receipt if ended else resume_order(workspace, order)
+    if goes_on:
+        return resume_order(workspace, replace(order, again=None))
     if system.row.require_smoke and not any(receipt.status == "passed" for receipt in tries):
-        return replace(order, mode="smoke")
-    return order
+        return replace(order, mode="smoke", again=None)
+    return order if any(receipt.stream for receipt in on_pool) else replace(order, again=None)
+
+
+def _is_settled(receipt: Receipt) -> bool:
+    return receipt.status == "refused" or receipt.fault == "system"
+
+
+def _can_go_on(receipt: Receipt) -> bool:
+    unsent = receipt.stream and receipt.stream.next_position <= receipt.pool_items
+    return bool(unsent) and receipt.fault != "system"

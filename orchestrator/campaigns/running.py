@@ -68,7 +68,13 @@ def all_rows(workspace: Workspace) -> list[str]:
 
 
 def run_campaign(
-    workspace: Workspace, rows: Sequence[str], order: Order, parallel: int, onlooker: Onlooker
+    workspace: Workspace,
+    rows: Sequence[str],
+    order: Order,
+    parallel: int,
+    onlooker: Onlooker,
+    *,
+    retry: bool = False,
 ) -> Campaign:
     """`order` holds what all the rows share."""
     pool = workspace.pool(order.pool or "")
@@ -93,7 +99,7 @@ def run_campaign(
         for standing in standings:
             standing.paid(spent.get(standing.row, Decimal(0)))
         onlooker.begin(standings)
-        _Crew(workspace, pool, order, board).run(standings, parallel, interrupts)
+        _Crew(workspace, pool, order, board, retry).run(standings, parallel, interrupts)
     committed = workspace.read_ledger().committed_usd(order.campaign)
     return Campaign(
         pool, standings, order.campaign_usd, committed, audit(workspace), *board.finish()
@@ -103,7 +109,10 @@ def run_campaign(
 class _Crew:
     """One thread for each row in flight, and one that writes reports while others measure."""
 
-    def __init__(self, workspace: Workspace, pool: Pool, order: Order, board: BoardWriter) -> None:
+    def __init__(
+        self, workspace: Workspace, pool: Pool, order: Order, board: BoardWriter, retry: bool
+    ) -> None:
+        self._retry = retry
         self._workspace, self._pool, self._order, self._board = workspace, pool, order, board
         self._stop = threading.Event()
         self._reporter = ThreadPoolExecutor(1)
@@ -137,10 +146,10 @@ class _Crew:
             standing.end("failed", f"the controller failed: {without_its_words(error)}", 4)
 
     def _measure(self, standing: Standing) -> None:
-        order, failures = replace(self._order, row=standing.row), 0
+        order, failures, smokes = replace(self._order, row=standing.row), 0, 0
         while not self._stop.is_set():
             try:
-                step = next_step(self._workspace, order, self._pool)
+                step = next_step(self._workspace, order, self._pool, retry=self._retry)
                 if isinstance(step, Receipt):
                     return self._settle(standing, step)
                 if (finished := self._attempt(step, standing)) is None:
@@ -153,9 +162,11 @@ class _Crew:
             receipt = finished.receipt
             standing.paid(receipt.cost.usd)
             failures += receipt.fault == "infrastructure"
-            goes_on = receipt.status == "passed" or receipt.fault == "infrastructure"
-            # Never a second machine for a row whose first may still be running.
-            if not goes_on or failures >= MOST_TRIES or receipt.teardown.status == "unconfirmed":
+            smokes += receipt.status == "passed"
+            mishap = receipt.status == "failed" and receipt.fault == "infrastructure"
+            if not (
+                failures < MOST_TRIES if mishap else receipt.status == "passed" and smokes == 1
+            ):
                 return self._settle(standing, receipt)
             if receipt.fault and (offer := receipt.rental.offer):
                 order = replace(order, avoid=(*order.avoid, offer))

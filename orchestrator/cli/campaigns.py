@@ -111,7 +111,7 @@ def campaign_text(campaign: Campaign) -> str:
         f"{of_budget}.",
         audit_verdict(campaign.audit),
         f"Board: {shown_path(campaign.board_folder / 'board.html')}",
-        "Run it again to do what is left. A refused row is tried again once it is amended."
+        "Run it again to do what is left. A refused row needs an amendment, or --retry."
         * bool(left),
     ]
     return "\n".join(filter(None, lines))

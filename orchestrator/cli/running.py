@@ -141,6 +141,10 @@ def campaign(
     node: o.NodeName = None,
     sandbox: o.Sandbox = None,
     lease: o.Lease = None,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Try refused rows again, although they are unchanged.")
+    ] = False,
+    again: o.Again = None,
     workspace: o.WorkspaceFolder = None,
     json: o.AsJson = False,
     verbose: o.Verbose = False,
@@ -157,9 +161,9 @@ def campaign(
         if not (rows := rows or all_rows(found)):
             mend = "Start one with `sealrun new NAME`, or name a demo."
             raise BadInput("holds no row of your own", place=found.rows, mend=mend)
-        order = Order("", "measure", pool, node, sandbox, lease, campaign_usd=budget)
+        order = Order("", "measure", pool, node, sandbox, lease, again=again, campaign_usd=budget)
         with onlooker(this.verbose) as shown:
-            done = run_campaign(found, rows, order, parallel, shown)
+            done = run_campaign(found, rows, order, parallel, shown, retry=retry)
         this.finish(campaign_json(done), campaign_text(done), done.exit_status)
 
 

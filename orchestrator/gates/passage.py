@@ -13,6 +13,7 @@ from manifests.journal import GATES_BEFORE_ITEMS, Journal
 from manifests.receipt import Check, Gate
 
 _JUDGED = object()
+_ABOUT_THE_NODE = {"no-network", "read-only-files", "no-privileges", "no-swap", "code-matches-pin"}
 
 
 class GateRefused(SealrunError):
@@ -20,6 +21,8 @@ class GateRefused(SealrunError):
     fault = "system"
 
     def __init__(self, gate: Gate) -> None:
+        if {check.name for check in gate.failed} <= _ABOUT_THE_NODE:
+            self.fault = "infrastructure"
         super().__init__(f"the {gate.name} gate refused: {', '.join(c.name for c in gate.failed)}")
 
 

@@ -28,7 +28,7 @@ class Tokens:
 
 def _as_reported(result: Result) -> Tokens:
     if result.usage is None:
-        return Tokens("missing" if result.status_code == 200 else "not_served")
+        return Tokens("missing" if result.status_code in (200, None) else "not_served")
     read, written = result.usage["input_tokens"], result.usage["output_tokens"]
     fewest = max(1, min(result.request_bytes, _BYTES_THAT_COUNT) / _MOST_BYTES_PER_TOKEN)
     if read < fewest or max(read, written) > _MOST_TOKENS:

@@ -31,25 +31,36 @@ class _NoRanges(Exception):
 
 
 class Download:
-    def __init__(self, url: str, path: str, size: int) -> None:
-        self._url, self._path, self._size = url, path, size
+    def __init__(self, path: str, size: int) -> None:
+        self._url, self._path, self._size = "", path, size
+        self._piece = PIECE
         self._changed = threading.Condition()
         self._abandoned = False
         # By the start of each piece, how far it has got.
         self._reached: dict[int, int] = {}
         self.resumed = 0
 
-    def run(self) -> str | None:
-        """The hash of the file as it was read back, if all of it came. No byte is written twice."""
+    @property
+    def fetched(self) -> int:
+        return sum(at - start for start, at in self._reached.items())
+
+    def run(self, url: str) -> str | None:
+        """The hash of the file as it was read back, if all of it came. No byte is written twice.
+
+        After a failure, it can be run again with a new address, and goes on where it was.
+        """
+        self._url = url
         try:
-            return self._in_pieces(PIECE)
+            return self._in_pieces(self._piece)
         except _NoRanges:
-            return self._in_pieces(self._size)
+            self._piece, self._reached = self._size, {}
+            return self._in_pieces(self._piece)
 
     def _in_pieces(self, piece: int) -> str | None:
         starts = range(0, self._size or 1, piece or 1)
-        self._abandoned, self._reached = False, {start: start for start in starts}
-        with open(self._path, "w+b") as file, ThreadPoolExecutor(CONNECTIONS) as workers:
+        mode = "r+b" if self._reached else "w+b"
+        self._abandoned, self._reached = False, self._reached or {start: start for start in starts}
+        with open(self._path, mode) as file, ThreadPoolExecutor(CONNECTIONS) as workers:
             ends = [min(start + piece, self._size) for start in starts]
             pieces = [
                 workers.submit(self._fetch, file.fileno(), *edges)
@@ -92,7 +103,7 @@ class Download:
 
     def _persist(self, file: int, start: int, end: int) -> None:
         tries = 0
-        while not self._abandoned:
+        while not self._abandoned and self._reached[start] < max(end, 1):
             before = self._reached[start]
             try:
                 return self._transfer(file, start, end)
@@ -102,8 +113,7 @@ class Download:
                     raise DownloadFailed(problem) from None
             except (OSError, http.client.HTTPException) as error:
                 problem = f"the transfer failed ({type(getattr(error, 'reason', error)).__name__})"
-                untouched = all(at == first for first, at in self._reached.items())
-                if isinstance(error, urllib.error.URLError) and untouched:
+                if isinstance(error, urllib.error.URLError) and tries and not self.fetched:
                     raise DownloadFailed(UNREACHABLE) from None
             advanced = self._reached[start] > before
             tries, self.resumed = 0 if advanced else tries + 1, self.resumed + advanced
@@ -133,7 +143,7 @@ class Download:
                 with self._changed:
                     self._reached[start] = at
                     self._changed.notify_all()
-            if at < end and reply.length and not self._abandoned:
+            if at < end and reply.length != 0 and not self._abandoned:
                 raise ConnectionError("cut short")
 
 

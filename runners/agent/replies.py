@@ -80,7 +80,8 @@ class ReplyReader:
             if not match:
                 raise BadReply("the reply is not HTTP/1")
             status = int(match[2])
-        headers = {name: value.strip() for name, _, value in (x.partition(b":") for x in lines)}
+        fields = [line.partition(b":") for line in lines]
+        headers = {name: value.strip() for name, _, value in fields}
         connection = headers.get(b"connection", b"")
         persistent = b"keep-alive" in connection or first.startswith(b"http/1.1")
         reusable = persistent and b"close" not in connection
@@ -89,8 +90,9 @@ class ReplyReader:
         if b"chunked" in headers.get(b"transfer-encoding", b""):
             return status, self._chunks(), reusable
         if b"content-length" in headers:
-            if not _LENGTH.fullmatch(headers[b"content-length"]):
-                raise BadReply("the reply's Content-Length is not a number")
+            lengths = {value.strip() for name, _, value in fields if name == b"content-length"}
+            if len(lengths) > 1 or not _LENGTH.fullmatch(headers[b"content-length"]):
+                raise BadReply("the reply's Content-Length is not a number, or not one")
             return status, self._exactly(int(headers[b"content-length"])), reusable
         while self._more():
             pass
@@ -105,7 +107,8 @@ class ReplyReader:
             if not int(size[1], 16):
                 break
             parts.append(self._exactly(int(size[1], 16)))
-            self._until(_LINE_END)
+            if self._until(_LINE_END):
+                raise BadReply("a chunk is longer than it says")
         while self._until(_LINE_END):
             pass
         return b"".join(parts)

@@ -80,6 +80,14 @@ class Service:
     def gpus(self) -> list[Json]:
         return machine.gpus()
 
+    def lacks_gpus(self, uuids: list[str]) -> bool:
+        """One failed call of nvidia-smi shows nothing."""
+        for pause_s in (0, 0.5, 1.5):
+            time.sleep(pause_s)
+            if set(uuids) <= {card["uuid"] for card in machine.gpus()}:
+                return False
+        return True
+
     def gpu_devices(self, uuids: list[str]) -> Json:
         devices = machine.gpu_devices(uuids)
         groups = {os.stat(device).st_gid for device in devices} - {0}
@@ -94,8 +102,8 @@ class Service:
     def copy(self, name: str, path: str) -> None:
         shutil.copyfile(path, self._stage.place(name))
 
-    def download(self, name: str, url: str, size: int) -> Json:
-        return self._stage.download(name, url, size)
+    def download(self, name: str, url: str, size: int, goes_on: bool) -> Json:
+        return self._stage.download(name, url, size, goes_on)
 
     def staged(self, name: str, source: str, executable: bool) -> None:
         self._stage.done(name, source, executable)

@@ -56,6 +56,7 @@ class Stage:
         self._sources: dict[str, str] = {}
         # Hashes taken as a download landed, with the file's identity at that moment.
         self._hashed: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._broken: dict[str, Download] = {}
         self._unpacked: list[tuple[str, str]] = []
         self.built: dict[str, Json] = {}
 
@@ -86,13 +87,14 @@ class Stage:
             file.seek(offset)
             file.write(data)
 
-    def download(self, name: str, url: str, size: int) -> Json:
+    def download(self, name: str, url: str, size: int, goes_on: bool = False) -> Json:
         path = self.place(name)
-        download = Download(url, path, size)
+        download = self._broken.pop(name) if goes_on else Download(path, size)
         try:
-            digest = download.run()
+            digest = download.run(url)
         except DownloadFailed as problem:
-            return {"problem": str(problem), "resumed": download.resumed}
+            self._broken[name] = download
+            return {"problem": str(problem), "fetched": download.fetched}
         os.chmod(path, 0o444)
         if digest:
             self._hashed[path] = _identity(os.lstat(path)), digest

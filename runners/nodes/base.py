@@ -61,6 +61,8 @@ class Node(ABC):
     reserve_s = 5.0
     # Billed beyond the lease, at worst, while a machine is released.
     overrun_s = 0.0
+    # Where a step of time that was begun is billed in full.
+    billed_step_s = 0.0
     poll_s = 0.2
     settle_s = 0.0
     release_timeout_s = 20.0

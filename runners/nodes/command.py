@@ -39,6 +39,7 @@ class Commands(Provider):
     def __init__(self, name: str, settings: CommandSettings, workspace: Workspace) -> None:
         self._name, self._settings, self._workspace = name, settings, workspace
         self._runner = Runner(name, workspace)
+        self.refunds_unused_time = False
         self.untrusted_hosts, self.billing_step_s = settings.untrusted_hosts, settings.billing_step
         if settings.list is None:
             self.blind_spots = (

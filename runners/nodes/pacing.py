@@ -1,12 +1,29 @@
 """Keeping all the attempts of one process, together, within a provider's rate limits."""
 
+import math
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 WINDOW_S = 60.0
 # Verda allows 60 requests a minute to one route, and 500 in all.
 _ROUTES_AT_FULL_RATE = 8
+_SHARE_OF_THE_REST = 0.6
+
+_urgent = ContextVar("urgent", default=False)
+
+
+@contextmanager
+def urgently() -> Iterator[None]:
+    """Only a release may use all of a limit, so it never waits for machines that are starting."""
+    token = _urgent.set(True)
+    try:
+        yield
+    finally:
+        _urgent.reset(token)
 
 
 class Pace:
@@ -23,7 +40,9 @@ class Pace:
     def _take_turn(self, route: str) -> float:
         with self._lock:
             at, logs = time.monotonic(), (self._all, self._routes[route])
-            free_at = [sent[0] + WINDOW_S for sent in logs if len(sent) == sent.maxlen]
+            share = 1 if _urgent.get() else _SHARE_OF_THE_REST
+            limits = [(sent, math.ceil((sent.maxlen or 0) * share)) for sent in logs]
+            free_at = [sent[-most] + WINDOW_S for sent, most in limits if len(sent) >= most]
             wait_s = max([self._held_until, *free_at]) - at
             for sent in logs if wait_s <= 0 else ():
                 sent.append(at)

@@ -51,6 +51,7 @@ class Provider(ABC):
     untrusted_hosts: bool
     # The provider may bill up to this much more time than was used.
     billing_step_s: float
+    refunds_unused_time = True
     # What `tags` or `account` cannot tell.
     blind_spots: tuple[str, ...] = ()
 

@@ -19,6 +19,7 @@ from manifests.rentals import Needs, Offer, Resource, Sighting, Tag
 from manifests.settings import RentedSettings
 from runners import stopping
 from runners.links import Link
+from runners.nodes import pacing
 from runners.nodes.base import Access, Node, pin_host_key
 from runners.nodes.provider import OutOfStock, Provider, SshAddress
 from runners.ssh_link import SshLink
@@ -36,6 +37,7 @@ class RentedNode(Node):
         self.untrusted_hosts = provider.untrusted_hosts
         self.ends_by_itself = provider.has_time_limit
         self.overrun_s = settings.release_timeout + provider.billing_step_s
+        self.billed_step_s = 0 if provider.refunds_unused_time else provider.billing_step_s
         self.poll_s, self.settle_s = settings.poll, settings.settle
         self.ready_timeout_s = settings.ready_timeout
         self.release_timeout_s = settings.release_timeout
@@ -46,7 +48,8 @@ class RentedNode(Node):
 
     def is_account(self, account: str, known: Collection[Resource]) -> bool:
         instances = (resource for resource in known if resource.kind == "instance")
-        return account == self.account() or any(map(self._provider.recognises, instances))
+        with pacing.urgently():
+            return account == self.account() or any(map(self._provider.recognises, instances))
 
     def offers(self, needs: Needs) -> list[Offer]:
         return self._provider.offers(needs)
@@ -99,10 +102,12 @@ class RentedNode(Node):
         return self._links[-1]
 
     def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
-        return self._provider.survey(tag, known)
+        with pacing.urgently():
+            return self._provider.survey(tag, known)
 
     def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
-        self._provider.remove(present)
+        with pacing.urgently():
+            self._provider.remove(present)
 
     def tags(self) -> set[Tag]:
         return self._provider.tags()

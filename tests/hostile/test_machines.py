@@ -106,6 +106,24 @@ def test_a_shutdown_that_ends_the_system_first_is_not_its_fault(lab, ssh_host):
     assert lab.attempt(1).receipt["fault"] == "infrastructure"
 
 
+def test_a_crash_just_before_the_first_item_is_no_exposure(lab):
+    lab.row()
+    killed = lab.start("measure", "toy", module="tests.crashing", env={"KILL_AT": "after:exposed"})
+    lab.finish(killed, -9)
+    lab.run("reap")
+    assert lab.run("measure", "toy")["status"] == "complete"
+
+
+def test_a_run_whose_last_item_is_lost_is_complete(lab):
+    lab.seal(make_items(12, {12: "!hang"}))
+    lab.row()
+    process = lab.start("measure", "toy")
+    wait_for(lambda: len(lab.attempt(1).raw) == 11, "the last item")
+    process.terminate()
+    ran = lab.finish(process, 0)
+    assert (ran["items"]["failed"], ran["score"]["estimate"]["common"]["missing"]) == (1, 1)
+
+
 def test_a_second_ctrl_c_does_not_stop_the_teardown(lab):
     process = stuck_at_item_52(lab)
     while "receipt" not in lab.attempt(1).steps:

@@ -114,6 +114,38 @@ def test_rows_take_turns_on_your_own_machine_and_an_amended_row_is_tried_again(l
     assert made == {"broken": [], "careful": [], "odd": [2]}
 
 
+def test_retry_and_again_take_up_rows_that_were_left(lab):
+    lab.seal(make_items(12, dict.fromkeys((4, 5, 6), "!400")))
+    lab.row("stopped", weights=True)
+    lab.row("slow", "delay=0.05", weights=True, tables="[limits]\ntime_margin = 100")
+    campaign = ["campaign", "--all", "--pool", "secret"]
+
+    def made(*options, expect):
+        ran = lab.run(*campaign, *options, expect=expect)
+        return {row["row"]: (row["status"], row["attempts_made"]) for row in ran["rows"]}
+
+    assert made("--lease", "2m", expect=4) == {"slow": ("refused", [1]), "stopped": ("failed", [1])}
+    assert made(expect=4) == {"slow": ("refused", []), "stopped": ("failed", [])}
+    assert made("--retry", expect=4) == {"slow": ("failed", [2]), "stopped": ("failed", [])}
+    lab.add_to_row("stopped", '[[refusals]]\nstatus = 400\ntext = "cannot do"')
+    lab.run("amend", "stopped", "--why", "that is its refusal")
+    assert made("--again", "amended", expect=4)["stopped"] == ("complete", [2])
+
+
+def test_no_second_machine_is_rented_while_the_first_is_unconfirmed(lab, rent_from):
+    verda = rent_from("verda", ready_timeout="200ms", release_timeout="200ms")
+    verda.fault("never_running")
+    verda.fault("delete_ignored")
+    campaign = ["campaign", *rows(lab, 1), "--pool", "secret", "--node", "verda"]
+    assert [lab.run(*campaign, expect=5)["rows"][0]["attempts_made"] for _ in "12"] == [[1], []]
+
+
+def test_a_build_without_packages_needs_one_smoke_attempt(lab):
+    rows(lab, 1, top="require_smoke = true", tables='[build]\ninstall = ["true"]')
+    (row,) = lab.run("campaign", "row-0", "--pool", "secret")["rows"]
+    assert (row["status"], row["attempts_made"]) == ("complete", [1, 2])
+
+
 def test_ctrl_c_tears_down_every_row_and_a_second_campaign_is_refused(lab, rent_from):
     verda = rent_from("verda")
     verda.fault("never_running", times=1)

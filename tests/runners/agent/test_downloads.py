@@ -77,3 +77,22 @@ def test_a_server_without_ranges_cannot_swap_bytes_that_were_hashed(stage, mirro
 def test_a_server_without_ranges_sends_a_large_file_whole(stage, mirror, monkeypatch):
     monkeypatch.setattr(mirrors._Handler, "send_file", lambda s, *_: s.reply(200, {}, CONTENT))
     assert (fetch(stage, mirror)["problem"], changed(stage), changed(stage)) == (None, [], [])
+
+
+def test_a_download_goes_on_under_a_new_address(stage, mirror, monkeypatch):
+    def expires(self, file, headers, send_file=mirrors._Handler.send_file):
+        expired = self.headers["Range"].startswith("bytes=9")
+        return self.reply(403, {}) if expired else send_file(self, file, headers)
+
+    monkeypatch.setattr(downloads, "CONNECTIONS", 1)
+    mirror.add("o/m", "c" * 40, {"w": CONTENT})
+    arguments = NAME, f"{mirror.url}/o/m/resolve/main/w", len(CONTENT)
+    with monkeypatch.context() as patch:
+        patch.setattr(mirrors._Handler, "send_file", expires)
+        assert stage.download(*arguments)["fetched"] == 900_000
+    mirror.requests.clear()
+    assert stage.download(*arguments, goes_on=True)["problem"] is None
+    assert ([r.headers["Range"] for r in mirror.requests], changed(stage)) == (
+        ["bytes=900000-"],
+        [],
+    )

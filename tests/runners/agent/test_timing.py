@@ -55,6 +55,8 @@ def test_valid_http_is_read_however_it_is_split(reply, cuts):
         ([OK + b"Content-Length: 9\r\n\r\nshort"], "closed before"),
         ([OK + b"Content-Length: -1\r\n\r\n"], "not a number"),
         ([OK + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n"], "not a number"),
+        ([OK + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab"], "not one"),
+        ([OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\nabc\r\n"], "longer than it says"),
         ([OK, *repeat(b"X: " + b"y" * 999 + b"\r\n", 100)], "headers are larger"),
         ([OK + b"\r\n", *repeat(b"x" * 2**16, 20)], "larger than 1 MiB"),
         (list(repeat(b"HTTP/1.1 100 Continue\r\n\r\n" * 5000, 10)), "larger than 1 MiB"),

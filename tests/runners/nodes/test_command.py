@@ -48,6 +48,13 @@ def add_orphan(lab, cloud):
     return tag
 
 
+@settings(billing_step="1h", ready_timeout="100ms")
+def test_a_step_that_was_begun_counts_in_full_against_the_budget(lab, cloud):
+    fails_after_creating(cloud)
+    assert float(lab.run("smoke", "toy", expect=4)["cost"]["usd"]) < 0.1
+    assert lab.workspace.read_ledger().committed_usd() == 2.5
+
+
 def test_the_declared_price_and_cards_decide_the_plan(lab, cloud):
     shown = lab.run("plan", "toy").json
     # An hour's lease, a minute to release and a minute's billing step, at USD 2.50.

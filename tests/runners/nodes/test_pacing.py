@@ -29,9 +29,21 @@ def clock(monkeypatch):
 def test_no_minute_holds_more_than_the_limit_of_a_route_or_of_all(clock):
     pace, sent = pacing.Pace(2), []
     for route in ["a"] * 5 + [str(n) for n in range(17)]:
-        pace.await_turn(route)
+        with pacing.urgently():
+            pace.await_turn(route)
         sent.append(clock.at - 1000)
     assert sent == [0, 0, 60, 60, 120] + [120] * 15 + [180] * 2
+
+
+def test_polling_leaves_room_for_a_release(clock):
+    pace = pacing.Pace(10)
+    for _ in range(7):
+        pace.await_turn("a")
+    assert clock.at == 1060
+    with pacing.urgently():
+        for _ in range(9):
+            pace.await_turn("a")
+    assert clock.at == 1060
 
 
 def test_a_retry_after_holds_back_every_route(clock):
