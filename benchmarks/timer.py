@@ -1,6 +1,7 @@
 """What the timer adds to a latency, and how long it rests between two requests."""
 
 import json
+import os
 import queue
 import socket
 import statistics
@@ -35,13 +36,20 @@ def _microseconds(rounds, name, share):
 
 
 def instant(bench):
+    """Waking another core takes longer than all the rest, so one core is the stricter test."""
     clients = f'[[weights]]\nname = "clients"\npath = "{packages(HERE / "clients.txt")}"'
     bench.system("instant", 0, 3000, *PEERS, RAW, tables=clients)
-    rounds = list(_rounds(bench, "instant", 3000))
+    cores = os.sched_getaffinity(0)
+    for where, allowed in (("all on one core", {min(cores)}), ("on any core", cores)):
+        os.sched_setaffinity(0, allowed)
+        yield _against_the_peers(where, list(_rounds(bench, "instant", 3000)))
+
+
+def _against_the_peers(where, rounds):
     ours, raw, *others = (_microseconds(rounds, name, 0.5) for name in ("sealrun", RAW, *PEERS))
     peers = ", ".join(f"{name} {us:.0f}" for name, us in zip(PEERS, others, strict=True))
-    yield Figure(
-        "p50 on an instant server",
+    return Figure(
+        f"p50 on an instant server, {where}",
         f"{ours:.1f} µs",
         f"raw socket {raw:.1f} µs; {peers}",
         ours / raw,

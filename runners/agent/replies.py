@@ -27,6 +27,25 @@ def wait_for(connection: socket.socket, event: int, wait_ms: float) -> bool:
     return bool(poller.poll(max(0, wait_ms)))
 
 
+def plain_body(data: bytes) -> bytes | None:
+    """The body, if this is one whole 200 of the commonest kind, on a connection that stays open.
+
+    After a long wait the CPU's caches are cold, and ReplyReader would double the pause.
+    """
+    head, ended, body = data.partition(b"\r\n\r\n")
+    head = head.lower() + b"\r"
+    is_plain = (
+        ended
+        and head.startswith(b"http/1.1 200 ")
+        and b"\ncontent-length: %d\r" % len(body) in head
+        and head.count(b"content-length") == 1
+        and head.count(b"\n") == head.count(b"\r\n")
+        and b"chunked" not in head
+        and b"close" not in head
+    )
+    return body if is_plain else None
+
+
 class ReplyReader:
     def __init__(
         self, connection: socket.socket, first: bytes, arrived_ns: int, deadline_ns: int

@@ -14,9 +14,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from .replies import BadReply, ReplyReader, wait_for
+from .replies import BadReply, ReplyReader, plain_body, wait_for
 
 EARLY = "the system answered before it had read the request"
 
@@ -27,8 +27,7 @@ _WATCH_FOR_CLOSE_MS = 50
 _DONT_WAIT, _PEEK = int(socket.MSG_DONTWAIT), int(socket.MSG_PEEK | socket.MSG_DONTWAIT)
 
 
-@dataclass(frozen=True)
-class Exchange:
+class Exchange(NamedTuple):
     status: int | None
     body: bytes
     span_ns: int | None
@@ -51,7 +50,8 @@ class Client:
         self._connect, self._unread = connect, unread
         self._head = f"Host: 127.0.0.1:{port}\r\nX-Sealrun-Canary: {canary}\r\n"
         self._connection: socket.socket | None = None
-        self._timeout_s = 0.0
+        self._timeout_s, self._is_new = 0.0, True
+        self._poller = select.poll()
         self._landing = memoryview(bytearray(2**16))
         self._watched = not watch_for_close
         # False for good once the server has closed, or spoken, without being asked.
@@ -82,7 +82,7 @@ class Client:
     def _exchange(self, connection: socket.socket, message: bytes, has_body: bool) -> Exchange:
         clock, send, receive = time.monotonic_ns, connection.send, connection.recv_into
         size, landing, whole = len(message), self._landing, True
-        spoke_first = has_body and bool(_waiting(connection))
+        spoke_first = has_body and self._is_new and bool(_waiting(connection))
 
         started = self.started_ns = clock()
         if (sent := send(message, _DONT_WAIT)) < size:
@@ -90,16 +90,18 @@ class Client:
         received = receive(landing)
         arrived = clock()
 
-        reader = ReplyReader(connection, bytes(landing[:received]), arrived, self._deadline_ns)
-        status, reply, reusable = reader.reply()
-        self.ended_ns = reader.last_byte_ns
+        first, status, reusable, self.ended_ns = bytes(landing[:received]), 200, True, arrived
+        if (reply := plain_body(first)) is None:
+            reader = ReplyReader(connection, first, arrived, self._deadline_ns)
+            status, reply, reusable = reader.reply()
+            self.ended_ns = reader.last_byte_ns
+            if reader.has_surplus:
+                self.counts["unasked_replies"] += 1
+                self.keeps_alive = False
         # A refusal may come early. An answer that does is no answer to this item.
         if spoke_first or (status == 200 and has_body and (not whole or self._unread(connection))):
             self.counts["early_replies"] += 1
             raise BadReply(EARLY)
-        if reader.has_surplus:
-            self.counts["unasked_replies"] += 1
-            self.keeps_alive = False
         self._after_reply(connection, reusable and status == 200)
         return Exchange(status, reply, self.ended_ns - started)
 
@@ -120,11 +122,12 @@ class Client:
 
     def _fresh_connection(self, timeout_s: float) -> socket.socket:
         connection = self._connection
-        if connection and (waiting := _waiting(connection)) is not None:
-            self.counts["unasked_replies"] += bool(waiting)
+        if connection and self._poller.poll(0):
+            self.counts["unasked_replies"] += bool(_waiting(connection))
             self.keeps_alive = False
         idle = time.monotonic_ns() - self.ended_ns > _LONGEST_IDLE_NS
         if connection and self.keeps_alive and not idle and timeout_s == self._timeout_s:
+            self._is_new = False
             return connection
         self.close()
         connection = self._connection = self._connect()
@@ -133,7 +136,8 @@ class Client:
         timeout = struct.pack("ll", *divmod(max(1, int(timeout_s * 1e6)), 10**6))
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._timeout_s = timeout_s
+        self._timeout_s, self._is_new, self._poller = timeout_s, True, select.poll()
+        self._poller.register(connection, select.POLLIN)
         self.counts["connections"] += 1
         return connection
 
@@ -155,11 +159,8 @@ class Client:
             connection.close()
 
 
-def _waiting(connection: socket.socket) -> bytes | None:
-    """A byte that waits, or nothing if the connection has ended. None if all is quiet."""
+def _waiting(connection: socket.socket) -> bytes:
     try:
         return connection.recv(1, _PEEK)
-    except BlockingIOError:
-        return None
     except OSError:
         return b""

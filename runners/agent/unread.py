@@ -22,20 +22,26 @@ class UnreadBytes:
 
     def __init__(self, doorway: Doorway, port: int) -> None:
         self._port, self._netlink, self.asked = port, None, False
+        self._connection: socket.socket | None = None
+        self._question = b""
         with suppress(OSError):
             self._netlink = doorway.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
             self._netlink.setblocking(False)
 
     def __call__(self, connection: socket.socket) -> int:
-        if self._netlink:
-            with suppress(OSError, struct.error):
+        if self._netlink is None:
+            return 0
+        try:
+            if connection is not self._connection:
                 ports = struct.pack("!HH", self._port, connection.getsockname()[1])
-                self._netlink.send(_ASK + ports + _ANY_COOKIE)
-                kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(4096))
-                self.asked |= kind == _BY_FAMILY
-                # Once the server's end is closed, the lookup finds its listener instead.
-                return int(unread) if kind == _BY_FAMILY and state != _LISTENING else 0
-        return 0
+                self._connection, self._question = connection, _ASK + ports + _ANY_COOKIE
+            self._netlink.send(self._question)
+            kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(400))
+        except (OSError, struct.error):
+            return 0
+        self.asked |= kind == _BY_FAMILY
+        # Once the server's end is closed, the lookup finds its listener instead.
+        return int(unread) if kind == _BY_FAMILY and state != _LISTENING else 0
 
     def close(self) -> None:
         if self._netlink:

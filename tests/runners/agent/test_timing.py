@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.agent import timing
+from runners.agent import replies, timing
 
 OK = b"HTTP/1.1 200 OK\r\n"
 
@@ -31,6 +31,10 @@ def exchange_with(pieces, timeout_s=30):
             client.close()
 
 
+HEADER_LINES = [
+    *(b"Server: x\r\n", b"Connection: Close\r\n", b"Transfer-Encoding: chunked\r\n"),
+    *(b"content-length: 0\r\n", b"X: y\n", b"\n", b"\r\n"),
+]
 VALID = [
     OK + b"content-LENGTH:  5\r\n\r\nhello",
     OK + b"Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: 1\r\n\r\n",
@@ -66,6 +70,17 @@ def test_a_bad_reply_is_an_error_in_our_own_words(pieces, error):
     exchange = exchange_with(pieces)
     assert (exchange.status, exchange.body) == (None, b"")
     assert error in exchange.error
+
+
+@given(
+    lines=st.lists(st.sampled_from(HEADER_LINES), max_size=4), body=st.sampled_from([b"", b"{}"])
+)
+def test_the_quick_reading_of_a_reply_agrees_with_the_full_one(lines, body):
+    data = OK + b"".join(lines) + b"Content-Length: 2\r\n\r\n" + body
+    if (quick := replies.plain_body(data)) is not None:
+        reader = replies.ReplyReader(None, data, 0, 0)
+        assert (reader.reply(), reader.has_surplus) == ((200, quick, True), False)
+    assert quick is not None or lines or not body
 
 
 def test_a_dripping_reply_runs_into_one_deadline():
