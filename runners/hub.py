@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from manifests.digests import sha256_file
@@ -50,6 +49,8 @@ def fetch(repo: str, commit: str, path: str) -> Path:
 def pin(weights: Source) -> tuple[str, list[PinnedFile]]:
     """Large files are pinned from the Hub's metadata. Only small ones, which have none, come."""
     assert weights.repo
+    from huggingface_hub.hf_api import RepoFile  # Slow to load, and only pinning needs it.
+
     api = hub.HfApi()
     with _asking_about(weights.repo):
         commit = str(api.model_info(weights.repo, revision=weights.revision).sha)

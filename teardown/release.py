@@ -33,7 +33,7 @@ def release(
     """`unsettled` holds the creates that got no reply: one empty list proves nothing of those."""
     known, unsettled = list(known), dict(unsettled)
     deadline = time.monotonic() + node.release_timeout_s
-    latest = unconfirmed("", known).resources
+    latest, pause_s = unconfirmed("", known).resources, node.poll_s / 16
     while True:
         try:
             if account and not node.is_account(account, known):
@@ -56,7 +56,8 @@ def release(
             obstacle = str(error)
         if time.monotonic() > deadline:
             return Release(status="unconfirmed", at=now(), detail=obstacle or "", resources=latest)
-        time.sleep(node.poll_s)
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 2, node.poll_s)
 
 
 def _obstacle(

@@ -35,6 +35,8 @@ class Download:
         self._url, self._path, self._size = "", path, size
         self._piece = PIECE
         self._changed = threading.Condition()
+        # The kernel takes one write to a file at a time, and would let the others spin.
+        self._writing = threading.Lock()
         self._abandoned = False
         # By the start of each piece, how far it has got.
         self._reached: dict[int, int] = {}
@@ -139,7 +141,8 @@ class Download:
             while at < limit and not self._abandoned:
                 if not (count := reply.readinto(buffer[: limit - at])):
                     break
-                at += _write(file, buffer[:count], at)
+                with self._writing:
+                    at += _write(file, buffer[:count], at)
                 with self._changed:
                     self._reached[start] = at
                     self._changed.notify_all()

@@ -22,6 +22,12 @@ def hash_command() -> list[str]:
     raise AgentError("the node has neither openssl nor sha256sum")
 
 
+def _input_hash_command() -> list[str]:
+    """Left to itself, it reads 8 KiB at a time, and the system calls take a tenth of its time."""
+    stdbuf = program("stdbuf")
+    return [stdbuf, "-i64K", *hash_command()] if stdbuf else hash_command()
+
+
 def hash_files(sizes: dict[str, int]) -> dict[str, str]:
     """Hash absolute paths on every core: large files alone and first, small ones in batches."""
     batches: list[list[str]] = []
@@ -37,7 +43,10 @@ def hash_files(sizes: dict[str, int]) -> dict[str, str]:
 
 
 def _hash_batch(paths: list[str]) -> list[tuple[str, str]]:
-    run = subprocess.run([*hash_command(), *paths], capture_output=True, check=False)
+    alone = len(paths) == 1
+    with open(paths[0] if alone else os.devnull, "rb") as file:
+        command = _input_hash_command() if alone else [*hash_command(), *paths]
+        run = subprocess.run(command, stdin=file, capture_output=True, check=False)
     lines = run.stdout.splitlines()
     if run.returncode or len(lines) != len(paths):
         raise AgentError(f"hashing failed: {run.stderr.decode(errors='replace')[-300:]}")
@@ -49,7 +58,7 @@ class StreamHash:
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            hash_command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            _input_hash_command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self._digest: str | None = None
         assert self._process.stdin

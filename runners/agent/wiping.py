@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from . import cgroups
@@ -48,9 +49,19 @@ def wipe(layout: Layout, engine: Engine | None) -> Json:
     # A silent engine must not keep the files here. Its containers show in `leftovers`.
     with suppress(AgentError):
         remove_sandboxes(layout, engine)
+    with ThreadPoolExecutor(1) as beside:
         if engine:
-            for image in engine.labelled("images", layout.tag) + _lines(layout.pulled):
-                engine.remove_image(image)
+            beside.submit(_remove_images, engine, layout.tag, _lines(layout.pulled))
+        return _remove_files(layout)
+
+
+def _remove_images(engine: Engine, tag: str, pulled: list[str]) -> None:
+    with suppress(AgentError):
+        for image in engine.labelled("images", tag) + pulled:
+            engine.remove_image(image)
+
+
+def _remove_files(layout: Layout) -> Json:
     with suppress(OSError):
         open_up(layout.root)
     overwritten = unlinked = 0
