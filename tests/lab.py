@@ -61,6 +61,11 @@ def wait_for(condition, what, seconds=90):
     return found
 
 
+def steady_marks(row):
+    """A board row's marks, but for the one that depends on what else this machine is doing."""
+    return [mark for mark in row["marks"] if mark != "timing-disturbed"]
+
+
 def read_lines(path):
     return (
         [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []

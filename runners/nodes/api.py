@@ -207,8 +207,8 @@ class Api(ABC):
         self._pace.await_turn(f"{method} {re.sub(r'/[^/]*[0-9][^/]*', '/id', path)}")
         try:
             response = self._client.request(method, path, headers=headers, json=json, params=params)
-            if response.status_code == 429:
-                self._pace.hold(min(_retry_after_s(response), LONGEST_RETRY_AFTER_S))
+            if response.status_code == 429 and _retry_after_s(response) <= LONGEST_RETRY_AFTER_S:
+                self._pace.hold(_retry_after_s(response))
             return response
         except httpx.HTTPError as error:
             kind = type(error).__name__

@@ -83,3 +83,4 @@ def test_a_throttled_gpu_is_warned_of(lab, ssh_host):
     ran = lab.finish(process, 130)
     assert "(hw_thermal_slowdown) for 1.0 s" in ran["conditions"]["warnings"]["gpu-throttled"]
     assert "clocks were held down" in ran.stderr
+    assert "timing-disturbed" in [mark["name"] for mark in lab.run("report", ran["dir"])["marks"]]

@@ -8,6 +8,7 @@ import pytest
 from orchestrator.reporting import board
 from teardown import closing
 from teardown.release import unconfirmed
+from tests.lab import steady_marks
 
 
 def rows(lab, expect=0):
@@ -16,7 +17,7 @@ def rows(lab, expect=0):
 
 
 def test_rows_are_ranked_and_marked(measured):
-    assert [(name, row["rank"], row["marks"]) for name, row in rows(measured).items()] == [
+    assert [(name, row["rank"], steady_marks(row)) for name, row in rows(measured).items()] == [
         ("listed", 1, []),
         ("dear", 2, ["over-cost-cap", "own-estimate"]),
         ("unpriced", None, ["unpriced"]),
@@ -37,7 +38,7 @@ def test_the_csv_holds_the_figures_and_keeps_a_title_as_text(measured):
 
 def test_the_odd_hardware_out_is_marked(measured, monkeypatch):
     monkeypatch.setattr(board, "hardware_words", lambda r: "H100" if r.row == "listed" else "L4")
-    assert [n for n, row in rows(measured).items() if "other-hardware" in row["marks"]] == [
+    assert [n for n, row in rows(measured).items() if "other-hardware" in steady_marks(row)] == [
         "listed"
     ]
 
@@ -54,7 +55,7 @@ def test_only_a_signed_note_replaces_the_first_complete_run(measured, listed, mo
     shutil.move(aside, listed)
     assert measured.run("rank", second, "--why", "the first was throttled")["replaces"] == 2
     row = rows(measured)["listed"]
-    assert (row["attempt"], row["marks"]) == (
+    assert (row["attempt"], steady_marks(row)) == (
         3,
         ["teardown-unconfirmed", "seen-before", "replaced"],
     )

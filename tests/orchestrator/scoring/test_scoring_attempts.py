@@ -6,13 +6,13 @@ import signal
 import pytest
 
 from orchestrator.scoring import records
-from tests.lab import SECRET, make_items, wait_for
+from tests.lab import SECRET, make_items, steady_marks, wait_for
 
 PRICED = '[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
 
 
 def marks(lab):
-    return lab.run("report")["rankings"][0]["rows"][0]["marks"]
+    return steady_marks(lab.run("report")["rankings"][0]["rows"][0])
 
 
 def test_without_gold_it_gives_the_figures_that_need_none(lab):
@@ -32,7 +32,7 @@ def test_a_partial_run_is_marked_and_has_no_composite(lab):
     assert None not in (score["intelligence"], score["speed"], score["cost"])
     assert set(score["composites"].values()) == {None}
     (row,) = lab.run("report")["rankings"][0]["rows"]
-    assert (row["rank"], row["marks"]) == (None, ["partial"])
+    assert (row["rank"], steady_marks(row)) == (None, ["partial"])
 
 
 def test_a_resumed_run_is_scored_as_one_and_says_so(lab):
@@ -53,7 +53,7 @@ def test_a_resumed_run_is_scored_as_one_and_says_so(lab):
     )
     assert score["composite"] is not None
     assert "scored as one run" in score["notes"][0]
-    assert marks(lab) == ["resumed"]
+    assert marks(lab) == ["resumed", "usage-flagged"]
     bundle = lab.run("export", lab.attempt(2).path)["dir"]
     assert lab.run("verify", bundle)["verified"]
     (lab.attempt(1).path / "private" / "raw.jsonl").write_text("")

@@ -38,6 +38,7 @@ def rental(request, monkeypatch):
 def pauses(monkeypatch):
     asked_for = []
     monkeypatch.setattr(time, "sleep", asked_for.append)
+    monkeypatch.setattr("runners.nodes.pacing.Pace.hold", lambda *_: None)
     return asked_for
 
 
