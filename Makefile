@@ -22,7 +22,7 @@ audit: to-run workspace/sealrun.toml
 	@$(SEALRUN) audit
 
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal -m "not soak"
+	$(BIN)/pytest -n 4 --dist worksteal -m "not soak"
 
 lint: to-test
 	$(BIN)/ruff check .

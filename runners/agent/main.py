@@ -65,7 +65,8 @@ def start_in_job(root: str, lease_s: str) -> object:
 def keep_job(root: str, patience_s: str) -> None:
     from . import job
 
-    sys.exit(job.keep(Layout(root), float(patience_s), _spawn))
+    # Python's own exit restores the default signals, and a late one would fail the job.
+    os._exit(job.keep(Layout(root), float(patience_s), _spawn))
 
 
 def file_system(folder: str) -> object:
