@@ -1,6 +1,7 @@
 """What is frozen about scoring before an attempt runs, and where to find it again."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,7 +44,7 @@ def stored_with_hash(workspace: Workspace, kind: type[Document], digest: str) ->
     """From wherever the workspace keeps one. The start of the hash is enough."""
     pinned = workspace.runs.glob(f"*/*/pins/{kind.stem}.json")
     frozen = workspace.prices.glob("*.json") if kind is PriceTable else ()
-    for path in (*frozen, *pinned):
+    for path in chain(frozen, pinned):
         if sha256_file(path).startswith(digest):
             return kind.load(path)
     if (bundled := kind.bundled()).sha256.startswith(digest):

@@ -22,7 +22,7 @@ def instances_made(standin):
 
 
 # The node contract covers these two at every change.
-_SLOW = dict.fromkeys(("slurm", "command"), pytest.mark.soak)
+_SLOW = dict.fromkeys(("lium", "ssh", "slurm", "command"), pytest.mark.soak)
 
 
 @pytest.mark.parametrize("kind", [pytest.param(kind, marks=_SLOW.get(kind, ())) for kind in KINDS])
