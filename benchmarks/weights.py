@@ -6,6 +6,7 @@ import statistics
 import subprocess
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from pathlib import Path
 
 from benchmarks.rig import GIB, HERE, Figure, stage_seconds, timed
 from manifests.digests import sha256
@@ -42,20 +43,25 @@ def inventory(bench):
     files = [folder / f"part-{n}" for n in range(4)]
     for file in files:
         file.write_bytes(_noise(GIB))
-    bench.run("pin", "heavy")
+    # A kept node's own copy, once it is written out, is what all of them hash.
+    smoke = ["smoke", "heavy", "--keep", "10m"]
+    node = bench.timed(*smoke).attempt.receipt["rental"]["tag"]
+    folder = Path("/var/tmp", node, "trees/models/base")
+    files = sorted(folder.iterdir())
     os.sync()
     parallel = f'printf "%s\\0" "$@" | xargs -0 -n1 -P{os.cpu_count()} openssl dgst -sha256'
     signing = {"PYTHONPATH": str(packages(HERE / "signing.txt"))}
     rounds = [
         (
-            stage_seconds(bench.timed("smoke", "heavy").attempt, "inventory"),
+            stage_seconds(bench.timed(*smoke).attempt, "inventory"),
             timed(["sh", "-c", parallel, "sh", *files]).seconds,
             float(timed([PYTHON, "-c", _MODEL_SIGNING, folder], signing).output),
         )
-        for _ in range(ROUNDS)
+        for _ in range(ROUNDS + 2)
     ]
     ours, openssl, theirs = map(statistics.median, zip(*rounds, strict=True))
     plain = timed(["sha256sum", *files]).seconds
+    bench.run("reap", "--kept")
     yield Figure(
         "Inventory of 4 GiB in four files",
         f"{ours:.2f} s",

@@ -29,15 +29,15 @@ SPACE_FOR_RECEIPT = 2 * 2**20
 _SPARE_FILE = "spare-space"
 
 
-def entries_below(folder: Path, without: str = "") -> Iterator[Path]:
+def names_below(folder: Path | str, without: str = "") -> Iterator[str]:
     """Everything but folders. A link is listed, never followed."""
-    for path in sorted(folder.iterdir()):
-        if path.name == without:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name == without:
             continue
-        if path.is_dir() and not path.is_symlink():
-            yield from entries_below(path)
+        if entry.is_dir(follow_symlinks=False):
+            yield from (f"{entry.name}/{name}" for name in names_below(entry.path))
         else:
-            yield path
+            yield entry.name
 
 
 @contextmanager
@@ -121,8 +121,8 @@ class AttemptFolder:
     def close(self, journal: Journal, signer: Signer) -> Receipt:
         """Sign what the journal says. The receipt comes last: once it exists, all is there."""
         public, private = {}, {}
-        for path in entries_below(self.path):
-            name = path.relative_to(self.path).as_posix()
+        for name in names_below(self.path):
+            path = self.path / name
             if is_partial(path):
                 path.unlink()
             elif not path.is_relative_to(self.private):

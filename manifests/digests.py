@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives import hashes
 
-_CHUNK = 2**20
+_CHUNK = 2**16
 
 
 def new_sha256() -> hashes.Hash:
@@ -20,7 +20,7 @@ def sha256(data: bytes) -> str:
 
 def sha256_file(path: Path) -> str:
     digest = new_sha256()
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         while chunk := file.read(_CHUNK):
             digest.update(chunk)
     return digest.finalize().hex()

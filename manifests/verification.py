@@ -14,6 +14,7 @@ To pass, all of this must hold:
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ from manifests.attempts import (
     REGISTRATION,
     SUMS_FILE,
     AttemptFolder,
-    entries_below,
+    names_below,
 )
 from manifests.digests import sha256, sha256_file
 from manifests.errors import BadEvidence, BadInput
@@ -112,7 +113,7 @@ class _Verifier:
         if re.search(r"^/|(^|/)\.\.(/|$)|[\0\ud800-\udc7f\udd00-\udfff]", name):
             raise BadEvidence("is not a path inside the attempt's folder", place=name)
         path = self._folder / name
-        if path.is_symlink() or (path.exists() and not path.is_file()):
+        if not stat.S_ISREG(path.lstat().st_mode):
             raise BadEvidence("is not a regular file", place=name)
         return path
 
@@ -175,8 +176,8 @@ class _Verifier:
         return check_timestamp(self._file(name).read_bytes(), document, self._roots, name)
 
     def _nothing_else(self, covered: set[str]) -> None:
-        for path in entries_below(self._folder, without=PRIVATE):
-            if (name := path.relative_to(self._folder).as_posix()) not in covered:
+        for name in names_below(self._folder, without=PRIVATE):
+            if name not in covered:
                 self._problems.append(f"{name}: is named by no signed record")
 
     def _registration(self, verified: Verified) -> None:

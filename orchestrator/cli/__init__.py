@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` stays quick.
 """
 
+import gc
 from typing import Annotated
 
 import typer
@@ -45,4 +46,6 @@ def _before_any_command(
 
 
 def main() -> None:
+    # A large audit or pool makes many records and few cycles, so look for those less often.
+    gc.set_threshold(50_000)
     app(prog_name="sealrun")
