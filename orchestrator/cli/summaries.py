@@ -162,6 +162,9 @@ def _next_step(receipt: Receipt) -> str:
         steps.append(f'Declare {declare} under [mapping], then: sealrun retry {row} --why "..."')
     elif receipt.status == "refused":
         steps.append(f'After changing the row: sealrun retry {row} --why "..."')
+    elif (receipt.mode, receipt.status) == ("smoke", "passed"):
+        where = f"--pool {receipt.pool} --node {receipt.rental.node}"
+        steps.append(f"To measure it: sealrun measure {row} {where}")
     elif stream and receipt.fault not in (None, "system"):
         steps.append(f"To go on at item {stream.next_position:,}: sealrun measure {row} --resume")
     elif stream and receipt.fault:
