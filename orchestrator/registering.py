@@ -154,7 +154,8 @@ class Registrar:
                 files[f"{stem}{TOKEN_SUFFIX}"] = stamped[0]
         files[f"{stem}.json"] = envelope
         files[f"{stem}.sha256"] = checksum_listing({n: sha256(data) for n, data in files.items()})
-        for name, data in files.items():
+        # The signed file comes last: once it is there, all of them are.
+        for name, data in sorted(files.items(), key=lambda file: file[0].endswith(".json")):
             write_file(self._folder / name, data)
         path, digest = self._folder / f"{stem}.json", sha256(envelope)
         fact = Registered(row=registration.row, path=workspace.relative(path), sha256=digest)

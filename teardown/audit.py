@@ -149,7 +149,7 @@ class _Auditor:
         ]
         on_disk = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
         for path in sorted({*later, *on_disk} - filed.keys()):
-            self._note(EVIDENCE, path, "is not in the ledger")
+            self._note(EVIDENCE, path, "is not in the ledger; after a crash, run `sealrun reap`")
 
     def _take_attempt(self, folder: AttemptFolder, running: bool) -> None:
         try:

@@ -22,7 +22,7 @@ _NOT_SHREDDED = Shred(done=False, detail="known only by its tag: released, but n
 class Reaped(Recorded):
     what: str
     found: str
-    result: Literal["confirmed", "unconfirmed", "would reap", "left alone", "damaged"]
+    result: Literal["confirmed", "unconfirmed", "would reap", "left alone", "damaged", "entered"]
     detail: str = ""
 
 

@@ -1,7 +1,7 @@
 """Finishing what was left: dead attempts, unconfirmed teardowns, expired keeps and orphans."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from manifests.attempts import AttemptFolder
 from manifests.errors import BadEvidence, BadInput, SealrunError
@@ -20,6 +20,7 @@ from teardown.closing import Closing, file_receipt
 from teardown.orphans import Reaped, file_confirmation, noting_failure, sweep
 from teardown.release import release, unconfirmed
 from teardown.shred import reach, was_touched, wipe
+from teardown.unfiled import file_unfiled
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
 
@@ -40,6 +41,13 @@ class Reaper:
     def run(self) -> list[Reaped]:
         """One failure stops nothing else: each thing left running costs money by itself."""
         reaped: list[Reaped] = []
+        if not self._dry_run:
+            # Whatever stops this is reported below, and must not stop a release.
+            with suppress(SealrunError, OSError):
+                for path in file_unfiled(self._workspace):
+                    reaped.append(
+                        Reaped(what=path, found="a record not in the ledger", result="entered")
+                    )
         for folder in self._unfinished(reaped):
             what = self._workspace.relative(folder.path)
             with folder.claimed() as ours, noting_failure(reaped, what, "an unfinished attempt"):

@@ -69,6 +69,22 @@ def test_reap_itself_can_be_killed(lab, rent_from):
     assert lab.run("audit", "--live")["attempts"] == 1
 
 
+def test_a_record_that_was_signed_but_not_entered_is_entered_by_reap(lab):
+    lab.row()
+    for command, step in (
+        (["smoke", "toy"], "registered"),
+        (["reap", "--kept"], "confirmed"),
+        (["measure", "toy"], "filed"),
+    ):
+        if step == "confirmed":
+            lab.run("smoke", "toy", "--keep", "5m")
+        killed = lab.start(*command, module="tests.crashing", env={"KILL_AT": f"before:{step}"})
+        lab.finish(killed, -9)
+        assert "is not in the ledger" in lab.run("audit", expect=1).stderr
+        assert [one["result"] for one in lab.run("reap")["reaped"]] == ["entered"]
+        lab.run("audit", "--live")
+
+
 def test_a_torn_last_line_is_dropped_and_the_attempt_is_still_finished(lab):
     lab.row()
     lab.finish(

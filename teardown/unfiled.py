@@ -1,0 +1,57 @@
+"""Entering signed records that a crash kept out of the ledger. This adds, and never hides."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from manifests.digests import sha256_file
+from manifests.errors import BadEvidence
+from manifests.ledger import Confirmed, Filed, Ledger, Registered, Replaced
+from manifests.receipt import Confirmation
+from manifests.registration import Registration
+from manifests.scores import Replacement
+from manifests.verification import verify
+from manifests.workspace import Workspace
+
+
+def file_unfiled(workspace: Workspace) -> list[str]:
+    """Their paths. What does not verify, or does not come next, stays for `audit` to report."""
+    entered = []
+    with workspace.locked_ledger() as ledger:
+        filed = {workspace.root / fact.path for fact in ledger.files()}
+        paths = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
+        paths += [path for folder in workspace.attempts() for path in folder.later_records()]
+        for path in sorted(set(paths) - filed):
+            with suppress(BadEvidence):
+                if fact := _fact_for(workspace, ledger, path):
+                    ledger.add(fact, workspace.signer)
+                    entered.append(fact.path)
+    return entered
+
+
+def _fact_for(workspace: Workspace, ledger: Ledger, path: Path) -> Filed | None:
+    key, named = (
+        workspace.public_key,
+        {"path": workspace.relative(path), "sha256": sha256_file(path)},
+    )
+    if named["sha256"] in {fact.sha256 for fact in ledger.files()}:
+        return None
+    record: BaseModel
+    if path.is_relative_to(workspace.registrations):
+        terms = key.open(path.read_bytes(), Registration, path).predicate
+        before = [None, *(f.sha256 for f in ledger.facts(Registered) if f.row == terms.row)]
+        return Registered(row=terms.row, **named) if terms.previous_sha256 == before[-1] else None
+    if path.is_relative_to(workspace.reaped):
+        record = key.open(path.read_bytes(), Confirmation, path).predicate
+    else:
+        verified = verify(path.parent.parent, key, workspace.timestamp_roots(), private=False)
+        receipt, record = verified.receipt, verified.later[f"{path.parent.name}/{path.name}"]
+        folder = workspace.attempt(receipt.row, receipt.attempt)
+        if folder.path != path.parent.parent or folder.is_live():
+            return None
+        if isinstance(record, Replacement):
+            return Replaced(row=receipt.row, attempt=receipt.attempt, **named)
+    if isinstance(record, Confirmation):
+        return Confirmed(tag=record.tag, further_usd=record.further_usd, **named)
+    return Filed(**named)
