@@ -41,9 +41,6 @@ class Host:
             mend = "If the node was kept by another version of sealrun, run the attempt again."
             raise NodeFailed("the agent on the node is not the one that was sent", mend=mend)
 
-    def cards_for(self, needs: Needs) -> list[Json]:
-        return choose_cards(self.agent.call("gpus"), needs) if needs.gpus else []
-
 
 def choose_cards(cards: list[Json], needs: Needs) -> list[Json]:
     fitting = [c for c in cards if needs.fits_gpu(c["name"], (c["memory_mib"] or 0) / 1024)]

@@ -79,12 +79,11 @@ def run_campaign(
     """`order` holds what all the rows share."""
     pool = workspace.pool(order.pool or "")
     order = replace(order, campaign=pool.record.sha256)
-    # What would fail every row is said once. The items are held, for every attempt to share.
-    _held = (
-        workspace.signer,
-        pool.open(workspace.pool_key),
-        order.node and workspace.node(order.node),
-    )
+    # What would fail every row is said once.
+    _ = workspace.signer
+    _items = pool.open(workspace.pool_key)  # Held, so that every attempt shares this copy.
+    if order.node:
+        workspace.node(order.node)
     for row in rows:
         row_folder(workspace, row)
     with claim(pool.folder) as ours, Interrupts(onlooker) as interrupts:
@@ -164,9 +163,9 @@ class _Crew:
             failures += receipt.fault == "infrastructure"
             smokes += receipt.status == "passed"
             mishap = receipt.status == "failed" and receipt.fault == "infrastructure"
-            if not (
-                failures < MOST_TRIES if mishap else receipt.status == "passed" and smokes == 1
-            ):
+            tries_again = mishap and failures < MOST_TRIES
+            measures_next = receipt.status == "passed" and smokes == 1
+            if not (tries_again or measures_next):
                 return self._settle(standing, receipt)
             if receipt.fault and (offer := receipt.rental.offer):
                 order = replace(order, avoid=(*order.avoid, offer))
