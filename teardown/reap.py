@@ -58,19 +58,25 @@ class Reaper:
                     reaped.append(
                         Reaped(what=path, found="a record not in the ledger", result="entered")
                     )
-        for folder in self._unfinished(reaped):
-            what = self._workspace.relative(folder.path)
-            with folder.claimed() as ours, noting_failure(reaped, what, "an unfinished attempt"):
-                if not ours:
-                    reaped.append(Reaped(what=what, found="a live attempt", result="left alone"))
-                elif done := self._finish(folder, what):
-                    reaped.append(done)
+        self.finish(self._unfinished(reaped))
         for name in self._workspace.nodes:
             with (
                 noting_failure(reaped, f"node {name}", "could not be asked"),
                 closing(node_named(self._workspace, name)) as node,
             ):
                 sweep(self._workspace, node, reaped, self._dry_run, self._any_workspace)
+        return reaped
+
+    def finish(self, folders: list[AttemptFolder]) -> list[Reaped]:
+        """These attempts alone."""
+        reaped = self._reaped
+        for folder in folders:
+            what = self._workspace.relative(folder.path)
+            with folder.claimed() as ours, noting_failure(reaped, what, "an unfinished attempt"):
+                if not ours:
+                    reaped.append(Reaped(what=what, found="a live attempt", result="left alone"))
+                elif done := self._finish(folder, what):
+                    reaped.append(done)
         return reaped
 
     def _unfinished(self, reaped: list[Reaped]) -> list[AttemptFolder]:
