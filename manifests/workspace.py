@@ -1,9 +1,8 @@
 """A workspace: the folder with sealrun.toml, and where things lie in it."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Self
 
 from cryptography import x509
 
+from sealrun.manifests.clone_state import CloneState
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
@@ -28,9 +28,14 @@ from sealrun.manifests.evidence.timestamps import load_certificates
 from sealrun.manifests.fields import check_name
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.settings import AnyNodeSettings, LocalSettings, Settings
+from sealrun.manifests.io.files import locked
 from sealrun.manifests.io.parsing import did_you_mean, load_toml
 
 SETTINGS_FILE = "sealrun.toml"
+PULL_OR_ADOPT = (
+    "Pull its receipt from the clone that made it. If that is gone for good, "
+    "`sealrun reap --adopt` closes it here once its lease is over."
+)
 
 
 def usable_name(name: str, what: str) -> str:
@@ -46,6 +51,18 @@ class NotOnRecord(BadEvidence):
         super().__init__("is on the disk, but not in the ledger", place=folder.path, mend=mend)
 
 
+class RolledBack(BadEvidence):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(
+            f"has lost {len(ledger.forgotten):,} of the lines that this clone had, "
+            "as after `git reset` or a checkout of an older commit",
+            place=ledger.path.resolve(),
+            mend="Bring them back with git: pull, go back to the branch, or see `git reflog`. If "
+            "only the ledger was changed, run `sealrun reap --reenter`. If the evidence is gone "
+            'for good, put that on record with `sealrun reap --lost "REASON"`.',
+        )
+
+
 class Workspace:
     def __init__(self, root: Path, *, resolve: bool = True) -> None:
         self.root = root.resolve() if resolve else root
@@ -57,6 +74,7 @@ class Workspace:
         self.pools = self.root / "pools"
         self.runs = self.root / "runs"
         self.registrations = self.root / "registrations"
+        self.replies = self.root / "replies"
         self.reaped = self.root / "reaped"
         self.fingerprints = self.root / "fingerprints"
         self.prices = self.root / "prices"
@@ -164,30 +182,37 @@ class Workspace:
         numbered = [p for p in paths if p.name.isascii() and p.name.isdigit() and p.is_dir()]
         return sorted(map(AttemptFolder, numbered), key=lambda folder: folder.key)
 
+    def state(self) -> CloneState:
+        return CloneState(self.root, self.signing_pub, self.public_key)
+
+    def made_here(self, folder: AttemptFolder) -> bool:
+        """Another clone's attempt may have gone on since its files were copied to this one."""
+        return folder.is_original() or self.state().has_attempt(*folder.key)
+
     def read_ledger(self) -> Ledger:
-        ledger = self._last_read = Ledger(self.root / LEDGER_FILE, self.public_key, self._last_read)
+        path, key = self.root / LEDGER_FILE, self.public_key
+        ledger = self._last_read = Ledger(path, key, self._last_read, self.state())
         return ledger
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Keep other commands from writing. Not re-entrant."""
-        descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+        return locked(self.root)
 
     @contextmanager
-    def locked_ledger(self) -> Iterator[Ledger]:
+    def locked_ledger(self, *, even_if_rolled_back: bool = False) -> Iterator[Ledger]:
+        """A ledger that has lost lines takes no new ones, but for those of a teardown."""
         with self.locked():
-            yield self.read_ledger()
+            if (ledger := self.read_ledger()).forgotten and not even_if_rolled_back:
+                raise RolledBack(ledger)
+            yield ledger
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
 
     def unrecorded(self, ledger: Ledger, row: str | None = None) -> list[AttemptFolder]:
         """Attempts on the disk of which the ledger lacks the start, or the end."""
+        if ledger.forgotten:
+            raise RolledBack(ledger)
         opened, closed = {fact.key for fact in ledger.facts(Opened)}, ledger.closed()
         exposed = {fact.key for fact in ledger.facts(Exposed)}
 

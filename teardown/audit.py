@@ -2,12 +2,13 @@
 
 To be clean, all of this must hold:
 
-1. The ledger is signed and unbroken, names our keys, and contains the published head, if given.
+1. The ledger is signed and unbroken, names our keys, and contains every line that this clone has
+   had, and the published head, if given.
 2. Every attempt in the ledger has its folder, and every folder is in the ledger.
 3. Every attempt that is not running verifies, with the very receipt that the ledger names.
-4. Every registration and later record is in the ledger, and unchanged.
+4. Every registration and later record is in the ledger, and unchanged. So are the replies.
 5. Every rental is confirmed gone, or running, or kept within its time.
-6. No search found a trace on a disk.
+6. No search found a trace on a disk, or its removal is on record.
 7. With `live`: each node, asked under the same account, holds nothing else of ours.
 """
 
@@ -21,7 +22,15 @@ from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
 from sealrun.manifests.evidence.journal import Journal, cost_of
-from sealrun.manifests.evidence.ledger import KeyReplaced, Ledger, Opened, Reentered, Registered
+from sealrun.manifests.evidence.ledger import (
+    KeyReplaced,
+    Ledger,
+    Lost,
+    Opened,
+    Reentered,
+    Registered,
+    TraceCleared,
+)
 from sealrun.manifests.evidence.receipt import Confirmation, Intent
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.rentals import Resource, Sighting
@@ -30,11 +39,15 @@ from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import Recorded, Usd, now
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.long_loops import counted
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.replies import RESTORE_REPLIES, is_here, not_kept
+from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
 from sealrun.runners.nodes.hosted import HOSTED
 from sealrun.runners.nodes.registry import node_named
+from sealrun.teardown.traces import TRACES_FILE
 
 EVIDENCE, TEARDOWN = 1, 5
+ELSEWHERE, _OVERDUE_ELSEWHERE = "elsewhere", "past its lease elsewhere"
+IN_ORDER = ("confirmed", "running", "kept", ELSEWHERE)
 
 
 class Problem(Recorded):
@@ -81,6 +94,8 @@ class _Auditor:
         self._workspace, self._key = workspace, workspace.public_key
         self._roots = workspace.timestamp_roots()
         self._problems: list[Problem] = []
+        self._notes: list[str] = []
+        self._cleared: set[tuple[str, int]] = set()
         self._rentals: dict[str, AuditedRental] = {}
 
     def _note(self, exit_status: int, what: object, detail: str) -> None:
@@ -100,9 +115,14 @@ class _Auditor:
             if ledger:
                 if head and not set(head.lower().split(",")) <= set(ledger.hashes[1:]):
                     self._note(EVIDENCE, "the ledger", f"does not contain the head {head}")
+                if ledger.forgotten:
+                    lost = RolledBack(ledger)
+                    self._note(EVIDENCE, "the ledger", f"{lost.cause}. {lost.mend}")
+                self._cleared = {fact.key for fact in ledger.facts(TraceCleared)}
                 self._compare_keys(ledger)
                 self._compare_attempts(ledger, folders, running)  # 2
                 self._compare_files(ledger, folders, running)  # 4
+                self._look_for_replies(ledger)
         for folder in counted("verifying attempts", folders):
             self._take_attempt(folder, folder.key in running)  # 3, 6
         self._take_orphans()
@@ -116,7 +136,7 @@ class _Auditor:
             live=live,
             rentals=list(self._rentals.values()),
             problems=self._problems,
-            notes=_notes(ledger) if ledger else [],
+            notes=[*_notes(ledger), *self._notes] if ledger else [],
         )
 
     def _compare_keys(self, ledger: Ledger) -> None:
@@ -132,7 +152,9 @@ class _Auditor:
         self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
     ) -> None:
         opened, closed = {fact.key: fact for fact in ledger.facts(Opened)}, ledger.closed()
-        for key in opened.keys() - {folder.key for folder in folders}:
+        for key in (
+            opened.keys() - {folder.key for folder in folders} - ledger.lost_attempts().keys()
+        ):
             held = opened[key].tag in ledger.holders()
             path = self._workspace.attempt(*key).path
             self._note(TEARDOWN if held else EVIDENCE, path, "is in the ledger, but is missing")
@@ -167,6 +189,17 @@ class _Auditor:
         for path in sorted({*later, *on_disk} - filed.keys()):
             self._note(EVIDENCE, path, "is not in the ledger; after a crash, run `sealrun reap`")
 
+    def _look_for_replies(self, ledger: Ledger) -> None:
+        """Of attempts from before format 3. The others' are among the ledger's files."""
+        for folder, digest in not_kept(self._workspace, ledger):
+            if is_here(folder, digest):
+                self._notes.append(
+                    f"The replies of {self._workspace.relative(folder.path)} are in this clone "
+                    "alone. Run `sealrun report`, and commit."
+                )
+            elif folder.key not in ledger.lost_replies():
+                self._note(EVIDENCE, folder.path, f"its replies are not here. {RESTORE_REPLIES}")
+
     def _take_attempt(self, folder: AttemptFolder, running: bool) -> None:
         try:
             if folder.receipt_file.exists() and not (running and self._awaits_timestamp(folder)):
@@ -179,11 +212,16 @@ class _Auditor:
             return
         price = offer.usd_per_hour if offer else Decimal(0)
         unread = [Sighting(**dict(r), state="unknown", seen="not read back") for r in resources]
+        state, until = "running" if running else "no receipt", journal.now()
+        if not (running or self._workspace.made_here(folder)):
+            state = ELSEWHERE if journal.lease_ends_at > until else _OVERDUE_ELSEWHERE
+            name = self._workspace.relative(folder.path)
+            self._notes.append(f"{name} is another clone's, and is open here. {PULL_OR_ADOPT}")
         self._add(
             intent,
-            seconds=(now() - journal.entries[0].at).total_seconds(),
+            seconds=(until - journal.entries[0].at).total_seconds(),
             price=price,
-            teardown="running" if running else "no receipt",
+            teardown=state,
             resources=unread,
             shred=None,
         )
@@ -194,10 +232,10 @@ class _Auditor:
     def _take_receipt(self, folder: AttemptFolder) -> None:
         verified = verify(folder.path, self._key, self._roots, private=False)
         receipt = verified.receipt
-        if receipt.shred.traces and (found := receipt.shred.traces.found):
-            self._note(
-                EVIDENCE, folder.path, f"left a trace on the node's disk, in {', '.join(found)}"
-            )
+        if (traces := receipt.shred.traces) and traces.found and folder.key not in self._cleared:
+            files = f", as {TRACES_FILE} lists" if TRACES_FILE in receipt.private else ""
+            detail = f"left a trace on the node's disk, in {', '.join(traces.found)}{files}"
+            self._note(EVIDENCE, folder.path, f"{detail}; remove it, and run `sealrun reap`")
         last = verified.confirmations[-1] if verified.confirmations else receipt
         released, state = last.teardown, str(last.teardown.status)
         if released.kept_until and released.kept_until < now():
@@ -205,7 +243,8 @@ class _Auditor:
         seconds = receipt.cost.seconds or (receipt.teardown.at - receipt.started_at).total_seconds()
         self._add(
             receipt,
-            seconds=seconds + (released.at - receipt.teardown.at).total_seconds(),
+            # Before format 3, a clock that was set back could give an end before the start.
+            seconds=max(0, seconds) + max(0, (released.at - receipt.teardown.at).total_seconds()),
             price=receipt.cost.usd_per_hour,
             usd=receipt.cost.usd + sum(c.further_usd or 0 for c in verified.confirmations),
             teardown=state,
@@ -256,7 +295,7 @@ class _Auditor:
                 self._rentals[record.tag] = known.model_copy(update=ended)
 
     def _require_ended(self, rental: AuditedRental) -> None:
-        if rental.teardown not in ("confirmed", "running", "kept"):
+        if rental.teardown not in IN_ORDER:
             what = self._workspace.attempt(rental.row or "", rental.attempts[-1]).path
             left = ", ".join(f"{s.kind} {s.id}" for s in rental.resources if s.state != "gone")
             cost = f" at USD {rental.usd_per_hour:.2f} an hour" if rental.usd_per_hour else ""
@@ -305,6 +344,14 @@ def _notes(ledger: Ledger) -> list[str]:
     for fact in ledger.facts(Reentered):
         notes.append(
             f"The ledger had lost attempt {fact.attempt} of {fact.row}; it was entered again."
+        )
+    for _, at, lost in ledger.dated(Lost):
+        notes.append(f"On {at:%Y-%m-%d}, these were recorded as LOST: {lost.in_words}. {lost.why}")
+    for trace in ledger.facts(TraceCleared):
+        word = "by the operator's word, " if trace.how == "declared" else ""
+        notes.append(
+            f"Attempt {trace.attempt} of {trace.row} left a trace on its node's disk. "
+            f"Since then, {word}{trace.detail}"
         )
     for _, at, key in ledger.dated(KeyReplaced):
         how = "which endorsed it" if key.endorsement else "which was LOST"

@@ -16,6 +16,7 @@ from sealrun.manifests.evidence.results import read_results
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
 from sealrun.manifests.logs import log
+from sealrun.manifests.replies import keep_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.agent.serving.service import Service
 from sealrun.runners.client.host import Host
@@ -57,7 +58,9 @@ class Closing:
                 )
         if not journal.has(steps.RELEASED):
             self._enter(steps.RELEASE)
-            journal.record_if_possible(steps.RELEASED, self._kept or self._release(node))
+            released = self._kept or self._release(node)
+            at = max(released.at, journal.entries[-1].at)
+            journal.record_if_possible(steps.RELEASED, released.replace(at=at))
 
     def sign(self) -> Receipt:
         journal = self._journal
@@ -65,6 +68,8 @@ class Closing:
         self._folder.hold_space(0)
         if tampered := tampering(self._workspace, self._folder, journal):
             journal.record(steps.ENDED, tampered)
+        with self._workspace.locked_ledger(even_if_rolled_back=True) as ledger:
+            keep_replies(self._workspace, ledger, self._folder)
         journal.enter(steps.RECEIPT)
         receipt = self._folder.close(journal, self._workspace.signer)
         file_receipt(self._workspace, self._folder, self._progress)

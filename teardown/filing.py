@@ -2,6 +2,7 @@
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.journal import TRACE_CHECK
 from sealrun.manifests.evidence.ledger import Closed, Exposed, Filed, Ledger, exposure_of
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX, Timestamp
@@ -15,7 +16,7 @@ def file_receipt(workspace: Workspace, folder: AttemptFolder, progress: Progress
     receipt = folder.receipt(workspace.public_key)
     if receipt.teardown.status == "confirmed":
         folder.access_file.unlink(missing_ok=True)
-    with workspace.locked_ledger() as ledger:
+    with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
         if folder.key not in ledger.closed():
             enter_end(workspace, ledger, folder, receipt)
     if receipt.timestamped and not folder.has_timestamp():
@@ -44,6 +45,7 @@ def enter_end(
         replaces=receipt.links.replaces,
         usd=receipt.cost.usd,
         charged_usd=receipt.teardown.charged_usd,
+        left_trace=TRACE_CHECK in receipt.failed_checks,
     )
     ledger.add(closed, workspace.signer)
 
@@ -58,7 +60,7 @@ def _add_timestamp(workspace: Workspace, folder: AttemptFolder, progress: Progre
         return
     if stamped:
         token, at = stamped
-        with workspace.locked_ledger() as ledger:
+        with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
             path = folder.add_later(Timestamp(at=at), workspace.signer, {TOKEN_SUFFIX: token})
             filed = Filed(path=workspace.relative(path), sha256=sha256_file(path))
             ledger.add(filed, workspace.signer)

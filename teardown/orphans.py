@@ -17,7 +17,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.runners.nodes.base import Node
 from sealrun.teardown.release import release
 
-_NOT_SHREDDED = Shred(done=False, detail="known only by its tag: released, but not shredded")
+_NOT_SHREDDED = Shred(done=False, detail="released without its SSH key, and so not shredded")
 
 
 class Reaped(Recorded):
@@ -60,7 +60,7 @@ def sweep(
             result, detail = released.status, f"not shredded; {released.detail}"
             if released.status == "confirmed":
                 try:
-                    _record(workspace, node, tag, released)
+                    record_release(workspace, node, str(tag), released)
                 except (SealrunError, OSError) as error:
                     detail += f"; no signed record was written ({error})"
         reaped.append(Reaped(what=str(tag), found=found, result=result, detail=detail))
@@ -80,16 +80,17 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     return in_use, {fact.tag for fact in ledger.facts(Opened)} - holders.keys()
 
 
-def _record(workspace: Workspace, node: Node, tag: Tag, released: Release) -> None:
+def record_release(workspace: Workspace, node: Node, tag: str, released: Release) -> None:
+    """Outside any attempt's folder, so that it merges with whatever another clone wrote."""
     confirmation = Confirmation(
-        tag=str(tag),
+        tag=tag,
         node=node.name,
         account=node.account(),
         shred=_NOT_SHREDDED,
         teardown=released,
         further_usd=None,
     )
-    envelope = workspace.signer.envelope({"tag": sha256(str(tag).encode())}, confirmation)
+    envelope = workspace.signer.envelope({"tag": sha256(tag.encode())}, confirmation)
     path = workspace.reaped / f"{tag}-{released.at:%Y%m%dT%H%M%S}.json"
     write_file(path, envelope)
     file_confirmation(workspace, path, confirmation)
@@ -102,5 +103,5 @@ def file_confirmation(workspace: Workspace, path: Path, confirmation: Confirmati
         tag=confirmation.tag,
         further_usd=confirmation.further_usd,
     )
-    with workspace.locked_ledger() as ledger:
+    with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
         ledger.add(fact, workspace.signer)

@@ -7,12 +7,19 @@ from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal, cost_of
-from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Opened, opening_of
+from sealrun.manifests.evidence.ledger import (
+    RESTORE_LEDGER,
+    Exposed,
+    Opened,
+    exposure_of,
+    opening_of,
+)
 from sealrun.manifests.evidence.receipt import Confirmation, Intent, Outcome, Receipt, Release
 from sealrun.manifests.evidence.rentals import Resource
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.replies import restore_open_attempt
+from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.nodes.owned import this_machine
@@ -20,15 +27,29 @@ from sealrun.runners.nodes.registry import node_named
 from sealrun.runners.progress import Progress
 from sealrun.teardown.close import Closing
 from sealrun.teardown.filing import file_receipt
-from sealrun.teardown.orphans import Reaped, file_confirmation, noting_failure, sweep
+from sealrun.teardown.losses import recover
+from sealrun.teardown.orphans import (
+    Reaped,
+    file_confirmation,
+    noting_failure,
+    record_release,
+    sweep,
+)
 from sealrun.teardown.release import release, unconfirmed
 from sealrun.teardown.shred import reach, wipe
+from sealrun.teardown.traces import check_removals
 from sealrun.teardown.unfiled import file_unfiled
 
 # Only the orchestrator knows how a row's protocol judges the replies that are still on the node.
 WriterFor = Callable[[AttemptFolder, Intent], ResultWriter]
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
+_ADOPTED = _DIED.replace(reason="it was closed from a copy, and what came after that is not known")
+
+
+def _left_to_its_clone(journal: Journal, what: str) -> Reaped:
+    detail = f"it may be alive there until {journal.lease_ends_at:%Y-%m-%d %H:%M} UTC"
+    return Reaped(what=what, found="another clone's attempt", result="left alone", detail=detail)
 
 
 class Reaper:
@@ -42,22 +63,23 @@ class Reaper:
         kept: bool = False,
         any_workspace: bool = False,
         reenter: bool = False,
+        adopt: bool = False,
+        lost: str | None = None,
+        traces_removed: str | None = None,
     ) -> None:
+        if any(words is not None and not words.strip() for words in (lost, traces_removed)):
+            raise BadInput("the reason is empty", mend="Say what happened; it goes on record.")
         self._workspace, self._progress, self._writer_for = workspace, progress, writer_for
         self._reaped: list[Reaped] = []
-        self._reenter = reenter
+        self._reenter, self._adopt = reenter, adopt
+        self._lost, self._traces_removed = lost, traces_removed
         self._dry_run, self._release_kept, self._any_workspace = dry_run, kept, any_workspace
 
     def run(self) -> list[Reaped]:
         """One failure stops nothing else: each thing left running costs money by itself."""
         reaped = self._reaped
         if not self._dry_run:
-            # Whatever stops this is reported below, and must not stop a release.
-            with suppress(SealrunError, OSError):
-                for path in file_unfiled(self._workspace, attempts=self._reenter):
-                    reaped.append(
-                        Reaped(what=path, found="a record not in the ledger", result="entered")
-                    )
+            self._mend_ledger()
         self.finish(self._unfinished(reaped))
         for name in self._workspace.nodes:
             with (
@@ -65,7 +87,20 @@ class Reaper:
                 closing(node_named(self._workspace, name)) as node,
             ):
                 sweep(self._workspace, node, reaped, self._dry_run, self._any_workspace)
+        if not self._dry_run:
+            with suppress(SealrunError, OSError):  # What is wrong with the ledger is said above.
+                reaped += check_removals(self._workspace, self._traces_removed)
         return reaped
+
+    def _mend_ledger(self) -> None:
+        """Nothing here may stop a release."""
+        if self._workspace.state().ledger_lines() or self._lost:
+            with self._noting_damage("the ledger", "not whole"):
+                self._reaped += recover(self._workspace, reenter=self._reenter, why=self._lost)
+        with suppress(SealrunError, OSError):
+            for path in file_unfiled(self._workspace, attempts=self._reenter):
+                found = "a record not in the ledger"
+                self._reaped.append(Reaped(what=path, found=found, result="entered"))
 
     def finish(self, folders: list[AttemptFolder]) -> list[Reaped]:
         """These attempts alone."""
@@ -120,7 +155,13 @@ class Reaper:
         journal = Journal(folder.path)
         if (journal.intent.row, journal.intent.attempt) != folder.key:
             raise BadEvidence("it is a copy of another attempt", mend="Move it out of runs/.")
+        is_ours = self._workspace.made_here(folder)
         if not folder.receipt_file.exists():
+            if not is_ours or journal.intent.controller != this_machine():
+                if journal.lease_ends_at > now():
+                    return _left_to_its_clone(journal, what)
+                if not (is_ours or self._adopt):
+                    return self._release_for_another_clone(journal, what, None)
             return self._finish_dead(folder, journal, what)
         receipt, is_holder = folder.receipt(self._workspace.public_key), folder.access_file.exists()
         with self._noting_damage(what, "an attempt that the ledger lacks"):
@@ -132,6 +173,11 @@ class Reaper:
         if receipt.teardown.status == "confirmed" or not is_holder:
             return None
         until = receipt.teardown.kept_until
+        if not is_ours:
+            # The row's next attempt may have taken a kept node over.
+            if until and journal.lease_ends_at > now():
+                return _left_to_its_clone(journal, what)
+            return self._release_for_another_clone(journal, what, receipt)
         found = "a kept node" if until else "an unconfirmed teardown"
         if until and until > now() and not self._release_kept:
             detail = f"until {until:%H:%M} UTC; `sealrun reap --kept` releases it now"
@@ -142,32 +188,69 @@ class Reaper:
             released = self._confirm_late(folder, journal, receipt, node)
         return Reaped(what=what, found=found, result=released.status, detail=released.detail)
 
+    def _release_for_another_clone(
+        self, journal: Journal, what: str, receipt: Receipt | None
+    ) -> Reaped | None:
+        """That clone may have closed it long ago, so nothing is written into its folder."""
+        rental, found = journal.intent.rental, "another clone's attempt, past its lease"
+        if rental.tag not in self._workspace.read_ledger().holders():
+            return None
+        if self._dry_run:
+            return Reaped(what=what, found=found, result="would reap")
+        with self._node_of(journal) as node:
+            if isinstance(node, SealrunError):
+                raise node
+            if not (node.on_demand or node.is_account(rental.account, [])):
+                return Reaped(what=what, found=found, result="left alone", detail=PULL_OR_ADOPT)
+            known, unsettled = journal.resources, journal.unsettled
+            released = release(
+                node, journal.tag, account=rental.account, known=known, unsettled=unsettled
+            )
+            if released.status == "confirmed":
+                record_release(self._workspace, node, rental.tag, released)
+        detail = released.detail if receipt else f"{released.detail}. {PULL_OR_ADOPT}"
+        return Reaped(what=what, found=found, result=released.status, detail=detail)
+
     def _finish_dead(self, folder: AttemptFolder, journal: Journal, what: str) -> Reaped:
-        intent, found = journal.intent, "a dead attempt"
-        if intent.controller != this_machine() and intent.rental.lease_ends_at > now():
-            detail = "it may be alive there, and its lease has not ended"
-            found = "an attempt of another machine"
-            return Reaped(what=what, found=found, result="left alone", detail=detail)
+        found, is_ours = "a dead attempt", self._workspace.made_here(folder)
         if self._dry_run:
             return Reaped(what=what, found=found, result="would reap")
         # Damaged evidence stops the receipt, and never the release.
-        writable = on_record = False
+        writable, on_record, ledger = False, False, None
         with self._noting_damage(what, "a journal that cannot be signed on"):
+            with suppress(BadEvidence):  # A ledger that cannot be read is reported below.
+                ledger = self._workspace.read_ledger()
+            if ledger and ledger.forgotten:
+                raise RolledBack(ledger)
+            restore_open_attempt(self._workspace, folder)
             journal, writable = Journal(folder.path, self._workspace.signer), True
             self._require_opened(journal, adopt=True)
             on_record = True
+            if not is_ours:
+                self._assume_the_worst(journal)
         if not journal.has(steps.RELEASED) or (on_record and not journal.has(steps.REAP)):
             journal.record_if_possible(steps.REAP, steps.Nothing())
         ending = Closing(self._workspace, folder, journal, self._progress)
         with self._node_of(journal) as node:
             if writable:
-                ending.tear_down(node, _DIED, self._writer(folder, journal))
+                ending.tear_down(
+                    node, _DIED if is_ours else _ADOPTED, self._writer(folder, journal)
+                )
                 released = ending.sign().teardown if on_record else journal.all(steps.RELEASED)[-1]
             else:
                 released = self._remove(folder, journal, node, journal.resources, shred=True)[1]
         if released.status == "kept":
             return self._finish(folder, what) or Reaped(what=what, found=found, result="left alone")
         return Reaped(what=what, found=found, result=released.status, detail=released.detail)
+
+    def _assume_the_worst(self, journal: Journal) -> None:
+        """Our copy ends before the first item, but the attempt may have got to the last."""
+        if journal.intent.mode != "measure" or any(map(journal.has, (steps.STREAM, steps.ENDED))):
+            return
+        with self._workspace.locked_ledger() as ledger:
+            if opening_of(journal).key not in {fact.key for fact in ledger.facts(Exposed)}:
+                ledger.add(exposure_of(journal.intent, []), self._workspace.signer)
+        journal.record(steps.ENDED, _ADOPTED.replace(status="failed", fault="evidence"))
 
     def _require_opened(self, journal: Journal, *, adopt: bool) -> None:
         """Never sign over a history that was tampered with."""
@@ -228,6 +311,7 @@ class Reaper:
             folder, journal, node, known or journal.resources, shred=shred
         )
         if released.status == "confirmed":
+            released = released.replace(at=max(released.at, receipt.teardown.at))
             rental, seconds = receipt.rental, (released.at - receipt.teardown.at).total_seconds()
             confirmation = Confirmation(
                 tag=rental.tag,

@@ -1,5 +1,7 @@
 """Clearing a node of an attempt: stop, look for traces, and only then remove."""
 
+from contextlib import suppress
+
 from sealrun.manifests.errors import NodeFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
@@ -16,6 +18,7 @@ from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.client.host import Host
 from sealrun.runners.links.base import LinkDown
 from sealrun.runners.nodes.base import Access, Node
+from sealrun.teardown.traces import save_paths
 
 LOG_FILE = "system.log"
 OUT_FILE = "out.tar"
@@ -84,6 +87,9 @@ def shred(
             since = launches[0].at.timestamp()
             if found := agent.call(Service.search, canary, since, node.settings.search, spared):
                 seen = seen.replace(traces=Traces.model_validate(found, from_attributes=True))
+                if found.found:
+                    with suppress(OSError):
+                        save_paths(folder, found, canary, since)
             agent.call(Service.drop_sandbox)
             if row.hardware.needs.gpus and stopped.launched:
                 seen = seen.replace(gpu_free=agent.call(GpuCalls.gpu_free))

@@ -23,6 +23,7 @@ from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.teardown.filing import enter_end
 
@@ -35,6 +36,7 @@ def file_unfiled(workspace: Workspace, *, attempts: bool = False) -> list[str]:
             with suppress(BadEvidence, OSError):
                 if _reenter(workspace, ledger, folder):
                     entered.append(workspace.relative(folder.path))
+        keep_older_replies(workspace, ledger)
         filed = {workspace.root / fact.path for fact in ledger.files()}
         paths = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
         paths += [path for folder in workspace.attempts() for path in folder.later_records()]

@@ -53,6 +53,13 @@ def quiet_node():
         yield limits
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def short_waits(monkeypatch):
     for name, seconds in SHORT_WAITS.items():

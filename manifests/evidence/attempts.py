@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,12 +14,13 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.checkpoint import CHECKPOINT_FILE
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.receipt import Intent, Receipt
+from sealrun.manifests.evidence.scores import Export
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.fields import Signed
 from sealrun.manifests.inputs.pools import RECORD_FILE, PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256, sha256_file
-from sealrun.manifests.io.files import is_partial, pretty_json, write_file
+from sealrun.manifests.io.files import is_partial, pretty_json, write_file, writing_to
 from sealrun.manifests.io.parsing import load_json
 from sealrun.manifests.io.trees import checksum_listing
 
@@ -26,12 +28,15 @@ RECEIPT_FILE = "receipt.json"
 SUMS_FILE = "SHA256SUMS"
 MARKER_FILE = "NOT-A-BUNDLE"
 PRIVATE = "private"
+RAW_FILE = f"{PRIVATE}/raw.jsonl"
 LATER = "later"
 REGISTRATION = "registration"
 # What a full disk must still take: the results that are on their way, and then the receipt.
 SPACE_FOR_RESULTS = 24 * 2**20
 SPACE_FOR_RECEIPT = 2 * 2**20
 _SPARE_FILE = "spare-space"
+_ORIGIN_FILE = "origin"
+_BATCHES_FILE = "replies-so-far"
 
 
 def names_below(folder: Path | str, without: str = "") -> Iterator[str]:
@@ -43,6 +48,12 @@ def names_below(folder: Path | str, without: str = "") -> Iterator[str]:
             yield from (f"{entry.name}/{name}" for name in names_below(entry.path))
         else:
             yield entry.name
+
+
+def number_and_kind(record: Path) -> tuple[int, str]:
+    """Of a later record, by its name. Records of different clones may share a number."""
+    found = re.fullmatch(r"([0-9]{3,9})(?:\.[0-9a-f]{6})?-(.*)", record.stem)
+    return (int(found[1]), found[2]) if found else (0, "")
 
 
 @contextmanager
@@ -80,7 +91,16 @@ class AttemptFolder:
 
     @property
     def raw_file(self) -> Path:
-        return self.private / "raw.jsonl"
+        return self.path / RAW_FILE
+
+    @property
+    def batches_file(self) -> Path:
+        return self.path / _BATCHES_FILE
+
+    @property
+    def recipient_file(self) -> Path:
+        """The pool key's public half, to which the batches are encrypted."""
+        return self.private / "pool.pub"
 
     @property
     def pins(self) -> Path:
@@ -101,13 +121,29 @@ class AttemptFolder:
         """Through which other commands see and stop the attempt. It goes when that is closed."""
         return self.private / "live"
 
+    def make_private(self, *, is_original: bool) -> None:
+        self.private.mkdir(mode=0o700, exist_ok=True)
+        # It stays out of git even where the attempt is copied to.
+        write_file(self.private / ".gitignore", b"*\n")
+        write_file(self.private / _ORIGIN_FILE, self._inode() if is_original else b"")
+
+    def _inode(self) -> bytes:
+        return b"%d\n" % self.path.stat().st_ino
+
+    def is_original(self) -> bool:
+        """False in a clone or a copy. Before format 3, only the private folder told."""
+        try:
+            return (self.private / _ORIGIN_FILE).read_bytes() == self._inode()
+        except FileNotFoundError:
+            return self.private.is_dir()
+
     def hold_space(self, size: int) -> None:
         """Disk space that is set aside, and given up bit by bit as the attempt ends."""
         path = self.private / _SPARE_FILE
         if not size:
             path.unlink(missing_ok=True)
             return
-        with path.open("ab") as file:
+        with writing_to(path), path.open("ab") as file:
             file.truncate(size)
             os.posix_fallocate(file.fileno(), 0, size)
 
@@ -148,16 +184,14 @@ class AttemptFolder:
         shutil.rmtree(self.live, ignore_errors=True)
         gates = {f"gates/{gate.name}.json": gate for gate in journal.all(steps.GATE)}
         made, private = journal.intent.files, {}
+        self.recipient_file.unlink(missing_ok=True)
+        unsigned = self.path / CHECKPOINT_FILE, self.access_file, self.private / _ORIGIN_FILE
         for name in list(names_below(self.path)):
             path = self.path / name
-            if is_partial(path) or name in (SUMS_FILE, MARKER_FILE):
+            if is_partial(path) or name in (SUMS_FILE, MARKER_FILE, _BATCHES_FILE):
                 path.unlink()
             elif path.is_relative_to(self.private):
-                if (
-                    name != CHECKPOINT_FILE
-                    and path != self.access_file
-                    and self.code not in path.parents
-                ):
+                if path not in unsigned and self.code not in path.parents:
                     private[name] = sha256_file(path)
             elif made and name not in (*made, JOURNAL_FILE, *gates):
                 os.renames(path, self.private / "stray" / name)  # Not ours, so not signed.
@@ -201,8 +235,12 @@ class AttemptFolder:
         """
         for name in self.crash_leftovers():
             (self.path / name).unlink()
-        number = len(self.later_records()) + 1
-        stem = f"{LATER}/{number:03}-{record.record_name}"
+        number = 1 + max((number_and_kind(path)[0] for path in self.later_records()), default=0)
+        # The clone that made the attempt may be adding one of this number too.
+        apart = (
+            "" if isinstance(record, Export) or self.is_original() else f".{secrets.token_hex(3)}"
+        )
+        stem = f"{LATER}/{number:03}{apart}-{record.record_name}"
         subjects = {name: sha256_file(self.path / name) for name in (RECEIPT_FILE, *covering)}
         for suffix, data in (beside or {}).items():
             write_file(self.path / f"{stem}{suffix}", data)

@@ -72,6 +72,9 @@ class Chain:
     def head(self) -> str:
         return ",".join(self.ends)
 
+    def now(self) -> datetime:
+        return now()
+
     def read(self, entry: Entry, validate: Callable[[object], Model]) -> Model:
         """An unbroken chain does not show that its entries hold what their steps should."""
         try:
@@ -136,7 +139,7 @@ class Chain:
             "seq": self._number_after(ends),
             "previous": previous,
             **({"merged": merged} if merged else {}),
-            "at": now(),
+            "at": self.now(),
             "step": step,
             "data": data,
         }

@@ -40,7 +40,7 @@ def cost_of(usd_per_hour: Decimal, seconds: float) -> Decimal:
 class Journal(Chain):
     def __init__(self, folder: Path, signer: Signer | None = None) -> None:
         """Only with a signer are signatures checked, and new lines written to the disk."""
-        self._lock, self._signer = threading.Lock(), signer
+        self._lock, self.signer = threading.Lock(), signer
         super().__init__(folder / JOURNAL_FILE)
         # Version 1 signed no lines. The ledger has the first line's hash, so none can pose as that.
         self.is_signed = not self.entries or self.entries[0].version > 1
@@ -50,13 +50,17 @@ class Journal(Chain):
         self.results = self.checkpoint.results if self.checkpoint else None
         self.was_cut = bool(self.checkpoint and self.checkpoint.journal_head not in self.hashes)
 
+    def now(self) -> datetime:
+        """Never before the last entry, although the clock was set back since that was written."""
+        return max([super().now(), *(entry.at for entry in self.entries[-1:])])
+
     def _write(self, lines: list[bytes]) -> None:
-        if self._signer:
+        if self.signer:
             super()._write(lines)
 
     def record(self, step: Step[Data], data: Data) -> None:
         with self._lock:
-            self.append(step.name, data, self._signer)
+            self.append(step.name, data, self.signer)
             with suppress(OSError):  # An earlier checkpoint holds too.
                 self._save_checkpoint(self.results)
         intent = self.intent
@@ -69,8 +73,8 @@ class Journal(Chain):
 
     def _save_checkpoint(self, results: ResultsMark | None) -> None:
         # One that shows a cut must stay as it is, or the next `reap` would see none.
-        if self._signer and not self.was_cut:
-            Checkpoint(journal_head=self.head, results=results).save(self.path.parent, self._signer)
+        if self.signer and not self.was_cut:
+            Checkpoint(journal_head=self.head, results=results).save(self.path.parent, self.signer)
 
     def enter(self, step: Step[Nothing]) -> None:
         self.record(step, Nothing())

@@ -12,17 +12,20 @@ from datetime import datetime
 from decimal import Decimal
 from itertools import combinations
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
+from sealrun.manifests.clone_state import CloneState
+from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS, Chain, Entry
-from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.receipt import Intent, Mode, Status, TeardownStatus
 from sealrun.manifests.evidence.scores import LaterScorer
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.fields import Name, Recorded, Usd
+from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.trees import RelativePath
 
 LEDGER_FILE = "ledger.jsonl"
@@ -91,6 +94,37 @@ class Closed(AboutAttempt):
     replaces: int | None = None
     usd: Usd
     charged_usd: Usd | None
+    # Unknown before format 3.
+    left_trace: bool | None = None
+
+
+class TraceCleared(AboutAttempt):
+    """What the attempt left on its node's disk is gone. `declared` is the operator's word."""
+
+    step = "trace-cleared"
+    how: Literal["searched", "released", "declared"]
+    detail: str
+
+
+class Lost(Fact):
+    """Evidence that is gone for good. The lines about it stay, and so do its exposures."""
+
+    step = "lost"
+    why: str
+    attempts: list[tuple[Name, int]]
+    # By their hashes. From now on the ledger reads as if they had not been filed.
+    files: list[str]
+    # Attempts that are there, but without their replies.
+    replies: list[tuple[Name, int]]
+    # The hashes of ledger lines that could not be put back.
+    lines: list[str]
+
+    @property
+    def in_words(self) -> str:
+        parts = [f"attempt {number} of {row}" for row, number in self.attempts]
+        parts += [f"the replies of attempt {number} of {row}" for row, number in self.replies]
+        counts = {"signed files": len(self.files), "ledger lines": len(self.lines)}
+        return ", ".join(parts + [f"{what} ({count})" for what, count in counts.items() if count])
 
 
 class Sealed(Fact):
@@ -158,6 +192,15 @@ class Fingerprinted(Filed):
     pool_sha256: str
 
 
+class KeptReplies(Filed):
+    """An attempt's raw.jsonl, compressed and encrypted to the pool key."""
+
+    step = "kept-replies"
+    row: str
+    attempt: int
+    raw_sha256: str
+
+
 class Replaced(Filed):
     """The board ranks this attempt for its row and pool."""
 
@@ -219,11 +262,43 @@ class _Order:
 
 
 class Ledger(Chain):
-    def __init__(self, path: Path, key: PublicKey, earlier: "Ledger | None" = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        key: PublicKey,
+        earlier: "Ledger | None" = None,
+        state: CloneState | None = None,
+    ) -> None:
+        # Read first and written last, so that it is never ahead of a ledger that is whole.
+        self._state, had = state, state.ledger_lines() if state else []
         super().__init__(path, key, earlier)
         # By the hash of their line. A campaign asks for the same thousands again and again.
         self._facts: dict[str, Any] = earlier._facts if earlier else {}
         self._order: _Order = earlier._order if earlier else _Order([GENESIS], [])
+        here, on_record = set(self._lines), {h for fact in self.facts(Lost) for h in fact.lines}
+        # The lines that this clone once had, and has no more.
+        self.forgotten = [one for one in had if one not in here and sha256(one) not in on_record]
+        if state and (new := here.difference(had)):
+            state.add_ledger_lines(line for line in self._lines if line in new)
+
+    def _write(self, lines: list[bytes]) -> None:
+        super()._write(lines)
+        if self._state:
+            self._state.add_ledger_lines(lines)
+
+    def take_back_forgotten(self) -> tuple[list[bytes], list[bytes]]:
+        """In memory. Returns the lines that were taken, and those that do not verify here."""
+        taken, refused = [], []
+        for line in self.forgotten:
+            try:
+                self._take(line)
+                taken.append(line)
+            except BadEvidence:
+                refused.append(line)
+        return taken, refused
+
+    def write_back(self, taken: list[bytes]) -> None:
+        super()._write(taken)
 
     def _on_disk(self) -> list[bytes]:
         """Merges that cross can bring a line in twice."""
@@ -255,7 +330,34 @@ class Ledger(Chain):
         for digest, entry in found:
             if digest not in self._facts:
                 self._facts[digest] = self.read(entry, kind.model_validate)
-        return [(digest, entry.at, self._facts[digest]) for digest, entry in found]
+        dated = [(digest, entry.at, self._facts[digest]) for digest, entry in found]
+        if issubclass(kind, Filed) and (lost := {h for f in self.facts(Lost) for h in f.files}):
+            return [one for one in dated if one[2].sha256 not in lost or self._is_back(one[2])]
+        return dated
+
+    def _is_back(self, fact: Filed) -> bool:
+        """A merge can bring back what was recorded as lost."""
+        return (path := self.path.parent / fact.path).is_file() and sha256_file(path) == fact.sha256
+
+    def _still_lost(self, fact: Lost) -> set[tuple[str, int]]:
+        runs = self.path.parent / "runs"
+        return {
+            (r, n) for r, n in fact.attempts if not (runs / r / f"{n:03}" / JOURNAL_FILE).exists()
+        }
+
+    def lost_attempts(self) -> dict[tuple[str, int], str]:
+        """With the reason that was given."""
+        return {key: fact.why for fact in self.facts(Lost) for key in self._still_lost(fact)}
+
+    def lost_replies(self) -> set[tuple[str, int]]:
+        return {key for fact in self.facts(Lost) for key in fact.replies} - {*self.kept_replies()}
+
+    def kept_replies(self) -> dict[tuple[str, int], list[KeptReplies]]:
+        """The newest first."""
+        found = defaultdict(list)
+        for fact in reversed(self.facts(KeptReplies)):
+            found[fact.row, fact.attempt].append(fact)
+        return dict(found)
 
     def facts(self, kind: type[Kind]) -> list[Kind]:
         return [fact for _, _, fact in self.dated(kind)]
@@ -295,7 +397,7 @@ class Ledger(Chain):
         ]
 
     def files(self) -> list[Filed]:
-        kinds = (Filed, Registered, PricesFrozen, Fingerprinted, Replaced, Confirmed)
+        kinds = (Filed, Registered, PricesFrozen, Fingerprinted, KeptReplies, Replaced, Confirmed)
         return [fact for kind in kinds for fact in self.facts(kind)]
 
     def closed(self) -> dict[tuple[str, int], Closed]:
@@ -305,12 +407,18 @@ class Ledger(Chain):
         """By row and pool hash: the first complete run, unless replaced; else the last partial one.
 
         Only the ledger decides, so removing or damaging a run never lets a later one move up.
+        Once its loss is on record, a run that ends after that counts.
         """
         pools, closed = {fact.key: fact.pool_sha256 for fact in self.facts(Exposed)}, self.closed()
-        facts: dict[str, Closed | Replaced] = {line: fact for line, _, fact in self.dated(Closed)}
+        facts: dict[str, Closed | Replaced | Lost] = {h: fact for h, _, fact in self.dated(Closed)}
         facts |= {line: fact for line, _, fact in self.dated(Replaced)}
+        facts |= {line: fact for line, _, fact in self.dated(Lost)}
         counting: dict[tuple[str, str], int] = {}
         for fact in (facts[digest] for digest, _ in self.in_order() if digest in facts):
+            if isinstance(fact, Lost):
+                lost = self._still_lost(fact)
+                counting = {key: n for key, n in counting.items() if (key[0], n) not in lost}
+                continue
             if (pool := pools.get((fact.row, fact.attempt))) is None:
                 continue
             before = closed.get((fact.row, counting.get((fact.row, pool), 0)))
@@ -330,12 +438,13 @@ class Ledger(Chain):
     def holders(self) -> dict[str, Opened]:
         """For each rental that is not confirmed gone, the last attempt that held it."""
         closed, confirmed = self.closed(), {fact.tag for fact in self.facts(Confirmed)}
-        last = {fact.tag: fact for fact in self.facts(Opened)}
+        last, lost = {fact.tag: fact for fact in self.facts(Opened)}, self.lost_attempts()
         return {
             tag: fact
             for tag, fact in last.items()
-            if fact.key not in closed
-            or (closed[fact.key].teardown != "confirmed" and tag not in confirmed)
+            # A lost attempt's machine is an orphan.
+            if not (tag in confirmed or fact.key in lost)
+            and (fact.key not in closed or closed[fact.key].teardown != "confirmed")
         }
 
     def committed_usd(self, campaign: str | None = None) -> Decimal:
@@ -353,8 +462,12 @@ class Ledger(Chain):
         for opened in self.facts(Opened):
             if step := opened.step_usd:
                 spent[opened.tag] = math.ceil(spent[opened.tag] / step) * step
-        for tag, holder in self.holders().items():
-            spent[tag] = max(spent[tag], holder.worst_case_usd)
+        ended = self.closed()
+        for one in (
+            *self.holders().values(),
+            *(f for f in self.facts(Opened) if f.key not in ended),
+        ):
+            spent[one.tag] = max(spent[one.tag], one.worst_case_usd)
         rows = {f.tag: f.row for f in self.facts(Opened) if campaign in (None, f.campaign)}
         by_row: dict[str, Decimal] = defaultdict(Decimal)
         for tag, row in rows.items():

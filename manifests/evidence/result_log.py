@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.batches import add_batch
 from sealrun.manifests.evidence.checkpoint import ResultsMark
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.results import LOST, ItemResult, parse_result, read_lines
@@ -45,7 +46,7 @@ class ResultLog:
 
         Without `parse`, results that are bound are only hashed, and nothing may be appended.
         """
-        self._path, self._journal = folder.raw_file, journal
+        self._folder, self._path, self._journal = folder, folder.raw_file, journal
         self._digest, self._size = new_sha256(), 0
         self.results: list[ItemResult] = []
         mark, opened = journal.results, journal.last(steps.STREAM)
@@ -80,6 +81,7 @@ class ResultLog:
         self.drop_unbound()
         if lines:
             append_lines(self._path, lines, mode=0o600)
+            add_batch(self._folder, self._journal, self._size, lines)
         digest, before = self._digest.copy(), len(self.results)
         digest.update(lines)
         self.results += [result.without_reply() for result in results]

@@ -37,6 +37,7 @@ from sealrun.manifests.evidence.attempts import (
     SUMS_FILE,
     AttemptFolder,
     names_below,
+    number_and_kind,
 )
 from sealrun.manifests.evidence.earlier import unaccounted
 from sealrun.manifests.evidence.journal import HOSTED_GATES, SANDBOX_GATES, Journal
@@ -168,13 +169,13 @@ class _Verifier:
         return verified
 
     def _later_records(self, verified: Verified, receipt: bytes) -> set[str]:
-        covered = set()
-        for number, path in enumerate(AttemptFolder(self._folder).later_records(), 1):
+        covered, last = set(), 0
+        for path in AttemptFolder(self._folder).later_records():
             name = f"{LATER}/{path.name}"
             covered.add(name)
             with self._checking(name):
-                model = _LATER_RECORDS.get(path.stem.removeprefix(f"{number:03}-"))
-                if model is None:
+                before, (last, kind) = last, number_and_kind(path)
+                if (model := _LATER_RECORDS.get(kind)) is None or not 0 < last <= before + 1:
                     raise BadEvidence("is out of sequence, or of an unknown kind", place=name)
                 statement = self._key.open(self._file(name).read_bytes(), model, name)
                 if statement.subjects.pop(RECEIPT_FILE, None) != verified.receipt_sha256:

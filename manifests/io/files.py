@@ -1,11 +1,13 @@
 """Reading files as people save them, and writing files so that a crash loses nothing."""
 
 import codecs
+import fcntl
 import io
 import json
 import os
 import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -80,6 +82,28 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits for whoever else has locked it. Not re-entrant."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """The error of a write to an open file, as on a full disk, names no path by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (not error.filename or is_partial(Path(error.filename))):
+            raise OSError(error.errno, error.strerror, os.path.realpath(path)) from error
+        raise
+
+
 def is_partial(path: Path) -> bool:
     """Whether this is what `write_file` leaves when it is killed."""
     return path.name.startswith(".") and path.suffix == ".partial"
@@ -89,8 +113,9 @@ def write_file(path: Path, data: bytes | Iterator[bytes], *, mode: int = 0o644) 
     """Write all of it or none of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with writing_to(path), open(os.open(partial, flags, mode), "wb") as file:
             file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
@@ -107,9 +132,10 @@ def append_lines(path: Path, lines: bytes, *, mode: int = 0o644) -> None:
         size = os.fstat(descriptor).st_size
         if size and os.pread(descriptor, 1, size - 1) != b"\n":
             os.ftruncate(descriptor, path.read_bytes().rfind(b"\n") + 1)
-        while lines:
-            lines = lines[os.write(descriptor, lines) :]
-        os.fsync(descriptor)
+        with writing_to(path):
+            while lines:
+                lines = lines[os.write(descriptor, lines) :]
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
     if not size:

@@ -13,6 +13,7 @@ from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.inputs.settings import LocalSettings
+from sealrun.manifests.secret_files import leaks
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import spending_warnings
 from sealrun.orchestrator.reporting.wording import cpus_words
@@ -47,6 +48,7 @@ def examine(workspace: Workspace) -> list[Finding]:
     checks: dict[str, Callable[[], Iterable[Seen]]] = {
         "signing key": partial(_signing_key, workspace),
         "pool key": partial(_pool_key, workspace),
+        "git": partial(_git, workspace),
         "evidence": partial(_evidence, workspace),
     }
     for path in sorted(workspace.pools.glob(f"*/{RECORD_FILE}")):
@@ -79,7 +81,13 @@ def _pool_key(workspace: Workspace) -> Iterator[Seen]:
     yield "", "ok", "it opens what `seal` encrypts", ""
 
 
+def _git(workspace: Workspace) -> Iterator[Seen]:
+    for leak in leaks(workspace):
+        yield "", "problem" if leak.is_current else "warning", leak.detail, leak.mend
+
+
 def _evidence(workspace: Workspace) -> Iterator[Seen]:
+    workspace.state().check_writable()
     found = audit(workspace)
     for problem in found.problems:
         yield "", "problem", f"{problem.what}: {problem.detail}", "`sealrun audit` has the details."

@@ -29,7 +29,11 @@ def list_attempts(workspace: Workspace, row: str | None) -> list[Listing]:
         from sealrun.orchestrator.plan.rows import load_row
 
         load_row(workspace, row)
-    return [_listing(workspace, workspace.attempt(*key), confirmed) for key in sorted(keys)]
+    lost = {key: {"status": "lost", "reason": why} for key, why in ledger.lost_attempts().items()}
+    return [
+        _listing(workspace, workspace.attempt(*key), confirmed) | lost.get(key, {})
+        for key in sorted(keys)
+    ]
 
 
 def _listing(workspace: Workspace, folder: AttemptFolder, confirmed: set[str]) -> Listing:
@@ -51,6 +55,8 @@ def _listing(workspace: Workspace, folder: AttemptFolder, confirmed: set[str]) -
             listing |= {"mode": intent.mode, "pool": intent.pool, "node": intent.rental.node}
             listing["status"] = "running" if live else "dead"
             listing["reason"] = "" if live else "no receipt; run `sealrun reap`"
+            if not (live or workspace.made_here(folder)):
+                listing |= {"status": "elsewhere", "reason": "another clone made it; pull"}
     except (SealrunError, OSError) as error:
         listing |= {"status": "damaged", "reason": str(error)}
     return listing
@@ -60,7 +66,7 @@ def _totals(receipt: Receipt) -> Listing:
     return {
         "node": receipt.rental.node,
         "teardown": receipt.teardown.status,
-        "minutes": round((receipt.ended_at - receipt.started_at).total_seconds() / 60, 2),
+        "minutes": round(max(0, (receipt.ended_at - receipt.started_at).total_seconds()) / 60, 2),
         "usd": f"{receipt.cost.usd:f}",
     }
 

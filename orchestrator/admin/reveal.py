@@ -1,22 +1,26 @@
 """`sealrun reveal`: retiring a pool, and publishing its items, its gold and every run's replies."""
 
-import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sealrun.manifests.errors import BadInput
+from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Exposed, Ledger, Opened, Revealed, ScorerAmended
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.manifests.io.files import write_file
+from sealrun.manifests.io.files import is_partial, read_bytes, read_chunks, write_file
 from sealrun.manifests.pool_history import (
     REVEALED_FILE,
     enter_older_pools,
     fingerprints_of,
     require_unedited,
 )
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.replies import is_here, keep_older_replies, raw_file_of
+from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.orchestrator.scoring.recompute import ITEMS_FILE, replies_file
+
+_AS_THEY_ARE = b"* -text\n"
 
 
 @dataclass
@@ -26,12 +30,12 @@ class Reveal:
     # By live pool, how many of its items are now public.
     shared: dict[str, int]
     runs: list[str] = field(default_factory=list)
-    # Attempts whose replies are not here as they were signed. Another clone may have them.
+    # Attempts whose replies are on record as lost.
     missing: list[str] = field(default_factory=list)
 
 
 def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool = False) -> Reveal:
-    """Safe to repeat, which adds the replies of further runs."""
+    """Safe to repeat, which also adds the replies of later runs."""
     pool, out = workspace.pool(name), out.resolve()
     plaintext, digest = pool.plaintext(workspace.pool_key), pool.record.sha256
     _require_free(workspace, out, digest)
@@ -40,6 +44,8 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
         _require_no_open_attempt(workspace, ledger, digest)
         enter_older_pools(workspace, ledger)
         done, scorers = Reveal(pool, out, {}), _own_scorers(ledger, pool)
+        keep_older_replies(workspace, ledger)
+        replies = _replies(workspace, ledger, done)
         if digest not in {fact.pool_sha256 for fact in ledger.facts(Revealed)}:
             done.shared = _shared_with_live_pools(workspace, ledger, pool)
             if done.shared and not include_shared:
@@ -52,13 +58,15 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
             # On record first: a pool that is half written out is no secret any more.
             ledger.add(Revealed(pool=name, pool_sha256=digest), workspace.signer)
     write_file(pool.folder / REVEALED_FILE, b"This pool's items are public.\n")
-    write_file(out / ".gitattributes", b"* -text\n")
+    write_file(out / ".gitattributes", _AS_THEY_ARE)
     write_file(out / ITEMS_FILE, plaintext)
     for file, source in scorers.items():
         write_file(out / file, source)
-    for fact in ledger.facts(Exposed):
-        if fact.pool_sha256 == digest:
-            _add_replies(workspace, fact, done)
+    for folder in replies:
+        write_file(replies_file(out, *folder.key), read_chunks(folder.raw_file, most=sys.maxsize))
+        done.runs.append(workspace.relative(folder.path))
+    for path in filter(is_partial, out.rglob(".*")):
+        path.unlink()
     return done
 
 
@@ -68,10 +76,15 @@ def _own_scorers(ledger: Ledger, pool: Pool) -> dict[str, bytes]:
     return {pool.scorer_file(digest).name: pool.scorer_source(digest) for digest in digests}
 
 
+def _is_our_start(path: Path) -> bool:
+    """What a `reveal` leaves that is killed before the items are written."""
+    return is_partial(path) or (path.name == ".gitattributes" and read_bytes(path) == _AS_THEY_ARE)
+
+
 def _require_free(workspace: Workspace, out: Path, digest: str) -> None:
     items = out / ITEMS_FILE
     is_same_pool = items.is_file() and sha256_file(items) == digest
-    is_taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
+    is_taken = out.exists() and (not out.is_dir() or not all(map(_is_our_start, out.iterdir())))
     if out.is_relative_to(workspace.runs) or (is_taken and not is_same_pool):
         cause = "is not an empty folder outside runs/"
         raise BadInput(cause, place=out, mend="Give another folder with --out.")
@@ -82,7 +95,8 @@ def _require_no_open_attempt(workspace: Workspace, ledger: Ledger, digest: str) 
     for fact in ledger.facts(Opened):
         folder = workspace.attempt(*fact.key)
         if fact.key not in closed and folder.path.is_dir() and folder.pool().sha256 == digest:
-            mend = "Let it end, or run `sealrun reap` if it has died."
+            ours = "Let it end, or run `sealrun reap` if it has died."
+            mend = ours if workspace.made_here(folder) else PULL_OR_ADOPT
             raise BadInput("is still at work on the pool", place=folder.path, mend=mend)
 
 
@@ -101,17 +115,22 @@ def _shared_with_live_pools(workspace: Workspace, ledger: Ledger, pool: Pool) ->
     return shared
 
 
-def _add_replies(workspace: Workspace, fact: Exposed, done: Reveal) -> None:
-    folder = workspace.attempt(*fact.key)
-    name, signed = workspace.relative(folder.path), None
-    if folder.receipt_file.exists():
-        signed = folder.receipt(workspace.public_key).private.get("private/raw.jsonl")
-        if signed is None:
-            return
-    if not folder.raw_file.is_file() or sha256_file(folder.raw_file) != signed:
-        done.missing.append(name)
-        return
-    target = replies_file(done.folder, *fact.key)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(folder.raw_file, target)
-    done.runs.append(name)
+def _replies(workspace: Workspace, ledger: Ledger, done: Reveal) -> list[AttemptFolder]:
+    """Raises unless all are here as they were signed, since a pool is retired only once."""
+    found, lost = [], ledger.lost_replies() | {*ledger.lost_attempts()}
+    for fact in ledger.facts(Exposed):
+        folder = workspace.attempt(*fact.key)
+        if fact.pool_sha256 != done.pool.record.sha256:
+            continue
+        if fact.key in lost:
+            done.missing.append(workspace.relative(folder.path))
+        elif not folder.receipt_file.exists():
+            mend = 'Restore it from git, or run `sealrun reap --lost "REASON"`.'
+            raise BadEvidence("is in the ledger, but is missing", place=folder.path, mend=mend)
+        elif digest := folder.receipt(workspace.public_key).private.get(RAW_FILE):
+            path = raw_file_of(workspace, folder, digest)
+            if not is_here(folder, digest):
+                mend = "Delete it, and it is made again from replies/."
+                raise BadEvidence("is not the file that was signed", place=path, mend=mend)
+            found.append(folder)
+    return found

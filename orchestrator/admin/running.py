@@ -11,18 +11,19 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Mode, Receipt
 from sealrun.manifests.evidence.results import charge_for, read_results
-from sealrun.manifests.fields import Usd, now
+from sealrun.manifests.fields import Usd
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.live import Doing, ask_to_stop, doing_of
 
 _LOOK_EVERY_S = 0.2
+# "dead" and "unconfirmed" need `reap`. "elsewhere" is another clone's, as it stood when copied.
+State = Literal["running", "kept", "dead", "unconfirmed", "elsewhere"]
 
 
 class Underway(Doing):
     row: str
     attempt: int
-    # "dead" and "unconfirmed" need `reap`.
-    state: Literal["running", "kept", "dead", "unconfirmed"]
+    state: State
     mode: Mode
     node: str
     minutes: float
@@ -39,18 +40,23 @@ def status(workspace: Workspace) -> tuple[list[Underway], list[str]]:
     for folder in workspace.attempts():
         if folder.key in held or not folder.receipt_file.exists():
             try:
-                found.append(_underway(folder))
+                found.append(_underway(workspace, folder))
             except (SealrunError, OSError, ValueError) as error:
                 unreadable.append(f"{workspace.relative(folder.path)}: {error}")
     return found, unreadable
 
 
-def _underway(folder: AttemptFolder) -> Underway:
+def _underway(workspace: Workspace, folder: AttemptFolder) -> Underway:
     is_live, journal = folder.is_live(), Journal(folder.path)
-    intent, release, cost = journal.intent, journal.last(steps.RELEASED), journal.cost(now())
+    intent, release, until = journal.intent, journal.last(steps.RELEASED), journal.now()
+    cost = journal.cost(until)
     stages = [entry.step for entry in journal.entries if entry.step in steps.STAGE_NAMES]
     doing = (doing_of(folder) if is_live else None) or Doing(stage=stages[-1])
-    state: Literal["running", "kept", "dead", "unconfirmed"] = "running" if is_live else "dead"
+    state: State = "running" if is_live else "dead"
+    if not (is_live or workspace.made_here(folder)):
+        is_over = journal.lease_ends_at < until
+        awaited = "`git pull`, or `sealrun reap`" if is_over else "the clone that runs it"
+        state, doing = "elsewhere", doing.replace(waiting_for=awaited)
     if release and folder.receipt_file.exists() and not is_live:
         state = "kept" if release.kept_until else "unconfirmed"
         doing = Doing(stage="", waiting_for="its next attempt" if release.kept_until else "")
@@ -64,7 +70,7 @@ def _underway(folder: AttemptFolder) -> Underway:
         state=state,
         mode=intent.mode,
         node=intent.rental.node,
-        minutes=round((now() - journal.entries[0].at).total_seconds() / 60, 2),
+        minutes=round((until - journal.entries[0].at).total_seconds() / 60, 2),
         usd=cost.rental_usd + on_items,
         usd_per_hour=cost.usd_per_hour,
         until=(release and release.kept_until) or journal.lease_ends_at,
@@ -76,8 +82,10 @@ def stop(workspace: Workspace, row: str) -> list[Receipt]:
     open_ones = [f for f in workspace.attempts(row) if not f.receipt_file.exists()]
     if not (running := [folder for folder in open_ones if folder.is_live()]):
         mend = "`sealrun status` shows what is. `sealrun reap --kept` releases a kept node."
-        if open_ones:
+        if any(map(workspace.made_here, open_ones)):
             mend = "One of its attempts died. Run `sealrun reap` to finish it."
+        elif open_ones:
+            mend = "One of its attempts is another clone's. Stop it there."
         raise BadInput(f"no attempt of {row} is running", mend=mend)
     for folder in running:
         try:

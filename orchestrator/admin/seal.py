@@ -19,8 +19,10 @@ from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.tables import SEPARATORS
 from sealrun.manifests.long_loops import counted
 from sealrun.manifests.pool_history import enter_older_pools, enter_pool
+from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.runners.progress import Warnings
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ def seal(
     if not -100 <= gap <= 100:
         raise BadInput(f"--gap is {gap}", mend="Give it in points, from -100 to 100.")
     folder = workspace.pools / usable_name(name, "pool")
+    # Before they are read, since a file that is refused is no less secret.
+    read = [*source.files, *source.gold, *filter(None, [long_ids])]
+    in_git = [] if public else keep_out_of_git(workspace, read)
+    for leak in in_git:
+        Warnings().warn(f"{leak.detail}. {leak.mend}")
     items = source.read(assumed := Assumed())
     long = _listed_ids(long_ids, items) if long_ids else long_over or LONG_OVER_BYTES
     scorer = source.chat["scorer"].source if "scorer" in source.chat else None
@@ -79,6 +86,7 @@ def seal(
         )
         enter_pool(workspace, ledger, pool, items)
     told = _told(items, pool.record.breakdowns, assumed)
+    told["in_git"] = [path for leak in in_git for path in leak.paths]
     return pool.record.model_dump(mode="json") | {"dir": str(pool.folder)} | told
 
 

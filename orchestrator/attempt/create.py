@@ -22,8 +22,10 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.ledger import Ledger, Opened, opening_of
 from sealrun.manifests.evidence.receipt import EarlierAttempt, Intent, Links
 from sealrun.manifests.evidence.registration import Registration, stem_of
+from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.io.files import pretty_json, read_bytes, sync_folder, write_file
 from sealrun.manifests.pool_history import enter_older_pools
+from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.history import check_history
 from sealrun.orchestrator.plan.placement import kept_node
@@ -41,8 +43,11 @@ def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
     with ExitStack() as claim:
         with workspace.locked_ledger() as ledger, ExitStack() as cleanup:
             git.write_rules(workspace.root)
+            if order.mode == "measure" and not plan.pool.record.public:
+                workspace.state().check_writable()
             check_history(workspace, ledger, order, plan.system, plan.pool)
             enter_older_pools(workspace, ledger)
+            keep_older_replies(workspace, ledger)
             check_budgets(workspace, ledger, order, plan.placement)
             kept = cleanup.enter_context(_claim_kept_node(workspace, ledger, plan))
             documents, hashes = _registration(workspace, ledger, plan)
@@ -53,6 +58,7 @@ def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
             intent = _intent(workspace, ledger, plan, hashes)
             journal = _fill(draft, plan, intent, documents, kept)
             folder = workspace.attempt(order.row, journal.intent.attempt)
+            workspace.state().add_attempt(*folder.key)
             draft.path.rename(folder.path)
             sync_folder(runs)
             ledger.add(opening_of(journal), workspace.signer)
@@ -92,10 +98,12 @@ def _fill(
     documents: list[Path],
     kept: AttemptFolder | None,
 ) -> Journal:
-    draft.private.mkdir(mode=0o700)
+    draft.make_private(is_original=True)
     draft.live.mkdir()
-    # It stays out of git even where the attempt is copied to.
-    write_file(draft.private / ".gitignore", b"*\n")
+    if plan.order.mode == "measure":
+        workspace = plan.system.workspace
+        check_key_pair(workspace.pool_key, workspace.pool_pub)  # Or no reply could be read again.
+        write_file(draft.recipient_file, read_bytes(workspace.pool_pub))
     draft.hold_space(SPACE_FOR_RESULTS + SPACE_FOR_RECEIPT)
     plan.system.store(draft)
     write_file(draft.pins / "pool.json", pretty_json(plan.pool.record))

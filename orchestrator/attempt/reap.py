@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
@@ -19,7 +20,7 @@ from sealrun.teardown.orphans import Reaped
 from sealrun.teardown.reap import Reaper
 
 
-def reap(workspace: Workspace, progress: Progress, **options: bool) -> list[Reaped]:
+def reap(workspace: Workspace, progress: Progress, **options: Any) -> list[Reaped]:
     return Reaper(workspace, progress, partial(_writer, workspace), **options).run()
 
 

@@ -137,6 +137,16 @@ def reap(
     reenter: Annotated[
         bool, typer.Option("--reenter", help="Enter signed attempts that the ledger has lost.")
     ] = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Close the attempts of a clone that is gone for good.")
+    ] = False,
+    lost: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Record missing evidence as lost for good.")
+    ] = None,
+    traces_removed: Annotated[
+        str | None,
+        typer.Option(metavar="HOW", help="Record your word, where a node cannot be searched."),
+    ] = None,
     workspace: o.WorkspaceFolder = None,
     json: o.AsJson = False,
     verbose: o.Verbose = False,
@@ -153,6 +163,9 @@ def reap(
                 kept=kept,
                 any_workspace=any_workspace,
                 reenter=reenter,
+                adopt=adopt,
+                lost=lost,
+                traces_removed=traces_removed,
             )
         text = table([[one.what, one.found, one.result, one.detail] for one in reaped])
         if not (dry_run or sys.stdout.isatty()):

@@ -178,12 +178,15 @@ def reveal(
                 f"{count:,} items of the pool {n} are public too."
                 for n, count in done.shared.items()
             ),
-            *(f"NOT WRITTEN: {name} has no signed replies here." for name in done.missing),
+            *(
+                f"NOT WRITTEN: {name} is on record as having lost its replies."
+                for name in done.missing
+            ),
             "Anyone can now recompute a bundle: sealrun verify BUNDLE --key K --revealed DIR",
         ]
         data = {"pool": pool, "dir": str(done.folder), "items": items, "runs": done.runs}
         data |= {"missing": done.missing, "shared": done.shared}
-        this.finish(data, "\n".join(lines), int(bool(done.missing)))
+        this.finish(data, "\n".join(lines))
 
 
 COMMANDS = (score, report, export, reveal, rank, prices, gap)

@@ -9,7 +9,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.pool_history import require_unedited
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
 from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.plan import choose_pool
 from sealrun.orchestrator.plan.registration import Registrar
@@ -28,9 +28,13 @@ def receipts_of(workspace: Workspace, row: str) -> list[Receipt]:
 
 def _settled(workspace: Workspace, row: str) -> Iterator[Receipt]:
     load_row(workspace, row)
+    if (ledger := workspace.read_ledger()).forgotten:
+        raise RolledBack(ledger)
     folders = workspace.attempts(row)
     for folder in folders:
         if not folder.receipt_file.exists() and not folder.is_live():
+            if not workspace.made_here(folder):
+                raise BadInput("is open in another clone", place=folder.path, mend=PULL_OR_ADOPT)
             mend = "Run `sealrun reap` to finish it."
             raise BadInput("died without a receipt", place=folder.path, mend=mend)
     return _closed(workspace, row)
@@ -99,6 +103,8 @@ def resume_order(workspace: Workspace, order: Order) -> Order:
         ended = "is complete" if before.status == "complete" else "was ended by the system itself"
         mend = "Only an interrupted run can go on. To measure afresh, give --again REASON."
         raise BadInput(f"attempt {before.attempt} {ended}", mend=mend)
+    # Without the earlier replies, nobody could score what this one spends the pool on.
+    _ = Run.open(workspace, workspace.attempt(before.row, before.attempt).path).stored_results
     replaces = before.attempt if before.status == "complete" else before.links.replaces
     order = _like(workspace, order, before)
     return replace(order, resumes=before, asked_again=tuple(asked_again), replaces=replaces)

@@ -11,6 +11,7 @@ from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.inputs.profiles import Profile
 from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.scoring import formulas
 from sealrun.orchestrator.scoring.cost import priced_tokens
@@ -87,6 +88,8 @@ def score(workspace: Workspace, path: Path, rules: Rules | None = None) -> Score
     """Always works from the results. A record is added only if none says the same."""
     run = Run.open(workspace, path)
     _require_results(run)
+    with workspace.locked_ledger() as ledger:
+        keep_older_replies(workspace, ledger)
     made = make_score(run, (rules or Rules.given(workspace)).for_run(run))
     for file, known in reversed(run.verified.records(Score).items()):
         if (known := _with_counts(run, known)) == _in_the_words_of(known, made):

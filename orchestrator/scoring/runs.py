@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sealrun.manifests.errors import BadEvidence, BadInput
-from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Counts, Receipt
 from sealrun.manifests.evidence.results import LOST, ItemResult, OwnCount, parse_result
@@ -21,6 +21,7 @@ from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.long_loops import counted
+from sealrun.manifests.replies import raw_file_of
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.protocols.base import Grading, Protocol
 from sealrun.orchestrator.protocols.registry import protocol_of
@@ -172,9 +173,9 @@ class BaseRun(ABC):
 
     def _stored(self, link: VerifiedAttempt) -> Iterator[ItemResult]:
         """Without those at the end of the file that a failing node caused."""
-        path, signed = self._raw_file(link), link.receipt.private.get("private/raw.jsonl")
+        path, signed = self._raw_file(link), link.receipt.private.get(RAW_FILE)
         if path.exists() != bool(signed):
-            mend = "Restore the attempt's private folder. An exported bundle has none."
+            mend = "Give the attempt under runs/. An exported bundle holds no replies."
             raise BadInput("is missing, or is not the attempt's own", place=path, mend=mend)
         # Hashed as it is read, so that what is scored is what was signed.
         digest, count = new_sha256(), link.receipt.items.results
@@ -338,4 +339,4 @@ class Run(BaseRun):
         return self._sealed_pool.scorer_source(digest)
 
     def _raw_file(self, link: VerifiedAttempt) -> Path:
-        return link.folder.raw_file
+        return raw_file_of(self.workspace, link.folder, link.receipt.private.get(RAW_FILE))

@@ -167,6 +167,14 @@ def search_mounted(canary_hex: str, since: str, *places: str) -> SearchReport:
     return search.run(list(places), below=engine_traces.NODE)
 
 
+def search_again(saved_hex: str, spared: str) -> SearchReport:
+    from sealrun.runners.agent.probes import traces
+
+    saved = json.loads(bytes.fromhex(saved_hex))
+    search = traces.Search(bytes.fromhex(saved["canary"]).decode(), saved["since"], [spared])
+    return search.run_again(saved["places"], saved["paths"])
+
+
 def broker_in(pid: str) -> None:
     sockets.enter_network(int(pid))
     sockets.hand_out_sockets(socket.socket(fileno=0))
@@ -189,6 +197,7 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     folders,
     examine,
     search_mounted,
+    search_again,
     broker_in,
     broker_at,
 )

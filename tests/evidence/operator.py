@@ -4,7 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
+from datetime import timedelta
 
+import pytest
+
+from sealrun.manifests import fields
 from tests.lab import Lab, read_lines
 
 PRICED = '[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
@@ -60,6 +65,27 @@ def clone(lab, name, *options):
     for key in lab.root.glob("keys/*.key"):
         shutil.copy(key, root / "keys")
     return Lab(root, init=False)
+
+
+def clean(lab, back_to=None):
+    """Leaves only what is committed, and the keys, which the operator has a backup of."""
+    if back_to:
+        git(lab.root, "reset", "-q", "--hard", back_to)
+    git(lab.root, "clean", "-qfdx", "-e", "*.key")
+
+
+def committed(lab):
+    """Every file of every commit, one after the other."""
+    line = ["git", "cat-file", "--batch-all-objects", "--batch"]
+    return subprocess.run(line, cwd=lab.root, capture_output=True, check=True).stdout
+
+
+@contextmanager
+def later(**span):
+    """As if this much time had passed, for the commands that run in this process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fields, "_BOOTED_AT", fields._BOOTED_AT + timedelta(**span))
+        yield
 
 
 def pull(lab, other):

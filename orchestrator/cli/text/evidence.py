@@ -7,7 +7,7 @@ from sealrun.orchestrator.admin.verify import Verification
 from sealrun.orchestrator.cli.terminal import table
 from sealrun.orchestrator.cli.text.scores import paired_text
 from sealrun.orchestrator.reporting.shred_words import shred_words
-from sealrun.teardown.audit import Audit, AuditedRental
+from sealrun.teardown.audit import IN_ORDER, Audit, AuditedRental
 
 _AUDIT_COLUMNS = ("row", "attempts", "node", "teardown", "shred", "minutes", "usd")
 
@@ -45,11 +45,7 @@ def verified_text(found: Verification) -> str:
 def _audit_cells(rental: AuditedRental) -> list[object]:
     first, last = (rental.attempts or [0])[0], (rental.attempts or [0])[-1]
     attempts = f"{first} to {last}" if first != last else first or None
-    state = (
-        rental.teardown
-        if rental.teardown in ("confirmed", "running", "kept")
-        else rental.teardown.upper()
-    )
+    state = rental.teardown if rental.teardown in IN_ORDER else rental.teardown.upper()
     shred = shred_words(rental.shred)
     return [
         rental.row or rental.tag,

@@ -27,6 +27,7 @@ USUAL_PLACES = (
 _NOT_ON_A_DISK = ("tmpfs", "ramfs", "proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2")
 _PATIENCE_S = 30
 _CHUNK = 2**20
+_MOST_PATHS = 20
 # File times come from a coarser clock than time.time().
 _CLOCK_SLACK_S = 0.05
 # It was removed or replaced meanwhile, so nothing is there to read.
@@ -54,6 +55,7 @@ def joined(first: SearchReport, second: SearchReport) -> SearchReport:
         complete=first.complete and second.complete,
         found=first.found | second.found,
         gaps=list(dict.fromkeys(first.gaps + second.gaps)),
+        paths=(first.paths + second.paths)[:_MOST_PATHS],
     )
 
 
@@ -76,13 +78,22 @@ class Search:
         for place in dict.fromkeys(places if below else map(os.path.realpath, places)):
             with self._counting_unreadable():
                 if stat.S_ISDIR(os.stat(below + place).st_mode):
-                    found[place] = sum(map(self._holds_canary, self._recent(below + place)))
+                    holding = list(filter(self._holds_canary, self._recent(below + place)))
+                    found[place] = len(holding)
+                    report.paths += [path[len(below) :] for path in holding]
         return replace(
             report,
             places=list(found),
+            paths=report.paths[:_MOST_PATHS],
             found={place: count for place, count in found.items() if count},
             complete=not (report.gaps or report.unreadable),
         )
+
+    def run_again(self, places: list[str], paths: list[str]) -> SearchReport:
+        """`paths` held the canary, so each must be gone, or be read."""
+        if holding := list(filter(self._holds_canary, paths)):
+            return SearchReport(found={"": len(holding)}, paths=holding)
+        return gap("could not read a file") if self._report.unreadable else self.run(places)
 
     @contextmanager
     def _counting_unreadable(self) -> Iterator[None]:

@@ -69,6 +69,8 @@ class SearchReport:
     found: dict[str, int] = field(default_factory=dict)
     # Why it is not complete, besides what was unreadable. Always in our own words.
     gaps: list[str] = field(default_factory=list)
+    # Of the first files that hold the canary. They are not for the receipt.
+    paths: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,133 @@
+"""Every attempt's replies, compressed and encrypted to the pool key, among the committed files.
+
+The receipt signs the hash of private/raw.jsonl. A clone that lacks that file makes it again.
+"""
+
+import gzip
+import io
+import secrets
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Set
+from contextlib import closing, suppress
+from pathlib import Path
+
+from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
+from sealrun.manifests.evidence import steps
+from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
+from sealrun.manifests.evidence.batches import read_batches
+from sealrun.manifests.evidence.checkpoint import ResultsMark
+from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.ledger import KeptReplies, Ledger
+from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
+from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.files import read_chunks, write_file
+from sealrun.manifests.workspace import Workspace
+
+RESTORE_REPLIES = (
+    "Restore replies/ from git, or run `sealrun report` in the clone that measured it and pull. "
+    'If they are gone for good, run `sealrun reap --lost "REASON"`.'
+)
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+def _compressed(path: Path) -> Iterator[bytes]:
+    packer = zlib.compressobj(wbits=_GZIP)
+    yield from filter(None, map(packer.compress, read_chunks(path, most=sys.maxsize)))
+    yield packer.flush()
+
+
+def keep_replies(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) -> None:
+    """Safe to repeat. The ledger must be locked."""
+    if not folder.raw_file.is_file():
+        return
+    (row, attempt), digest = folder.key, sha256_file(folder.raw_file)
+    if digest in {fact.raw_sha256 for fact in ledger.kept_replies().get(folder.key, ())}:
+        return
+    # Clones may both write one, and no two encryptions are alike.
+    path = workspace.replies / row / f"{attempt:03}-{secrets.token_hex(4)}.jsonl.gz.age"
+    with closing(encrypted_pieces(_compressed(folder.raw_file), workspace.pool_pub)) as pieces:
+        write_file(path, pieces)
+    named = {"path": workspace.relative(path), "sha256": sha256_file(path)}
+    ledger.add(KeptReplies(**named, row=row, attempt=attempt, raw_sha256=digest), workspace.signer)
+
+
+def not_kept(
+    workspace: Workspace, ledger: Ledger, gone: Set[str] = frozenset()
+) -> Iterator[tuple[AttemptFolder, str]]:
+    """Attempts with signed replies of which the ledger has no copy, and those replies' hash.
+
+    Copies whose hash is in `gone` do not count.
+    """
+    kept = {(f.row, f.attempt) for f in ledger.facts(KeptReplies) if f.sha256 not in gone}
+    for key, closed in ledger.closed().items():
+        if closed.streamed and key not in kept:
+            with suppress(SealrunError, OSError):  # `audit` says what is wrong with it.
+                folder = workspace.attempt(*key)
+                if digest := folder.receipt(workspace.public_key).private.get(RAW_FILE):
+                    yield folder, digest
+
+
+def is_here(folder: AttemptFolder, digest: str) -> bool:
+    return folder.raw_file.is_file() and sha256_file(folder.raw_file) == digest
+
+
+def keep_older_replies(workspace: Workspace, ledger: Ledger) -> None:
+    """Those that a release before format 3 left in this clone alone. The ledger must be locked."""
+    for folder, digest in list(not_kept(workspace, ledger)):
+        if is_here(folder, digest):
+            keep_replies(workspace, ledger, folder)
+
+
+def _unpacked(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[bytes] | None:
+    for fact in facts:
+        path = workspace.root / fact.path
+        if path.is_file() and sha256_file(path) == fact.sha256:
+            with path.open("rb") as file:
+                if (packed := decrypt(file, workspace.pool_key)) is None:
+                    mend = "Put back the key that they were encrypted to, as another line."
+                    raise BadInput(
+                        f"does not open {fact.path}", place=workspace.pool_key, mend=mend
+                    )
+            return gzip.GzipFile(fileobj=io.BytesIO(packed))
+    return None
+
+
+def raw_file_of(workspace: Workspace, folder: AttemptFolder, digest: str | None) -> Path:
+    """Of a closed attempt, whose receipt gives the hash. It is made again if it is not there."""
+    is_ours = folder.path.is_relative_to(workspace.runs)
+    if digest and is_ours and not folder.raw_file.exists():
+        facts = workspace.read_ledger().kept_replies().get(folder.key, ())
+        raw = _unpacked(workspace, (fact for fact in facts if fact.raw_sha256 == digest))
+        if raw is None:
+            raise BadInput("its replies are not here", place=folder.path, mend=RESTORE_REPLIES)
+        if not folder.private.is_dir():
+            folder.make_private(is_original=workspace.made_here(folder))
+        write_file(folder.raw_file, raw, mode=0o600)
+    return folder.raw_file
+
+
+def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
+    """Gives an attempt that lost its private folder the results that were committed.
+
+    Those may be an older state, so every item counts as sent.
+    """
+    journal = Journal(folder.path, workspace.signer)
+    if folder.private.is_dir() or not journal.is_signed:
+        return
+    if not journal.has(steps.STREAM):
+        folder.make_private(is_original=True)
+        return
+    if kept := _unpacked(workspace, workspace.read_ledger().kept_replies().get(folder.key, ())):
+        raw: bytes | None = b"".join(kept)
+    else:
+        raw = read_batches(folder, workspace.public_key, workspace.pool_key)
+    if raw is None:
+        mend = "Restore it from git, or put back the pool key that it was encrypted to."
+        raise BadEvidence("was changed, or does not open", place=folder.batches_file, mend=mend)
+    folder.make_private(is_original=True)
+    if raw:
+        write_file(folder.raw_file, raw, mode=0o600)
+    if not (streamed := journal.last(steps.STREAMED)) or raw.count(b"\n") >= streamed.items.results:
+        most_sent = len(journal.intent.positions)
+        journal.bind(ResultsMark(bytes=len(raw), sha256=sha256(raw), most_sent=most_sent))

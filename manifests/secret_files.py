@@ -1,0 +1,132 @@
+"""Keeping the files that `seal` read out of git, and finding secrets that git has taken already."""
+
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.ledger import LEDGER_FILE
+from sealrun.manifests.git import git, insert_lines, lines_of, write_rules
+from sealrun.manifests.inputs.pools import RECORD_FILE
+from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
+
+_FIRST, _LAST = b"# Read by `sealrun seal`, and secret:", b"# End of what `sealrun seal` read."
+_MOST_NAMED = 5
+# Text that every file format spells alike, and that is too long to be met by chance.
+_PASSAGE = re.compile(r" [\w ]{32,80}")
+_SAMPLE, _ENOUGH_PASSAGES = 200, 3
+
+
+@dataclass(frozen=True)
+class Leak:
+    # From the repository's top.
+    paths: list[str]
+    # False if only past commits hold them.
+    is_current: bool
+
+    @property
+    def _named(self) -> str:
+        return shlex.join(self.paths[:_MOST_NAMED]) + (" ..." if self.paths[_MOST_NAMED:] else "")
+
+    @property
+    def detail(self) -> str:
+        where = "git tracks, or would add," if self.is_current else "git's history holds"
+        return f"{where} these secret files: {self._named}"
+
+    @property
+    def mend(self) -> str:
+        past = "Whoever can read a commit that has them knows them: rewrite it, or retire them."
+        now = f"Move them out of the repository, or run `git rm --cached -- {self._named}`."
+        return f"{now} {past}" if self.is_current else past
+
+
+def _top(workspace: Workspace) -> Path:
+    """The workspace may lie deep in a repository, or in none yet."""
+    return Path(*git(workspace.root, "rev-parse", "--show-toplevel") or [workspace.root])
+
+
+def _pattern(path: Path, base: Path) -> bytes:
+    escaped = re.sub(rb"[\\*?[ ]", rb"\\\g<0>", os.fsencode(path.relative_to(base)))
+    return b"/" + re.sub(rb"[\r\n]", b"?", escaped)
+
+
+def _listed(ignore_file: Path) -> Iterator[Path]:
+    lines = iter(lines_of(ignore_file))
+    while _FIRST in lines:
+        for line in takewhile(_LAST.__ne__, lines):
+            if line.startswith(b"/"):
+                yield ignore_file.parent / os.fsdecode(re.sub(rb"\\(.)", rb"\1", line[1:]))
+
+
+def _ignore(ignore_file: Path, base: Path, paths: Iterable[Path]) -> None:
+    there = set(lines_of(ignore_file))
+    if new := sorted({_pattern(path, base) for path in paths} - there):
+        insert_lines(ignore_file, [_FIRST, *new, _LAST])
+
+
+def keep_out_of_git(workspace: Workspace, files: Iterable[Path]) -> list[Leak]:
+    """Returns what comes too late for. Another repository's files are not ours to hide."""
+    root, top = workspace.root, _top(workspace)
+    # A glob such as *.jsonl also names the ledger.
+    paths = {file.resolve() for file in files if file.is_file()}
+    paths -= {root / LEDGER_FILE, root / SETTINGS_FILE}
+    paths = {path for path in paths if path.is_relative_to(top)}
+    inside = {path for path in paths if path.is_relative_to(root)}
+    with workspace.locked():
+        write_rules(root)
+        _ignore(root / ".gitignore", root, inside)
+        _ignore(top / ".gitignore", top, paths - inside)
+        # Here too, since `git reset --hard` and `git stash` take lines out of .gitignore.
+        for exclude_file in git(top, "rev-parse", "--git-path", "info/exclude"):
+            _ignore(top / exclude_file, top, paths)
+    return _in_git(top, paths)
+
+
+def leaks(workspace: Workspace) -> list[Leak]:
+    """Of what `seal` read, of the keys and replies, and of any file that quotes a sealed pool."""
+    root, top = workspace.root, _top(workspace)
+    paths = {path for folder in {root, top} for path in _listed(folder / ".gitignore")}
+    paths |= {workspace.signing_key, workspace.pool_key}
+    paths |= {folder.private for folder in workspace.attempts()}
+    for record in workspace.pools.glob(f"*/{RECORD_FILE}"):
+        with suppress(BadInput):  # `doctor` says elsewhere why a pool does not open.
+            paths |= _quoting(workspace, top, record.parent.name)
+    return _in_git(top, paths)
+
+
+def _quoting(workspace: Workspace, top: Path, name: str) -> set[Path]:
+    """Finds renamed copies, and the files of pools that were sealed before they were ignored."""
+    if (pool := workspace.pool(name)).record.public:
+        return set()
+    items = pool.open(workspace.pool_key)
+    sample = [items[n] for n in range(0, len(items), len(items) // _SAMPLE + 1)]
+    each = [{*_PASSAGE.findall(item.content().decode(errors="replace"))} for item in sample]
+    # What items share, such as their instructions, may stand in a row's prompt too.
+    counts = Counter(passage for passages in each for passage in passages)
+    chosen = [
+        max((passage for passage in passages if counts[passage] == 1), key=len, default="")
+        for item, passages in zip(sample, each, strict=True)
+        if item.split != "open"
+    ]
+    if not (patterns := "\n".join(filter(None, chosen)).encode()):
+        return set()
+    # Each match is printed as its file, a NUL, its text and a line end.
+    found = "\0".join(git(top, "grep", "--untracked", "-IFoz", "-f", "-", given=patterns))
+    hits = Counter(line.partition("\0")[0] for line in set(found.split("\n")))
+    return {top / path for path, count in hits.items() if count >= _ENOUGH_PASSAGES}
+
+
+def _in_git(top: Path, paths: set[Path]) -> list[Leak]:
+    if not paths:
+        return []
+    names = sorted(str(path.relative_to(top)) for path in paths if path.is_relative_to(top))
+    current = git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *names)
+    ever = git(top, "log", "--all", "-z", "--format=", "--name-only", "--", *names)
+    past = sorted(set(ever) - set(current))
+    return [Leak(found, found is current) for found in (current, past) if found]
