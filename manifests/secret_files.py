@@ -48,7 +48,7 @@ class Leak:
 
 def _top(workspace: Workspace) -> Path:
     """The workspace may lie deep in a repository, or in none yet."""
-    return Path(*git(workspace.root, "rev-parse", "--show-toplevel") or [workspace.root])
+    return Path(*git(workspace.root, "rev-parse", "--show-toplevel") or [str(workspace.root)])
 
 
 def _pattern(path: Path, base: Path) -> bytes:

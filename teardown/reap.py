@@ -9,9 +9,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal, cost_of
 from sealrun.manifests.evidence.ledger import (
     RESTORE_LEDGER,
-    Exposed,
     Opened,
-    exposure_of,
     opening_of,
 )
 from sealrun.manifests.evidence.receipt import Confirmation, Intent, Outcome, Receipt, Release
@@ -19,7 +17,7 @@ from sealrun.manifests.evidence.rentals import Resource
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
 from sealrun.manifests.replies import restore_open_attempt
-from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
+from sealrun.manifests.workspace import RolledBack, Workspace
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.nodes.owned import this_machine
@@ -32,8 +30,14 @@ from sealrun.teardown.orphans import (
     Reaped,
     file_confirmation,
     noting_failure,
-    record_release,
     sweep,
+)
+from sealrun.teardown.other_clones import (
+    ADOPTED,
+    OVERDUE,
+    assume_the_worst,
+    leave_alone,
+    release_only,
 )
 from sealrun.teardown.release import release, unconfirmed
 from sealrun.teardown.shred import reach, wipe
@@ -44,12 +48,6 @@ from sealrun.teardown.unfiled import file_unfiled
 WriterFor = Callable[[AttemptFolder, Intent], ResultWriter]
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
-_ADOPTED = _DIED.replace(reason="it was closed from a copy, and what came after that is not known")
-
-
-def _left_to_its_clone(journal: Journal, what: str) -> Reaped:
-    detail = f"it may be alive there until {journal.lease_ends_at:%Y-%m-%d %H:%M} UTC"
-    return Reaped(what=what, found="another clone's attempt", result="left alone", detail=detail)
 
 
 class Reaper:
@@ -159,9 +157,9 @@ class Reaper:
         if not folder.receipt_file.exists():
             if not is_ours or journal.intent.controller != this_machine():
                 if journal.lease_ends_at > now():
-                    return _left_to_its_clone(journal, what)
+                    return leave_alone(journal, what)
                 if not (is_ours or self._adopt):
-                    return self._release_for_another_clone(journal, what, None)
+                    return self._release_only(journal, what)
             return self._finish_dead(folder, journal, what)
         receipt, is_holder = folder.receipt(self._workspace.public_key), folder.access_file.exists()
         with self._noting_damage(what, "an attempt that the ledger lacks"):
@@ -176,8 +174,8 @@ class Reaper:
         if not is_ours:
             # The row's next attempt may have taken a kept node over.
             if until and journal.lease_ends_at > now():
-                return _left_to_its_clone(journal, what)
-            return self._release_for_another_clone(journal, what, receipt)
+                return leave_alone(journal, what)
+            return self._release_only(journal, what)
         found = "a kept node" if until else "an unconfirmed teardown"
         if until and until > now() and not self._release_kept:
             detail = f"until {until:%H:%M} UTC; `sealrun reap --kept` releases it now"
@@ -188,28 +186,13 @@ class Reaper:
             released = self._confirm_late(folder, journal, receipt, node)
         return Reaped(what=what, found=found, result=released.status, detail=released.detail)
 
-    def _release_for_another_clone(
-        self, journal: Journal, what: str, receipt: Receipt | None
-    ) -> Reaped | None:
-        """That clone may have closed it long ago, so nothing is written into its folder."""
-        rental, found = journal.intent.rental, "another clone's attempt, past its lease"
-        if rental.tag not in self._workspace.read_ledger().holders():
+    def _release_only(self, journal: Journal, what: str) -> Reaped | None:
+        if journal.intent.rental.tag not in self._workspace.read_ledger().holders():
             return None
         if self._dry_run:
-            return Reaped(what=what, found=found, result="would reap")
+            return Reaped(what=what, found=OVERDUE, result="would reap")
         with self._node_of(journal) as node:
-            if isinstance(node, SealrunError):
-                raise node
-            if not (node.on_demand or node.is_account(rental.account, [])):
-                return Reaped(what=what, found=found, result="left alone", detail=PULL_OR_ADOPT)
-            known, unsettled = journal.resources, journal.unsettled
-            released = release(
-                node, journal.tag, account=rental.account, known=known, unsettled=unsettled
-            )
-            if released.status == "confirmed":
-                record_release(self._workspace, node, rental.tag, released)
-        detail = released.detail if receipt else f"{released.detail}. {PULL_OR_ADOPT}"
-        return Reaped(what=what, found=found, result=released.status, detail=detail)
+            return release_only(self._workspace, journal, node, what)
 
     def _finish_dead(self, folder: AttemptFolder, journal: Journal, what: str) -> Reaped:
         found, is_ours = "a dead attempt", self._workspace.made_here(folder)
@@ -227,30 +210,19 @@ class Reaper:
             self._require_opened(journal, adopt=True)
             on_record = True
             if not is_ours:
-                self._assume_the_worst(journal)
+                assume_the_worst(self._workspace, journal)
         if not journal.has(steps.RELEASED) or (on_record and not journal.has(steps.REAP)):
             journal.record_if_possible(steps.REAP, steps.Nothing())
         ending = Closing(self._workspace, folder, journal, self._progress)
         with self._node_of(journal) as node:
             if writable:
-                ending.tear_down(
-                    node, _DIED if is_ours else _ADOPTED, self._writer(folder, journal)
-                )
+                ending.tear_down(node, _DIED if is_ours else ADOPTED, self._writer(folder, journal))
                 released = ending.sign().teardown if on_record else journal.all(steps.RELEASED)[-1]
             else:
                 released = self._remove(folder, journal, node, journal.resources, shred=True)[1]
         if released.status == "kept":
             return self._finish(folder, what) or Reaped(what=what, found=found, result="left alone")
         return Reaped(what=what, found=found, result=released.status, detail=released.detail)
-
-    def _assume_the_worst(self, journal: Journal) -> None:
-        """Our copy ends before the first item, but the attempt may have got to the last."""
-        if journal.intent.mode != "measure" or any(map(journal.has, (steps.STREAM, steps.ENDED))):
-            return
-        with self._workspace.locked_ledger() as ledger:
-            if opening_of(journal).key not in {fact.key for fact in ledger.facts(Exposed)}:
-                ledger.add(exposure_of(journal.intent, []), self._workspace.signer)
-        journal.record(steps.ENDED, _ADOPTED.replace(status="failed", fault="evidence"))
 
     def _require_opened(self, journal: Journal, *, adopt: bool) -> None:
         """Never sign over a history that was tampered with."""

@@ -37,7 +37,7 @@ def test_a_clone_scores_compares_ties_and_reveals(lab, tmp_path):
     assert other.run("score", runs[0])["complete"]
     assert len(other.run("gap", "secret")["gaps"]) == 2
     (ranking,) = other.run("report")["rankings"]
-    assert ranking["neighbours"]["capability"][0]["tied"] is True
+    assert ranking["neighbours"][0]["tied"] is True
     clean(other)
     assert len(other.run("reveal", "secret", "--out", tmp_path / "out")["runs"]) == 2
     assert (tmp_path / "out/runs/one/001/raw.jsonl").read_bytes() == raw
@@ -76,8 +76,8 @@ def test_a_killed_run_goes_on_from_what_was_committed(lab, where):
     raw = lab.attempt(1).raw
     commit(lab)
     assert len(raw) == 12 and b"zq-id" not in committed(lab)
+    clean(lab)
     if where == "cleaned":
-        clean(lab)
         lab.run("reap")
     else:
         lab = clone(lab, "other")
@@ -108,7 +108,7 @@ def test_another_clones_attempt_is_left_alone_and_its_receipt_merges(lab):
     commit(lab)
     other = clone(lab, "other")
     # With the canary in it, the copy would be a trace on this disk.
-    without = shutil.ignore_patterns("access.json")
+    without = shutil.ignore_patterns("access.json", "*.log")
     copy = Lab(shutil.copytree(lab.root, lab.root.with_name("copy"), ignore=without), init=False)
     for one in (other, copy):
         assert [a["state"] for a in one.run("status")["attempts"]] == ["elsewhere"]
