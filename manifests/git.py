@@ -1,14 +1,12 @@
 """What git must be told about a workspace, so that clones and merges leave its evidence whole."""
 
 import os
-import secrets
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sealrun.manifests.errors import BadInput
-from sealrun.manifests.io.files import read_text, write_file
+from sealrun.manifests.io.files import write_file
 
 COPY_FILE = ".sealrun-copy"
 _RULES = {
@@ -83,20 +81,5 @@ def line_ends(data: bytes) -> str:
     )
 
 
-def copy_number(root: Path) -> int:
-    """0 in the workspace's first folder, and a number of its own in each clone of it.
-
-    Clones cannot ask each other, so each names its attempts from its own number.
-    """
-    path = root / COPY_FILE
-    if not path.exists():
-        is_clone = not any(root.glob("runs/*/*/private")) and _came_from_a_remote(root)
-        write_file(path, b"%d\n" % (100 + secrets.randbelow(900) if is_clone else 0))
-    text = read_text(path).strip()
-    if not (text.isascii() and text.isdigit() and len(text) <= 3):
-        raise BadInput("is not a number from 0 to 999", place=path, mend="Delete it.")
-    return int(text)
-
-
-def _came_from_a_remote(root: Path) -> bool:
+def came_from_a_remote(root: Path) -> bool:
     return bool(git(root, "rev-list", "--max-count=1", "--remotes", "--", "sealrun.toml"))

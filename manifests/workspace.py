@@ -1,6 +1,7 @@
 """A workspace: the folder with sealrun.toml, and where things lie in it."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Self
 
 from cryptography import x509
 
+from sealrun.manifests import git
 from sealrun.manifests.clone_state import CloneState
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
@@ -28,10 +30,11 @@ from sealrun.manifests.evidence.timestamps import load_certificates
 from sealrun.manifests.fields import check_name
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.settings import AnyNodeSettings, LocalSettings, Settings
-from sealrun.manifests.io.files import locked
+from sealrun.manifests.io.files import locked, read_text, write_file
 from sealrun.manifests.io.parsing import did_you_mean, load_toml
 
 SETTINGS_FILE = "sealrun.toml"
+FIRST_COPYS_NUMBERS = 100_000
 PULL_OR_ADOPT = (
     "Pull its receipt from the clone that made it. If that is gone for good, "
     "`sealrun reap --adopt` closes it here once its lease is over."
@@ -188,6 +191,21 @@ class Workspace:
     def made_here(self, folder: AttemptFolder) -> bool:
         """Another clone's attempt may have gone on since its files were copied to this one."""
         return folder.is_original() or self.state().has_attempt(*folder.key)
+
+    def copy_number(self) -> int:
+        """0 in the workspace's first folder, and a number of its own in each clone of it.
+
+        Clones cannot ask each other, so each names its attempts from its own number.
+        """
+        if not (path := self.root / git.COPY_FILE).exists():
+            folders = self.attempts()
+            is_first = any(f.key[1] < FIRST_COPYS_NUMBERS and self.made_here(f) for f in folders)
+            is_clone = not is_first and (folders or git.came_from_a_remote(self.root))
+            write_file(path, b"%d\n" % (100 + secrets.randbelow(900) if is_clone else 0))
+        text = read_text(path).strip()
+        if not (text.isascii() and text.isdigit() and len(text) <= 3):
+            raise BadInput("is not a number from 0 to 999", place=path, mend="Delete it.")
+        return int(text)
 
     def read_ledger(self) -> Ledger:
         path, key = self.root / LEDGER_FILE, self.public_key

@@ -57,8 +57,8 @@ def init(folder: Path) -> Workspace:
         part.mkdir(parents=True, exist_ok=True)
     with workspace.locked():
         git.write_rules(workspace.root)
-        git.copy_number(workspace.root)
         _make_keys(workspace)
+        workspace.copy_number()
         if not (workspace.root / "Makefile").exists():
             write_file(workspace.root / "Makefile", _MAKEFILE.encode())
         bundled.install(workspace.rows / "demo")

@@ -26,7 +26,7 @@ from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.io.files import pretty_json, read_bytes, sync_folder, write_file
 from sealrun.manifests.pool_history import enter_older_pools
 from sealrun.manifests.replies import keep_older_replies
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.workspace import FIRST_COPYS_NUMBERS, Workspace
 from sealrun.orchestrator.plan.history import check_history
 from sealrun.orchestrator.plan.placement import kept_node
 from sealrun.orchestrator.plan.plan import Plan, check_budgets
@@ -150,7 +150,7 @@ def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         sealrun=version("sealrun"),
         controller=this_machine(),
         row=order.row,
-        attempt=_next_number(git.copy_number(workspace.root), numbers),
+        attempt=_next_number(workspace.copy_number(), numbers),
         mode=order.mode,
         pool=plan.pool.folder.name,
         pool_is_public=record.public,
@@ -179,7 +179,7 @@ def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
 
 def _next_number(copy: int, taken: list[int]) -> int:
     """From 1 in the first copy of a workspace, and from 417001 in the clone numbered 417."""
-    first, size = (copy * 1000, 1000) if copy else (0, 100_000)
+    first, size = (copy * 1000, 1000) if copy else (0, FIRST_COPYS_NUMBERS)
     number = max((n for n in taken if first < n < first + size), default=first) + 1
     while number in taken:
         number += 1

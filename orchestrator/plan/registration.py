@@ -5,7 +5,6 @@ from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
-from sealrun.manifests import git
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Exposed, Ledger, Opened, Registered
 from sealrun.manifests.evidence.registration import Citation, Registration, Terms, stem_of
@@ -68,7 +67,7 @@ class Registrar:
 
     def _free_folder(self, stem: str) -> Path:
         """Each clone writes to a folder of its own, so that git has nothing to merge."""
-        copy, taken = git.copy_number(self._workspace.root), {d.path for d in self._of_row}
+        copy, taken = self._workspace.copy_number(), {d.path for d in self._of_row}
         names = (self._folder.name + (f"@{n}" if n else "") for n in count(copy, 1000))
         folders = map(self._folder.with_name, names)
         return next(folder for folder in folders if folder / f"{stem}.json" not in taken)

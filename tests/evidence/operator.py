@@ -74,6 +74,11 @@ def clean(lab, back_to=None):
     git(lab.root, "clean", "-qfdx", "-e", "*.key")
 
 
+def forget(lab):
+    """As on a machine that never had the whole ledger."""
+    shutil.rmtree(lab.workspace.state().folder, ignore_errors=True)
+
+
 def committed(lab):
     """Every file of every commit, one after the other."""
     line = ["git", "cat-file", "--batch-all-objects", "--batch"]

@@ -1,15 +1,17 @@
 """An accident costs no row its place, and leaves no false word."""
 
+import errno
 import os
 import signal
 
 import pytest
 
 from sealrun.manifests.evidence.result_log import largest_window, window_after
+from sealrun.manifests.io.files import append_lines, write_file
 from sealrun.runners.agent.common import Layout
 from sealrun.runners.agent.sandbox.cleanup import agents_of
-from tests.evidence.operator import PRICED, killed
-from tests.lab import make_items, read_lines, wait_for
+from tests.evidence.operator import PRICED, killed, later
+from tests.lab import Lab, make_items, read_lines, wait_for
 from tests.orchestrator.scoring.made import result
 
 # Quick on synthetic requests, and slow on the items.
@@ -73,3 +75,39 @@ def test_attempts_shows_a_teardown_that_reap_confirmed(lab):
     path.write_text(settings)
     lab.run("reap")
     assert lab.run("attempts")["attempts"][0]["teardown"] == "confirmed"
+
+
+def test_a_clock_that_was_set_back_gives_no_negative_time(lab):
+    lab.row()
+    lab.row("kept", weights=True)
+    lab.run("smoke", "kept", "--keep", "10m")
+    killed(lab, "after:launch", "smoke", "toy")
+    with later(days=-1):
+        minutes = [one["minutes"] for one in lab.run("audit", expect=5)["rentals"]]
+        minutes += [lab.run("status")["attempts"][-1]["minutes"]]
+        lab.run("reap", "--kept")
+        minutes += [one["minutes"] for one in lab.run("audit")["rentals"]]
+        minutes += [one["minutes"] for one in lab.run("attempts")["attempts"]]
+    receipt = lab.attempt(1).receipt
+    assert min(minutes) >= 0 and receipt["started_at"] < receipt["teardown"]["at"]
+
+
+def test_a_killed_reveal_goes_on_in_its_own_folder(tmp_path):
+    board, out = Lab(tmp_path / "board"), tmp_path / "out"
+    board.seal()
+    out.mkdir()
+    (out / ".gitattributes").write_text("* -text\n")
+    (out / ".0123456789ab.partial").write_text("{")
+    board.run("reveal", "secret", "--out", out)
+    assert sorted(path.name for path in out.iterdir()) == [".gitattributes", "items.jsonl"]
+
+
+@pytest.mark.parametrize("write", [write_file, append_lines])
+def test_a_full_disk_names_the_file(tmp_path, monkeypatch, write):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space") as raised:
+        write(tmp_path / "file", b"line\n")
+    assert raised.value.filename == str(tmp_path / "file")

@@ -10,7 +10,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.trees import PinnedFile
 from sealrun.orchestrator.plan.identity import identities
-from tests.evidence.operator import PRICED, UNSEEN, cut_lines, edit_json, exposure_claim
+from tests.evidence.operator import PRICED, UNSEEN, cut_lines, edit_json, exposure_claim, forget
 from tests.lab import make_items
 from tests.nodes import files_holding
 
@@ -158,6 +158,7 @@ def test_an_attempt_that_the_ledger_lacks_stops_its_row_until_it_is_mended(measu
     lines = ledger.read_text().splitlines(keepends=True)
     last = max(n for n, line in enumerate(lines) if f'"step":"{step}"' in line)
     ledger.write_text("".join(lines[:last]))
+    forget(lab)
     board, *refused = (
         lab.run(*command, expect=None)
         for command in (
@@ -181,6 +182,7 @@ def test_a_reveal_cut_from_the_ledger_makes_no_pool_secret_again(lab, tmp_path):
     lab.row()
     lab.run("reveal", "secret", "--out", tmp_path / "out")
     cut_lines(lab.root / "ledger.jsonl", '"step":"revealed"')
+    forget(lab)
     assert "was revealed" in lab.run("measure", "toy", expect=1).stderr
     lab.run("reveal", "secret", "--out", tmp_path / "out")
     assert lab.run("plan", "toy")["pool"]["public"]

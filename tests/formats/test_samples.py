@@ -8,6 +8,7 @@ import pytest
 
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.system import System
+from tests.evidence.operator import clone, commit, pull
 from tests.lab import Lab
 
 SAMPLES = sorted(Path(__file__).parent.glob("v*.tar.gz"))
@@ -48,6 +49,21 @@ def test_results_and_scores_are_read(stored):
     assert (comparison["compared"], comparison["flipped"]) == (12, 0)
     (ranked,) = stored.run("report")["rankings"][0]["rows"]
     assert (ranked["attempt"], ranked["rank"]) == (3, 1)
+
+
+@pytest.mark.parametrize("sample", SAMPLES[:2], ids=lambda path: path.name)
+def test_stored_replies_get_their_encrypted_copy_where_they_are(sample, tmp_path):
+    lab = unpacked(sample, tmp_path, "workspace")
+    lab.run("rekey", "--why", "The sample has no signing key.")
+    commit(lab)
+    other = clone(lab, "other")
+    assert "replies are not here" in other.run("audit", expect=1).text
+    assert "in this clone alone" in lab.run("audit")["notes"][-1]
+    lab.run("report")
+    pull(other, lab)
+    other.run("audit")
+    other.run("compare", other.attempt(2).path, other.attempt(3).path)
+    assert other.attempt(3).raw == lab.attempt(3).raw != []
 
 
 # Version 1 could neither replace a key nor reveal a pool.

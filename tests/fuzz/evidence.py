@@ -22,6 +22,7 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.trees import checksum_listing
 from sealrun.orchestrator.cli import app
 from sealrun.runners.nodes.owned import LocalNode
+from tests.evidence.operator import forget
 from tests.fuzz.edits import ACTIONS, edit, edited
 from tests.fuzz.parsers import Target
 from tests.lab import Lab, read_lines
@@ -75,7 +76,7 @@ class Forger:
             self._folder = lab.run("measure", "toy").attempt.path
         finally:
             lab.clean_up()
-        self._root, self._signer = root, lab.workspace.signer
+        self._lab, self._root, self._signer = lab, root, lab.workspace.signer
         self._program = typer.main.get_command(app)
         self._envelope = (self._folder / "receipt.json").read_bytes()
         self.statement = _statement(self._envelope)
@@ -118,6 +119,7 @@ class Forger:
         ]
         signed = _chained(edited(entries, ledger), self._signer)
         (self._root / "ledger.jsonl").write_bytes(signed)
+        forget(self._lab)
 
     def _run(self, *arguments):
         printed = io.StringIO()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.evidence.operator import clone, commit
 from tests.lab import SECRET, make_items, wait_for
 
 
@@ -191,6 +192,21 @@ def test_a_trace_on_the_nodes_disk_is_found_reported_and_not_removed(lab, tmp_pa
     assert "daemon.log" not in json.dumps(ran.attempt.receipt)
     assert leak.exists()
     assert "left a trace" in lab.run("audit", expect=1).stdout
+    assert json.loads((ran.attempt.path / "private/traces.json").read_text())["paths"] == [
+        str(leak)
+    ]
+
+    moved = leak.rename(leak.with_suffix(".log.1"))
+    assert str(moved) in lab.reap("--traces-removed", "It is gone.")[0]["detail"]
+    lab.run("audit", expect=1)
+    moved.unlink()
+    commit(lab)
+    other = clone(lab, "other")
+    assert [one["result"] for one in other.reap()] == ["left alone"]
+    other.reap("--traces-removed", "I wiped the disk.")
+    assert "by the operator's word, I wiped the disk." in other.run("audit")["notes"][0]
+    assert [one["result"] for one in lab.reap()] == ["entered"] and lab.reap() == []
+    assert "a new search of the node found none" in lab.run("audit")["notes"][0]
 
 
 def test_two_commands_at_once_get_numbers_of_their_own(lab):

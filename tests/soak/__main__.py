@@ -29,6 +29,7 @@ KINDS = {"machines": (machines, 1), "team": (team.episode, 5), "scores": (scores
 
 def one(kind, seed):
     folder = Path(tempfile.mkdtemp(prefix="sealrun-soak-"))
+    os.environ["XDG_STATE_HOME"] = str(folder / "state")
     try:
         found, did = KINDS[kind][0](folder, seed)
     except Exception:
