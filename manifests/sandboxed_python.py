@@ -1,0 +1,158 @@
+"""A Python process on the controller that has no network, no environment and no file to write.
+
+It sees this interpreter, the system's libraries, and what it is given. Its script reads one JSON
+value from each line of stdin, and answers with one on stdout.
+"""
+
+import json
+import os
+import shutil
+import site
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from sealrun.manifests.errors import StillNeeded
+from sealrun.manifests.io.files import MIB
+
+_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
+_FOR_THE_LOADER = ("/etc/ld.so.cache", "/etc/alternatives")
+_START_SECONDS, _LONGEST_REPLY, _MOST_PROCESSES = 120, 16 * MIB, 256
+_START = """
+import os, resource, sys
+for limit, most in (("AS", {memory}), ("NPROC", {processes}), ("CORE", 0)):
+    limit = getattr(resource, "RLIMIT_" + limit)
+    hard = resource.getrlimit(limit)[1]
+    resource.setrlimit(limit, (most if hard < 0 else min(most, hard),) * 2)
+os.environ.clear()
+# OpenBLAS reserves memory for each core, so the limit would depend on the machine.
+os.putenv("OPENBLAS_NUM_THREADS", "1")
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+print("null", flush=True)
+exec(compile(sys.argv.pop(), "<sandboxed>", "exec"), {{"__name__": "__main__"}})
+"""
+
+
+class SandboxedPython:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+
+    def ask(self, request: object, seconds: float) -> Any:
+        """Raises TimeoutError, or EOFError if the process has ended or its reply is no JSON."""
+        self._channel.settimeout(seconds)
+        try:
+            self._channel.sendall(json.dumps(request).encode() + b"\n")
+        except ConnectionError:
+            raise EOFError from None
+        return self.read(seconds)
+
+    def read(self, seconds: float) -> Any:
+        deadline, line = time.monotonic() + seconds, bytearray()
+        try:
+            while not line.endswith(b"\n"):
+                self._channel.settimeout(max(deadline - time.monotonic(), 1e-6))
+                if not (piece := self._channel.recv(MIB)) or len(line) > _LONGEST_REPLY:
+                    raise EOFError
+                line += piece
+            return json.loads(line)
+        except (ConnectionError, ValueError, RecursionError):
+            raise EOFError from None
+
+
+@contextmanager
+def sandboxed_python(
+    script: str, files: Mapping[str, bytes | Path | None], *, folder: str, memory: int
+) -> Iterator[SandboxedPython]:
+    """`files` are by their path inside: contents, which touch no disk; a file or folder of this
+    machine; or None for a name alone, which is a folder's if it ends in a slash.
+    """
+    bwrap, python = _bubblewrap(), os.path.realpath(getattr(sys, "_base_executable", ""))
+    ours, theirs = socket.socketpair()
+    with ours, _in_memory(b"") as errors:
+        with theirs, ExitStack() as opened:
+            command, passed = [bwrap, *_confinement(bwrap), *_interpreter(python)], []
+            for path, given in files.items():
+                if isinstance(given, Path):
+                    command += ["--ro-bind", str(given), path]
+                elif path.endswith("/"):
+                    command += ["--dir", path]
+                else:
+                    passed.append(opened.enter_context(_in_memory(given or b"")).fileno())
+                    mode = "0000" if given is None else "0444"
+                    command += ["--dir", os.path.dirname(path)]
+                    command += ["--perms", mode, "--file", str(passed[-1]), path]
+            command += ["--dir", folder, "--chdir", folder, "--remount-ro", "/", "--", python]
+            start = _START.format(memory=memory, processes=_MOST_PROCESSES)
+            process = subprocess.Popen(
+                [*command, "-S", "-P", "-B", "-X", "utf8", "-c", start, script],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=errors,
+                pass_fds=passed,
+                # So that a set has the same order in every run.
+                env={"PYTHONHASHSEED": "0"},
+                start_new_session=True,
+            )
+        try:
+            started = SandboxedPython(ours)
+            try:
+                started.read(_START_SECONDS)
+            except (EOFError, TimeoutError):
+                raise _did_not_start(errors) from None
+            yield started
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _bubblewrap() -> str:
+    if found := shutil.which("bwrap") or shutil.which("bwrap", path=os.defpath):
+        return found
+    raise StillNeeded(
+        "bubblewrap is not installed, and a pool's own code never runs outside its sandbox",
+        mend="Install it (`sudo apt-get install bubblewrap`). It needs Linux: on another system, "
+        "run this command in a Linux virtual machine.",
+    )
+
+
+def _did_not_start(errors: IO[bytes]) -> StillNeeded:
+    said = os.pread(errors.fileno(), 300, 0).decode(errors="replace").strip()
+    return StillNeeded(
+        f"the sandbox for a pool's own code did not start: {said!r}",
+        mend="It needs bubblewrap 0.5 or later, and user namespaces. On Ubuntu 24.04 and later, "
+        "allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+    )
+
+
+@contextmanager
+def _in_memory(data: bytes) -> Iterator[IO[bytes]]:
+    with open(os.memfd_create("sealrun"), "w+b") as file:
+        file.write(data)
+        file.seek(0)
+        yield file
+
+
+def _confinement(bwrap: str) -> list[str]:
+    # Each is asked for by name: --unshare-all would go on without a user namespace.
+    options = [f"--unshare-{name}" for name in ("user", "pid", "net", "ipc", "uts", "cgroup-try")]
+    options += ["--hostname", "sandbox", "--uid", "65534", "--gid", "65534", "--cap-drop", "ALL"]
+    if b"--disable-userns" in subprocess.run([bwrap, "--help"], capture_output=True).stdout:
+        options.append("--disable-userns")
+    return [*options, "--die-with-parent", "--new-session", "--dev", "/dev", "--remount-ro", "/dev"]
+
+
+def _interpreter(python: str) -> list[str]:
+    """Without the packages that are installed within it."""
+    prefixes = sorted({os.path.realpath(p) for p in (sys.base_prefix, sys.base_exec_prefix)})
+    own = [f"{prefix}/{name}" for prefix in prefixes for name in ("lib", sys.platlibdir)]
+    options = []
+    for path in dict.fromkeys((*_LIBRARIES, *_FOR_THE_LOADER, *own, python)):
+        options += ["--ro-bind-try", path, path]
+    for path in filter(os.path.isdir, site.getsitepackages(prefixes)):
+        options += ["--tmpfs", path, "--remount-ro", path]
+    return options
