@@ -20,7 +20,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS, Chain, Entry
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Intent, Mode, Status, TeardownStatus
-from sealrun.manifests.evidence.scores import LaterScorer
+from sealrun.manifests.evidence.scores import LaterScorer, ScorerPackage
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.fields import Name, Recorded, Usd
 from sealrun.manifests.io.trees import RelativePath
@@ -123,6 +123,14 @@ class ScorerAmended(Fact):
     pool: str
     pool_sha256: str
     to: LaterScorer
+
+
+class PackagesPinned(Fact):
+    """Those of a scorer of format 2, as they were when it first ran in its sandbox."""
+
+    step = "packages-pinned"
+    scorer_sha256: str
+    packages: dict[str, ScorerPackage]
 
 
 class KeyReplaced(Fact):

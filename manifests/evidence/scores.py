@@ -131,6 +131,13 @@ class CostEstimate(Recorded):
     flags: list[str]
 
 
+class ScorerPackage(Recorded):
+    """An installed package that a pool's own scorer imports. The hash is that of its files."""
+
+    version: str
+    sha256: Sha256
+
+
 class LaterScorer(Recorded):
     """It takes the place of the one that a pool was sealed with."""
 
