@@ -18,7 +18,8 @@ from sealrun.manifests.evidence.scores import Basis
 from sealrun.manifests.fields import Recorded, Sha256, now
 from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
 from sealrun.manifests.inputs.chat.items import LINE_START, ChatItem
-from sealrun.manifests.inputs.chat.scorers.own import SCORER_FILE, file_name
+from sealrun.manifests.inputs.chat.scorers.own import store
+from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
 from sealrun.manifests.inputs.chat.settings import ChatSettings, PublicSettings
 from sealrun.manifests.inputs.groups import checked_breakdowns
 from sealrun.manifests.inputs.items import AnyItem, Items, Line
@@ -29,7 +30,6 @@ from sealrun.manifests.io.files import (
     LARGEST_FILE,
     MIB,
     pretty_json,
-    read_bytes,
     write_file,
 )
 from sealrun.manifests.io.json_text import STRICT_JSON
@@ -121,7 +121,7 @@ class Pool:
         long: int | Set[str] = LONG_OVER_BYTES,
         gap: float = 0,
         by: Sequence[str] = (),
-        scorer: bytes | None = None,
+        scorer: Bundle | None = None,
     ) -> Self:
         """`long` is the request size above which an item is very long, or those items' ids."""
         items = items if isinstance(items, Items) else Items.of(items)
@@ -144,6 +144,8 @@ class Pool:
                 mend = "A sealed pool never changes. Choose another name with --pool."
                 raise BadInput("a different pool has this name", place=folder, mend=mend)
             pool.check_described(items)
+            if scorer and not store.is_saved(folder, scorer.sha256):
+                store.save(folder, scorer, recipient)
             return pool
         needs = _needs(items)
         _write_sealed(folder, lines, recipient)
@@ -165,8 +167,8 @@ class Pool:
             chat=chat and chat.public,
             **dict(needs),
         )
-        if scorer is not None:
-            write_file(folder / SCORER_FILE, scorer)
+        if scorer:
+            store.save(folder, scorer, recipient)
         write_file(folder / RECORD_FILE, pretty_json(record))
         return cls(folder, record)
 
@@ -185,20 +187,14 @@ class Pool:
             raise BadInput(f"is not what {RECORD_FILE} pins", place=path, mend=_RESTORE)
         return plaintext
 
-    def scorer_file(self, digest: str) -> Path:
+    def scorer(self, digest: str, key_file: Path) -> Bundle:
         """The one that it was sealed with, or a later one."""
-        is_sealed = self.record.chat and self.record.chat.scorer_sha256 == digest
-        if is_sealed:
-            return self.folder / SCORER_FILE
-        # The same pool may have several names.
-        name = file_name(digest)
-        return min(self.folder.parent.glob(f"*/{name}"), default=self.folder / name)
+        return store.load(self.folder, digest, key_file)
 
-    def scorer_source(self, digest: str) -> bytes:
-        path, mend = self.scorer_file(digest), f"It must be the file with the sha256 {digest}."
-        if sha256(source := read_bytes(path, mend=mend)) != digest:
-            raise BadInput("is not the scorer that the pool pins", place=path, mend=mend)
-        return source
+    def encrypt_scorer(self, key_file: Path, recipient: Path) -> None:
+        """Format 2 kept it in the clear."""
+        if self.record.chat and (digest := self.record.chat.scorer_sha256):
+            store.encrypt_clear_file(self.folder, digest, key_file, recipient)
 
     def open(self, key_file: Path) -> Items:
         # Files that cannot be read are left for `plaintext` to explain.

@@ -130,6 +130,10 @@ def amend(
     scorer: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --pool: score every row by this one.")
     ] = None,
+    scorer_file: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="With --scorer: a file or folder that it reads."),
+    ] = None,
     pool: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: that of the row's last attempt.")
     ] = None,
@@ -145,10 +149,11 @@ def amend(
         from sealrun.orchestrator.scoring.later_scorer import amend_scorer
 
         if scorer and pool and not row:
-            done = amend_scorer(this.workspace(), pool, Scorer.given(scorer), why)
+            given = Scorer.given(scorer, scorer_file or ())
+            done = amend_scorer(this.workspace(), pool, given, why)
             status = 2 if any(one["problem"] for one in done["rows"]) else 0
             this.finish(done, later_scorer_text(done), status)
-        if scorer or not row:
+        if scorer or scorer_file or not row:
             mend = "Give a ROW, or else --pool NAME --scorer NAME, which holds for every row."
             raise BadInput("it is not clear what to amend", mend=mend)
         document = retry.amend(this.workspace(), row, why, pool)

@@ -76,6 +76,14 @@ def seal(
             rich_help_panel=_CHAT,
         ),
     ] = None,
+    scorer_file: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="A file or folder that your scorer reads, if `seal` does not find it.",
+            rich_help_panel=_CHAT,
+        ),
+    ] = None,
     system: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The system prompt.", rich_help_panel=_CHAT)
     ] = None,
@@ -120,6 +128,7 @@ def seal(
             by=by or (),
             fields=_fields(field or []),
             scorer=scorer,
+            scorer_files=scorer_file or (),
             system=system,
             max_tokens=max_tokens,
             temperature=temperature,

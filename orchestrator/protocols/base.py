@@ -14,6 +14,7 @@ from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult, OwnCount
 from sealrun.manifests.evidence.scores import LaterScorer
+from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
 from sealrun.manifests.inputs.groups import groups_of
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
@@ -92,8 +93,8 @@ class Grading:
     # That of the score.
     version: int
     later: LaterScorer | None
-    # A scorer's file, by its hash.
-    source_of: Callable[[str], bytes]
+    # A pool's own scorer, by its hash.
+    scorer_of: Callable[[str], Bundle]
 
 
 def is_late(result: ItemResult, profile: Profile) -> bool:

@@ -1,5 +1,6 @@
 """Amending a pool's scorer, which scores every row of the pool again."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sealrun.manifests.errors import BadInput, SealrunError
@@ -8,8 +9,8 @@ from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.chat.items import ChatItem
 from sealrun.manifests.inputs.chat.scorers import Scorer
+from sealrun.manifests.inputs.chat.scorers.own import store
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.scoring.records import Rules, later_scorer, score_of
 from sealrun.orchestrator.scoring.runs import Run
@@ -33,22 +34,26 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
         if before and (before.scorer, before.scorer_sha256) == (scorer.name, scorer.sha256):
             mend = "`sealrun report` scores any run that is not yet scored by it."
             raise BadInput("has this scorer already", place=pool.folder, mend=mend)
-        if scorer.source is not None and scorer.sha256:
-            write_file(pool.scorer_file(scorer.sha256), scorer.source)
+        if scorer.bundle:
+            store.save(pool.folder, scorer.bundle, workspace.pool_pub)
         ledger.add(ScorerAmended(pool=name, pool_sha256=digest, to=later), workspace.signer)
     counting = sorted(ledger.counting_attempts().items())
     rows = [_score_again(workspace, row, n) for (row, of), n in counting if of == digest]
-    return {"pool": name, **later.model_dump(mode="json"), "rows": [row for row in rows if row]}
+    done = {"pool": name, **later.model_dump(mode="json"), **scorer.told}
+    return done | {"rows": [row for row in rows if row]}
 
 
 def _require_fit(workspace: Workspace, pool: Pool, scorer: Scorer) -> None:
     if not (pool.record.chat and pool.record.with_gold) or scorer.name == "none":
         mend = "Name a chat pool with gold, and a scorer other than none."
         raise BadInput("has no answers for that scorer", place=pool.folder, mend=mend)
-    items = (i for i in pool.open(workspace.pool_key) if isinstance(i, ChatItem) and i.target)
-    for number, item in enumerate(items):
-        if not number:
-            scorer.try_out(item)
+    items = pool.open(workspace.pool_key)
+
+    def with_gold() -> Iterator[ChatItem]:
+        return (item for item in items if isinstance(item, ChatItem) and item.target)
+
+    scorer.try_out(item.target for item in with_gold())
+    for item in with_gold():
         if not scorer.reads_targets_of(item):
             cause = f"the scorer {scorer.name} cannot read the target of item {item.id[:80]!r}"
             raise BadInput(cause, place=pool.folder, mend="Choose another scorer.")

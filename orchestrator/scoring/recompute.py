@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence, BadInput
@@ -12,6 +12,8 @@ from sealrun.manifests.evidence.results import ItemResult, latency_of
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import Verified, verify
+from sealrun.manifests.inputs.chat.scorers.own import ScorerFailed, packages
+from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.inputs.pools import items_of
 from sealrun.manifests.io.digests import sha256
@@ -35,6 +37,8 @@ class RevealedRun(BaseRun):
     revealed: Path
     # The pool's own scorers that the user has named, and so trusts.
     scorers: Sequence[Path] = ()
+    # How the packages here differ from those that the scorers pin.
+    other_packages: set[str] = field(default_factory=set)
 
     def _read_items(self) -> Items:
         path = self.revealed / ITEMS_FILE
@@ -43,14 +47,27 @@ class RevealedRun(BaseRun):
             raise BadEvidence("is not the pool that the receipt pins", place=path)
         return items_of(plaintext)
 
-    def _scorer_source(self, digest: str) -> bytes:
-        for source in map(read_bytes, self.scorers):
-            if sha256(source) == digest:
-                return source
-        raise BadInput(
-            f"the pool has a scorer of its own, with the sha256 {digest}",
-            mend="It is a program. Read it, and if you trust it, name it with --scorer FILE.",
-        )
+    def _own_scorer(self, digest: str) -> Bundle:
+        bundle = Bundle.revealed(self.revealed, digest, list(map(read_bytes, self.scorers)))
+        if bundle is None:
+            raise BadInput(
+                f"the pool has a scorer of its own, with the sha256 {digest}",
+                mend="It is a program, and runs in a sandbox. To allow that, name the revealed "
+                "folder's scorer*.py with --scorer FILE.",
+            )
+        if bundle.is_one_file:  # Format 2 pinned no packages.
+            bundle = bundle.with_packages(packages.imported_by(bundle))
+        else:
+            self.other_packages.update(packages.differences(bundle.manifest.packages))
+        return replace(bundle, is_for_checking=True)
+
+    def blame_other_packages(self) -> None:
+        """With other packages, a failure to recompute says nothing against the signer."""
+        if self.other_packages:
+            found = "; ".join(sorted(self.other_packages))
+            cause = f"the score was not recomputed, and the scorer's packages differ: {found!r}"
+            mend = "Install those that the revealed scorer*.json lists, and verify again."
+            raise BadInput(cause, mend=mend)
 
     def _raw_file(self, link: VerifiedAttempt) -> Path:
         path = replies_file(self.revealed, link.receipt.row, link.receipt.attempt)
@@ -85,15 +102,22 @@ def recompute(
     pairs = map(_receipt_figures, run.links, run.results_by_link)
     compared = [pair for of_one in pairs for pair in of_one]
     for name, signed in scores.items():
-        made = make_score(run, Method.of(signed))
+        try:
+            made = make_score(run, Method.of(signed))
+        except ScorerFailed as error:
+            run.blame_other_packages()
+            raise BadInput(error.cause, mend="Tell the pool's owner.") from None
         if "capability" not in signed.model_fields_set:
             # An earlier release went by the price table's hash, and not by the row's own rate.
             made = made.replace(preregistered=made.terms == run.registered)
         ours = made.model_dump(mode="json")
         compared += _figures(name, signed.model_dump(mode="json", exclude_unset=True), ours)
+    differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if _differ(a, b)]
+    if differences:
+        run.blame_other_packages()
     return Recomputation(
         figures=len(compared),
-        differences=[f"{name}: signed {a}, but {b}" for name, a, b in compared if _differ(a, b)],
+        differences=differences,
         cut_replies=sum(bool(r.reply_cut_from and r.status_code == 200) for r in run.results),
     )
 

@@ -3,7 +3,11 @@
 import json
 import shutil
 
+import pyrage
+import pytest
+
 from tests.formats.test_unmeasured import old  # noqa: F401
+from tests.manifests.chat.test_own_scorer import install
 from tests.orchestrator.hosted.conftest import Provider
 from tests.parts.chat_api import chat_api, error, stream
 
@@ -51,6 +55,49 @@ def test_a_run_in_which_no_thought_ever_ended_is_not_right(lab, old, tmp_path): 
         theirs.on_items(lambda n, *_: stream(f"Hm. The answer is {n}, or", finish="length"))
         assert lab.finish(old("measure", "theirs"), 0)["score"]["accuracy"] == 1
     assert theirs.on_board()["accuracy"] == 0
+
+
+def test_a_clear_scorer_is_encrypted_and_its_packages_pinned(lab, old, tmp_path, monkeypatch):  # noqa: F811
+    install(site := tmp_path / "site", credit=2)
+    monkeypatch.syspath_prepend(site)
+    lab.env["PYTHONPATH"] = str(site)
+    source = "import grader\ndef score(a, t):\n    return t[0] <= str(grader.CREDIT)\n"
+    (mine := tmp_path / "mine.py").write_text(source)
+    (path := tmp_path / "items").write_text("input,target\nsay:1,1\nsay:2,2\nsay:3,3\nsay:4,4\n")
+    lab.finish(old("seal", path, "--pool=chat", "--public", "--scorer", mine), 0)
+    with chat_api(tmp_path / "api") as server:
+        Provider(lab, server).row()
+        stored = lab.finish(old("measure", "theirs"), 0)
+    assert stored["score"]["accuracy"] == lab.run("score", stored["dir"])["accuracy"] == 0.5
+
+    clear, public_key = lab.root / "pools/chat/scorer.py", lab.workspace.pool_pub.read_text()
+    lab.workspace.pool_pub.write_text(str(pyrage.x25519.Identity.generate().to_public()))
+    lab.run("reveal", "chat", "--out", tmp_path / "open")
+    assert list(clear.parent.glob("scorer*")) == [clear], "it could not have been read back"
+    lab.workspace.pool_pub.write_text(public_key)
+    lab.run("reveal", "chat", "--out", tmp_path / "open")
+    assert not clear.exists() and lab.run("score", stored["dir"])["accuracy"] == 0.5
+    assert (tmp_path / "open/scorer.py").read_text() == source
+    verify = "verify", stored["dir"], "--revealed", tmp_path / "open", "--scorer", mine
+    assert lab.run(*verify)["score_recomputed"] and lab.run("audit")["clean"]
+    install(site, credit=4)
+    assert "has other files" in lab.run("score", stored["dir"], expect=2).text
+
+
+@pytest.mark.soak
+def test_a_clear_scorer_gets_no_module_that_was_never_pinned(lab, old, tmp_path):  # noqa: F811
+    source = "try:\n    from helper import score\nexcept ImportError:\n    score = lambda a, t: 0"
+    (mine := tmp_path / "mine.py").write_text(source)
+    (path := tmp_path / "items").write_text("input,target\nsay:1,1\nsay:2,2\nsay:3,3\n")
+    lab.finish(old("seal", path, "--pool=chat", "--public", "--scorer", mine), 0)
+    (tmp_path / "helper.py").write_text("score = lambda a, t: 1")
+    with chat_api(tmp_path / "api") as server:
+        theirs = Provider(lab, server)
+        theirs.row()
+        refused = theirs.measure(expect=2).text
+        assert "helper" in refused and "sealrun amend" in refused and not server.requests
+        lab.run("amend", "--pool=chat", "--scorer", mine, "--why=To pin its helper.")
+        assert theirs.measure()["score"]["accuracy"] == 1
 
 
 def test_a_resumed_run_judges_each_attempts_replies_as_that_attempt_did(lab, old, tmp_path):  # noqa: F811

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sealrun.manifests.evidence.receipt import Habits
+from sealrun.manifests.inputs.age import encrypt
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.admin.vllm_row import hardware_for
@@ -94,10 +95,11 @@ def test_an_own_scorer_is_pinned_and_runs_for_a_stranger_only_when_named(lab, tm
     scorer.write_text("def even(answer, targets):\n    return answer.endswith(tuple('02468'))\n")
     lab.seal(chat_items({}, 12), "chat", "--scorer", f"{scorer}:even", "--max-tokens=20")
     chat_row(lab)
-    kept = lab.root / "pools" / "chat" / "scorer.py"
-    kept.write_text("raise SystemExit")
+    (kept,) = (lab.root / "pools" / "chat").glob("scorer*")
+    sealed = kept.read_bytes()
+    kept.write_bytes(encrypt(b"def even(a, t): return True", lab.workspace.pool_pub))
     assert "is not the scorer that the pool pins" in lab.run("measure", "toy", expect=2).text
-    shutil.copy(scorer, kept)
+    kept.write_bytes(sealed)
     attempt = lab.run("measure", "toy").attempt
     assert lab.run("score", attempt.path)["accuracy"] == pytest.approx(3 / 12)
     assert attempt.receipt["stream"]["generation"]["cached_tokens"] is None

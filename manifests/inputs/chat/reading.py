@@ -118,13 +118,10 @@ class ChatFormat(ItemFormat[ChatItem]):
             raise BadInput("--targets all is for the scorer choice", mend="Give --scorer choice.")
         if settle := targets.SETTLE.get(scorer.name):
             settle(with_gold, self._hints, assumed)
-        settings, is_tried = self._settings_for(scorer), scorer.source is None
+        scorer.try_out(list(map(text_of, gold.targets)) for gold in with_gold)
+        settings = self._settings_for(scorer)
         for identifier, entry in taken(entries):
-            item = self._item(golds[identifier], entry, settings, assumed)
-            if item.target and not is_tried:
-                scorer.try_out(item)
-                is_tried = True
-            yield item
+            yield self._item(golds[identifier], entry, settings, assumed)
 
     def _settings_for(self, scorer: Scorer) -> ChatSettings:
         given = self._settings | {"scorer": scorer.name, "scorer_sha256": scorer.sha256}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Habits
@@ -33,17 +34,29 @@ def credits_for(
     *,
     may_pass_limit: bool,
 ) -> Credits:
+    with_gold = ((i, result) for i, result in replies if isinstance(i, ChatItem) and i.expected)
+    if (first := next(with_gold, None)) is None:
+        return {}
+    with _scorer(first[0].sealrun, grading).running() as scorer:
+        return _credits(chain([first], with_gold), scorer, grading.version, habits, may_pass_limit)
+
+
+def _credits(
+    replies: Iterable[tuple[ChatItem, ItemResult]],
+    scorer: Scorer,
+    version: int,
+    habits: Habits | None,
+    may_pass_limit: bool,
+) -> Credits:
     earned: Credits = {}
     is_known = habits is not None and habits.reasoning != "unknown"
-    habits, scorer = habits or Habits(max_tokens=MOST_ANSWER_TOKENS), None
+    habits = habits or Habits(max_tokens=MOST_ANSWER_TOKENS)
     # Of each reply that shows it, whether the model reasoned; and the positions of the others.
     reasoned, cut_off_without = list[bool](), list[int]()
     for item, result in replies:
-        if not (isinstance(item, ChatItem) and item.expected):
-            continue
-        made, scorer = _completion(result), scorer or _scorer(item.sealrun, grading)
-        if grading.version == 1:
-            is_right = scorer.credit if scorer.source else v1.is_right
+        made = _completion(result)
+        if version == 1:
+            is_right = scorer.credit if scorer.bundle else v1.is_right
             earned[result.position] = float(is_right(item, made.answer) or 0)
             continue
         is_cut, has_thought = made.finish == "length", has_reasoning(made, habits.reasoning_end)
@@ -66,7 +79,7 @@ def credits_for(
 def _scorer(settings: ChatSettings, grading: Grading) -> Scorer:
     named = grading.later or settings
     digest = named.scorer_sha256
-    return Scorer(named.scorer, grading.source_of(digest) if digest else None)
+    return Scorer(named.scorer, grading.scorer_of(digest) if digest else None)
 
 
 def _completion(result: ItemResult) -> Completion:

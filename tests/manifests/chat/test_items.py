@@ -1,7 +1,5 @@
 """Chat items as people have them."""
 
-import re
-
 import pytest
 
 from sealrun.manifests.errors import BadInput
@@ -66,20 +64,3 @@ def test_a_mistake_is_named(read, record, chat, said):
     with pytest.raises(BadInput) as caught:
         read(record, **chat)
     assert said in f"{caught.value} {caught.value.mend}"
-
-
-@pytest.mark.parametrize(
-    ("source", "said"),
-    [
-        ("def score(a, t):\n    return float(a) > 0", "ValueError in line 2, for the answer ''"),
-        ("def score(a, t): return 'yes'", "gave a str"),
-        ("def score(a, t): return 2", "outside 0 to 1"),
-        ("def score(a, t): return float('nan')", "outside 0 to 1"),
-        ("def other(a, t): return True", "AttributeError"),
-        ("\ndef score(", "SyntaxError in line 2"),
-    ],
-)
-def test_a_faulty_scorer_is_found_before_it_is_pinned(read, tmp_path, source, said):
-    (tmp_path / "mine.py").write_text(source)
-    with pytest.raises(BadInput, match=re.escape(said)):
-        read({"input": "Why?", "target": "1"}, scorer=str(tmp_path / "mine.py"))

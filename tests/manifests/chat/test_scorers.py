@@ -240,13 +240,3 @@ def test_an_answer_that_takes_for_ever_is_unreadable_and_the_next_is_scored(monk
     assert credit("math", "4", r"\boxed{9^{9^{9^9}}}") is None
     monkeypatch.undo()
     assert credit("math", "4", r"\boxed{2^2}") == 1
-
-
-@pytest.mark.parametrize(("gives", "earned"), [("0.25", 0.25), ("True", 1), ("0", 0)])
-def test_an_own_scorer_may_give_partial_credit(read, tmp_path, gives, earned):
-    (path := tmp_path / "mine.py").write_text(f"def score(answer, targets): return {gives}")
-    (item,) = read({"input": "Why?", "target": "So"}, scorer=str(path))
-    scorer = Scorer.given(str(path))
-    assert scorer.credit(item, "So it") == earned
-    for unfinished in ("So it", "先算出3，再加上4得到7，然后"):
-        assert scorer.credit(item, unfinished, cut_off=True) is None

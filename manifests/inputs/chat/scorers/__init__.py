@@ -1,15 +1,19 @@
 """How much credit an answer earns. An answer is only ever compared, never run."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.chat.items import LETTERS, ChatItem
-from sealrun.manifests.inputs.chat.scorers import own
 from sealrun.manifests.inputs.chat.scorers.choice import letters_chosen, options_in
 from sealrun.manifests.inputs.chat.scorers.number import final_number
+from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
+from sealrun.manifests.inputs.chat.scorers.own.collect import Collector
+from sealrun.manifests.inputs.chat.scorers.own.process import Process, complete
 from sealrun.manifests.inputs.chat.scorers.stated import (
     final_part,
     first_sentence,
@@ -19,8 +23,6 @@ from sealrun.manifests.inputs.chat.scorers.stated import (
     plain,
     statements,
 )
-from sealrun.manifests.io.digests import sha256
-from sealrun.manifests.io.files import read_bytes
 from sealrun.manifests.io.parsing import did_you_mean
 
 BUILT_IN = ("exact", "includes", "number", "math", "choice", "none")
@@ -33,21 +35,29 @@ _CLOSING_WORD = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scorer:
-    """A built-in one, or the function of this name in `source`."""
+    """A built-in one, or the function of this name in the main file of `bundle`."""
 
     name: str
-    source: bytes | None = field(default=None, repr=False)
+    bundle: Bundle | None = field(default=None, repr=False)
+    _collector: Collector | None = field(default=None, repr=False)
+    _process: Process | None = field(default=None, repr=False)
 
     @classmethod
-    def given(cls, option: str) -> Self:
-        """A built-in one's name, or FILE.py, or FILE.py:FUNCTION."""
+    def given(cls, option: str, files: Sequence[Path] = ()) -> Self:
+        """A built-in one's name, or FILE.py, or FILE.py:FUNCTION. `files` are sealed with it."""
         if named := re.fullmatch(r"(.+\.py)(?::(\w+))?", option):
             if named[2] in BUILT_IN:
                 cause = f"{named[2]} is the name of a built-in scorer"
                 raise BadInput(cause, place=named[1], mend="Give the function another name.")
-            return cls(named[2] or "score", read_bytes(Path(named[1])))
+            function = named[2] or "score"
+            collector = Collector(Path(named[1]), function, files)
+            return cls(function, collector.bundle(), collector)
+        if files:
+            raise BadInput(
+                "--scorer-file is for a scorer of your own", mend="Give --scorer FILE.py."
+            )
         if option not in BUILT_IN:
             cause = f"there is no scorer {option[:80]!r}.{did_you_mean(option, BUILT_IN)}"
             raise BadInput(cause, mend=f"Choose from {', '.join(BUILT_IN)}, or give FILE.py.")
@@ -55,14 +65,49 @@ class Scorer:
 
     @property
     def sha256(self) -> str | None:
-        return None if self.source is None else sha256(self.source)
+        return self.bundle.sha256 if self.bundle else None
+
+    @property
+    def paths(self) -> list[Path]:
+        """The user's files that are sealed with it. `try_out` may add to them."""
+        return sorted(set(self._collector.paths.values())) if self._collector else []
+
+    def try_out(self, golds: Iterable[Sequence[str]]) -> None:
+        """Runs one that the user has just given, and takes what it turns out to need."""
+        if self._collector:
+            self.bundle = complete(self._collector, self.name, golds)
+
+    @property
+    def told(self) -> dict[str, Any]:
+        """For the one who seals it. None of this is public."""
+        if not (self._collector and self.bundle):
+            return {}
+        held = self.bundle.manifest
+        return {
+            "scorer_files": sorted(held.files),
+            "scorer_names": [name for name in held.names if not name.endswith("/")],
+            "scorer_packages": {name: one.version for name, one in sorted(held.packages.items())},
+            "scorer_denied": sorted(self._collector.denied),
+        }
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        """The same scorer, with one process for all of its answers."""
+        if self._process or not self.bundle:
+            yield self
+            return
+        with Process.started(self.bundle, self.name) as process:
+            process.require_sound(process.load())
+            yield replace(self, _process=process)
 
     def credit(self, item: ChatItem, answer: str, *, cut_off: bool = False) -> float | None:
         """From 0 to 1, or None if no answer can be read. What was cut off must state one."""
-        if self.source is not None:
+        if self.bundle:
             if cut_off and not (is_bare(answer) or statements(normalized(answer), outright=True)):
                 return None
-            return own.credit(self.source, self.name, answer, item.target)
+            with self.running() as running:
+                assert running._process
+                return running._process.credit(answer, item.target)
         if self.name not in _IS_RIGHT:
             cause = f"this release has no scorer {self.name[:80]!r}"
             raise BadInput(cause, mend="Upgrade sealrun.")
@@ -74,14 +119,6 @@ class Scorer:
         if self == Scorer("choice"):
             return all(plain(target).upper() in options_of(item) for target in item.target)
         return self != Scorer("number") or all(map(final_number, item.target))
-
-    def try_out(self, item: ChatItem) -> None:
-        for answer in (item.target[0], "", "I cannot tell."):
-            try:
-                self.credit(item, answer)
-            except own.ScorerFailed as error:
-                cause = f"{error.cause}, for the answer {answer[:40]!r}"
-                raise BadInput(cause, mend=error.mend) from None
 
 
 def options_of(item: ChatItem) -> dict[str, str]:

@@ -1,0 +1,48 @@
+"""A pool's own scorer, as this workspace may run it."""
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.ledger import Ledger, PackagesPinned, ScorerAmended
+from sealrun.manifests.evidence.scores import ScorerPackage
+from sealrun.manifests.inputs.chat.items import ChatItem
+from sealrun.manifests.inputs.chat.scorers.own import ScorerFailed, packages, process
+from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
+from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.workspace import Workspace
+
+
+def pinned_scorer(workspace: Workspace, pool: Pool, digest: str, *, enter: bool = True) -> Bundle:
+    """Format 2 pinned no packages, so those that it first runs with are entered in the ledger."""
+    bundle = pool.scorer(digest, workspace.pool_key)
+    if bundle.is_one_file:
+        found = _on_record(workspace.read_ledger(), digest) or packages.imported_by(bundle)
+        if found and enter:
+            with workspace.locked_ledger() as ledger:
+                if not _on_record(ledger, digest):
+                    fact = PackagesPinned(scorer_sha256=digest, packages=found)
+                    ledger.add(fact, workspace.signer)
+        bundle = bundle.with_packages(found)
+    packages.require(bundle.manifest.packages, pool.folder.name)
+    return bundle
+
+
+def _on_record(ledger: Ledger, digest: str) -> dict[str, ScorerPackage]:
+    facts = (fact for fact in ledger.facts(PackagesPinned) if fact.scorer_sha256 == digest)
+    return next((fact.packages for fact in facts), {})
+
+
+def require_working_scorer(workspace: Workspace, pool: Pool) -> None:
+    """So that no run is paid for that this controller cannot score."""
+    amended = workspace.read_ledger().facts(ScorerAmended)
+    later = [fact.to for fact in amended if fact.pool_sha256 == pool.record.sha256]
+    named = later[-1] if later else pool.record.chat
+    if not (named and named.scorer_sha256):
+        return
+    bundle = pinned_scorer(workspace, pool, named.scorer_sha256, enter=False)
+    items = pool.open(workspace.pool_key)
+    targets = next(item.target for item in items if isinstance(item, ChatItem) and item.target)
+    try:
+        process.try_out(bundle, named.scorer, targets)
+    except ScorerFailed as error:
+        amend = f"sealrun amend --pool {pool.folder.name} --scorer FILE.py --why TEXT"
+        mend = f"Correct a copy of it, and seal that with the pool: {amend}"
+        raise BadInput(error.cause, place=pool.folder, mend=mend) from None
