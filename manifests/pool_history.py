@@ -86,6 +86,7 @@ def enter_older_pools(workspace: Workspace, ledger: Ledger) -> None:
                 facts.append(_fact(pool.record))
             if pool.record.sha256 not in listed:
                 _enter_fingerprints(workspace, ledger, pool, pool.open(workspace.pool_key))
+            pool.encrypt_scorer(workspace.pool_key, workspace.pool_pub)
     for fact in facts:
         ledger.add(fact, workspace.signer)
 

@@ -68,6 +68,7 @@ def seal(
     by: str | Iterable[str] = (),
     fields: Mapping[str, str] | None = None,
     scorer: AnyPath | None = None,
+    scorer_files: AnyPath | Iterable[AnyPath] = (),
     system: str | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
@@ -85,8 +86,9 @@ def seal(
     from sealrun.manifests.inputs.chat.scorers import Scorer
     from sealrun.orchestrator.admin import seal as sealing
 
+    more = _paths(scorer_files)
     chat = {
-        "scorer": Scorer.given(os.fspath(scorer)) if scorer else None,
+        "scorer": Scorer.given(os.fspath(scorer or ""), more) if scorer or more else None,
         "system_prompt": system or None,
         "max_tokens": max_tokens,
         "temperature": temperature,

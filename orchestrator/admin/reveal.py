@@ -39,7 +39,7 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
         require_unedited(ledger, pool)
         _require_no_open_attempt(workspace, ledger, digest)
         enter_older_pools(workspace, ledger)
-        done, scorers = Reveal(pool, out, {}), _own_scorers(ledger, pool)
+        done, scorers = Reveal(pool, out, {}), _own_scorers(workspace, ledger, pool)
         if digest not in {fact.pool_sha256 for fact in ledger.facts(Revealed)}:
             done.shared = _shared_with_live_pools(workspace, ledger, pool)
             if done.shared and not include_shared:
@@ -62,10 +62,14 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
     return done
 
 
-def _own_scorers(ledger: Ledger, pool: Pool) -> dict[str, bytes]:
+def _own_scorers(workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, bytes]:
     later = [f.to for f in ledger.facts(ScorerAmended) if f.pool_sha256 == pool.record.sha256]
     digests = filter(None, (one.scorer_sha256 for one in (pool.record.chat, *later) if one))
-    return {pool.scorer_file(digest).name: pool.scorer_source(digest) for digest in digests}
+    sealed, files = pool.record.chat and pool.record.chat.scorer_sha256, dict[str, bytes]()
+    for digest in digests:
+        stem = "scorer" if digest == sealed else f"scorer-{digest[:12]}"
+        files |= pool.scorer(digest, workspace.pool_key).published(stem)
+    return files
 
 
 def _require_free(workspace: Workspace, out: Path, digest: str) -> None:

@@ -70,7 +70,7 @@ def seal(
     folder = workspace.pools / usable_name(name, "pool")
     items = source.read(assumed := Assumed())
     long = _listed_ids(long_ids, items) if long_ids else long_over or LONG_OVER_BYTES
-    scorer = source.chat["scorer"].source if "scorer" in source.chat else None
+    scorer = source.chat["scorer"].bundle if "scorer" in source.chat else None
     with workspace.locked_ledger() as ledger:
         enter_older_pools(workspace, ledger)
         key = workspace.pool_pub
@@ -78,7 +78,7 @@ def seal(
             folder, items, key, public=public, long=long, gap=gap, by=by, scorer=scorer
         )
         enter_pool(workspace, ledger, pool, items)
-    told = _told(items, pool.record.breakdowns, assumed)
+    told = _told(items, pool.record.breakdowns, assumed) | _of_scorer(source)
     return pool.record.model_dump(mode="json") | {"dir": str(pool.folder)} | told
 
 
@@ -96,11 +96,16 @@ def dry_run(source: Source, by: Sequence[str] = ()) -> dict[str, Any]:
         "with_gold": sum(item.expected is not None for item in items),
         "chat": chat,
         **told,
+        **_of_scorer(source),
         "route": protocol.route,
         "request": json.loads(body),
         "body": body,
         "first_target": first.expected,
     }
+
+
+def _of_scorer(source: Source) -> dict[str, Any]:
+    return dict(source.chat["scorer"].told) if "scorer" in source.chat else {}
 
 
 def _told(items: Items, breakdowns: Sequence[str], assumed: Assumed) -> dict[str, Any]:

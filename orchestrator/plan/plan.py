@@ -31,6 +31,7 @@ from sealrun.orchestrator.plan.placement import (
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.scoring.own_scorer import require_working_scorer
 from sealrun.orchestrator.scoring.terms import price_warnings
 from sealrun.runners.agent.staging.triage import kind_by_name
 from sealrun.runners.fetch.authorities import trusted_by_builds
@@ -161,8 +162,7 @@ class Planner:
         if order.mode == "measure":
             items = pool.open(workspace.pool_key)
             pool.check_described(items)
-            if (chat := pool.record.chat) and chat.scorer_sha256:
-                pool.scorer_source(chat.scorer_sha256)
+            require_working_scorer(workspace, pool)
             self._items = SealedItems(items)
             self.expected_refusals = expected_refusals(system, items) if system else None
 

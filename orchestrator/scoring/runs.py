@@ -15,6 +15,7 @@ from sealrun.manifests.evidence.receipt import Counts, Receipt
 from sealrun.manifests.evidence.results import LOST, ItemResult, OwnCount, parse_result
 from sealrun.manifests.evidence.scores import LaterScorer, ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
+from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.inputs.prices import Pricing
@@ -25,6 +26,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.protocols.base import Grading, Protocol
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.scoring.amendments import Amended, amended
+from sealrun.orchestrator.scoring.own_scorer import pinned_scorer
 from sealrun.orchestrator.scoring.terms import pricing_of
 from sealrun.orchestrator.scoring.unmeasured import may_have_unmeasured, unmeasured_in
 from sealrun.runners.agent.protocols.base import Verdict
@@ -168,7 +170,7 @@ class BaseRun(ABC):
     def _raw_file(self, link: VerifiedAttempt) -> Path: ...
 
     @abstractmethod
-    def _scorer_source(self, digest: str) -> bytes: ...
+    def _own_scorer(self, digest: str) -> Bundle: ...
 
     def _stored(self, link: VerifiedAttempt) -> Iterator[ItemResult]:
         """Without those at the end of the file that a failing node caused."""
@@ -268,7 +270,7 @@ class BaseRun(ABC):
                 for result in counted("grading answers", self._stored(link))
                 if result.ok and result.position in answered
             )
-            earned = self.protocol.credits(replies, Grading(version, later, self._scorer_source))
+            earned = self.protocol.credits(replies, Grading(version, later, self._own_scorer))
             self._graded[version, later] = [
                 r.model_copy(update={"credit": earned[r.position]}) if r.position in earned else r
                 for r in self.results
@@ -334,8 +336,8 @@ class Run(BaseRun):
     def _read_items(self) -> Sequence[AnyItem]:
         return self._sealed_pool.open(self.workspace.pool_key)
 
-    def _scorer_source(self, digest: str) -> bytes:
-        return self._sealed_pool.scorer_source(digest)
+    def _own_scorer(self, digest: str) -> Bundle:
+        return pinned_scorer(self.workspace, self._sealed_pool, digest)
 
     def _raw_file(self, link: VerifiedAttempt) -> Path:
         return link.folder.raw_file

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.orchestrator.cli.terminal import table
+from sealrun.orchestrator.cli.text import seal
 from sealrun.orchestrator.reporting import score_words as s
 from sealrun.orchestrator.reporting import wording as w
 
@@ -75,6 +76,7 @@ def paired_text(paired: dict[str, Any]) -> str:
 
 def later_scorer_text(done: dict[str, Any]) -> str:
     lines = [f"On record: the pool {done['pool']} is now scored by {done['scorer']}."]
+    lines += seal.scorer_lines(done)
     if scored := [one for one in done["rows"] if not one["problem"]]:
         rows = [
             [r["row"], *(w.figure("accuracy", r[k]) for k in ("before", "accuracy"))]

@@ -1,6 +1,8 @@
 """What `seal` prints."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sealrun import Result
 from sealrun.orchestrator.cli.terminal import shown_path
@@ -18,6 +20,17 @@ def _by(key: str, counts: dict[str, int]) -> str:
     return f"  by {key}: {_some([f'{count:,} {name}' for name, count in sorted(counts.items())])}"
 
 
+def scorer_lines(done: Mapping[str, Any]) -> list[str]:
+    packages = [f"{name} {version}" for name, version in done.get("scorer_packages", {}).items()]
+    told = {
+        "sealed as the scorer, and published by `reveal`": done.get("scorer_files"),
+        "sealed by name alone": done.get("scorer_names"),
+        "packages pinned": packages,
+        "the scorer reached for these, and never gets them": done.get("scorer_denied"),
+    }
+    return [f"  {what}: {', '.join(names)}" for what, names in told.items() if names]
+
+
 def _told(sealed: Result) -> list[str]:
     counts = {"tier": sealed["tiers"], "split": sealed["splits"]} | sealed["groups"]
     lines = [_by(key, found) for key, found in counts.items()]
@@ -26,6 +39,7 @@ def _told(sealed: Result) -> list[str]:
         lines.append(f"  fixed: {', '.join(fixed)}")
         if chat["max_tokens"] is None:
             lines.append("  each model may use its context, up to 32,768 tokens")
+    lines += scorer_lines(sealed.data)
     if sealed["unsent"]:
         lines.append(f"  not sent: {', '.join(key[:80] for key in sealed['unsent'][:100])}")
     assumed = sealed["assumed"].items()
