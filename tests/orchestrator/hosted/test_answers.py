@@ -8,6 +8,7 @@ import pytest
 
 from tests.orchestrator.hosted.test_real_habits import TARIFF
 from tests.parts.chat_api import asked, error, honest, stream
+from tests.parts.needs import need_program
 
 
 def within_limit(request, words, room=10**6):
@@ -190,6 +191,7 @@ def test_what_cannot_be_read_is_counted_beside_the_accuracy(theirs):
 
 
 def test_a_scorer_that_raises_loses_nothing_and_its_amendment_scores_every_row(theirs, tmp_path):
+    need_program("bwrap")
     lab, scorer = theirs.lab, tmp_path / "mine.py"
     scorer.write_text("def score(a, t):\n    return 1 / (a != 'Pass.')\n")
     lab.seal(
@@ -229,6 +231,7 @@ def test_a_scorer_that_raises_loses_nothing_and_its_amendment_scores_every_row(t
 
 
 def test_an_amendment_holds_under_every_name_of_the_pool(theirs, tmp_path):
+    need_program("bwrap")
     theirs.seal(count=3)
     shutil.copytree(theirs.lab.root / "pools/chat", theirs.lab.root / "pools/copy")
     theirs.measure()
