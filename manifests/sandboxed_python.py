@@ -20,7 +20,7 @@ from typing import IO, Any
 from sealrun.manifests.errors import StillNeeded
 from sealrun.manifests.io.files import MIB
 
-_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
+_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share/zoneinfo")
 _FOR_THE_LOADER = ("/etc/ld.so.cache", "/etc/alternatives")
 _START_SECONDS, _LONGEST_REPLY, _MOST_PROCESSES = 120, 16 * MIB, 256
 _START = """

@@ -230,8 +230,13 @@ def test_it_reaches_nothing_and_may_print(tried, credit, monkeypatch):
         )
         scorer = tried(source)
         assert credit(scorer, "So") == 1
-    assert {"the network", "keys/pool.key"} < {*scorer.told["scorer_denied"]}
+    assert {"the network", "keys/pool.key", "a file to write"} < {*scorer.told["scorer_denied"]}
     assert scorer.told["scorer_files"] == ["mine.py"]
+
+
+def test_a_fallback_from_what_no_trial_reached_for_gives_no_credit(tried, credit):
+    with pytest.raises(BadInput, match="reached for a file to write in line 7"):
+        credit(tried(or_else("open('log', 'a')")), "zq")
 
 
 def test_one_process_gives_partial_credit_to_a_whole_run(tried, credit):

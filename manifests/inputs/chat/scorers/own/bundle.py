@@ -42,8 +42,8 @@ def is_outside(name: str) -> bool:
 class Need(NamedTuple):
     """Something that a scorer reaches for."""
 
-    # `optional` is a package's import, and `root` a folder on sys.path. `denied` is the network
-    # or a program.
+    # `optional` is a package's import, and `root` a folder on sys.path. `denied` is the network,
+    # a program or a file to write.
     kind: Literal["open", "stat", "glob", "import", "optional", "root", "denied"]
     # A path in the sandbox, or a module's name.
     what: str

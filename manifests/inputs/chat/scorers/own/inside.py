@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 TOP, PACKAGES = "/scorer/", "/packages"
-# They look through sys.path, or for source lines, on their own account.
-_BYSTANDERS = ("linecache", "inspect", "importlib.metadata", "pkg_resources", "zipimport")
+# They look through sys.path, or for source lines or settings, on their own account.
+_BYSTANDERS = ("linecache", "inspect", "importlib.metadata", "pkg_resources", "mimetypes")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", f"{PACKAGES}/")
 _BY_NAME = {"exists", "isfile", "isdir", "is_file", "is_dir", "is_symlink", "resolve"}
 _NETWORK = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto")
@@ -30,6 +30,10 @@ def _frames() -> Iterator[types.FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def _is_a_file(opened: object) -> bool:
+    return not isinstance(opened, int) and not str(opened).startswith("/dev/")
 
 
 class Watch:
@@ -84,6 +88,8 @@ class Watch:
                 raise FileNotFoundError  # The pin covers the sources alone.
             if not given[2] & (os.O_WRONLY | os.O_CREAT):
                 self.path("open", given[0])
+            elif str(self._caller()).startswith(TOP) and _is_a_file(given[0]):
+                self._note("denied", "a file to write")
         elif event == "sqlite3.connect":
             self.path("open", os.fsdecode(given[0]).removeprefix("file:").partition("?")[0])
         elif event in _NETWORK:
