@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -70,8 +70,10 @@ def _ignore(ignore_file: Path, base: Path, paths: Iterable[Path]) -> None:
         insert_lines(ignore_file, [_FIRST, *new, _LAST])
 
 
-def keep_out_of_git(workspace: Workspace, files: Iterable[Path]) -> list[Leak]:
-    """Returns what comes too late for. Another repository's files are not ours to hide."""
+def keep_out_of_git(
+    workspace: Workspace, files: Iterable[Path], warn: Callable[[str], None]
+) -> list[str]:
+    """Returns those that git has already. Another repository's files are not ours to hide."""
     root, top = workspace.root, _top(workspace)
     # A glob such as *.jsonl also names the ledger.
     paths = {file.resolve() for file in files if file.is_file()}
@@ -85,7 +87,9 @@ def keep_out_of_git(workspace: Workspace, files: Iterable[Path]) -> list[Leak]:
         # Here too, since `git reset --hard` and `git stash` take lines out of .gitignore.
         for exclude_file in git(top, "rev-parse", "--git-path", "info/exclude"):
             _ignore(top / exclude_file, top, paths)
-    return _in_git(top, paths)
+    for leak in (found := _in_git(top, paths)):
+        warn(f"{leak.detail}. {leak.mend}")
+    return [path for leak in found for path in leak.paths]
 
 
 def leaks(workspace: Workspace) -> list[Leak]:

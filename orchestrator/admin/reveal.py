@@ -43,7 +43,7 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
         require_unedited(ledger, pool)
         _require_no_open_attempt(workspace, ledger, digest)
         enter_older_pools(workspace, ledger)
-        done, scorers = Reveal(pool, out, {}), _own_scorers(ledger, pool)
+        done, scorers = Reveal(pool, out, {}), _own_scorers(workspace, ledger, pool)
         keep_older_replies(workspace, ledger)
         replies = _replies(workspace, ledger, done)
         if digest not in {fact.pool_sha256 for fact in ledger.facts(Revealed)}:
@@ -70,10 +70,14 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
     return done
 
 
-def _own_scorers(ledger: Ledger, pool: Pool) -> dict[str, bytes]:
+def _own_scorers(workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, bytes]:
     later = [f.to for f in ledger.facts(ScorerAmended) if f.pool_sha256 == pool.record.sha256]
     digests = filter(None, (one.scorer_sha256 for one in (pool.record.chat, *later) if one))
-    return {pool.scorer_file(digest).name: pool.scorer_source(digest) for digest in digests}
+    sealed, files = pool.record.chat and pool.record.chat.scorer_sha256, dict[str, bytes]()
+    for digest in digests:
+        stem = "scorer" if digest == sealed else f"scorer-{digest[:12]}"
+        files |= pool.scorer(digest, workspace.pool_key).published(stem)
+    return files
 
 
 def _is_our_start(path: Path) -> bool:

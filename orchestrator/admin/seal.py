@@ -70,14 +70,14 @@ def seal(
     if not -100 <= gap <= 100:
         raise BadInput(f"--gap is {gap}", mend="Give it in points, from -100 to 100.")
     folder = workspace.pools / usable_name(name, "pool")
-    # Before they are read, since a file that is refused is no less secret.
-    read = [*source.files, *source.gold, *filter(None, [long_ids])]
-    in_git = [] if public else keep_out_of_git(workspace, read)
-    for leak in in_git:
-        Warnings().warn(f"{leak.detail}. {leak.mend}")
-    items = source.read(assumed := Assumed())
+    try:
+        items = source.read(assumed := Assumed())
+    finally:  # A file that is refused is no less secret.
+        read = [*source.files, *source.gold, *filter(None, [long_ids])]
+        read += source.chat["scorer"].paths if "scorer" in source.chat else []
+        in_git = [] if public else keep_out_of_git(workspace, read, Warnings().warn)
     long = _listed_ids(long_ids, items) if long_ids else long_over or LONG_OVER_BYTES
-    scorer = source.chat["scorer"].source if "scorer" in source.chat else None
+    scorer = source.chat["scorer"].bundle if "scorer" in source.chat else None
     with workspace.locked_ledger() as ledger:
         enter_older_pools(workspace, ledger)
         key = workspace.pool_pub
@@ -85,8 +85,7 @@ def seal(
             folder, items, key, public=public, long=long, gap=gap, by=by, scorer=scorer
         )
         enter_pool(workspace, ledger, pool, items)
-    told = _told(items, pool.record.breakdowns, assumed)
-    told["in_git"] = [path for leak in in_git for path in leak.paths]
+    told = _told(items, pool.record.breakdowns, assumed) | _of_scorer(source) | {"in_git": in_git}
     return pool.record.model_dump(mode="json") | {"dir": str(pool.folder)} | told
 
 
@@ -104,11 +103,16 @@ def dry_run(source: Source, by: Sequence[str] = ()) -> dict[str, Any]:
         "with_gold": sum(item.expected is not None for item in items),
         "chat": chat,
         **told,
+        **_of_scorer(source),
         "route": protocol.route,
         "request": json.loads(body),
         "body": body,
         "first_target": first.expected,
     }
+
+
+def _of_scorer(source: Source) -> dict[str, Any]:
+    return dict(source.chat["scorer"].told) if "scorer" in source.chat else {}
 
 
 def _told(items: Items, breakdowns: Sequence[str], assumed: Assumed) -> dict[str, Any]:

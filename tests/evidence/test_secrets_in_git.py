@@ -7,6 +7,7 @@ import pytest
 from sealrun.manifests import git as rules
 from tests.evidence.operator import commit, committed, git
 from tests.lab import SECRET, Lab, make_items
+from tests.parts.needs import need_program
 
 GOLD = b"zq-id-1,yes"
 
@@ -113,3 +114,16 @@ def test_a_rule_that_an_upgrade_brings_lets_no_ignored_file_in(tmp_path):
     assert (
         git(tmp_path, "check-ignore", "replies/mine.txt", "replies/a/.b.partial").count("\n") == 2
     )
+
+
+def test_a_scorer_and_what_it_reads_are_not_committed(board):
+    need_program("bwrap")
+    (items := board.root / "items.csv").write_text("input,target\nzq-one,1\n")
+    (board.root / "words.txt").write_text("zq-word")
+    for name, value in (("first", "open('words' + '.txt'.lower()).read()"), ("second", "'zq-'")):
+        scorer = board.root / f"{name}.py"
+        scorer.write_text(f"def score(answer, targets):\n    return answer == {value}  # zq-\n")
+    board.run("seal", items, "--pool", "p", "--scorer", board.root / "first.py")
+    board.run("amend", "--pool", "p", "--scorer", board.root / "second.py", "--why", "a test")
+    commit(board)
+    assert b"zq-" not in committed(board)
