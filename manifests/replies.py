@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Set
 from contextlib import closing, suppress
 from pathlib import Path
 
+from sealrun.manifests import git
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
@@ -76,7 +77,10 @@ def keep_older_replies(workspace: Workspace, ledger: Ledger) -> None:
     """Those that a release before format 3 left in this clone alone. The ledger must be locked."""
     for folder, digest in list(not_kept(workspace, ledger)):
         if is_here(folder, digest):
-            keep_replies(workspace, ledger, folder)
+            with suppress(BadInput):  # A reader may have no keys. `audit` says what is left.
+                _ = workspace.signer
+                git.write_rules(workspace.root)
+                keep_replies(workspace, ledger, folder)
 
 
 def _unpacked(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[bytes] | None:

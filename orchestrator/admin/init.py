@@ -1,15 +1,17 @@
 """Making a workspace."""
 
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import pyrage
 
 from sealrun.manifests import git
-from sealrun.manifests.errors import BadInput
+from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
 from sealrun.manifests.evidence.signing import Signer
 from sealrun.manifests.io.files import write_file
+from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 from sealrun.orchestrator.admin.seal import Source, seal
 from sealrun.orchestrator.plan import bundled
@@ -62,6 +64,8 @@ def init(folder: Path) -> Workspace:
         if not (workspace.root / "Makefile").exists():
             write_file(workspace.root / "Makefile", _MAKEFILE.encode())
         bundled.install(workspace.rows / "demo")
+    with suppress(BadEvidence), workspace.locked_ledger() as ledger:
+        keep_older_replies(workspace, ledger)
     if not (workspace.pools / "demo").exists():
         seal(workspace, Source([bundled.DEMO_ITEMS]), "demo", public=True)
     # Last, since this file is what makes the folder a workspace.
