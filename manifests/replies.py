@@ -120,7 +120,7 @@ def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
     if folder.private.is_dir() or not journal.is_signed:
         return
     if not journal.has(steps.STREAM):
-        folder.make_private(is_original=True)
+        folder.make_private(is_original=workspace.made_here(folder))
         return
     if kept := _unpacked(workspace, workspace.read_ledger().kept_replies().get(folder.key, ())):
         raw: bytes | None = b"".join(kept)
@@ -129,7 +129,7 @@ def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
     if raw is None:
         mend = "Restore it from git, or put back the pool key that it was encrypted to."
         raise BadEvidence("was changed, or does not open", place=folder.batches_file, mend=mend)
-    folder.make_private(is_original=True)
+    folder.make_private(is_original=workspace.made_here(folder))
     if raw:
         write_file(folder.raw_file, raw, mode=0o600)
     if not (streamed := journal.last(steps.STREAMED)) or raw.count(b"\n") >= streamed.items.results:

@@ -192,7 +192,7 @@ class Team:
 
     def _roll_back(self, lab):
         """Undoes what is not committed, measures as if nothing had happened, and then mends it."""
-        before = set(lab.root.glob("runs/*/[0-9]*/journal.jsonl"))
+        before = set(lab.root.glob("runs/*/[0-9]*/receipt.json"))
         operator.commit(lab)
         newest = operator.git(lab.root, "rev-parse", "HEAD").strip()
         operator.git(lab.root, "reset", "-q", "--hard", "HEAD~")
