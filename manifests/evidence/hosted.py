@@ -32,11 +32,13 @@ class Hosted(Recorded):
     # The pool's settings that this API is not sent.
     omit: list[str] = Field(default_factory=list)
     through_proxy: bool = False
+    # Where there is no tariff, the budgets and the receipt's cost go by this. No score does.
+    assumed_tariff: Rates | None = None
 
     def charge(self, usage: dict[str, int] | None, request_bytes: int, pieces: int = 0) -> Decimal:
         """By the tariff and the provider's counts. Where one is missing or zero, by the size."""
-        if self.tariff is None:
+        if (rates := self.tariff or self.assumed_tariff) is None:
             return Decimal(0)
         read = (usage and usage["input_tokens"]) or request_bytes // _BYTES_PER_TOKEN
         written = (usage and written_tokens(usage)) or pieces
-        return (read * self.tariff.input + written * self.tariff.output) / 10**6
+        return (read * rates.input + written * rates.output) / 10**6

@@ -1,13 +1,26 @@
 """Planning for a hosted API: all that can be checked without asking it."""
 
+import re
+
 from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted
 from sealrun.manifests.inputs.api import Api
+from sealrun.manifests.inputs.prices import Rates
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.scoring.terms import current_table, pricing_of
 from sealrun.runners.client.hosted import api_key, proxy_for, tls_context
 
-NO_TARIFF = "Without a tariff, the budget cannot stop this run. Give `rates` under [pricing]."
+# Dearer than most models, so that the budget stops a run whose price nobody gave.
+_ASSUMED = Rates(input=5, output=25)
+NO_TARIFF = (
+    f"Without a tariff, the budget assumes USD {_ASSUMED.input} in and USD {_ASSUMED.output} out "
+    "for a million tokens. Give `rates` under [pricing]."
+)
+
+
+def _may_bill(api: Api) -> bool:
+    """This machine sends no bill, and nor does an API that knows no account."""
+    return bool(api.key_env) and not re.fullmatch(r"localhost|127(\.\d+){3}|::1", api.host)
 
 
 def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api) -> Hosted:
@@ -16,13 +29,15 @@ def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api) -> Hosted:
     pricing = pricing_of(name, row)
     # The rate of a sibling model would be an estimate, and no tariff.
     listed = current_table(workspace).look_up(pricing)
+    tariff = pricing.rates or (listed.rates if listed.outcome == "listed" else None)
     return Hosted(
         url=api.url,
         model=api.model,
         provider=api.provider or api.host,
         timed_from=api.timed_from or "the evaluator's own machine",
         requests_per_minute=api.requests_per_minute,
-        tariff=pricing.rates or (listed.rates if listed.outcome == "listed" else None),
+        tariff=tariff,
+        assumed_tariff=_ASSUMED if not tariff and _may_bill(api) else None,
         not_promised=list(NOT_PROMISED),
         omit=list(api.omit),
         through_proxy=proxy_for(api) is not None,

@@ -201,7 +201,7 @@ class Planner:
             )
         self.hosted = plan_hosted(self._workspace, self._order.row, row, api)
         self.sandbox = "none"
-        if self.hosted.tariff is None:
+        if self.hosted.assumed_tariff:
             self.warnings.append(NO_TARIFF)
 
 

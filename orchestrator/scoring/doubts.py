@@ -1,5 +1,6 @@
 """Which of a run's figures are in doubt, and so decide no rank."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,7 +48,7 @@ def cost_of_disturbance(run: Run, score: Score) -> Literal["items", "the latency
 
 
 def doubts_of(run: Run, score: Score) -> list[Doubt]:
-    found = [_unmeasured(run), _timing(run, score), _revealed(run)]
+    found = [_unmeasured(run), _timing(run, score), _revealed(run), _short_of_room(run)]
     if score.version == 1 and score.with_gold and not score.has_axes:
         text = "scored by an earlier release; its replies are not at hand to correct that"
         found.append(Doubt("earlier-scorer", text, ("results",)))
@@ -64,6 +65,21 @@ def _unmeasured(run: Run) -> Doubt | None:
     except BadInput:
         count, text = 1, "may have items that were not measured; its replies are not at hand"
     return Doubt("unmeasured-items", text, ("results",)) if count else None
+
+
+def _short_of_room(run: Run) -> Doubt | None:
+    """A long item's limit is a guess of ours, or a default of the server's."""
+    habits = run.protocol.habits
+    if not (habits and habits.shares_context and run.cut_off):
+        return None
+    with suppress(BadInput):
+        used = (r.usage for r in run.stored_results if r.ending == "cut-off" and r.usage)
+        room = habits.max_tokens * 3 // 4
+        if not (count := sum(u["input_tokens"] + u["output_tokens"] < room for u in used)):
+            return None
+        text = f"answers cut off with room left in the context: {count:,}; serve a longer one"
+        return Doubt("short-of-room", text, ("results",))
+    return Doubt("short-of-room", "answers were cut off; its replies are not at hand", ("results",))
 
 
 def _timing(run: Run, score: Score) -> Doubt | None:

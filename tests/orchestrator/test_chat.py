@@ -119,6 +119,17 @@ def test_reap_knows_the_limit_with_which_the_items_were_sent(lab):
     assert receipt["stream"]["sent_sha256"] == receipt["stream"]["received_sha256"] is not None
 
 
+@pytest.mark.parametrize(("default", "rank"), [(20, None), (4000, 1)])
+@pytest.mark.soak_except("None")
+def test_a_row_that_a_default_cut_off_is_not_ranked(lab, default, rank):
+    items = [{"input": f"{'long ' * 300}say:{'so ' * 30}{n}", "target": n} for n in range(8)]
+    lab.seal(items, "chat", "--scorer=number")
+    chat_row(lab, "context=4400", f"default={default}")
+    lab.run("measure", "toy")
+    (row,) = lab.run("report")["rankings"][0]["rows"]
+    assert (row["rank"], "short-of-room" in row["marks"]) == (rank, rank is None)
+
+
 def test_a_server_that_ignores_the_pools_limit_is_refused(lab):
     lab.seal(chat_items({}), "chat", "--scorer=number")
     chat_row(lab, "unlimited", "says=" + "word " * 40)

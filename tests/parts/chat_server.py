@@ -28,7 +28,8 @@ def events(request, text, cue="", habits=()):
         yield event({"reasoning_content": "It may be 99."})
     words = ["and "] * {"long": 9000, "trickles": 20}.get(cue, 0)
     words += re.findall(r"\S+\s*|\s+", text)
-    most = len(words) if "unlimited" in habits else request.get("max_tokens", len(words))
+    default = int(habits["default"]) if "default" in habits else len(words)
+    most = len(words) if "unlimited" in habits else request.get("max_tokens", default)
     for word in words[:most]:
         time.sleep(0.08 if cue == "trickles" else 0)
         yield event({"content": word}, padding="x" * 200)

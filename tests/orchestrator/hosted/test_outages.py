@@ -9,6 +9,8 @@ import time
 
 import pytest
 
+from sealrun.manifests.inputs.api import Api
+from sealrun.orchestrator.plan import hosted
 from tests.lab import SECRET, wait_for
 from tests.parts.chat_api import error, honest, stream
 from tests.parts.chat_server import event
@@ -311,3 +313,13 @@ def test_tries_that_broke_off_are_paid_for(theirs):
         lambda n, tries, r: n <= 3 and tries == 1 and honest(r, finish=None, usage=costly)
     )
     assert float(theirs.measure()["cost"]["usd"]) == pytest.approx(0.3, abs=0.001)
+
+
+def test_the_budget_stops_an_api_whose_price_nobody_gave(lab, theirs, monkeypatch):
+    urls = "https://api.example.org", "https://127.0.0.1:1", "https://localhost"
+    assert [hosted._may_bill(Api(url=url, key_env="K")) for url in urls] == [True, False, False]
+    monkeypatch.setattr(hosted, "_may_bill", lambda _: True)
+    theirs.seal()
+    theirs.row()
+    ran = lab.run("measure", "theirs", "--budget", "0.0001", expect=3)
+    assert ran["failed_checks"] == ["fits-budget"] and "budget assumes" in ran.stderr
