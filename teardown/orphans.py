@@ -60,7 +60,7 @@ def sweep(
             result, detail = released.status, f"not shredded; {released.detail}"
             if released.status == "confirmed":
                 try:
-                    _record(workspace, node, tag, released)
+                    record_release(workspace, node, tag, released)
                 except (SealrunError, OSError) as error:
                     detail += f"; no signed record was written ({error})"
         reaped.append(Reaped(what=str(tag), found=found, result=result, detail=detail))
@@ -80,7 +80,7 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     return in_use, {fact.tag for fact in ledger.facts(Opened)} - holders.keys()
 
 
-def _record(workspace: Workspace, node: Node, tag: Tag, released: Release) -> None:
+def record_release(workspace: Workspace, node: Node, tag: Tag, released: Release) -> None:
     confirmation = Confirmation(
         tag=str(tag),
         node=node.name,
