@@ -35,9 +35,16 @@ def _names(given: str | Iterable[str]) -> list[str]:
     return [name.strip() for part in parts for name in part.split(",")]
 
 
+def _announce_overdue(folder: AnyPath | None) -> None:
+    from sealrun.teardown.overdue import announce
+
+    announce(_path(folder), Warnings().warn)
+
+
 def _workspace(folder: AnyPath | None) -> Workspace:
     from sealrun.manifests.workspace import Workspace
 
+    _announce_overdue(folder)
     return Workspace.find(_path(folder))
 
 
@@ -51,6 +58,7 @@ def init(folder: AnyPath = ".") -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to call again."""
     from sealrun.orchestrator.admin.init import init
 
+    _announce_overdue(folder)
     made = init(Path(folder))
     return Result({"workspace": str(made.root), "key_id": made.public_key.id})
 
@@ -153,13 +161,16 @@ def measure(
     stop: threading.Event | None = None,
 ) -> Result:
     """Run every gate, stream the pool and tear down. Setting `stop` acts as Ctrl-C does."""
+    from sealrun.orchestrator.attempt.reap import release_overdue
     from sealrun.orchestrator.attempt.run import attempt
     from sealrun.orchestrator.plan.order import Order
     from sealrun.orchestrator.plan.retry import resume_order
 
     found = _workspace(workspace)
     order = Order(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
-    order = resume_order(found, order) if resume else order
+    if resume:
+        release_overdue(found, order, Warnings())
+        order = resume_order(found, order)
     return results.of_attempt(attempt(found, order, Warnings(), stop))
 
 
@@ -220,6 +231,7 @@ def verify(
     """Check an attempt offline, against `key` or else the workspace's. Raises BadEvidence."""
     from sealrun.orchestrator.admin.verify import verify
 
+    _announce_overdue(workspace)
     given = _path(workspace), _path(key), _path(authority), _path(revealed)
     return results.of_verification(verify(Path(folder), *given, _paths(scorer or ())))
 

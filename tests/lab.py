@@ -4,16 +4,19 @@ import base64
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from typer.testing import CliRunner
 
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.attempt.watchdog import process as watchdog
 from sealrun.orchestrator.cli import app
 from sealrun.runners.agent import main
 
@@ -165,7 +168,7 @@ class Lab:
     def reap(self, *options, expect=0):
         return without_strays(self.run("reap", *options, expect=expect)["reaped"])
 
-    def start(self, *arguments, module="sealrun", env=None):
+    def start(self, *arguments, module="sealrun", env=None, **options):
         """Runs in a process of its own, for tests that signal or kill it."""
         process = subprocess.Popen(
             [sys.executable, "-m", module, *self._arguments(arguments, True)],
@@ -174,6 +177,7 @@ class Lab:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            **options,
         )
         self._processes.append(process)
         return process
@@ -224,6 +228,26 @@ class Lab:
     def attempt(self, number, row="toy"):
         return Attempt(self.root / "runs" / row / f"{number:03}")
 
+    def watchdogs(self):
+        """The ids of the watchdogs that work in this workspace, and of their children."""
+        found, root = [], str(self.root.resolve())
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                works_here = os.readlink(entry / "cwd").removesuffix(" (deleted)") == root
+                if works_here and watchdog.__file__.encode() in (entry / "cmdline").read_bytes():
+                    found.append(int(entry.name))
+        return found
+
+    def end_watchdogs(self):
+        """As if this machine had been switched off."""
+        while found := self.watchdogs():
+            for pid in found:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+    def await_watchdogs(self):
+        wait_for(lambda: not self.watchdogs() or time.sleep(0.1), "the watchdogs' end", 150)
+
     def clean_up(self):
         """End whatever a failed or deliberately killed attempt left on this machine."""
         from sealrun.runners.links.local import LocalLink
@@ -231,6 +255,9 @@ class Lab:
         for process in self._processes:
             process.kill()
             process.communicate()
+        self.end_watchdogs()
+        if not self.root.exists():
+            return
         settings = (self.root / "sealrun.toml").read_text(errors="replace")
         for name in main.folders("/var/tmp"):
             if name.split("-")[1:2] and f'id = "{name.split("-")[1]}"' in settings:

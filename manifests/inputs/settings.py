@@ -195,6 +195,7 @@ class Settings(Written):
     version: Literal[1] = 1
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")] | None = None
     node: Name | None = None
+    # Whether another machine runs `sealrun reap` regularly. It silences a warning.
     reap_scheduled: bool = False
     # A scoring profile's file, from the workspace's folder. Default: the bundled one.
     profile: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None

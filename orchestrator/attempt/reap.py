@@ -1,29 +1,126 @@
-"""`sealrun reap`, with the protocol that the teardown needs to judge a dead attempt's replies."""
+"""Reaping, for `sealrun reap`, for a watchdog, and before a new rental."""
 
-from contextlib import suppress
+import fcntl
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.receipt import Intent
+from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.plan.order import Order
+from sealrun.orchestrator.plan.placement import choose_node
+from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.client.requests import MadeOnDemand
 from sealrun.runners.client.result_writer import ResultWriter
+from sealrun.runners.nodes.registry import node_named
 from sealrun.runners.progress import Progress
-from sealrun.teardown.orphans import Reaped
+from sealrun.teardown.orphans import Reaped, noting_failure
+from sealrun.teardown.overdue import MARGIN, Overdue, overdue_rentals, release_by_tag
 from sealrun.teardown.reap import Reaper
 
 
+class TurnTakingReaper(Reaper):
+    """Waits for another reaper that is at work on an attempt, which would look live meanwhile."""
+
+    def __init__(self, workspace: Workspace, progress: Progress, **options: bool) -> None:
+        super().__init__(workspace, progress, partial(_writer, workspace), **options)
+
+    def finish(self, folders: list[AttemptFolder]) -> list[Reaped]:
+        taken = []
+        for folder in folders:
+            with _turn(folder, wait=False) as ours:
+                if ours:
+                    super().finish([folder])
+                else:
+                    taken.append(folder)
+        for folder in taken:
+            what = self._workspace.relative(folder.path)
+            self._progress.warn(f"Waiting for a watchdog or another `reap`, at work on {what}.")
+            with _turn(folder, wait=True):
+                super().finish([folder])
+        return self._reaped
+
+
+@contextmanager
+def _turn(folder: AttemptFolder, *, wait: bool) -> Iterator[bool]:
+    """A lock on the journal, which only reapers take. Without a journal, there is none."""
+    with ExitStack() as stack:
+        ours = True
+        with suppress(OSError):
+            journal = stack.enter_context((folder.path / JOURNAL_FILE).open("rb"))
+            stack.callback(fcntl.flock, journal, fcntl.LOCK_UN)
+            try:
+                fcntl.flock(journal, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                ours = False
+        yield ours
+
+
 def reap(workspace: Workspace, progress: Progress, **options: bool) -> list[Reaped]:
-    return Reaper(workspace, progress, partial(_writer, workspace), **options).run()
+    reaped = TurnTakingReaper(workspace, progress, **options).run()
+    return _with_hung_ones(workspace, reaped, dry_run=options.get("dry_run", False))
+
+
+def release_overdue(workspace: Workspace, order: Order, progress: Progress) -> None:
+    """If the order would rent. What stays unconfirmed stays booked, and stops nothing."""
+    overdue = overdue_rentals(workspace)
+    if not (overdue and _would_rent(workspace, order, overdue)):
+        return
+    progress.stage("reap")
+    reaper = TurnTakingReaper(workspace, Progress())
+    # Without its journal, a machine is found only by asking every node.
+    all_known = all(one.rental for one in overdue)
+    reaped = reaper.finish([one.folder for one in overdue]) if all_known else reaper.run()
+    warn_of(_with_hung_ones(workspace, reaped, dry_run=False), progress)
+
+
+def warn_of(reaped: list[Reaped], progress: Progress) -> None:
+    for one in reaped:
+        if one.result != "left alone":
+            progress.warn(f"{one.what}: {one.found}, {one.result}; {one.detail}")
+
+
+def _would_rent(workspace: Workspace, order: Order, overdue: list[Overdue]) -> bool:
+    if order.node is None and any(one.folder.key[0] == order.row for one in overdue):
+        return True  # A resume or a retry takes the node of the row's last attempt.
+    with suppress(SealrunError):  # The plan will say what is wrong.
+        if order.node:
+            node = node_named(workspace, order.node)
+        else:
+            node = choose_node(workspace, load_row(workspace, order.row), None)
+        with closing(node):
+            return node.is_rented
+    return False
+
+
+def _with_hung_ones(workspace: Workspace, reaped: list[Reaped], *, dry_run: bool) -> list[Reaped]:
+    """A controller that is suspended or hung keeps its attempt, but not its machine."""
+    found = "a live attempt past its lease"
+    left_alone = {one.what: one for one in reaped if one.result == "left alone"}
+    for one in overdue_rentals(workspace):
+        what = workspace.relative(one.folder.path)
+        if not (one.rental and what in left_alone and one.tag.expires_at + MARGIN < now()):
+            continue
+        reaped.remove(left_alone[what])
+        if dry_run:
+            reaped.append(Reaped(what=what, found=found, result="would reap"))
+            continue
+        with noting_failure(reaped, what, found):
+            end = release_by_tag(workspace, one.rental, one.folder, one.tag.expires_at)
+            reaped.append(Reaped(what=what, found=found, result=end.status, detail=end.detail))
+    return reaped
 
 
 def _writer(workspace: Workspace, folder: AttemptFolder, intent: Intent) -> ResultWriter:
+    """Only a row's protocol can judge the replies that are still on a dead attempt's node."""
     pool = workspace.pool_with_hash(intent.pool, intent.pins.pool)
     items, row, counter = pool.open(workspace.pool_key), folder.row(), None
     with suppress(SealrunError):  # The floor from a text's size holds without it.

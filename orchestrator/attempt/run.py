@@ -20,10 +20,12 @@ from sealrun.orchestrator.attempt.hosted_target import HostedTarget
 from sealrun.orchestrator.attempt.interrupts import Interrupts
 from sealrun.orchestrator.attempt.live import Live
 from sealrun.orchestrator.attempt.prefetch import prefetch
+from sealrun.orchestrator.attempt.reap import release_overdue
 from sealrun.orchestrator.attempt.sandbox_target import SandboxTarget
 from sealrun.orchestrator.attempt.shell import ShellTarget
 from sealrun.orchestrator.attempt.stages import Stages
 from sealrun.orchestrator.attempt.target import Attempt, Target
+from sealrun.orchestrator.attempt.watchdog.handle import Watchdog
 from sealrun.orchestrator.gates.clearance import GateRefused
 from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.plan import Plan, Planner
@@ -72,6 +74,8 @@ def attempt(
     score: bool = True,
 ) -> Finished:
     """Raises only if no attempt was made, or if its receipt could not be written."""
+    if order.campaign is None:  # A campaign has reaped, once for all its rows.
+        release_overdue(workspace, order, progress)
     progress.stage("plan")
     with closing(Planner(workspace, order)) as planner:
         plan = planner.run()
@@ -87,12 +91,14 @@ def attempt(
         counter = _token_counter(plan, progress)
         with (
             Interrupts(progress, stop) as interrupts,
+            # It hears of the end only when the folder is free.
+            closing(Watchdog()) as watchdog,
             open_attempt(workspace, plan) as folder,
             workspace.held() as held,
         ):
             ours = held.attempt(*folder.key)
             with closing(Live(ours, progress)) as live:
-                finished = _run(held, plan, ours, counter, live, interrupts)
+                finished = _run(held, plan, ours, counter, live, interrupts, watchdog)
             if not workspace.root.exists():
                 workspace = Workspace(held.root)
             finished = replace(finished, folder=workspace.attempt(*folder.key))
@@ -139,6 +145,7 @@ def _run(
     counter: TokenCounter | None,
     live: Live,
     interrupts: Interrupts,
+    watchdog: Watchdog,
 ) -> Finished:
     journal = Journal(folder.path, workspace.signer)
     canary = (Access.load(folder.access_file) or Access.new()).canary
@@ -147,6 +154,8 @@ def _run(
     stages = Stages(target, counter)
     outcome, mend = Outcome(status="passed"), ""
     try:
+        if not plan.node.ends_by_itself:
+            watchdog.start(workspace, folder, journal)
         with interrupts.allowed(live.stop):
             live.opened(journal.intent)
             if isinstance(target, ShellTarget):

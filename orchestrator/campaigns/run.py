@@ -23,7 +23,7 @@ from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.interrupts import Interrupts
-from sealrun.orchestrator.attempt.reap import reap
+from sealrun.orchestrator.attempt.reap import reap, warn_of
 from sealrun.orchestrator.attempt.run import Finished, attempt
 from sealrun.orchestrator.campaigns.remaining import next_step
 from sealrun.orchestrator.campaigns.status import CampaignProgress, RowStatus
@@ -103,9 +103,7 @@ def run_campaign(
     with claim(pool.folder) as ours, Interrupts(progress) as interrupts:
         if not ours:
             raise BadInput("has a campaign running", place=pool.folder, mend="Wait for its end.")
-        for reaped in reap(workspace, Progress()):
-            if reaped.result != "left alone":
-                progress.warn(f"{reaped.what}: {reaped.found}, {reaped.result}; {reaped.detail}")
+        warn_of(reap(workspace, Progress()), progress)
         ledger, board = workspace.read_ledger(), BoardWriter(workspace)
         statuses = [RowStatus(row, progress) for row in dict.fromkeys(rows)]
         spent = ledger.committed_by_row(order.campaign)

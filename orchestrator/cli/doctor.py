@@ -9,7 +9,7 @@ import typer
 from sealrun import _results as results
 from sealrun.manifests.errors import BadInput
 from sealrun.orchestrator.cli import options as o
-from sealrun.orchestrator.cli.terminal import Session, session, table
+from sealrun.orchestrator.cli.terminal import Lines, Session, session, table
 
 
 def _agreed(this: Session) -> bool:
@@ -23,15 +23,20 @@ def _agreed(this: Session) -> bool:
 def _rent(this: Session, node: str, yes: bool) -> NoReturn:
     from sealrun.orchestrator.admin.assumptions import assumptions
     from sealrun.orchestrator.admin.trial import LEASE_MINUTES, planned_trial
+    from sealrun.orchestrator.attempt.reap import release_overdue
     from sealrun.orchestrator.attempt.run import attempt
     from sealrun.orchestrator.cli.text.attempt import attempt_summary
+    from sealrun.orchestrator.plan.order import Order
+    from sealrun.orchestrator.plan.placement import worst_case_assumption
     from sealrun.orchestrator.reporting.wording import offer_words
 
     workspace = this.workspace()
+    release_overdue(workspace, Order("", node=node), Lines())
     with planned_trial(workspace, node) as plan:
         worst = plan.placement.rental.worst_case_usd
         this.note(f"Offer: {offer_words(plan.placement.offers[0])}")
         this.note(f"Worst case: USD {worst:.2f}, for a lease of {LEASE_MINUTES} minutes.")
+        this.note(f"It assumes that {worst_case_assumption(workspace, plan.node)}.")
         if not yes:
             for warning in plan.warnings:
                 this.note(f"Warning: {warning}")

@@ -163,7 +163,9 @@ def session(workspace: Path | None, as_json: bool, verbose: bool) -> Iterator[Se
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
     try:
-        with heard_by(_Counts()):
+        from sealrun.teardown.overdue import announced_once
+
+        with announced_once(current.given_workspace, Lines().warn), heard_by(_Counts()):
             yield current
     except SealrunError as error:
         current.fail(error)

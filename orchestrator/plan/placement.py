@@ -212,12 +212,25 @@ def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placeme
         )
 
 
+def worst_case_assumption(workspace: Workspace, node: Node) -> str | None:
+    """What must hold for the bill to stay within the worst case."""
+    if not node.is_rented:
+        return None
+    if node.ends_by_itself:
+        return "the provider keeps the time limit that it is given"
+    cron = " (or your scheduled `sealrun reap` runs)" * workspace.settings.reap_scheduled
+    return (
+        f"this computer stays on and online for the rental's watchdog{cron}, "
+        "and that the provider deletes the machine when asked"
+    )
+
+
 def spending_warnings(workspace: Workspace, node: Node) -> list[str]:
     if node.ends_by_itself or workspace.settings.reap_scheduled:
         return list(node.blind_spots)
     return [
-        f"Node {node.name} has no time limit of its own: if this machine dies, the bill runs on. "
-        "Schedule `sealrun reap` (docs/renting.md), then set reap_scheduled = true in "
-        "sealrun.toml.",
+        f"Node {node.name} has no time limit of its own: a watchdog ends the rental if sealrun is "
+        "killed, but not while this computer is off or asleep. Keep it on until the teardown is "
+        "confirmed (docs/renting.md).",
         *node.blind_spots,
     ]

@@ -8,6 +8,7 @@ from sealrun.orchestrator.gates.timing import LONGER_LEASE
 from sealrun.orchestrator.plan.estimate import estimate
 from sealrun.orchestrator.plan.needs import needs_of
 from sealrun.orchestrator.plan.order import Order
+from sealrun.orchestrator.plan.placement import worst_case_assumption
 from sealrun.orchestrator.plan.plan import Planner
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.services import deviations_of, services_of
@@ -44,6 +45,7 @@ def preview(workspace: Workspace, order: Order) -> dict[str, Any]:
         "offer": rental.get("offer"),
         "estimate": likely and likely.model_dump(mode="json"),
         "worst_case_usd": rental.get("worst_case_usd"),
+        "worst_case_assumes": node and placement and worst_case_assumption(workspace, node),
         "budget_usd": placement and f"{placement.budget_usd:f}",
         "kept_by_attempt": placement and placement.kept_by and placement.kept_by.attempt,
         "still_needed": [f"{error}. {error.mend}" for error in planner.still_needed],

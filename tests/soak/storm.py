@@ -74,6 +74,7 @@ def choose(seed):
         "kill": sometimes(
             0.3, [f"{when}:{n}" for when in ("before", "after") for n in range(3, 48)]
         ),
+        "reap": sometimes(0.5, ["reap at once"]),
     }
 
 
@@ -89,8 +90,14 @@ def weather(folder, faults, tamper=lambda lab, provider: None):
         provider.clear()
         provider.down = False
         tamper(lab, provider)
-        lab.run("reap", expect=None)
+        # Verda's machines must go with nobody's help, or else by a `reap` that races the watchdog.
+        if faults["reap"] or faults["provider"] != "verda":
+            lab.run("reap", expect=None)
+        else:
+            lab.await_watchdogs()
         found[BROKEN[2]] = len(provider.holdings())
+        lab.await_watchdogs()
+        lab.run("reap", expect=None)  # A controller can die before it has a watchdog, or after.
         attempts = list(lab.root.glob("runs/toy/[0-9]*"))
         unverified = sum(lab.run("verify", path, expect=None).status != 0 for path in attempts)
         found[BROKEN[3]] = unverified or int(lab.run("audit", "--live", expect=None).status != 0)

@@ -12,6 +12,7 @@ def test_each_broken_promise_is_counted(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
 
     def tamper(lab, provider):
+        lab.end_watchdogs()
         (provider.hosts[0].disk / "var/log/careless").write_text(storm.SECRET)
         (lab.attempt(1).path / "journal.jsonl").write_text("\n")
 

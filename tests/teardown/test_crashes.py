@@ -66,6 +66,7 @@ def test_reap_itself_can_be_killed(lab, rent_from):
         (["reap"], "after:receipt"),
     ):
         lab.finish(lab.start(*command, module="tests.crashing", env={"KILL_AT": moment}), -9)
+        lab.end_watchdogs()
     lab.run("reap")
     assert verda.holdings() == []
     assert lab.run("audit", "--live")["attempts"] == 1

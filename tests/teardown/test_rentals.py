@@ -60,6 +60,8 @@ def test_a_plan_shows_the_offer_and_the_worst_case_and_creates_nothing(lab, prov
     assert 0 <= float(hours) * 60 - likely["minutes"] <= 10
     assert f"about USD {Decimal(likely['usd']):.2f}" in lab.run("plan", "toy", as_json=False).stdout
     assert ("no time limit" in str(shown["warnings"])) == (provider.kind == "verda")
+    assert ("stays on" in shown["worst_case_assumes"]) == (provider.kind == "verda")
+    assert shown["worst_case_assumes"] in lab.run("plan", "toy", as_json=False).stdout
     assert (provider.creates, list((lab.root / "runs").iterdir())) == ([], [])
     lab.configure(top="reap_scheduled = true")
     assert "no time limit" not in str(lab.run("plan", "toy")["warnings"])
@@ -163,6 +165,7 @@ def test_with_the_api_down_at_teardown_audit_stays_red_until_reap_confirms(lab, 
     provider.on_request = go_down
     ran = lab.run("measure", "toy", expect=5)
     assert (ran["status"], ran["teardown"]) == ("complete", "unconfirmed")
+    lab.end_watchdogs()
     instance = next(id_ for kind, id_, _ in provider.holdings() if kind == "instance")
     assert all(words in ran.stderr for words in (instance, "an hour", "sealrun reap"))
     first_receipt = (ran.attempt.path / "receipt.json").read_bytes()

@@ -27,6 +27,7 @@ def _money(shown: dict[str, Any]) -> Rows:
     if shown["offer"]:
         worst, budget = float(shown["worst_case_usd"]), float(shown["budget_usd"])
         rows.append(("Worst case", f"USD {worst:.2f}, of a budget of USD {budget:.2f}"))
+        rows.append(("", f"It assumes that {shown['worst_case_assumes']}."))
     elif shown["node"]:
         rows.append(("Worst case", "nothing is rented"))
     return rows
