@@ -7,9 +7,10 @@ import typer
 from sealrun import _results as results
 from sealrun.manifests.errors import BadInput
 from sealrun.orchestrator.cli import options as o
-from sealrun.orchestrator.cli.terminal import Session, session
+from sealrun.orchestrator.cli.terminal import Lines, Session, session
 
 if TYPE_CHECKING:
+    from sealrun.manifests.workspace import Workspace
     from sealrun.orchestrator.plan.order import Order
 
 
@@ -20,6 +21,14 @@ def _run(this: Session, order: "Order") -> NoReturn:
     with this.progress() as progress:
         finished = attempt(this.workspace(), order, progress)
     this.show(results.of_attempt(finished), attempt_summary(finished))
+
+
+def _without_overdue(this: Session, order: "Order") -> "Workspace":
+    """For an order that follows from the row's last attempt, which needs its receipt first."""
+    from sealrun.orchestrator.attempt.reap import release_overdue
+
+    release_overdue(workspace := this.workspace(), order, Lines())
+    return workspace
 
 
 def measure(
@@ -43,7 +52,7 @@ def measure(
         from sealrun.orchestrator.plan.retry import resume_order
 
         order = Order(row, "measure", pool, node, sandbox, lease, budget, again=again)
-        _run(this, resume_order(this.workspace(), order) if resume else order)
+        _run(this, resume_order(_without_overdue(this, order), order) if resume else order)
 
 
 def smoke(
@@ -90,7 +99,7 @@ def retry(
         from sealrun.orchestrator.plan.retry import retry_order
 
         order = Order(row, "measure", pool, node, sandbox, lease, budget, keep, again, why)
-        _run(this, retry_order(this.workspace(), order))
+        _run(this, retry_order(_without_overdue(this, order), order))
 
 
 def probe(
@@ -111,7 +120,7 @@ def probe(
         from sealrun.orchestrator.plan.retry import probe_order
 
         order = Order(row, "probe", pool, node, sandbox, lease, budget, keep)
-        _run(this, probe_order(this.workspace(), order))
+        _run(this, probe_order(_without_overdue(this, order), order))
 
 
 def reproduce(
