@@ -60,7 +60,7 @@ def overdue_rentals(workspace: Workspace) -> list[Overdue]:
 
 
 def _lines_of_holders(workspace: Workspace) -> list[bytes]:
-    """As `Ledger.holders`. Every command asks, so no line is parsed, nor its signature checked."""
+    """Of rentals not confirmed gone. Every command asks, so no line is parsed or verified."""
     opened, ended = {}, set()
     with suppress(OSError), (workspace.root / LEDGER_FILE).open("rb") as ledger:
         for line in ledger:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from sealrun.manifests.evidence.ledger import Confirmed
 from tests.lab import make_items, wait_for
 from tests.nodes import files_holding, provider_node
 from tests.standins.machines import NoMachines
@@ -198,6 +199,21 @@ def test_an_unconfirmed_teardown_is_tried_again_and_again(lab, booting):
 
 
 @soak
+def test_it_gives_up_after_a_day_and_later_commands_say_so(lab, booting, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, time\n"
+        "if '-P' in sys.orig_argv:\n"
+        "    time.monotonic = lambda real=time.monotonic: real() * 24 * 3600 / 20\n"
+    )
+    process = renting(lab, env={"PYTHONPATH": str(tmp_path)})
+    booting.down = True
+    kill(lab, process)
+    lab.await_watchdogs()
+    assert machines(booting)
+    assert "its teardown is unconfirmed" in lab.run("attempts").stderr
+
+
+@soak
 @pytest.mark.parametrize("by", ["watchdog", "reap"])
 def test_a_suspended_controller_loses_its_machine_after_the_lease(lab, booting, by):
     process = renting(lab, *SHORT_LEASE)
@@ -251,7 +267,7 @@ def test_whatever_becomes_of_the_workspace(lab, booting, mishap):
         (lab.root / "sealrun.toml").write_text(settings)
         assert_ended(lab, booting)
     elif mishap == "-fd":
-        assert lab.workspace.read_ledger().holders() == {}
+        assert len(lab.workspace.read_ledger().facts(Confirmed)) == 1
 
 
 @soak

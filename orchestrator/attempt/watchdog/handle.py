@@ -80,5 +80,5 @@ def _wait_s(released: Release | None) -> float | None:
     if released is None:
         return process.GRACE_S
     if released.kept_until:
-        return max(0, (released.kept_until - now()).total_seconds())
+        return max(0, (released.kept_until - now()).total_seconds()) + process.GRACE_S
     return None if released.status == "confirmed" else process.FIRST_PAUSE_S
