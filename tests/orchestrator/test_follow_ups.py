@@ -89,6 +89,7 @@ def test_a_node_that_is_kept_too_long_is_red_until_it_is_reaped(lab, rent_from):
     verda = rent_from("verda")
     lab.row(top='node = "verda"')
     lab.run("smoke", "toy", "--keep", "1s")
+    lab.end_watchdogs()
     time.sleep(1)
     assert "kept too long" in lab.run("audit", expect=5).stdout
     lab.run("reap")

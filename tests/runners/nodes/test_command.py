@@ -143,6 +143,7 @@ def test_only_a_clear_answer_is_gone_and_without_one_it_is_destroyed_all_the_sam
 def test_an_exists_command_that_cannot_see_the_machine_confirms_nothing(lab, cloud):
     cloud.instead["exists"] = lambda _: (0, "gone")
     ran = lab.run("smoke", "toy", expect=5)
+    lab.end_watchdogs()
     assert "has just made" in ran["reason"]
     assert (cloud.machines, "install" in ran.attempt.steps) == ({}, False)
     detail = lab.reap(expect=5)[0]["detail"]
@@ -157,6 +158,7 @@ def test_a_failed_destroy_stays_unconfirmed_until_reaped_in_the_same_account(lab
     fails_after_creating(cloud)
     cloud.instead["destroy"] = lambda _: (0, "it only says so")
     lab.run("smoke", "toy", expect=5)
+    lab.end_watchdogs()
     del cloud.instead["destroy"]
     cloud.project = "second-project"
     assert "another account" in lab.reap(expect=5)[0]["detail"]
@@ -171,6 +173,7 @@ def test_a_create_that_outlives_its_controller_is_waited_for(lab, cloud):
     cloud.instead["create"] = lambda variables: go_on.wait(60) and cloud.create(variables)
     process = lab.start("smoke", "toy")
     wait_for(lambda: "create" in cloud.calls, "the create")
+    lab.end_watchdogs()
     process.kill()
     process.wait()
     assert "still running" in lab.reap(expect=5)[0]["detail"]

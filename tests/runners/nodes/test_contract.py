@@ -70,6 +70,7 @@ def test_a_live_attempt_is_left_alone_and_a_dead_one_is_finished(lab, node):
     assert lab.run("audit", "--live")["rentals"][0]["teardown"] == "running"
     assert "present" in {sighting.state for sighting in node.survey(Tag.parse(tag), [])}
 
+    lab.end_watchdogs()
     process.kill()
     process.wait()
     assert "no receipt" in lab.run("audit", expect=5)["problems"][0]["detail"]
@@ -98,6 +99,7 @@ def test_whenever_the_controller_dies_reap_leaves_nothing(lab, node, kill_at):
     lab.row()
     crashing = {"module": "tests.crashing", "env": {"KILL_AT": kill_at}}
     lab.finish(lab.start("smoke", "toy", "--node", node.name, **crashing), -9)
+    lab.end_watchdogs()
     assert [one["result"] for one in lab.reap()] == ["confirmed"]
     assert ours(lab, node) == set()
     lab.run("audit", "--live")
