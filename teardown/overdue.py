@@ -80,6 +80,8 @@ def _judge(workspace: Workspace, opened: Opened) -> Overdue | None:
     ended = f"its lease ended at {tag.expires_at:%Y-%m-%d %H:%M} UTC"
     if (journal := _journal_of(folder, opened.tag)) is None:
         is_late = bool(opened.worst_case_usd) and tag.expires_at + MARGIN < now()
+        # Rare enough for a full reading, which knows every way in which a rental is written off.
+        is_late = is_late and opened.tag in workspace.read_ledger().holders()
         return Overdue(tag, folder, ended) if is_late else None
     offer, released = journal.offer, journal.last(steps.RELEASED)
     if offer is None or (released and released.status == "confirmed"):
