@@ -1,12 +1,13 @@
 """Finishing what was left: dead attempts, unconfirmed teardowns, expired keeps and orphans."""
 
+import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.journal import Journal, cost_of
+from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
 from sealrun.manifests.evidence.ledger import (
     RESTORE_LEDGER,
     Opened,
@@ -48,6 +49,21 @@ from sealrun.teardown.unfiled import file_unfiled
 WriterFor = Callable[[AttemptFolder, Intent], ResultWriter]
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
+
+
+@contextmanager
+def _turn(folder: AttemptFolder, *, wait: bool) -> Iterator[bool]:
+    """A lock on the journal, which only reapers take. Without a journal, there is none."""
+    with ExitStack() as stack:
+        ours = True
+        with suppress(OSError):
+            journal = stack.enter_context((folder.path / JOURNAL_FILE).open("rb"))
+            stack.callback(fcntl.flock, journal, fcntl.LOCK_UN)
+            try:
+                fcntl.flock(journal, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                ours = False
+        yield ours
 
 
 class Reaper:
@@ -92,7 +108,7 @@ class Reaper:
 
     def _mend_ledger(self) -> None:
         """Nothing here may stop a release."""
-        if self._workspace.state().ledger_lines() or self._lost:
+        if self._workspace.signing_pub.exists():
             with self._noting_damage("the ledger", "not whole"):
                 self._reaped += recover(self._workspace, reenter=self._reenter, why=self._lost)
         with suppress(SealrunError, OSError):
@@ -101,16 +117,25 @@ class Reaper:
                 self._reaped.append(Reaped(what=path, found=found, result="entered"))
 
     def finish(self, folders: list[AttemptFolder]) -> list[Reaped]:
-        """These attempts alone."""
-        reaped = self._reaped
-        for folder in folders:
+        """Another reaper that is at work on one is waited for, since it would look live."""
+        taken = [folder for folder in folders if not self._take_turn(folder, wait=False)]
+        for folder in taken:
             what = self._workspace.relative(folder.path)
-            with folder.claimed() as ours, noting_failure(reaped, what, "an unfinished attempt"):
+            self._progress.warn(f"Waiting for a watchdog or another `reap`, at work on {what}.")
+            self._take_turn(folder, wait=True)
+        return self._reaped
+
+    def _take_turn(self, folder: AttemptFolder, *, wait: bool) -> bool:
+        reaped, what = self._reaped, self._workspace.relative(folder.path)
+        with _turn(folder, wait=wait) as is_our_turn:
+            if not is_our_turn:
+                return False
+            with noting_failure(reaped, what, "an unfinished attempt"), folder.claimed() as ours:
                 if not ours:
                     reaped.append(Reaped(what=what, found="a live attempt", result="left alone"))
                 elif done := self._finish(folder, what):
                     reaped.append(done)
-        return reaped
+        return True
 
     def _unfinished(self, reaped: list[Reaped]) -> list[AttemptFolder]:
         folders = self._workspace.attempts()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _LINE_EVERY_S = 10
 _COUNT_EVERY_S = 3
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def plain(text: object) -> str:
@@ -163,15 +164,17 @@ def session(workspace: Path | None, as_json: bool, verbose: bool) -> Iterator[Se
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
     try:
-        with heard_by(_Counts()):
+        from sealrun.teardown.overdue import announced_once
+
+        with announced_once(current.given_workspace, Lines().warn), heard_by(_Counts()):
             yield current
     except SealrunError as error:
         current.fail(error)
     except KeyboardInterrupt:
         current.fail(_Interrupted("interrupted"))
     except OSError as error:
-        # With a path it is the user's to mend; without one it is the machine's.
-        kind = BadInput if error.filename and error.errno != errno.ENOSPC else SealrunError
+        # A path is the user's to mend, and a disk that fails is the machine's fault.
+        kind = BadInput if error.filename and error.errno not in _OF_THE_DISK else SealrunError
         mend = "Check the path, its permissions and the free space."
         current.fail(kind(error.strerror or str(error), place=error.filename or "", mend=mend))
     finally:

@@ -55,10 +55,11 @@ def test_a_full_disk_on_the_controller_loses_no_result_and_no_receipt(tmp_path):
         fill(disk / "full")
         ran = lab.finish(process, 4)
         assert (ran["fault"], ran["teardown"]) == ("infrastructure", "confirmed")
-        assert "No space left" in ran["reason"]
+        assert "No space left" in ran["reason"] and str(lab.root) in ran.stderr
         # Only the request that was cut off has no answer.
         assert len(ran.attempt.seen) - 1 <= ran["items"]["answered"] < 900
-        assert "No space left" in lab.run("measure", "toy", "--resume", expect=4).stderr
+        refused = lab.run("measure", "toy", "--resume", expect=4)
+        assert "No space left" in refused.stderr and str(lab.root) in refused["error"]["place"]
         (disk / "full").unlink()
         assert lab.run("measure", "toy", "--resume")["status"] == "complete"
         assert lab.run("audit", "--live")["attempts"] == 2
