@@ -21,11 +21,13 @@ from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
 from sealrun.manifests.evidence.journal import Journal, cost_of
-from sealrun.manifests.evidence.ledger import KeyReplaced, Ledger, Opened, Reentered, Registered
+from sealrun.manifests.evidence.key_history import key_changes, key_problems
+from sealrun.manifests.evidence.ledger import Ledger, Opened, Reentered, Registered
 from sealrun.manifests.evidence.receipt import Confirmation, Intent
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.rentals import Resource, Sighting
 from sealrun.manifests.evidence.shred import Shred
+from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import Recorded, Usd, now
 from sealrun.manifests.io.digests import sha256_file
@@ -116,16 +118,11 @@ class _Auditor:
             live=live,
             rentals=list(self._rentals.values()),
             problems=self._problems,
-            notes=_notes(ledger) if ledger else [],
+            notes=_notes(ledger, self._key) if ledger else [],
         )
 
     def _compare_keys(self, ledger: Ledger) -> None:
-        held = [key.id for key in self._key.every]
-        recorded = [[fact.key_id, *fact.retired] for fact in ledger.facts(KeyReplaced)]
-        if held != (recorded[-1] if recorded else held[:1]):
-            detail = (
-                "does not hold the keys that the ledger names; restore it, or run `sealrun rekey`"
-            )
+        for detail in key_problems(ledger, self._key):
             self._note(EVIDENCE, self._workspace.signing_pub, detail)
 
     def _compare_attempts(
@@ -296,7 +293,7 @@ class _Auditor:
                 self._note(TEARDOWN, tag, f"{found} on node {name}; run `sealrun reap`")
 
 
-def _notes(ledger: Ledger) -> list[str]:
+def _notes(ledger: Ledger, keys: PublicKey) -> list[str]:
     notes = [
         f"Two copies of the workspace both showed the pool {a.pool} to one row or system: attempt "
         f"{a.attempt} of {a.row}, and attempt {b.attempt} of {b.row}. Both attempts are kept."
@@ -306,10 +303,7 @@ def _notes(ledger: Ledger) -> list[str]:
         notes.append(
             f"The ledger had lost attempt {fact.attempt} of {fact.row}; it was entered again."
         )
-    for _, at, key in ledger.dated(KeyReplaced):
-        how = "which endorsed it" if key.endorsement else "which was LOST"
-        notes.append(f"On {at:%Y-%m-%d}, {key.key_id} replaced a key {how}: {key.why}")
-    return notes
+    return notes + [change.words for change in key_changes(ledger, keys)]
 
 
 def _hash(path: Path) -> str | None:
