@@ -11,6 +11,8 @@ To pass, all of this must hold:
 7. The pre-registration and its amendments are signed, in order, and pin what ran.
 8. If the attempt was to be timestamped, it and its pre-registration are.
 9. A bundle holds every earlier attempt that the receipt names, or says that it cannot show it.
+
+A step that had something to check says so in `Verified.checked`, and no other step does.
 """
 
 import os
@@ -38,7 +40,7 @@ from sealrun.manifests.evidence.attempts import (
     AttemptFolder,
     names_below,
 )
-from sealrun.manifests.evidence.earlier import unaccounted
+from sealrun.manifests.evidence.earlier import earlier_numbers, unaccounted
 from sealrun.manifests.evidence.journal import HOSTED_GATES, SANDBOX_GATES, Journal
 from sealrun.manifests.evidence.receipt import Confirmation, Receipt, Release
 from sealrun.manifests.evidence.registration import Registration, stem_of
@@ -73,6 +75,7 @@ class Verified:
     later: dict[str, BaseModel] = field(default_factory=dict)
     timestamped_at: datetime | None = None
     key_id: str = ""
+    checked: list[str] = field(default_factory=list)
 
     def records(self, kind: type[Record]) -> dict[str, Record]:
         """The later records of one kind, by file name, the oldest first."""
@@ -106,6 +109,7 @@ class _Verifier:
     def __init__(self, folder: Path, key: PublicKey, roots: list[x509.Certificate]) -> None:
         self._folder, self._key, self._roots = folder, key, roots
         self._problems: list[str] = []
+        self._checked: list[str] = []
 
     @contextmanager
     def _checking(self, name: str) -> Iterator[None]:
@@ -139,13 +143,25 @@ class _Verifier:
         if self._problems:
             raise NotVerified(self._folder, self._problems, self._key.id)
         verified = Verified(statement.predicate, sha256(envelope), key_id=statement.key_id)
+        verified.checked = self._checked
+        self._checked.append(
+            "The trusted key signed the receipt."
+            if statement.key_id == self._key.id
+            else "A retired key in the trusted file signed the receipt."
+        )
         listed = statement.subjects | {RECEIPT_FILE: verified.receipt_sha256}
         for name, digest in (listed | {SUMS_FILE: sha256(checksum_listing(listed))}).items():  # 2
             self._unchanged(name, digest)
+        self._checked.append("Every public file that the receipt names is as it was signed.")
         for name, digest in verified.receipt.private.items() if private else ():  # 3
             if os.path.lexists(self._folder / name):
                 self._unchanged(name, digest)
                 verified.private_files += 1
+        if present := verified.private_files:
+            named = len(verified.receipt.private)
+            self._checked.append(
+                f"Private files that are here and unchanged: {present} of {named}."
+            )
         covered = {*listed, SUMS_FILE} | self._later_records(verified, envelope)  # 4
         with self._checking("a folder"):  # 5
             if verified.is_bundle:
@@ -155,7 +171,7 @@ class _Verifier:
         verified.public_files = sorted(covered)
         if not self._problems:
             with self._checking("the journal"):  # 6
-                _gates_came_first(Journal(self._folder))
+                self._checked.append(_gates_came_first(Journal(self._folder)))
         with self._checking(REGISTRATION):  # 7
             self._registration(verified)
         if verified.receipt.timestamped and not AttemptFolder(self._folder).has_timestamp():  # 8
@@ -185,11 +201,17 @@ class _Verifier:
                 verified.later[name] = statement.predicate
                 if isinstance(statement.predicate, Timestamp):
                     token = f"{LATER}/{path.stem}{TOKEN_SUFFIX}"
-                    verified.timestamped_at = self._timestamp(token, receipt)
+                    verified.timestamped_at = self._timestamp(token, receipt, "the receipt")
+        if count := len(verified.later):
+            self._checked.append(f"Later records that are signed for this receipt: {count}.")
         return covered
 
-    def _timestamp(self, name: str, document: bytes) -> datetime:
-        return check_timestamp(self._file(name).read_bytes(), document, self._roots, name)
+    def _timestamp(self, name: str, document: bytes, what: str) -> datetime:
+        at = check_timestamp(self._file(name).read_bytes(), document, self._roots, name)
+        if self._roots:
+            when = f"{at:%Y-%m-%d %H:%M:%S} UTC"
+            self._checked.append(f"The timestamp authority vouches that {what} existed at {when}.")
+        return at
 
     def _nothing_else(self, names: Iterable[str], covered: set[str]) -> None:
         self._problems += [f"{n}: is named by no signed record" for n in names if n not in covered]
@@ -205,6 +227,8 @@ class _Verifier:
                 )
         leftovers = AttemptFolder(self._folder).crash_leftovers()
         self._nothing_else(names_below(self._folder, without=PRIVATE), {*covered, *leftovers})
+        but = f", but for what a crash left: {', '.join(leftovers)}" if leftovers else ""
+        self._checked.append(f"There is no other public file{but}.")
 
     def _as_exported(self, verified: Verified, covered: set[str]) -> None:
         self._nothing_else(names_below(self._folder), covered)
@@ -218,14 +242,20 @@ class _Verifier:
         hashes = {name: sha256_file(self._file(name)) for name in covered - {BUNDLE_SUMS, export}}
         if self._file(BUNDLE_SUMS).read_bytes() != checksum_listing(hashes):
             self._problems.append(f"{BUNDLE_SUMS}: lists other files than the bundle holds")
+        self._checked.append("The bundle holds every file as it was exported, and no other.")
 
     def _hides_no_attempt(self, verified: Verified) -> None:
-        found = dict(next(iter(verified.records(Export).values())).not_shown)
+        not_shown = next(iter(verified.records(Export).values())).not_shown
+        found = dict(not_shown)
         for name in verified.public_files:
             if other := re.fullmatch(rf"attempts/([0-9]{{3,12}})/{re.escape(RECEIPT_FILE)}", name):
                 found[int(other[1])] = sha256_file(self._file(name))
         if problem := unaccounted(verified.receipt, found):
             self._problems.append(f"attempts: {problem}")
+        if earlier := set(earlier_numbers(verified.receipt)):
+            lacking = ", ".join(map(str, sorted(earlier.intersection(not_shown))))
+            but = f", but says that it cannot show {lacking}" if lacking else ""
+            self._checked.append(f"It holds the earlier attempts that the receipt names{but}.")
 
     def _registration(self, verified: Verified) -> None:
         receipt, registration = verified.receipt, None
@@ -237,14 +267,19 @@ class _Verifier:
                 raise BadEvidence("is not the document that the receipt names", place=stem)
             verified.registrations.append(registration)
             if registration.timestamped:
-                self._timestamp(f"{stem}{TOKEN_SUFFIX}", envelope)
+                self._timestamp(f"{stem}{TOKEN_SUFFIX}", envelope, f"{stem_of(number)}.json")
         if registration is None and receipt.mode in ("smoke", "shell") and not receipt.stream:
             return  # A draft and a shell freeze no terms.
         if registration is None or registration.terms.pins != receipt.pins:
             raise BadEvidence("does not pin what the receipt says was run", place=REGISTRATION)
+        self._checked.append(
+            "The pre-registration and its amendments are signed, and pin what the receipt names."
+            if registration.amendment
+            else "The pre-registration is signed, and pins what the receipt names."
+        )
 
 
-def _gates_came_first(journal: Journal) -> None:
+def _gates_came_first(journal: Journal) -> str:
     began = min((entry.seq for entry in journal.entries_of(steps.STREAM)), default=None)
     gates = zip(journal.entries_of(steps.GATE), journal.all(steps.GATE), strict=True)
     passed = {gate.name for entry, gate in gates if entry.seq < (began or 0) and not gate.failed}
@@ -252,3 +287,8 @@ def _gates_came_first(journal: Journal) -> None:
     if began and (skipped := set(required) - passed):
         cause = f"shows items released before these gates passed: {', '.join(sorted(skipped))}"
         raise BadEvidence(cause, place=journal.path)
+    if began is None:
+        return "The journal is one chain, and shows no item released."
+    waived = any("waived" in c.evidence for gate in journal.all(steps.GATE) for c in gate.checks)
+    how = ", some only by a waiver" if waived else ""
+    return f"In the journal, every gate passed before the first item was released{how}."

@@ -23,17 +23,7 @@ class Verification:
 
     @property
     def checked(self) -> list[str]:
-        verified = self.verified
-        found = [
-            "The trusted key signed the receipt, and every later record for this receipt.",
-            "Every public file is as it was signed, and there is no other.",
-            "In the journal, every gate passed before the first item was released.",
-            "The pre-registration and its amendments are signed, and pin what the receipt names.",
-        ]
-        if verified.is_bundle:
-            found.append("The bundle is whole: its report, scores and other attempts as exported.")
-        if verified.timestamped_at and self.authority_checked:
-            found.append("The timestamp authority vouches for the receipt's time.")
+        found = list(self.verified.checked)
         if self.recomputed:
             found.append(
                 f"The revealed pool and replies are as signed, and {self.recomputed.figures:,}"
@@ -43,14 +33,24 @@ class Verification:
 
     @property
     def signers_word(self) -> list[str]:
-        said = [
-            "That the pinned files are what ran, on that hardware, cut off as the gates recorded.",
-            "That the replies and their latencies are the system's own.",
-            "What the system had seen before, and that no other attempt is left out.",
-            "That the node was shredded and released, and what it cost.",
-        ]
-        if not (self.verified.timestamped_at and self.authority_checked):
-            said.append("Every time, and so that the terms were frozen beforehand.")
+        verified, receipt, said = self.verified, self.verified.receipt, []
+        if receipt.hosted:
+            said.append("That this address was asked, and what it cost.")
+        else:
+            if receipt.launch:
+                said.append(
+                    "That the pinned files are what ran, on that hardware, cut off as the gates "
+                    "recorded."
+                )
+            said.append("What became of the node, and what it cost.")
+        if receipt.stream:
+            said.append("That the replies and their latencies are the system's own.")
+        said.append("What the system had seen before, and that no other attempt is left out.")
+        # A timestamp shows that a document existed by then, and not when the attempt began.
+        is_vouched = verified.timestamped_at and self.authority_checked
+        times = "When the attempt began" if is_vouched else "Every time"
+        frozen = ", and so that the terms were frozen beforehand" if verified.registrations else ""
+        said.append(f"{times}{frozen}.")
         if self.recomputed is None:
             said.append("Every count and score. With a revealed pool, --revealed recomputes them.")
         elif cut := self.recomputed.cut_replies:
