@@ -265,6 +265,9 @@ class Exposure(Recorded):
     # Earlier runs of which it could not be told whether they add to `seen`.
     unknown: int
     identities: list[str]
+    # The rows of which this one is a declared variant, each with the parts in which it differs.
+    siblings: dict[str, list[str]] = Field(default_factory=dict)
+    seen_by_siblings: int = 0
 
 
 class Determinism(Recorded):
