@@ -258,6 +258,8 @@ class Row(Written):
     )
     notes: list[Reason] = Field(default_factory=list)
     deviations: list[Reason] = Field(default_factory=list)
+    # Another row, from which this one differs only in a prompt, a setting or a version.
+    variant_of: Name | None = None
     require_smoke: bool = False
     author_code: bool = True
     # WEIGHTS/PATH of a tokenizer.json, with which the controller counts each item's tokens.

@@ -1,63 +1,72 @@
 """Which of a pool's items a system has been sent before, under whatever names."""
 
 from collections import defaultdict
-from contextlib import suppress
+from dataclasses import replace
 
-from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.ledger import Exposed, Ledger, Revealed
 from sealrun.manifests.evidence.receipt import Exposure
-from sealrun.manifests.evidence.verify import verify
-from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
+from sealrun.manifests.evidence.staging import Built
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.io.files import whole_lines
 from sealrun.manifests.pool_history import Fingerprint, fingerprints_of
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.plan.identity import identities
 from sealrun.orchestrator.plan.order import Order
-from sealrun.orchestrator.plan.system import System
-
-
-def stored_identities(workspace: Workspace, folder: AttemptFolder) -> list[str] | None:
-    """From the pins of an attempt. None if they cannot be read, or were changed."""
-    with suppress(SealrunError, OSError):
-        if folder.receipt_file.exists():
-            verify(folder.path, workspace.public_key, [], private=False)
-        row, listing = folder.row(), whole_lines(folder.pins / "code.sha256")
-        code = {line[66:].decode(): line[:64].decode() for line in listing}
-        return identities(row, ModelManifest.load(folder.pins / MANIFEST_FILE, row), code)
-    return None
+from sealrun.orchestrator.plan.system import System, pinned_by
 
 
 class ExposureHistory:
-    """One system's exposures. Those that cannot be told to be another system's are `doubtful`."""
+    """One system's exposures, with those of every row that may be the same system.
 
-    def __init__(self, workspace: Workspace, ledger: Ledger, system: System, pool: Pool) -> None:
+    Only a declaration sets such a row apart, and only if what it runs differs: then its exposures
+    are a sibling's. Those that cannot be told to be another system's are `doubtful`.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        ledger: Ledger,
+        system: System,
+        pool: Pool,
+        built: Built | None = None,
+    ) -> None:
         self._workspace, self._ledger, self._pool = workspace, ledger, pool
         self._closed = ledger.closed()
-        self.identities = identities(system.row, system.manifest, system.code_hashes)
+        ours = replace(system.pinned, packages=built.packages) if built else system.pinned
+        self.identities = ours.identities()
         self.facts: list[Exposed] = []
         self._doubtful: list[Exposed] = []
-        same_files = system.pins(pool.record).system
+        # By attempt: in what it differs from this row, if it does and is another row's.
+        self.differences: dict[tuple[str, int], list[str]] = {}
+        same_files, declared = system.pins(pool.record).system, set[str | None]()
         for fact in ledger.facts(Exposed):
             # The entry comes first, so an attempt can end between it and its first item.
             if fact.key in self._closed and not self._closed[fact.key].streamed:
                 continue
-            theirs = fact.identities or stored_identities(workspace, workspace.attempt(*fact.key))
-            if {*theirs} & {*self.identities} if theirs else fact.system == same_files:
+            matches = not {*fact.identities}.isdisjoint(self.identities)
+            # Before format 3, identities had no kinds and told less, so the pins are read.
+            if not matches and any(":" in one for one in fact.identities):
+                continue
+            theirs = pinned_by(workspace, workspace.attempt(*fact.key))
+            if theirs is None:
+                (self.facts if matches or fact.system == same_files else self._doubtful).append(
+                    fact
+                )
+            elif matches or not {*theirs.identities()}.isdisjoint(self.identities):
                 self.facts.append(fact)
-            elif not theirs:
-                self._doubtful.append(fact)
+                declared.add(theirs.row.variant_of)
+                if fact.row != system.name and not ours.row.api:
+                    self.differences[fact.key] = ours.differences(theirs)
+        relatives = (declared | {fact.row for fact in self.facts}) - {None, system.name}
+        is_declared = system.row.variant_of in relatives or system.name in declared
+        self._siblings = [f for f in self.facts if is_declared and self.differences.get(f.key)]
+        self.facts = [fact for fact in self.facts if fact not in self._siblings]
 
     def _items(self, pool_sha256: str) -> list[Fingerprint] | None:
         return fingerprints_of(self._workspace, self._ledger, pool_sha256)
 
-    def summary(self, facts: list[Exposed]) -> Exposure:
-        items = self._items(self._pool.record.sha256)
-        if items is None:
-            self._pool.open(self._workspace.pool_key)  # Raises, and says why.
-        assert items
-        shown, unknown = set[Fingerprint](), len(self._doubtful)
+    def _shown_in(self, facts: list[Exposed]) -> tuple[set[Fingerprint], int]:
+        """The items, and how many of these runs were on pools whose items are unknown."""
+        shown, unknown = set[Fingerprint](), 0
         reaches: dict[str, list[int | None]] = defaultdict(list)
         for fact in facts:
             closed = self._closed.get(fact.key)
@@ -69,32 +78,50 @@ class ExposureHistory:
                 continue
             furthest = max(len(earlier) if count is None else count for count in reached)
             shown.update(earlier[:furthest])
+        return shown, unknown
+
+    def summary(self, facts: list[Exposed]) -> Exposure:
+        items = self._items(self._pool.record.sha256)
+        if items is None:
+            self._pool.open(self._workspace.pool_key)  # Raises, and says why.
+        assert items
+        (shown, unknown), (to_siblings, unsure) = map(self._shown_in, (facts, self._siblings))
         revealed = {
             item.content
             for fact in self._ledger.facts(Revealed)
             for item in self._items(fact.pool_sha256) or ()
         }
-        sent = {item.content for item in shown}
+        sent, sent_to_siblings = ({item.content for item in some} for some in (shown, to_siblings))
         # Calling an item open does not undo that the system was shown it as a secret.
-        secrets = {item.content for item in shown if item.is_sealed} - revealed
+        secrets = {item.content for item in shown | to_siblings if item.is_sealed} - revealed
         has_sealed = any(item.is_sealed for item in items)
         sealed = [i.content for i in items if i.is_sealed or i.content in secrets or not has_sealed]
         return Exposure(
             sealed_items=len(sealed),
             seen=sum(content in sent for content in sealed),
             revealed=sum(content in revealed for content in sealed),
-            unknown=unknown,
+            unknown=len(self._doubtful) + unknown + unsure,
             identities=self.identities,
+            siblings={fact.row: self.differences[fact.key] for fact in self._siblings},
+            seen_by_siblings=sum(content in sent_to_siblings for content in sealed),
         )
 
 
 def check_exposure(
-    workspace: Workspace, ledger: Ledger, order: Order, system: System, pool: Pool
+    workspace: Workspace,
+    ledger: Ledger,
+    order: Order,
+    system: System,
+    pool: Pool,
+    built: Built | None = None,
 ) -> Exposure:
-    """Raises if the system has seen this pool, or most of its sealed items, and nobody said why."""
+    """Raises if the system has seen this pool, or most of its sealed items, and nobody said why.
+
+    `built` is this attempt's build: a first build's packages are not known before.
+    """
     if order.again is not None and not order.again.strip():
         raise BadInput("--again is empty", mend="Give the reason; it is published.")
-    history = ExposureHistory(workspace, ledger, system, pool)
+    history = ExposureHistory(workspace, ledger, system, pool, built)
     facts, keys = history.facts, [fact.key for fact in history.facts]
     if order.resumes and (resumed := (order.row, order.resumes.attempt)) in keys:
         # What came before the run was settled when it began.
@@ -104,11 +131,23 @@ def check_exposure(
     if pool.record.public or order.again or not (same_pool or 2 * found.seen > found.sealed_items):
         return found
     what = "" if same_pool else f"{found.seen:,} of the {found.sealed_items:,} sealed items of "
-    last, who = (same_pool or facts)[-1], "provider" if system.row.api else "system"
-    raise BadInput(
-        f"this {who} has already seen {what}the pool {pool.record.name!r}, "
-        f"in attempt {last.attempt} of {last.row}" + ("" if same_pool else " or before"),
-        mend="`sealrun measure --resume` goes on with an interrupted run. To show it the pool "
-        "again, give --again REASON, which is recorded. If the two only build on the same public "
-        "base, set shared = true on those [[weights]].",
+    identical = [fact for fact in same_pool or facts if not history.differences.get(fact.key)]
+    last, who = (identical or same_pool or facts)[-1], "provider" if system.row.api else "system"
+    cause = (
+        f"has already seen {what}the pool {pool.record.name!r}, "
+        f"in attempt {last.attempt} of {last.row}" + ("" if same_pool else " or before")
     )
+    mend = "To show it the pool again, give --again REASON, which is recorded."
+    if identical:
+        if system.row.variant_of and last.key in history.differences:
+            mend = f"It is no variant: the two run the same. {mend}"
+        resume = "`sealrun measure --resume` goes on with an interrupted run."
+        raise BadInput(f"this {who} {cause}", mend=f"{resume} {mend}")
+    mend += (
+        f' If it is another system, write variant_of = "{last.row}" at the top of '
+        f"rows/{system.name}/row.toml; that is published, and links the two."
+    )
+    if any(not weights.shared for weights in system.row.weights):
+        mend += " If the two only build on one public base, set shared = true on those [[weights]]."
+    parts = ", ".join(history.differences[last.key])
+    raise BadInput(f"this may be the system that {cause}; the two differ in: {parts}", mend=mend)

@@ -3,13 +3,14 @@
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.ledger import Ledger, Opened
 from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.inputs.row import ROW_FILE
+from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.pool_history import require_reveals_on_record, require_unedited
 from sealrun.manifests.workspace import NotOnRecord, Workspace
-from sealrun.orchestrator.plan.exposure import check_exposure, stored_identities
-from sealrun.orchestrator.plan.identity import identities
+from sealrun.orchestrator.plan.exposure import check_exposure
 from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.registration import Registrar
-from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.plan.system import System, pinned_by
 
 
 def check_history(
@@ -36,6 +37,7 @@ def check_history(
     if order.mode != "measure":
         return
     require_reveals_on_record(workspace, ledger)
+    _require_the_sibling(workspace, ledger, system)
     check_exposure(workspace, ledger, order, system, pool)
     if system.row.require_smoke:
         smokes = {fact.key for fact in ledger.facts(Opened) if fact.mode == "smoke"}
@@ -52,7 +54,21 @@ def check_history(
 
 def _require_on_record(workspace: Workspace, ledger: Ledger, system: System) -> None:
     """An attempt that the ledger lacks may have shown this system a pool, under any row's name."""
-    ours = set(identities(system.row, system.manifest, system.code_hashes))
+    ours = set(system.pinned.identities())
     for folder in workspace.unrecorded(ledger):
-        if folder.key[0] == system.name or ours & set(stored_identities(workspace, folder) or ours):
+        theirs = pinned_by(workspace, folder)
+        if folder.key[0] == system.name or not theirs or ours.intersection(theirs.identities()):
             raise NotOnRecord(folder)
+
+
+def _require_the_sibling(workspace: Workspace, ledger: Ledger, system: System) -> None:
+    if (sibling := system.row.variant_of) is None:
+        return
+    rows = {path.parent.name for path in workspace.rows.glob(f"*/{ROW_FILE}")}
+    rows = (rows | {fact.row for fact in ledger.facts(Opened)}) - {system.name}
+    if sibling not in rows:
+        raise BadInput(
+            f"`variant_of` names no other row: {sibling!r}.{did_you_mean(sibling, rows)}",
+            place=system.folder / ROW_FILE,
+            mend="Name the row of which this one is a variant, or take the line out.",
+        )

@@ -3,12 +3,15 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from sealrun.manifests.errors import BadInput, StillNeeded
+from packaging.utils import canonicalize_name
+
+from sealrun.manifests.errors import BadInput, SealrunError, StillNeeded
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Pins, Receipt, SnapshotPin
 from sealrun.manifests.evidence.registration import Terms, what_runs
@@ -20,8 +23,8 @@ from sealrun.manifests.inputs.model_manifest import (
 )
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import ROW_FILE, Row
-from sealrun.manifests.io.digests import sha256
-from sealrun.manifests.io.files import pretty_json, write_file
+from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.files import pretty_json, whole_lines, write_file
 from sealrun.manifests.io.trees import (
     PinnedFile,
     checksum_listing,
@@ -35,7 +38,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates import gpu, inventory, isolation, timing
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.plan import services
-from sealrun.orchestrator.plan.identity import identity
+from sealrun.orchestrator.plan.identity import Pinned, identity, text_hashes
 from sealrun.orchestrator.plan.pin import Warn, pin, pin_row, weight_files
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.protocols.registry import protocol_of
@@ -68,6 +71,29 @@ def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
         mend = "Every attempt stores its code. Declare large files as [[weights]]."
         raise BadInput("is larger than 256 MiB", place=folder / code, mend=mend)
     return files
+
+
+def _locked(lock: Lock | None) -> list[str]:
+    needs = (package.requirement for package in lock.packages) if lock else ()
+    return sorted({f"{canonicalize_name(need.name)}{need.specifier}" for need in needs})
+
+
+def pinned_by(workspace: Workspace, folder: AttemptFolder) -> Pinned | None:
+    """What an attempt ran. None if its pins cannot be read, or were changed."""
+    with suppress(SealrunError, OSError):
+        packages = read_packages(folder.pins / PACKAGES_FILE)
+        if (file := folder.receipt_file).exists():
+            signed = workspace.public_key.open(file.read_bytes(), Receipt, file)
+            found = {f"pins/{path.name}": sha256_file(path) for path in folder.pins.iterdir()}
+            if any(found.get(n) != d for n, d in signed.subjects.items() if n.startswith("pins/")):
+                return None
+            packages = signed.predicate.build.packages if signed.predicate.build else None
+        row, listing = folder.row(), whole_lines(folder.pins / _CODE_FILE)
+        code = {line[66:].decode(): line[:64].decode() for line in listing}
+        if row.environment:
+            packages = _locked(Lock.load(folder.pins / _LOCK_FILE))
+        return Pinned(row, ModelManifest.load(folder.pins / MANIFEST_FILE, row), code, packages)
+    return None
 
 
 @dataclass(frozen=True)
@@ -157,6 +183,11 @@ class System:
     @property
     def code_hashes(self) -> dict[str, str]:
         return {file.path: file.sha256 for file in self.code_pins}
+
+    @cached_property
+    def pinned(self) -> Pinned:
+        packages, hashes = _locked(self.lock) or self.packages, self.code_hashes
+        return Pinned(self.row, self.manifest, hashes, packages, text_hashes(self.code, hashes))
 
     def weight_folders(self) -> dict[str, dict[str, Path]]:
         return {

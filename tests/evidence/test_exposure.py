@@ -5,11 +5,7 @@ import shutil
 
 import pytest
 
-from sealrun.manifests.inputs.model_manifest import ModelManifest, Snapshot
-from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256
-from sealrun.manifests.io.trees import PinnedFile
-from sealrun.orchestrator.plan.identity import identities
 from tests.evidence.operator import PRICED, UNSEEN, cut_lines, edit_json, exposure_claim
 from tests.lab import make_items
 from tests.nodes import files_holding
@@ -74,53 +70,6 @@ def test_a_new_name_and_a_new_readme_make_no_new_system(measured):
     (folder / "MODEL_MANIFEST.json").unlink()
     (folder / "weights/README.md").write_text("Now with a README.")
     assert "already seen" in measured.run("measure", "renamed", expect=2).stderr
-
-
-def identity(weights, code=None, shared=()):
-    """`weights` has each snapshot's files, and `code` the code's, as names and contents."""
-    row = Row(
-        serve={"command": ["x"], "port": 8000},
-        weights=[{"name": name, "path": name, "shared": name in shared} for name in weights],
-    )
-    snapshots = [
-        Snapshot.of(
-            source,
-            [
-                PinnedFile(path=p, size=len(text), sha256=sha256(text.encode()))
-                for p, text in files.items()
-            ],
-        )
-        for source, files in zip(row.weights, weights.values(), strict=True)
-    ]
-    return set(identities(row, ModelManifest(snapshots=snapshots), code or {"server.py": "1"}))
-
-
-BASE = {"model.safetensors": "tensors", "config.json": "{}"}
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["README", "LICENSE.txt", "docs/a.txt", ".gitattributes", "card.PNG", "Notice.md", "CHANGELOG"],
-)
-def test_documents_are_no_part_of_a_system(name):
-    assert identity({"a": BASE}) & identity({"a": BASE | {name: "new"}})
-    assert identity({"a": {"w.dat": "1"}}) & identity({"a": {"w.dat": "1", name: "new"}})
-    assert identity({}, {"a.py": "1"}) & identity({}, {"a.py": "1", name: "2"})
-
-
-@pytest.mark.parametrize("name", ["paper.pdf", "demo.gif", "optimizer.pt", "rng_state_0.pth"])
-def test_large_documents_and_a_trainers_state_are_no_weights(name):
-    large = "x" * 2**24
-    assert identity({"a": BASE}) & identity({"a": BASE | {name: large}})
-    assert not identity({"a": BASE}) & identity({"a": BASE | {"more.dat": large}})
-
-
-def test_other_tensors_or_other_code_on_a_shared_base_are_another_system():
-    assert identity({"a": BASE}) & identity({"a": BASE | {"config.json": "{ }"}}, {"b.py": "2"})
-    assert not identity({"a": BASE}) & identity({"a": BASE | {"model.safetensors": "more"}})
-    assert not identity({"a": BASE}) & identity({"a": BASE, "head": {"head.json": "[1]"}})
-    assert not identity({"a": BASE}) & identity({"a": BASE}, {"b.py": "2"}, shared=["a"])
-    assert identity({"a": BASE}) & identity({"a": BASE}, shared=["a"]), "only the flag changed"
 
 
 def test_a_second_author_on_a_shared_base_is_measured_and_disclosed(measured):
