@@ -145,6 +145,7 @@ class Stages:
         workspace, plan = self._attempt.workspace, self._plan
         with workspace.locked_ledger() as ledger:
             # Again, since another attempt may have got here first.
-            exposure = check_exposure(workspace, ledger, plan.order, plan.system, plan.pool)
+            built = self._journal.last(steps.BUILT)
+            exposure = check_exposure(workspace, ledger, plan.order, plan.system, plan.pool, built)
             ledger.add(exposure_of(self._journal.intent, exposure.identities), workspace.signer)
         self._journal.record(steps.EXPOSED, exposure)

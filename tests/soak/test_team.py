@@ -1,12 +1,12 @@
 """The team's soak notices a false statement."""
 
-from sealrun.orchestrator.plan import exposure
+from sealrun.orchestrator.plan.identity import Pinned
 from tests.soak import team
 
 
 def test_a_system_that_is_not_recognised_is_counted(tmp_path, monkeypatch):
     working = team.Team(tmp_path, 0)
-    monkeypatch.setattr(exposure, "identities", lambda *_: [str(len(working.made))])
+    monkeypatch.setattr(Pinned, "identities", lambda _: [f"code:{len(working.made)}"])
     for _ in range(2):
         path = working.home.run("measure", "one").attempt
         working.made.append((working.home, "one", int(path.path.name), "secret", set(path.seen)))
