@@ -10,10 +10,10 @@ from pydantic import Field, JsonValue
 from sealrun.manifests.evidence.receipt import Pins
 from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.fields import Recorded, Signed
-from sealrun.manifests.io.markup import code_span
+from sealrun.manifests.io.markup import code_span, page_bytes
 
 # The keys of a row that describe it and change nothing that runs. They may be amended after a run.
-LATE_KEYS = ("title", "author", "licence", "links", "notes", "pricing")
+LATE_KEYS = ("title", "author", "licence", "links", "notes", "deviations", "variant_of", "pricing")
 
 
 def what_runs(published_row: dict[str, Any]) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class Registration(Signed):
             "Mappings and expected refusals stand here if the row has any.",
             "\n".join(f"    {line}" for line in row.splitlines()),
         ]
-        return ("\n\n".join(parts) + "\n").encode()
+        return page_bytes("\n\n".join(parts) + "\n")
 
     def _amendment_sections(self) -> list[str]:
         cited = [f"attempt {c.attempt}, receipt `{c.receipt_sha256}`" for c in self.cites]

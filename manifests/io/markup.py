@@ -1,9 +1,23 @@
-"""Keeping other people's words as text in Markdown and CSV."""
+"""Keeping other people's words as text in pages, Markdown and CSV."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+
+# Controls but tab and line feed, surrogates, noncharacters, and what turns later text around.
+_NOT_TEXT = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\u202a-\u202e\u2066-\u2069"
+    + "".join(
+        f"{chr(plane + 0xFFFE)}{chr(plane + 0xFFFF)}" for plane in range(0, 0x110000, 0x10000)
+    )
+    + "]"
+)
+
+
+def page_bytes(text: str) -> bytes:
+    """A whole file of HTML, SVG or Markdown. XML takes most of these not even when escaped."""
+    return _NOT_TEXT.sub(" ", text).encode()
 
 
 def one_line(text: str) -> str:

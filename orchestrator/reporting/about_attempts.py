@@ -158,6 +158,11 @@ def exposure_lines(first: Receipt, twins: Sequence[Exposed]) -> tuple[list[str],
         lines.append(
             f"It had been sent {found.seen:,} of these {found.sealed_items:,} items before."
         )
+    if found and found.seen_by_siblings:
+        lines.append(
+            f"It is a declared variant of {', '.join(found.siblings)}, which had been sent "
+            f"{found.seen_by_siblings:,} of these {found.sealed_items:,} items before."
+        )
     if found and found.revealed:
         lines.append(f"{found.revealed:,} of the items had been revealed to the public before.")
     if found and found.unknown:
@@ -167,7 +172,17 @@ def exposure_lines(first: Receipt, twins: Sequence[Exposed]) -> tuple[list[str],
         )
     if first.pool_is_public:
         return ["The pool is public.", *lines], worrying
+    if found is None:
+        return lines or ["Its receipt does not say what the system had seen before."], bool(lines)
     return lines or ["The system had not seen this pool before."], bool(lines)
+
+
+def variant_lines(run: Run) -> list[str]:
+    """In what the run differs from each sibling that was measured before it."""
+    found = run.links[0].receipt.exposure
+    siblings = found.siblings if found else {}
+    lines = [f"It differs from {row} in: {', '.join(parts)}." for row, parts in siblings.items()]
+    return [f"It is declared a variant of {row}." for row in [run.row.variant_of] if row] + lines
 
 
 def _kind_of(receipt: Receipt) -> str:
@@ -200,6 +215,11 @@ def history(run: Run, attempts: Attempts, twins: Sequence[Exposed], amended: Ame
         evidence = _cite(first)("again", "pool_is_public", "exposure")
         lines, alarm = exposure_lines(first, twins)
         section.say("exposure", "Earlier exposure", lines, evidence, alarm=alarm)
+    if lines := variant_lines(run):
+        declared = EvidenceFile(first.attempt, "pins/row.json", run.row)("variant_of")
+        section.say(
+            "variant", "Variant", lines, declared + _cite(first)("exposure"), kind="declared"
+        )
     # A later amendment is in a later attempt's folder only.
     same_pool = [link for link in links if link.receipt.pins.pool == receipt.pins.pool]
     holder = max(
@@ -254,12 +274,14 @@ def _changed_later(section: Section, run: Run, amended: Amended, key: str, by: D
     said |= {
         "title": [row.title or ""],
         "notes": row.notes,
+        "deviations": row.deviations,
+        "variant_of": [row.variant_of or ""],
         "pricing": filled_pairs(row.pricing.model_dump(mode="json") if row.pricing else {}),
     }
     cite = EvidenceFile(run.receipt.attempt, run.workspace.relative(by.path), document)
     section.say(
         f"later_{key}",
-        f"{key.capitalize()}, as of amendment {document.amendment}",
+        f"{key.replace('_', ' ').capitalize()}, as of amendment {document.amendment}",
         [line for line in said.get(key, ()) if line] or ["Taken out."],
         cite("at", "why", f"terms.row.{key}" if key in document.terms.row else "changes"),
         kind="later",

@@ -22,6 +22,11 @@ _GATES = {
     "time-gate": "Time gate",
     "hold": "Isolation again, at the hold",
 }
+_HASHED = {
+    "weights-match-manifest": "the weights",
+    "code-matches-pin": "the code",
+    "environment-matches-lock": "the wheels",
+}
 _MOST_POSITIONS = 30
 
 
@@ -128,7 +133,9 @@ def commands(receipt: Receipt) -> list[str]:
 def author_code_words(receipt: Receipt) -> str:
     if receipt.author_code_ran:
         return "The author's code ran, in the sandbox."
-    return "No author code was executed."
+    if receipt.launch is None:
+        return "No author code was executed."
+    return "No author code was executed, going by the row's word on whose code it names."
 
 
 def determinism_words(again: Determinism, has_probabilities: bool) -> str:
@@ -155,6 +162,19 @@ _REASONING = {
 }
 
 
+def gates_words(receipt: Receipt) -> str:
+    """Of an attempt that sent items."""
+    waived = [c.name for gate in receipt.gates for c in gate.checks if "waived" in c.evidence]
+    but = f", but for the waived {', '.join(dict.fromkeys(waived))}" if waived else ""
+    return f"Every gate passed, on synthetic requests, before any item was sent{but}."
+
+
+def hashed_on_the_node(receipt: Receipt) -> list[str]:
+    """A check that had no file to look at passes too, and then has no evidence."""
+    checks = (c for gate in receipt.gates if gate.name == "inventory" for c in gate.checks)
+    return [_HASHED[c.name] for c in checks if c.name in _HASHED and c.passed and c.evidence]
+
+
 def gates(receipt: Receipt) -> Section:
     section, cite = (
         Section("Gates and isolation"),
@@ -179,8 +199,8 @@ def gates(receipt: Receipt) -> Section:
         lines = [f"{launch.sandbox}.", *filled_pairs(limits)]
         section.say("sandbox", "Sandbox", lines, cite("launch.sandbox", "launch.limits"))
     if receipt.stream:
-        text = "Every gate used synthetic requests only, and passed before the first item was sent."
-        section.say("gates_first", "Order", text, EvidenceFile(receipt.attempt, "journal.jsonl")())
+        journal = EvidenceFile(receipt.attempt, "journal.jsonl")()
+        section.say("gates_first", "Order", gates_words(receipt), journal)
     return section
 
 

@@ -15,7 +15,7 @@ from sealrun.manifests.long_loops import counted
 from sealrun.manifests.workspace import NotOnRecord, Workspace
 from sealrun.orchestrator.reporting.marks import Mark
 from sealrun.orchestrator.reporting.ranking import Entry, Ranking
-from sealrun.orchestrator.reporting.report import Report, Standing, for_the_public, outline
+from sealrun.orchestrator.reporting.report import Report, for_the_public, outline
 from sealrun.orchestrator.scoring.records import Rules
 from sealrun.orchestrator.scoring.runs import Run
 
@@ -54,12 +54,20 @@ class Board:
             f"site/{stem}-results.json": r for stem, r in self.named().items() if r.sample.has_axes
         }
 
-    def standing_of(self, run: Run) -> Standing:
+    def placed(self, report: Report) -> Report:
+        """With its ranks and siblings, if it is of a run that counts."""
         for ranking in self.rankings:
             for entry in ranking.entries:
-                if entry.report.run.verified.receipt_sha256 == run.verified.receipt_sha256:
-                    return ranking.standing(entry)
-        return {}
+                if entry.report.run.verified.receipt_sha256 == report.run.verified.receipt_sha256:
+                    found = ranking.placed(entry)
+                    return replace(report, standing=found.standing, siblings=found.siblings)
+        return report
+
+    @property
+    def signers(self) -> list[str]:
+        """After `rekey`, there may be several."""
+        runs = (entry.report.run for ranking in self.rankings for entry in ranking.entries)
+        return sorted({link.verified.key_id for run in runs for link in run.links})
 
     def data(self) -> dict[str, Any]:
         return {

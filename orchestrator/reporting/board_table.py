@@ -88,7 +88,8 @@ def text_rows(ranking: Ranking) -> list[list[str]]:
         found = cells(entry)
         first, *rest = (f"{cell.text} ({cell.rank})" if cell.rank else cell.text for cell in found)
         rank = f"{entry.ranks.get(view, w.NONE)} {tie_words(entry, view)}".strip()
-        marks = "; ".join(mark.text for mark in entry.marks)
+        siblings = [f"siblings: {', '.join(entry.siblings)}"] if entry.siblings else []
+        marks = "; ".join([*(mark.text for mark in entry.marks), *siblings])
         rows.append([rank, entry.score.row, first, found[0].below, *rest, marks])
     return rows
 

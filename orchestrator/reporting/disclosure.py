@@ -216,8 +216,7 @@ def _place(report: Report) -> Iterator[Line]:
             Need.FACT,
             (
                 f"Its {receipt.launch.sandbox} sandbox was probed twice for network, a writable "
-                "root and credentials. Every gate passed, on synthetic requests, before any "
-                "item was sent."
+                f"root and credentials. {about_systems.gates_words(receipt)}"
             ),
         )
     shred = shred_words(about_attempts.last_shred(links[-1]))
@@ -261,8 +260,8 @@ def _system(report: Report) -> Iterator[Line]:
             f"Weights of {pin.name}: {source} "
             f"({w.counted(pin.files, 'file')}, {pin.bytes:,} bytes){base}.",
         )
-    if any(gate.name == "inventory" and not gate.failed for gate in receipt.gates):
-        yield Need.FACT, "Every pinned file was checked by hash on the node."
+    if hashed := about_systems.hashed_on_the_node(receipt):
+        yield Need.FACT, f"Checked by hash on the node: {', '.join(hashed)}."
     if receipt.pins.image:
         yield Need.FACT, f"The image is {receipt.pins.image}."
     if (build := receipt.build) and build.git:
@@ -290,6 +289,11 @@ def _history(report: Report) -> Iterator[Line]:
         lines, worrying = about_attempts.exposure_lines(run.links[0].receipt, report.twins)
         if not (worrying or receipt.pool_is_public):
             yield Need.FACT, lines[0]
+    yield from ((Need.FACT, line) for line in about_attempts.variant_lines(run))
+    if (later := report.later("variant_of")) and (sibling := report.amended.row.variant_of):
+        yield Need.FACT, f"It is declared a variant of {sibling} ({later})."
+    if report.siblings:
+        yield Need.FACT, f"Its siblings on the board: {', '.join(report.siblings)}."
     yield Need.FACT, about_attempts.tally(report.attempts)
     for document in run.links[0].verified.registrations:
         if document.amendment and not document.after_exposure:
@@ -301,11 +305,22 @@ def _history(report: Report) -> Iterator[Line]:
 
 def _declared(report: Report) -> Iterator[Line]:
     """The evaluator's own words. Each is labelled, since any of them may be the only one to fit."""
-    for number, text in enumerate(report.run.receipt.deviations, 1):
+    ran, now = report.run.row.deviations, report.amended.row.deviations
+    for number, text in enumerate(report.run.links[0].receipt.deviations, 1):
+        gone = " (withdrawn or reworded after the run)" * (text in ran and text not in now)
         yield (
             Need.DECLARED if number <= 3 else Need.DETAIL,
-            f"Deviation {number}: {_sentence(text)}",
+            f"Deviation {number}{gone}: {_sentence(text)}",
         )
+    # The pre-registration did not warn of these, so no other fact may crowd them all out.
+    for number, text in enumerate((text for text in now if text not in ran), 1):
+        yield (
+            Need.RESULT if number <= 3 else Need.LATER,
+            f"Deviation, {report.later('deviations')}: {_sentence(text)}",
+        )
+    for document, change in report.amended.corrections:
+        number = document.registration.amendment
+        yield Need.FACT, f"After the run, amendment {number} changed {_sentence(change)}"
     yield None
     ran, now = report.run.row.notes, report.amended.row.notes
     for note in now:

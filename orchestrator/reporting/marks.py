@@ -35,6 +35,8 @@ def marks_of(
         "reaped": any(link.receipt.reaped for link in links) and "closed by reap",
         "tampered": run.receipt.fault == "evidence" and "tampered with",
         "shared-base": any(w.shared for w in run.row.weights) and "on a shared base",
+        "variant": bool(sibling := amended.row.variant_of or run.row.variant_of)
+        and f"variant of {sibling}",
         "checks-waived": bool(waived := run.row.waivers.of_checks)
         and f"waived: {', '.join(waived)}",
         "amended-later": bool(amended.changed) and f"amended later: {', '.join(amended.changed)}",
@@ -45,6 +47,8 @@ def marks_of(
             "seen-items": not first.again
             and exposure.seen > 0
             and f"had seen {exposure.seen:,} {of_all}",
+            "seen-by-sibling": exposure.seen_by_siblings > 0
+            and f"a sibling had seen {exposure.seen_by_siblings:,} {of_all}",
             "exposure-unknown": exposure.unknown > 0 and "earlier exposure unknown",
         }
     if score:

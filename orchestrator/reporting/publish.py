@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence.attempts import (
     LATER,
     MARKER_FILE,
@@ -23,6 +23,7 @@ from sealrun.manifests.io.files import pretty_json, read_bytes, write_file
 from sealrun.manifests.io.trees import checksum_listing
 from sealrun.manifests.long_loops import counted
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.reporting import stale
 from sealrun.orchestrator.reporting.board import (
     Board,
     attempt_path,
@@ -32,7 +33,7 @@ from sealrun.orchestrator.reporting.board import (
 )
 from sealrun.orchestrator.reporting.disclosure import Disclosure, disclosure
 from sealrun.orchestrator.reporting.ranking import VIEWS, Entry
-from sealrun.orchestrator.reporting.render import Files, board_files, report_files
+from sealrun.orchestrator.reporting.render import Files, board_files, place_of, report_files
 from sealrun.orchestrator.reporting.report import Report, filled_in, outline
 from sealrun.orchestrator.reporting.site import site_results
 from sealrun.orchestrator.scoring.bootstrap import resampled
@@ -58,14 +59,13 @@ def _write(folder: Path, files: Files) -> None:
 def _report_of(workspace: Workspace, path: Path, rules: Rules | None) -> Report:
     ledger, rules = workspace.read_ledger(), rules or Rules.given(workspace)
     report = outline(run := Run.open(workspace, path, ledger), rules, ledger)
-    if not run.is_complete:
-        return filled_in(report, ledger, {})
-    board = board_of_pool(workspace, rules, run.receipt.pins.pool)
-    return filled_in(report, ledger, board.standing_of(run))
+    if run.is_complete:
+        report = board_of_pool(workspace, rules, run.receipt.pins.pool).placed(report)
+    return filled_in(report, ledger)
 
 
 def _place_of(report: Report) -> str:
-    return f"{report.run.receipt.row}/{report.run.receipt.attempt:03}"
+    return place_of(report.run.receipt.row, report.run.receipt.attempt)
 
 
 def _is_an_amendment(file: str) -> bool:
@@ -73,7 +73,7 @@ def _is_an_amendment(file: str) -> bool:
     return file.startswith("registrations/")
 
 
-def _write_report(report: Report, folder: Path) -> None:
+def _write_report(report: Report, folder: Path, *, beside_siblings: bool = False) -> None:
     links = report.attempts.items()
     paths = {n: link.folder.path for n, link in links if isinstance(link, VerifiedAttempt)}
 
@@ -81,16 +81,23 @@ def _write_report(report: Report, folder: Path) -> None:
         start = report.run.workspace.root if _is_an_amendment(file) else paths[attempt]
         return quote(os.fsencode(os.path.relpath(start / file, folder)))
 
-    _write(folder, report_files(report, locate))
+    _write(folder, report_files(report, locate, beside_siblings=beside_siblings))
 
 
 def write_report(
     workspace: Workspace, path: Path, rules: Rules | None = None, out: Path | None = None
 ) -> tuple[Report, Path]:
     given = out and _outside_the_evidence(workspace, out)
-    report = _report_of(workspace, path, rules)
+    try:
+        report = _report_of(workspace, path, rules)
+    except BadEvidence:
+        stale.remove_pages_of(workspace, path, given)
+        raise
     folder = given or workspace.reports / _place_of(report)
-    _write_report(report, folder)
+    if given:
+        stale.remember(workspace, given)
+    places = (workspace.reports / place_of(*sibling) for sibling in report.siblings.items())
+    _write_report(report, folder, beside_siblings=not given and all(map(Path.is_dir, places)))
     return report, folder
 
 
@@ -128,13 +135,17 @@ class BoardWriter:
 
     def finish(self) -> tuple[Board, Path]:
         board = make_board(self._workspace, self.prepare)
-        ledger, files = self._workspace.read_ledger(), board_files(board, _place_of)
+        ledger, files = self._workspace.read_ledger(), board_files(board)
         site_files = {ranking: name for name, ranking in board.site_files().items()}
+        elsewhere = stale.remove_pages(self._workspace, ledger, board, self._folder)
+        stale.remove_board_files(ledger, self._folder, keep={*files, *site_files.values()})
         for ranking in board.rankings:
             said: dict[str, Disclosure] = {}
             for entry in counted("writing reports", ranking.entries):
-                report = filled_in(entry.report, ledger, ranking.standing(entry))
-                _write_report(report, self._folder / _place_of(report))
+                report = filled_in(ranking.placed(entry), ledger)
+                _write_report(report, self._folder / _place_of(report), beside_siblings=True)
+                for folder in elsewhere.get(report.run.verified.receipt_sha256, ()):
+                    _write_report(report, folder)
                 said[entry.score.row] = disclosure(report)
             if ranking in site_files:
                 files[site_files[ranking]] = pretty_json(site_results(ranking, said))

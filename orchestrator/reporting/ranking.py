@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 from sealrun.manifests.evidence.scores import Interval, Score
 from sealrun.manifests.inputs.profiles import AXES
 from sealrun.orchestrator.reporting.marks import Mark
-from sealrun.orchestrator.reporting.report import Report, Standing
+from sealrun.orchestrator.reporting.report import Report
 from sealrun.orchestrator.reporting.wording import hardware_words
 from sealrun.orchestrator.scoring.bootstrap import interval
 from sealrun.orchestrator.scoring.doubts import Doubt
@@ -55,6 +55,8 @@ class Entry:
     ranks: dict[str, int] = field(default_factory=dict)
     steps: dict[str, Step] = field(default_factory=dict)
     frontiers: list[str] = field(default_factory=list)
+    # As in a report.
+    siblings: dict[str, int] = field(default_factory=dict)
 
     @property
     def rank(self) -> int | None:
@@ -100,6 +102,8 @@ class Entry:
             "author": row.get("author"),
             "licence": row.get("licence"),
             "frontiers": self.frontiers,
+            "variant_of": row.get("variant_of") or run.row.variant_of,
+            "siblings": list(self.siblings),
         }
         head["attempt"] = run.receipt.attempt
         if found := score.generation:
@@ -147,6 +151,7 @@ class Ranking:
             for entry in self.frontier(what):
                 entry.frontiers.append(what)
         self._mark_the_odd_ones()
+        self._link_siblings()
 
     @property
     def sample(self) -> Score:
@@ -164,9 +169,23 @@ class Ranking:
     def ranked(self, view: str) -> list[Entry]:
         return sorted((e for e in self.entries if e.value(view) is not None), key=_best_first(view))
 
-    def standing(self, entry: Entry) -> Standing:
+    def placed(self, entry: Entry) -> Report:
+        """Its report, with what only the ranking knows."""
         totals = {view: sum(view in other.ranks for other in self.entries) for view in entry.ranks}
-        return {view: (rank, totals[view]) for view, rank in entry.ranks.items()}
+        standing = {view: (rank, totals[view]) for view, rank in entry.ranks.items()}
+        return replace(entry.report, standing=standing, siblings=entry.siblings)
+
+    def _link_siblings(self) -> None:
+        """Variants of one row are each other's siblings too, even if that row is not here."""
+        families: dict[str, set[str]] = {}
+        for entry in self.entries:
+            named = {entry.score.row, *entry.report.variant_of}
+            family = named.union(*(families.get(row, ()) for row in named))
+            families |= dict.fromkeys(family, family)
+        attempts = {entry.score.row: entry.report.run.receipt.attempt for entry in self.entries}
+        for entry in self.entries:
+            others = families[entry.score.row] & attempts.keys() - {entry.score.row}
+            entry.siblings = {row: attempts[row] for row in sorted(others)}
 
     def _rank(self, view: str) -> None:
         ranked, name = self.ranked(view), VIEWS[view]

@@ -12,7 +12,13 @@ import jinja2
 
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json
-from sealrun.manifests.io.markup import code_span, csv_text, markdown_table, markdown_text
+from sealrun.manifests.io.markup import (
+    code_span,
+    csv_text,
+    markdown_table,
+    markdown_text,
+    page_bytes,
+)
 from sealrun.orchestrator.reporting import board_table
 from sealrun.orchestrator.reporting import score_words as s
 from sealrun.orchestrator.reporting import wording as w
@@ -27,6 +33,11 @@ _TEMPLATES = Path(__file__).with_name("templates")
 Files = dict[str, bytes]
 # The address of an attempt's file, as seen from the page.
 Locate = Callable[[int, str], str]
+
+
+def place_of(row: str, attempt: int) -> str:
+    """Of a run's report, below the board."""
+    return f"{row}/{attempt:03}"
 
 
 @cache
@@ -48,9 +59,8 @@ def _templates() -> jinja2.Environment:
 def _page(template: str, **values: Any) -> bytes:
     script = base64.b64encode(bytes.fromhex(sha256(_asset("board.js").encode()))).decode()
     page = _templates().get_template(template)
-    return page.render(w=w, s=s, asset=_asset, script_hash=script, **values).encode(
-        errors="replace"
-    )
+    helpers = {"w": w, "s": s, "asset": _asset, "place_of": place_of}
+    return page_bytes(page.render(script_hash=script, **helpers, **values))
 
 
 def _by_file(evidence: list[Evidence]) -> list[tuple[int, str, dict[str, Any]]]:
@@ -60,7 +70,7 @@ def _by_file(evidence: list[Evidence]) -> list[tuple[int, str, dict[str, Any]]]:
     ]
 
 
-def report_files(report: Report, locate: Locate) -> Files:
+def report_files(report: Report, locate: Locate, *, beside_siblings: bool = False) -> Files:
     def excerpt(values: dict[str, Any]) -> str:
         return json.dumps(values, indent=1, ensure_ascii=False)
 
@@ -73,11 +83,12 @@ def report_files(report: Report, locate: Locate) -> Files:
         locate=locate,
         by_file=_by_file,
         excerpt=excerpt,
+        beside_siblings=beside_siblings,
     )
     return {
-        "disclosure.md": _disclosure_markdown(report, said).encode(errors="replace"),
+        "disclosure.md": page_bytes(_disclosure_markdown(report, said)),
         "report.html": page,
-        "report.md": _report_markdown(report, locate).encode(errors="replace"),
+        "report.md": page_bytes(_report_markdown(report, locate)),
         "report.json": pretty_json(report.data()),
     } | _picture_files(picture for section in report.sections for picture in section.pictures)
 
@@ -85,9 +96,7 @@ def report_files(report: Report, locate: Locate) -> Files:
 def _picture_files(pictures: Iterable[Picture]) -> Files:
     style = f"<style>{_asset('colours.css')}{_asset('plots.css')}</style><title>"
     return {
-        f"pictures/{picture.name}.svg": picture.svg.replace("<title>", style, 1).encode(
-            errors="replace"
-        )
+        f"pictures/{picture.name}.svg": page_bytes(picture.svg.replace("<title>", style, 1))
         for picture in pictures
     }
 
@@ -118,7 +127,7 @@ def _report_markdown(report: Report, locate: Locate) -> str:
         "The appendix to [the disclosure](disclosure.md).",
         f"Attempt {receipt.attempt} of {code_span(receipt.row)} on {code_span(receipt.pool)}: "
         f"{receipt.status}. Its receipt has the hash `{report.run.verified.receipt_sha256}`, and "
-        f"is signed by `{report.run.workspace.public_key.id}`.",
+        f"is signed by `{report.run.verified.key_id}`.",
         "\n".join(f"- **{markdown_text(mark.text)}**" for mark in report.marks),
     ]
     for section in report.sections:
@@ -152,6 +161,7 @@ def board_csv(board: Board) -> str:
         | {
             "marks": " ".join(mark.name for mark in entry.marks),
             "frontiers": " ".join(entry.frontiers),
+            "siblings": " ".join(entry.siblings),
         }
         | {"hosted": entry.score.hosted is not None}
         for ranking in board.rankings
@@ -161,7 +171,7 @@ def board_csv(board: Board) -> str:
     return csv_text([names, *(map(row.get, names) for row in rows)]) if rows else ""
 
 
-def board_files(board: Board, locate: Callable[[Report], str]) -> Files:
+def board_files(board: Board) -> Files:
     parts = ["# Board"]
     pictures = {stem: frontier_pictures(ranking, stem) for stem, ranking in board.named().items()}
     for stem, ranking in board.named().items():
@@ -174,7 +184,8 @@ def board_files(board: Board, locate: Callable[[Report], str]) -> Files:
             *map(_picture_markdown, pictures[stem]),
             markdown_table(board_table.text_rows(ranking)),
             "\n".join(
-                f"- [{markdown_text(e.report.title)}]({locate(e.report)}/disclosure.md)"
+                f"- [{markdown_text(e.report.title)}]"
+                f"({place_of(e.score.row, e.report.run.receipt.attempt)}/disclosure.md)"
                 for e in ranking.by_headline
             ),
         ]
@@ -182,10 +193,8 @@ def board_files(board: Board, locate: Callable[[Report], str]) -> Files:
         lines = [markdown_text(f"{o.row}, attempt {o.attempt}: {o.why}") for o in board.left_out]
         parts += ["## Not ranked", "\n".join(f"- {line}" for line in lines)]
     return {
-        "board.html": _page(
-            "board.html", board=board, locate=locate, table=board_table, pictures=pictures
-        ),
-        "board.md": ("\n\n".join(parts) + "\n").encode(errors="replace"),
+        "board.html": _page("board.html", board=board, table=board_table, pictures=pictures),
+        "board.md": page_bytes("\n\n".join(parts) + "\n"),
         "board.json": pretty_json(board.data()),
         "board.csv": (board_csv(board) + "\n").encode(errors="replace"),
     } | _picture_files(picture for found in pictures.values() for picture in found)

@@ -37,6 +37,8 @@ class Report:
     doubts: list[Doubt]
 
     standing: Standing = field(default_factory=dict)
+    # The other rows of its family in its ranking, each with the attempt that counts.
+    siblings: dict[str, int] = field(default_factory=dict)
     attempts: Attempts = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
 
@@ -47,6 +49,13 @@ class Report:
     @property
     def score(self) -> Score | None:
         return self.scored.score if self.scored else None
+
+    @property
+    def variant_of(self) -> list[str]:
+        """A later amendment can add to these, and takes none away."""
+        found = self.run.links[0].receipt.exposure
+        named = [self.run.row.variant_of, self.amended.row.variant_of]
+        return [row for row in dict.fromkeys([*named, *(found.siblings if found else ())]) if row]
 
     def later(self, key: str) -> str | None:
         """When a key of the row was changed, if that was after the run began."""
@@ -68,6 +77,7 @@ class Report:
             "marks": [mark.model_dump() for mark in self.marks],
             **self.amended.row.model_dump(include={"author", "licence", "links"}),
             "ranks": {view: {"rank": rank, "of": of} for view, (rank, of) in self.standing.items()},
+            "siblings": list(self.siblings),
             "score": score.model_dump(mode="json", exclude=unshown) if score else None,
             "claims": {
                 name: claim.model_dump(mode="json")
@@ -89,7 +99,7 @@ def outline(run: Run, rules: Rules, ledger: Ledger, *, sign: bool = True) -> Rep
     return Report(run, amended, method, scored, twins, marks, doubts)
 
 
-def filled_in(report: Report, ledger: Ledger, standing: Standing) -> Report:
+def filled_in(report: Report, ledger: Ledger) -> Report:
     run, receipt, sections = report.run, report.run.receipt, []
     if scored := report.scored:
         score, cite = scored.score, EvidenceFile(receipt.attempt, scored.file, scored.score)
@@ -107,7 +117,7 @@ def filled_in(report: Report, ledger: Ledger, standing: Standing) -> Report:
         about_attempts.history(run, attempts, report.twins, report.amended),
     ]
     filled = [section for section in sections if section.claims]
-    return replace(report, standing=standing, attempts=attempts, sections=filled)
+    return replace(report, attempts=attempts, sections=filled)
 
 
 def _attempts(run: Run, ledger: Ledger) -> Attempts:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.ledger import Ledger, Registered
 from sealrun.manifests.evidence.receipt import Receipt
-from sealrun.manifests.evidence.registration import LATE_KEYS, Registration
+from sealrun.manifests.evidence.registration import LATE_KEYS, Registration, differences
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256
@@ -50,6 +50,8 @@ class Amended:
     documents: list[Document]
     # For each late key that is no longer as it ran, the amendment that last changed it.
     changed: dict[str, Document]
+    # Changes to other words of the row. The receipt holds those, so they are shown and not taken.
+    corrections: list[tuple[Document, str]]
 
 
 def amended(workspace: Workspace, ledger: Ledger, first: Receipt, ran: Row) -> Amended:
@@ -58,7 +60,7 @@ def amended(workspace: Workspace, ledger: Ledger, first: Receipt, ran: Row) -> A
     own = [n for n, fact in enumerate(facts) if fact.sha256 in first.preregistration]
     later = [Document.read(workspace, fact) for fact in facts[own[-1] + 1 :]] if own else []
     documents = [d for d in later if d.registration.terms.pins.pool == first.pins.pool]
-    row = ran
+    row, before, corrections = ran, ran, []
     changed: dict[str, Document] = {}
     for document in documents:
         pins, now = (
@@ -74,8 +76,22 @@ def amended(workspace: Workspace, ledger: Ledger, first: Receipt, ran: Row) -> A
             news = {k: v for k, v in now if k in LATE_KEYS and v != getattr(row, k)}
             row = row.model_copy(update=news)
             changed |= dict.fromkeys(news, document)
+            words = differences(_other_words(before, ran), _other_words(now, ran))
+            corrections += [(document, change) for change in words]
+            before = now
     still = {key: d for key, d in changed.items() if getattr(row, key) != getattr(ran, key)}
-    return Amended(row, documents, still)
+    return Amended(row, documents, still, corrections)
+
+
+def _other_words(row: Row, ran: Row) -> dict[str, object]:
+    """Keys that describe a run, and also decide a check or who has seen the pool."""
+    used = ran.waivers.model_dump(exclude_none=True)
+    return {
+        "author_code": row.author_code,
+        "api": row.api and row.api.model_dump(include={"provider", "timed_from"}),
+        "weights": {w.name: {"shared": w.shared} for w in row.weights},
+        "waivers": row.waivers.model_dump(include=set(used), exclude_none=True),
+    }
 
 
 def _hosted_model(row: Row) -> str | None:

@@ -10,8 +10,15 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
+from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.evidence.scores import Export
+from sealrun.manifests.evidence.timestamps import Timestamp
 from sealrun.manifests.evidence.verify import NotVerified, verify
+from sealrun.manifests.fields import now
+from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.io.trees import checksum_listing
 from tests.lab import Lab
 from tests.parts.needs import need_program
 
@@ -85,8 +92,6 @@ def test_another_key_is_never_trusted_for_being_named(measured, folder, lab):
 
 
 def test_a_signed_journal_that_skips_a_gate_does_not_verify(measured, folder):
-    from sealrun.manifests.evidence.attempts import AttemptFolder
-
     entries = Journal(folder).entries
     shutil.rmtree(folder / "later", ignore_errors=True)
     for name in ("journal.jsonl", "receipt.json"):
@@ -98,6 +103,88 @@ def test_a_signed_journal_that_skips_a_gate_does_not_verify(measured, folder):
             forged.append(entry.step, entry.data, signer)
     AttemptFolder(folder).close(forged, signer)
     assert "before these gates passed: smoke" in measured.run("verify", folder, expect=1).stdout
+
+
+def signed_again(lab, folder, **values):
+    """With other values in its receipt, as whoever holds the key could write them."""
+    shutil.rmtree(folder / "later", ignore_errors=True)
+    signer, file = lab.workspace.signer, folder / "receipt.json"
+    said = signer.public.open(file.read_bytes(), Receipt, file)
+    file.write_bytes(signer.envelope(said.subjects, said.predicate.replace(**values)))
+    sums = said.subjects | {"receipt.json": sha256_file(file)}
+    (folder / "SHA256SUMS").write_bytes(checksum_listing(sums))
+
+
+@pytest.mark.parametrize(
+    ("values", "problem"),
+    [
+        ({"preregistration": []}, "does not pin what the receipt says"),
+        ({"preregistration": [], "mode": "smoke"}, "does not pin what the receipt says"),
+        ({"preregistration": ["0" * 64]}, "is not the document that the receipt names"),
+        ({"timestamped": True}, "has no timestamp"),
+        ({"marker_sha256": "0" * 64}, "NOT-A-BUNDLE: was changed"),
+    ],
+)
+def test_a_signed_receipt_that_its_folder_belies_does_not_verify(measured, folder, values, problem):
+    signed_again(measured, folder)
+    measured.run("verify", folder)
+    signed_again(measured, folder, **values)
+    assert problem in measured.run("verify", folder, expect=1)["problems"][0]
+
+
+def test_a_registration_of_other_pins_does_not_verify(measured, folder):
+    signed_again(measured, folder, pins=measured.attempt(1).receipt["pins"] | {"code": "0" * 64})
+    assert "does not pin" in measured.run("verify", folder, expect=1)["problems"][0]
+
+
+def test_a_later_record_must_be_this_receipts_and_in_its_place(measured, folder, tmp_path):
+    (record,) = folder.glob("later/*.json")
+    moved = record.rename(record.with_stem("002-score"))
+    assert "out of sequence" in measured.run("verify", folder, expect=1)["problems"][0]
+    kept = moved.rename(tmp_path / record.name)
+    signed_again(measured, folder, reason="another")
+    os.renames(kept, record)
+    assert "belongs to another receipt" in measured.run("verify", folder, expect=1)["problems"][0]
+
+
+def test_a_timestamp_that_is_none_does_not_verify(measured, folder):
+    record = Timestamp(at=now())
+    AttemptFolder(folder).add_later(record, measured.workspace.signer, {".tsr": b"trust me"})
+    assert "not a valid timestamp" in measured.run("verify", folder, expect=1)["problems"][0]
+
+
+def test_a_bundles_list_must_be_of_its_files(measured, folder):
+    shutil.rmtree(folder / "private")
+    (folder / "NOT-A-BUNDLE").unlink()
+    assert "so is the export record" in measured.run("verify", folder, expect=1)["problems"][0]
+    (folder / "BUNDLE.sha256").write_text("")
+    record = Export(row="toy", attempt=1, ledger_head="", not_shown={})
+    AttemptFolder(folder).add_later(record, measured.workspace.signer, covering=["BUNDLE.sha256"])
+    assert "lists other files" in measured.run("verify", folder, expect=1)["problems"][0]
+
+
+def test_only_what_was_checked_is_listed(measured, folder):
+    def said(folder, key="checked"):
+        return " ".join(measured.run("verify", folder)[key])
+
+    steps = ("pre-registration", "every gate passed", "Later records", "Private files")
+    assert all(words in said(folder) for words in steps)
+    assert not any(words in said(folder) for words in ("amendments", "timestamp", "bundle"))
+    (folder / "later/.1.partial").touch()
+    assert "but for what a crash left" in said(folder)
+
+    measured.row("draft")
+    draft = measured.run("smoke", "draft", "--draft").attempt.path
+    shutil.rmtree(draft / "private")
+    assert not any(words in said(draft) for words in steps)
+    assert "shows no item released" in said(draft)
+    assert not any(words in said(draft, "signers_word") for words in ("frozen", "replies"))
+
+
+def test_a_report_names_only_the_files_that_were_hashed(measured):
+    measured.run("report", measured.attempt(1).path)
+    text = (measured.root / "reports/toy/001/disclosure.md").read_text()
+    assert "Checked by hash on the node: the weights, the code." in text
 
 
 def test_securesystemslib_verifies_the_envelope(measured, folder):

@@ -1,6 +1,7 @@
 """What is settled after a run: its words, its price, and G."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from statistics import median
@@ -8,6 +9,7 @@ from statistics import median
 import pytest
 
 from tests.lab import make_items, steady_marks
+from tests.orchestrator.reporting.conftest import HOSTILE
 
 PRICED = '[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
 
@@ -62,6 +64,31 @@ def test_late_words_and_a_late_price_reach_the_report_marked_as_later(measured):
     assert (bundle / cited["file"]).read_bytes() == (measured.root / cited["file"]).read_bytes()
     assert recomputed(measured, bundle)
     assert measured.run("audit")["clean"]
+
+
+def test_a_later_deviation_and_other_later_words_reach_a_full_disclosure(measured, listed):
+    row = measured.root / "rows/listed/row.toml"
+    kept = [line for line in row.read_text().splitlines() if not line.startswith(("dev", "notes"))]
+    notes = json.dumps([f"Point {n}: " + "and so on " * 20 for n in range(30)])
+    words = f'deviations = ["It ran in fp8"]\nnotes = {notes}\nauthor_code = false'
+    row.write_text("\n".join([words, 'variant_of = "dear"', *kept]))
+    measured.run("amend", "listed", "--why", "the log was read")
+    board = measured.run("report")
+    folder = measured.root / "reports/listed/002"
+    for path in (folder / "disclosure.md", folder / "report.html", *folder.glob("../../site/*")):
+        text = path.read_text().replace("\\", "")
+        assert re.search(r"Deviation, amended later, .{,40}: It ran in fp8", text)
+        assert "amendment 2 changed author_code: true -" in text
+        assert "variant of dear (amended later" in text
+    claims = json.loads((folder / "report.json").read_text())["claims"]
+    assert claims["later_deviations"]["lines"] == ["It ran in fp8"]
+    assert claims["deviations"]["lines"] == [HOSTILE]
+    assert board["rankings"][0]["rows"][0]["siblings"] == ["dear"]
+
+    row.write_text("\n".join(kept))
+    measured.run("amend", "listed", "--why", "none of it was true")
+    measured.run("report", listed)
+    assert "Deviation 1 (withdrawn or reworded" in (folder / "disclosure.md").read_text()
 
 
 def test_the_title_of_the_rows_next_model_is_not_this_runs(measured):

@@ -80,7 +80,7 @@ def test_a_board_of_250_rows_is_searched_and_filtered(browser, measured, listed,
         return browser.each("tbody tr", "e.offsetHeight && e.dataset.row")
 
     board = board_of(model_report(measured.workspace, listed), 250)
-    (tmp_path / "board.html").write_bytes(board_files(board, lambda _: ".")["board.html"])
+    (tmp_path / "board.html").write_bytes(board_files(board)["board.html"])
     for width in (360, 1160):
         browser.open(tmp_path / "board.html", width)
         assert browser.evaluate("document.documentElement.scrollWidth") <= width

@@ -150,3 +150,14 @@ def test_the_docs_name_only_fields_that_a_report_has(measured, listed):
     }
     claims = measured.run("report", listed)["claims"].keys()
     assert named - only_some_rows == claims - {"score_notes"}
+
+
+def test_after_a_new_key_pages_name_the_key_that_signed(measured, listed):
+    old = measured.workspace.public_key.id
+    measured.run("rekey", "--why", "a test")
+    measured.run("report")
+    for name in ("board.html", "listed/002/report.html", "listed/002/report.md"):
+        assert re.search(
+            f"signed by `?{re.escape(old)}", (measured.root / "reports" / name).read_text()
+        )
+    assert "retired key" in measured.run("verify", listed)["checked"][0]
