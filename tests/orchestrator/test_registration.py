@@ -263,6 +263,9 @@ def test_timestamps_are_asked_for_and_checked(lab, tmp_path):
         ours.down = False
         path = lab.run("smoke", "toy").attempt.path
         assert lab.run("verify", path)["timestamp"]["authority_checked"]
+        for options, vouched in (([], 2), (["--key", lab.workspace.signing_pub], 0)):
+            checked = lab.run("verify", path, *options)["checked"]
+            assert sum("authority vouches" in line for line in checked) == vouched
         assert (
             "PREREG.tsr"
             in lab.run("verify", path, "--authority", other.certificate, expect=1).stdout
