@@ -46,6 +46,9 @@ class ExposureHistory:
             # Before format 3, identities had no kinds and told less, so the pins are read.
             if not matches and any(":" in one for one in fact.identities):
                 continue
+            if matches and (fact.row == system.name or ours.row.api):
+                self.facts.append(fact)
+                continue
             theirs = pinned_by(workspace, workspace.attempt(*fact.key))
             if theirs is None:
                 (self.facts if matches or fact.system == same_files else self._doubtful).append(

@@ -160,7 +160,7 @@ def exposure_lines(first: Receipt, twins: Sequence[Exposed]) -> tuple[list[str],
         )
     if found and found.seen_by_siblings:
         lines.append(
-            f"It is a declared variant of {', '.join(found.siblings)}, which had been sent "
+            f"Its declared siblings ({', '.join(found.siblings)}) had been sent "
             f"{found.seen_by_siblings:,} of these {found.sealed_items:,} items before."
         )
     if found and found.revealed:

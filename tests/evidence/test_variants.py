@@ -27,7 +27,7 @@ def test_a_declared_variant_is_measured_and_linked_to_its_sibling(lab):
     ran = lab.run("measure", "second")
     assert ran["exposure"]["siblings"] == {"first": ["command"]}
     assert exposure_claim(lab, ran["dir"]) == [
-        "It is a declared variant of first, which had been sent 10 of these 10 items before."
+        "Its declared siblings (first) had been sent 10 of these 10 items before."
     ]
 
     rows = lab.run("report")["rankings"][0]["rows"]

@@ -19,6 +19,7 @@ from sealrun.manifests.evidence.verify import NotVerified, verify
 from sealrun.manifests.fields import now
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.trees import checksum_listing
+from tests.evidence.operator import cut_lines
 from tests.lab import Lab
 from tests.parts.needs import need_program
 
@@ -132,6 +133,18 @@ def test_a_signed_receipt_that_its_folder_belies_does_not_verify(measured, folde
     assert problem in measured.run("verify", folder, expect=1)["problems"][0]
 
 
+def test_a_signed_file_must_be_a_receipt_and_name_nothing_outside(measured, folder):
+    signer, file = measured.workspace.signer, folder / "receipt.json"
+    said = signer.public.open(file.read_bytes(), Receipt, file)
+    for subjects, predicate, problem in (
+        ({"../other": "0" * 64}, said.predicate, "is not a path inside"),
+        ({"journal.jsonl": "no hash"}, said.predicate, "not in a known format"),
+        (said.subjects, Timestamp(at=now()), "not urn:sealrun:receipt"),
+    ):
+        file.write_bytes(signer.envelope(subjects, predicate))
+        assert problem in measured.run("verify", folder, expect=1)["problems"][0]
+
+
 def test_a_registration_of_other_pins_does_not_verify(measured, folder):
     signed_again(measured, folder, pins=measured.attempt(1).receipt["pins"] | {"code": "0" * 64})
     assert "does not pin" in measured.run("verify", folder, expect=1)["problems"][0]
@@ -161,6 +174,27 @@ def test_a_bundles_list_must_be_of_its_files(measured, folder):
     record = Export(row="toy", attempt=1, ledger_head="", not_shown={})
     AttemptFolder(folder).add_later(record, measured.workspace.signer, covering=["BUNDLE.sha256"])
     assert "lists other files" in measured.run("verify", folder, expect=1)["problems"][0]
+
+
+RUN, PREREG = "runs/toy/001", "registrations/toy/secret/PREREG"
+DAMAGES = {
+    "is in the ledger, but is missing": lambda root: shutil.rmtree(root / RUN),
+    "is not in the ledger": lambda root: shutil.copytree(root / RUN, root / "runs/toy/002"),
+    "lacks the receipt that": lambda root: signed_again(Lab(root, init=False), root / RUN),
+    "was never closed": lambda root: cut_lines(root / "ledger.jsonl", '"step":"closed"'),
+    "does not verify": lambda root: (root / RUN / "pins/row.json").write_text("{}"),
+    "PREREG.json: was changed": lambda root: (root / f"{PREREG}.json").write_text("{}"),
+    "PREREG.md: is missing or": lambda root: (root / f"{PREREG}.md").write_text("Other terms."),
+    "2.json: is not in the": lambda root: (root / f"{PREREG}2.json").write_text("{}"),
+}
+
+
+@pytest.mark.parametrize("problem", DAMAGES)
+def test_each_comparison_of_the_audit_can_fail(measured, tmp_path, problem):
+    root = shutil.copytree(measured.root, tmp_path / "copy")
+    DAMAGES[problem](root)
+    found = Lab(root, init=False).run("audit", expect=None)["problems"]
+    assert any(problem in f"{one['what']}: {one['detail']}" for one in found)
 
 
 def test_only_what_was_checked_is_listed(measured, folder):

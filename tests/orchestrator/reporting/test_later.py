@@ -71,24 +71,24 @@ def test_a_later_deviation_and_other_later_words_reach_a_full_disclosure(measure
     kept = [line for line in row.read_text().splitlines() if not line.startswith(("dev", "notes"))]
     notes = json.dumps([f"Point {n}: " + "and so on " * 20 for n in range(30)])
     words = f'deviations = ["It ran in fp8"]\nnotes = {notes}\nauthor_code = false'
-    row.write_text("\n".join([words, 'variant_of = "dear"', *kept]))
+    row.write_text("\n".join([words, *kept]))
     measured.run("amend", "listed", "--why", "the log was read")
-    board = measured.run("report")
+    measured.run("report")
     folder = measured.root / "reports/listed/002"
     for path in (folder / "disclosure.md", folder / "report.html", *folder.glob("../../site/*")):
         text = path.read_text().replace("\\", "")
         assert re.search(r"Deviation, amended later, .{,40}: It ran in fp8", text)
         assert "amendment 2 changed author_code: true -" in text
-        assert "variant of dear (amended later" in text
     claims = json.loads((folder / "report.json").read_text())["claims"]
     assert claims["later_deviations"]["lines"] == ["It ran in fp8"]
     assert claims["deviations"]["lines"] == [HOSTILE]
-    assert board["rankings"][0]["rows"][0]["siblings"] == ["dear"]
 
-    row.write_text("\n".join(kept))
+    row.write_text("\n".join(['variant_of = "dear"', *kept]))
     measured.run("amend", "listed", "--why", "none of it was true")
-    measured.run("report", listed)
-    assert "Deviation 1 (withdrawn or reworded" in (folder / "disclosure.md").read_text()
+    assert measured.run("report", listed)["siblings"] == ["dear"]
+    text = (folder / "disclosure.md").read_text()
+    assert "Deviation 1 (withdrawn or reworded" in text
+    assert "variant of dear (amended later" in text
 
 
 def test_the_title_of_the_rows_next_model_is_not_this_runs(measured):

@@ -134,6 +134,7 @@ def test_a_build_and_a_reconciliation_are_disclosed(measured, listed):
 def test_the_docs_name_only_fields_that_a_report_has(measured, listed):
     named = set(re.findall(r"`claims\.(\w+)`", Path(CHECKOUT, "docs", "publishing.md").read_text()))
     only_some_rows = {
+        "variant",
         "build",
         "shim",
         "reconciliation",

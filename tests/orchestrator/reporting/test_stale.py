@@ -3,10 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
 
 import pytest
 
 from sealrun.orchestrator.reporting import publish
+from tests.evidence.operator import PRICED
+from tests.formats.released import second_release
 
 
 def ranked_in(folder, *but):
@@ -84,3 +87,15 @@ def test_a_replaced_run_and_one_that_the_ledger_lost_lose_their_pages(measured):
     ledger.write_bytes(before)
     measured.run("report", expect=1)
     assert not (reports / "dear").exists()
+
+
+@pytest.mark.soak
+def test_the_files_that_version_2_wrote_are_known(lab, tmp_path):
+    lab.row(tables=PRICED)
+    old = second_release(tmp_path / "old")
+    for command in (["measure", "toy"], ["report"]):
+        subprocess.run([*old, *command, "--workspace", lab.root], cwd=tmp_path / "old", check=True)
+    assert len(ranked_in(lab.root / "reports")) > 5
+    damage(lab.attempt(1).path)
+    lab.run("report", expect=1)
+    assert {path.stem for path in (lab.root / "reports").iterdir()} == {"board"}
