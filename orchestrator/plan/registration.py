@@ -128,7 +128,7 @@ class Registrar:
         if last.registration.terms.pins.packages or not packages:
             return None
         for row, number in reversed(self._ledger.closed()):
-            if row == self._system.name:
+            if row == self._system.name and (row, number) not in self._ledger.lost_attempts():
                 receipt = self._workspace.attempt(row, number).receipt(self._workspace.public_key)
                 if receipt.build and receipt.build.packages_sha256 == packages:
                     return number

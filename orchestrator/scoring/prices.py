@@ -65,6 +65,7 @@ def _changes(
             found.append(Change(row=row, attempt=attempt, before=before, after=after))
 
     measured = [key for key, closed in ledger.closed().items() if closed.status == "complete"]
+    measured = [key for key in measured if key not in ledger.lost_attempts()]
     for row, attempt in measured:
         try:
             run = Run.open(workspace, workspace.attempt(row, attempt).path, ledger)

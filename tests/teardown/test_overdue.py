@@ -8,6 +8,7 @@ import pytest
 import sealrun
 from sealrun.manifests.fields import now
 from sealrun.teardown import overdue
+from tests.evidence.operator import clone, commit
 from tests.nodes import provider_node
 from tests.standins.machines import NoMachines
 
@@ -40,13 +41,12 @@ def test_every_command_says_so_once_and_one_that_would_rent_releases_it_first(
         sealrun.audit(workspace=lab.root)
 
     # Another clone cannot tell that it has died, until its lease is over.
-    access = lab.workspace.attempt("toy", 1).access_file
-    aside = access.rename(lab.root.parent / "aside")
-    assert overdue.overdue_rentals(lab.workspace) == []
+    commit(lab)
+    other = clone(lab, "other")
+    assert overdue.overdue_rentals(other.workspace) == []
     with monkeypatch.context() as patch:
         a_day_later(patch)
-        assert "its lease ended" in lab.run("attempts").stderr
-    aside.rename(access)
+        assert "its lease ended" in other.run("attempts").stderr
 
     lab.run("smoke", "no-such-row", "--node", "local", expect=2)
     assert left.holdings()
