@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sealrun.manifests.errors import BadEvidence, BadInput
-from sealrun.manifests.evidence.ledger import Exposed, Fingerprinted, Ledger, Revealed, Sealed
+from sealrun.manifests.evidence.facts import Exposed, Fingerprinted, Revealed, Sealed
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.age import decrypt, encrypt
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool, PoolRecord

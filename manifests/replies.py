@@ -18,8 +18,9 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.batches import read_batches
 from sealrun.manifests.evidence.checkpoint import ResultsMark
+from sealrun.manifests.evidence.facts import KeptReplies
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import KeptReplies, Ledger
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import read_chunks, write_file

@@ -16,15 +16,9 @@ from sealrun.manifests.clone_state import CloneState
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import (
-    LEDGER_FILE,
-    RESTORE_LEDGER,
-    Exposed,
-    Ledger,
-    Opened,
-    Revealed,
-)
+from sealrun.manifests.evidence.ledger import LEDGER_FILE, RESTORE_LEDGER, Ledger
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.evidence.timestamps import load_certificates
 from sealrun.manifests.fields import check_name

@@ -21,16 +21,10 @@ from pathlib import Path
 from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
+from sealrun.manifests.evidence.facts import Lost, Opened, Reentered, Registered, TraceCleared
 from sealrun.manifests.evidence.journal import Journal, cost_of
 from sealrun.manifests.evidence.key_history import key_changes, key_problems
-from sealrun.manifests.evidence.ledger import (
-    Ledger,
-    Lost,
-    Opened,
-    Reentered,
-    Registered,
-    TraceCleared,
-)
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Confirmation, Intent
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.rentals import Resource, Sighting

@@ -2,8 +2,9 @@
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Closed, Exposed, Filed, exposure_of
 from sealrun.manifests.evidence.journal import TRACE_CHECK
-from sealrun.manifests.evidence.ledger import Closed, Exposed, Filed, Ledger, exposure_of
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX, Timestamp
 from sealrun.manifests.io.digests import sha256_file

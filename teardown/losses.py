@@ -3,8 +3,9 @@
 import secrets
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.facts import Lost, Opened, Reentered
 from sealrun.manifests.evidence.journal import JOURNAL_FILE
-from sealrun.manifests.evidence.ledger import Ledger, Lost, Opened, Reentered
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.replies import is_here, not_kept
 from sealrun.manifests.workspace import RolledBack, Workspace

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from sealrun.manifests.errors import BadEvidence, SealrunError, redact_error
-from sealrun.manifests.evidence.ledger import Confirmed, Opened
+from sealrun.manifests.evidence.facts import Confirmed, Opened
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.evidence.shred import Shred

@@ -2,8 +2,8 @@
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
+from sealrun.manifests.evidence.facts import Exposed, exposure_of, opening_of
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import Exposed, exposure_of, opening_of
 from sealrun.manifests.evidence.receipt import Outcome
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.runners.nodes.base import Node

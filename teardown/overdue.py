@@ -12,8 +12,9 @@ from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import Entry
+from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import LEDGER_FILE, Opened
+from sealrun.manifests.evidence.ledger import LEDGER_FILE
 from sealrun.manifests.evidence.receipt import Release, Rental
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.fields import now

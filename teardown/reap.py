@@ -7,12 +7,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Opened, opening_of
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
-from sealrun.manifests.evidence.ledger import (
-    RESTORE_LEDGER,
-    Opened,
-    opening_of,
-)
+from sealrun.manifests.evidence.ledger import RESTORE_LEDGER
 from sealrun.manifests.evidence.receipt import Confirmation, Intent, Outcome, Receipt, Release
 from sealrun.manifests.evidence.rentals import Resource
 from sealrun.manifests.evidence.shred import Shred

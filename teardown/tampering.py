@@ -5,8 +5,8 @@ from contextlib import suppress
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import Exposed
 from sealrun.manifests.evidence.receipt import Outcome
 from sealrun.manifests.evidence.result_log import ResultLog, ResultsChanged
 from sealrun.manifests.workspace import Workspace

@@ -6,8 +6,8 @@ from typing import Literal
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import TraceCleared
 from sealrun.manifests.evidence.journal import TRACE_CHECK
-from sealrun.manifests.evidence.ledger import TraceCleared
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import write_file

@@ -7,17 +7,17 @@ from pydantic import BaseModel
 
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import (
+from sealrun.manifests.evidence.facts import (
     Confirmed,
     Filed,
-    Ledger,
     Opened,
     Reentered,
     Registered,
     Replaced,
     opening_of,
 )
+from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Confirmation
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.scores import Replacement

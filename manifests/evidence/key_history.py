@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from sealrun.manifests.evidence.ledger import KeyReplaced, Ledger
+from sealrun.manifests.evidence.facts import KeyReplaced
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 
 _ENDORSEMENT_TYPE = "application/vnd.sealrun.next-key+pem"

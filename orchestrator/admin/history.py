@@ -5,8 +5,8 @@ from typing import Any
 
 from sealrun.manifests.errors import BadInput, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Confirmed, Exposed, Opened
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import Confirmed, Exposed, Opened
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.registration import differences
 from sealrun.manifests.evidence.results import largest_difference, latency_of

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.facts import KeyReplaced
 from sealrun.manifests.evidence.key_history import endorse, key_on_record
-from sealrun.manifests.evidence.ledger import KeyReplaced
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
-from sealrun.manifests.evidence.ledger import Exposed, Ledger, Opened, Revealed, ScorerAmended
+from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed, ScorerAmended
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.files import is_partial, read_bytes, read_chunks, write_file

@@ -18,8 +18,9 @@ from sealrun.manifests.evidence.attempts import (
     AttemptFolder,
 )
 from sealrun.manifests.evidence.earlier import listed_and_older
+from sealrun.manifests.evidence.facts import Opened, opening_of
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import Ledger, Opened, opening_of
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import EarlierAttempt, Intent, Links
 from sealrun.manifests.evidence.registration import Registration, stem_of
 from sealrun.manifests.inputs.age import check_key_pair

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sealrun.manifests.errors import BudgetSpent, LeaseEnded, NodeFailed
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.ledger import exposure_of
+from sealrun.manifests.evidence.facts import exposure_of
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.result_log import ResultLog
 from sealrun.manifests.evidence.steps import Nothing, Streaming

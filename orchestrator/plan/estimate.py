@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Literal
 
 from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.journal import cost_of
-from sealrun.manifests.evidence.ledger import Opened
 from sealrun.manifests.evidence.phases import Phase, seconds_by_phase
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.fields import Recorded, Usd

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.ledger import Exposed, Ledger, Revealed
+from sealrun.manifests.evidence.facts import Exposed, Revealed
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Exposure
 from sealrun.manifests.evidence.staging import Built
 from sealrun.manifests.inputs.pools import Pool

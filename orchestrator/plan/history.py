@@ -1,7 +1,8 @@
 """What a row's earlier attempts and registrations allow."""
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.ledger import Ledger, Opened
+from sealrun.manifests.evidence.facts import Opened
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.parsing import did_you_mean

@@ -6,7 +6,8 @@ from itertools import count
 from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence, BadInput
-from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Exposed, Ledger, Opened, Registered
+from sealrun.manifests.evidence.facts import Exposed, Opened, Registered
+from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Ledger
 from sealrun.manifests.evidence.registration import Citation, Registration, Terms, stem_of
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX
 from sealrun.manifests.fields import now

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import cost_of
-from sealrun.manifests.evidence.ledger import Exposed
 from sealrun.manifests.evidence.phases import WORDS, seconds_by_phase
 from sealrun.manifests.evidence.receipt import Confirmation, Receipt
 from sealrun.manifests.evidence.registration import Registration

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
-from sealrun.manifests.evidence.ledger import Ledger, Replaced
+from sealrun.manifests.evidence.facts import Replaced
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.long_loops import counted

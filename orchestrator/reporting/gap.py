@@ -3,7 +3,7 @@
 from statistics import median
 
 from sealrun.manifests.errors import BadEvidence, BadInput
-from sealrun.manifests.evidence.ledger import GapFrozen
+from sealrun.manifests.evidence.facts import GapFrozen
 from sealrun.manifests.fields import Recorded
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.reporting.board import board_of_pool

@@ -5,7 +5,8 @@ from typing import Any
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.earlier import earlier_numbers
-from sealrun.manifests.evidence.ledger import Exposed, Ledger, Opened
+from sealrun.manifests.evidence.facts import Exposed, Opened
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.long_loops import counted
 from sealrun.manifests.pool_history import shown_elsewhere

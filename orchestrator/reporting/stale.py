@@ -14,7 +14,8 @@ from pathlib import Path
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import RECEIPT_FILE
-from sealrun.manifests.evidence.ledger import Exposed, Ledger
+from sealrun.manifests.evidence.facts import Exposed
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.io.files import append_lines, read_bytes, whole_lines
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.reporting.board import Board

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence
-from sealrun.manifests.evidence.ledger import Ledger, Registered
+from sealrun.manifests.evidence.facts import Registered
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.registration import LATE_KEYS, Registration, differences
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.evidence.ledger import ScorerAmended
+from sealrun.manifests.evidence.facts import ScorerAmended
 from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.chat.items import ChatItem

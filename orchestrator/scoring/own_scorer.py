@@ -1,7 +1,8 @@
 """A pool's own scorer, as this workspace may run it."""
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.ledger import Ledger, PackagesPinned, ScorerAmended
+from sealrun.manifests.evidence.facts import PackagesPinned, ScorerAmended
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import ScorerPackage
 from sealrun.manifests.inputs.chat.items import ChatItem
 from sealrun.manifests.inputs.chat.scorers.own import ScorerFailed, packages, process

@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sealrun.manifests.errors import SealrunError
-from sealrun.manifests.evidence.ledger import Ledger, PricesFrozen
+from sealrun.manifests.evidence.facts import PricesFrozen
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score, Usage
 from sealrun.manifests.fields import Recorded, Usd
 from sealrun.manifests.inputs.prices import Price, PriceTable

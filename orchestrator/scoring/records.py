@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.ledger import Filed, GapFrozen, Ledger, ScorerAmended
+from sealrun.manifests.evidence.facts import Filed, GapFrozen, ScorerAmended
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.inputs.profiles import Profile

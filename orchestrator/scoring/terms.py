@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.ledger import PricesFrozen
+from sealrun.manifests.evidence.facts import PricesFrozen
 from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.inputs.frozen import Frozen
 from sealrun.manifests.inputs.pools import PoolRecord

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sealrun.manifests.evidence.ledger import KeyReplaced
+from sealrun.manifests.evidence.facts import KeyReplaced
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from tests.lab import Lab
 

@@ -1,5 +1,6 @@
 """Writes a sample of every stored format: python -m tests.formats.make FILE.tar.gz"""
 
+import os
 import shutil
 import sys
 import tarfile
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pyrage
 
-from tests.evidence.operator import PRICED, killed
+from tests.evidence.operator import PRICED, clean, commit, killed
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.orchestrator.test_chat import chat_row
 
@@ -17,7 +18,7 @@ ITEMS = make_items(12, text="A made-up item")
 
 def make(target):
     with tempfile.TemporaryDirectory() as scratch:
-        sample = Path(scratch) / "sample"
+        sample, os.environ["XDG_STATE_HOME"] = Path(scratch) / "sample", scratch
         labs = Lab(sample / "workspace"), Lab(sample / "retired")
         for lab in labs:
             lab.seal(ITEMS, "sample")
@@ -25,7 +26,9 @@ def make(target):
         retired(labs[1], sample)
         chat = Lab(sample / "chat")
         amended(chat, sample)
-        for lab in (*labs, chat):
+        team = Lab(sample / "team")
+        rolled_back(team, Path(scratch))
+        for lab in (*labs, chat, team):
             strip(lab)
         keep(sample, target)
 
@@ -64,12 +67,29 @@ def amended(lab, published):
     lab.run("reveal", "sample", "--out", published / "chat-revealed")
 
 
+def rolled_back(lab, scratch):
+    """A scorer with a file beside it, a run that is on record as lost, and one that counts."""
+    (scratch / "half.txt").write_text("0.5")
+    (scorer := scratch / "mine.py").write_text(
+        "from pathlib import Path\n\n\ndef score(answer, targets):\n"
+        "    return float(Path(__file__).with_name('half.txt').read_text())\n"
+    )
+    lab.seal([{"input": f"say:{n}", "target": n} for n in range(8)], "sample", "--scorer", scorer)
+    chat_row(lab, pool="sample")
+    commit(lab)
+    lab.run("measure", "toy")
+    clean(lab, back_to="HEAD")
+    lab.run("reap", "--lost", "For the sample.")
+    lab.run("measure", "toy", "--again", "For the sample.")
+    shutil.rmtree(lab.root / ".git")
+
+
 def strip(lab):
-    """The pool is kept as its plaintext, which the test encrypts again."""
+    """The pool and its scorer are kept as their plaintext, which the test encrypts again."""
     key = pyrage.x25519.Identity.from_str(lab.workspace.pool_key.read_text().strip())
-    sealed = lab.root / "pools" / "sample" / "items.jsonl.age"
-    sealed.with_suffix("").write_bytes(pyrage.decrypt(sealed.read_bytes(), [key]))
-    for path in (sealed, *lab.root.rglob("*.key")):
+    for path in (sealed := list(lab.root.glob("pools/sample/*.age"))):
+        path.with_suffix("").write_bytes(pyrage.decrypt(path.read_bytes(), [key]))
+    for path in (*sealed, *lab.root.rglob("*.key")):
         path.unlink()
     for path in lab.root.glob("*/demo"):
         shutil.rmtree(path)

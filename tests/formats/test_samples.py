@@ -10,6 +10,7 @@ from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.system import System
 from tests.evidence.operator import clone, commit, pull
 from tests.lab import Lab
+from tests.parts.needs import need_program
 
 SAMPLES = sorted(Path(__file__).parent.glob("v*.tar.gz"))
 
@@ -19,8 +20,9 @@ def unpacked(sample, tmp_path, workspace):
     recipient = pyrage.x25519.Recipient.from_str(lab.workspace.pool_pub.read_text().strip())
     with tarfile.open(sample) as archive:
         archive.extractall(tmp_path, filter="data")
-    plain = lab.root / "pools" / "sample" / "items.jsonl"
-    plain.with_suffix(".jsonl.age").write_bytes(pyrage.encrypt(plain.read_bytes(), [recipient]))
+    pool = lab.root / "pools" / "sample"
+    for plain in (pool / "items.jsonl", *pool.glob("scorer-*")):
+        Path(f"{plain}.age").write_bytes(pyrage.encrypt(plain.read_bytes(), [recipient]))
     return lab
 
 
@@ -84,3 +86,11 @@ def test_a_chat_run_and_its_amended_scorer_are_read(sample, tmp_path):
     assert (ranked["accuracy"], "scorer-amended" in ranked["marks"]) == (0.5, True)
     given = "--revealed", tmp_path / "chat-revealed"
     assert lab.run("verify", tmp_path / "chat-bundle", *given)["score_recomputed"]
+
+
+@pytest.mark.parametrize("sample", SAMPLES[2:], ids=lambda path: path.name)
+def test_a_recorded_loss_and_a_sealed_scorer_are_read(sample, tmp_path):
+    need_program("bwrap")
+    lab = unpacked(sample, tmp_path, "team")
+    assert "LOST: attempt 1 of toy" in lab.run("audit")["notes"][0]
+    assert lab.run("score", lab.attempt(2).path)["accuracy"] == 0.5

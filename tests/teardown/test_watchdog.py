@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sealrun.manifests.evidence.ledger import Confirmed
+from sealrun.manifests.evidence.facts import Confirmed
 from tests.lab import make_items, wait_for
 from tests.nodes import files_holding, provider_node
 from tests.standins.machines import NoMachines

@@ -13,8 +13,8 @@ from typing import Any
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import Opened
 from sealrun.manifests.evidence.receipt import Rental
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import Settings

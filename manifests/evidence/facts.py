@@ -1,0 +1,230 @@
+"""What a line of the ledger can say."""
+
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.receipt import Intent, Mode, Status, TeardownStatus
+from sealrun.manifests.evidence.scores import LaterScorer, ScorerPackage
+from sealrun.manifests.fields import Name, Recorded, Usd
+from sealrun.manifests.io.trees import RelativePath
+
+
+class Fact(Recorded):
+    step: ClassVar[str]
+
+
+class AboutAttempt(Fact):
+    row: Name
+    attempt: int
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.row, self.attempt
+
+
+class Opened(AboutAttempt):
+    step = "opened"
+    mode: Mode
+    tag: str
+    worst_case_usd: Usd
+    step_usd: Usd | None
+    campaign: str | None
+    plan_sha256: str
+
+
+class Reentered(AboutAttempt):
+    """The ledger had lost this attempt, and `reap --reenter` put it back from its receipt."""
+
+    step = "reentered"
+
+
+class Exposed(AboutAttempt):
+    """Entered before the first item leaves."""
+
+    step = "exposed"
+    pool: str
+    pool_sha256: str
+    public: bool
+    system: str
+    weights: list[str]
+    node: str
+    provider: str
+    again: str | None
+    # Two exposures are of one system if they share any of these. Empty in version 1.
+    identities: list[str] = Field(default_factory=list)
+
+
+class Closed(AboutAttempt):
+    step = "closed"
+    tag: str
+    receipt_sha256: str
+    status: Status
+    teardown: TeardownStatus
+    kept_until: datetime | None
+    streamed: bool
+    # No item past this position left. Unknown in version 1.
+    reached: int | None = None
+    # As in its receipt's links.
+    replaces: int | None = None
+    usd: Usd
+    charged_usd: Usd | None
+    # Unknown before format 3.
+    left_trace: bool | None = None
+
+
+class TraceCleared(AboutAttempt):
+    """What the attempt left on its node's disk is gone. `declared` is the operator's word."""
+
+    step = "trace-cleared"
+    how: Literal["searched", "released", "declared"]
+    detail: str
+
+
+class Lost(Fact):
+    """Evidence that is gone for good. The lines about it stay, and so do its exposures."""
+
+    step = "lost"
+    why: str
+    attempts: list[tuple[Name, int]]
+    # By their hashes. From now on the ledger reads as if they had not been filed.
+    files: list[str]
+    # Attempts that are there, but without their replies.
+    replies: list[tuple[Name, int]]
+    # The hashes of ledger lines that could not be put back.
+    lines: list[str]
+
+    @property
+    def in_words(self) -> str:
+        parts = [f"attempt {number} of {row}" for row, number in self.attempts]
+        parts += [f"the replies of attempt {number} of {row}" for row, number in self.replies]
+        counts = {"signed files": len(self.files), "ledger lines": len(self.lines)}
+        return ", ".join(parts + [f"{what} ({count})" for what, count in counts.items() if count])
+
+
+class Sealed(Fact):
+    """A pool's record, as it was sealed or first used."""
+
+    step = "sealed"
+    pool: str
+    pool_sha256: str
+    record_sha256: str
+    public: bool
+
+
+class Revealed(Fact):
+    step = "revealed"
+    pool: str
+    pool_sha256: str
+
+
+class GapFrozen(Fact):
+    """From now on, the pool's G is the median of these rows' gaps."""
+
+    step = "gap-frozen"
+    pool: str
+    pool_sha256: str
+    gaps: dict[str, float] = Field(min_length=1)
+
+
+class ScorerAmended(Fact):
+    step = "scorer-amended"
+    pool: str
+    pool_sha256: str
+    to: LaterScorer
+
+
+class PackagesPinned(Fact):
+    """Those of a scorer of format 2, as they were when it first ran in its sandbox."""
+
+    step = "packages-pinned"
+    scorer_sha256: str
+    packages: dict[str, ScorerPackage]
+
+
+class KeyReplaced(Fact):
+    step = "key-replaced"
+    key_id: str
+    retired: list[str]
+    why: str
+    # The old key's signature of the new one. None if the old key was lost.
+    endorsement: str | None
+
+
+class Filed(Fact):
+    """A signed file written outside any attempt's receipt. The path is below the workspace."""
+
+    step = "filed"
+    path: RelativePath
+    sha256: str
+
+
+class Registered(Filed):
+    step = "registered"
+    row: str
+
+
+class PricesFrozen(Filed):
+    step = "prices-frozen"
+
+
+class Fingerprinted(Filed):
+    """The hashes of a pool's items, encrypted to the pool key."""
+
+    step = "fingerprinted"
+    pool_sha256: str
+
+
+class KeptReplies(Filed):
+    """An attempt's raw.jsonl, compressed and encrypted to the pool key."""
+
+    step = "kept-replies"
+    row: str
+    attempt: int
+    raw_sha256: str
+
+
+class Replaced(Filed):
+    """The board ranks this attempt for its row and pool."""
+
+    step = "replaced"
+    row: str
+    attempt: int
+
+
+class Confirmed(Filed):
+    step = "confirmed"
+    tag: str
+    further_usd: Usd | None
+
+
+def opening_of(journal: Journal) -> Opened:
+    intent = journal.intent
+    return Opened(
+        row=intent.row,
+        attempt=intent.attempt,
+        mode=intent.mode,
+        tag=intent.rental.tag,
+        worst_case_usd=intent.rental.worst_case_usd,
+        step_usd=intent.rental.step_usd,
+        campaign=intent.campaign,
+        plan_sha256=journal.hashes[1],
+    )
+
+
+def exposure_of(intent: Intent, identities: list[str]) -> Exposed:
+    return Exposed(
+        row=intent.row,
+        attempt=intent.attempt,
+        pool=intent.pool,
+        pool_sha256=intent.pins.pool,
+        public=intent.pool_is_public,
+        system=intent.pins.system,
+        weights=[snapshot.sha256 for snapshot in intent.pins.weights],
+        node=intent.rental.node,
+        provider=intent.rental.kind,
+        again=intent.again,
+        identities=identities,
+    )
