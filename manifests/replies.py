@@ -21,7 +21,7 @@ from sealrun.manifests.evidence.checkpoint import ResultsMark
 from sealrun.manifests.evidence.facts import KeptReplies
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
+from sealrun.manifests.inputs.age import check_key_pair, decrypt, encrypted_pieces
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import read_chunks, write_file
 from sealrun.manifests.workspace import Workspace
@@ -80,6 +80,7 @@ def keep_older_replies(workspace: Workspace, ledger: Ledger) -> None:
         if is_here(folder, digest):
             with suppress(BadInput):  # A reader may have no keys. `audit` says what is left.
                 _ = workspace.signer
+                check_key_pair(workspace.pool_key, workspace.pool_pub)
                 git.write_rules(workspace.root)
                 keep_replies(workspace, ledger, folder)
 

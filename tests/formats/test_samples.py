@@ -20,6 +20,7 @@ def unpacked(sample, tmp_path, workspace):
     recipient = pyrage.x25519.Recipient.from_str(lab.workspace.pool_pub.read_text().strip())
     with tarfile.open(sample) as archive:
         archive.extractall(tmp_path, filter="data")
+    lab.workspace.pool_pub.write_text(f"{recipient}\n")
     pool = lab.root / "pools" / "sample"
     for plain in (pool / "items.jsonl", *pool.glob("scorer-*")):
         Path(f"{plain}.age").write_bytes(pyrage.encrypt(plain.read_bytes(), [recipient]))
