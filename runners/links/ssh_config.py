@@ -1,4 +1,4 @@
-"""What OpenSSH's client is told: for a machine of the user's own, and for a rented one."""
+"""What OpenSSH's client is told, to reach a machine of the user's own."""
 
 import os
 import pwd
@@ -16,9 +16,8 @@ from cryptography.hazmat.primitives import serialization
 
 from sealrun.manifests.errors import BadInput, StillNeeded
 from sealrun.manifests.inputs.settings import Login
-from sealrun.runners.nodes.providers.base import SshAddress
+from sealrun.runners.links.shell import CONNECT_S
 
-_CONNECT_TIMEOUT_S = 10
 _READ_CONFIG_S = 60
 _INSTALL_IT = "Install OpenSSH 8.7 or newer: `openssh-client` on Debian, `openssh` on conda-forge."
 # ssh keeps the first value that it reads, so these lines win over the user's. They are in a file
@@ -68,30 +67,6 @@ def ssh_program() -> str:
     return program
 
 
-def require_ssh() -> None:
-    """Refuses a client that is missing, too old or unable to start."""
-    try:
-        _resolve(_config(), ["--", "localhost"])
-    except BadInput as error:
-        raise StillNeeded(error.cause, mend=error.mend) from error
-
-
-def rented_target(address: SshAddress, private_key: str) -> SshTarget:
-    """Nothing of the user's applies: no config, key, agent or known_hosts."""
-    options = {
-        "User": _quoted(address.user),
-        "Port": str(address.port),
-        "IdentitiesOnly": "yes",
-        "IdentityAgent": "none",
-        "PreferredAuthentications": "publickey",
-        "StrictHostKeyChecking": "accept-new",
-        "UserKnownHostsFile": "/dev/null",
-        "GlobalKnownHostsFile": "/dev/null",
-    }
-    host, mend = address.host, "Check that the machine's image installs the rental's key."
-    return SshTarget(host, host, address.port, address.user, _config(), options, private_key, mend)
-
-
 def own_target(login: Login, table: str, root: Path) -> SshTarget:
     """What `ssh HOST` would reach. The keys of `login` win over the user's config."""
     config = _config(_config_files(login, root))
@@ -130,11 +105,11 @@ def _quoted(word: object) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", str(word)) + '"'
 
 
-def _config(included: Sequence[Path] = ()) -> str:
+def _config(included: Sequence[Path]) -> str:
     # Include takes a pattern, so a path's own [, * and ? are escaped.
     patterns = (re.sub(r"([\[*?])", r"[\1]", str(path)) for path in included)
     includes = "".join(f"Include {_quoted(pattern)}\n" for pattern in patterns)
-    return f"{_OVERRIDES}{includes}ConnectTimeout {_CONNECT_TIMEOUT_S}\n"
+    return f"{_OVERRIDES}{includes}ConnectTimeout {CONNECT_S}\n"
 
 
 def _config_files(login: Login, root: Path) -> list[Path]:

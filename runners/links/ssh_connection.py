@@ -15,10 +15,18 @@ from typing import IO
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.runners.links.base import LinkDown
+from sealrun.runners.links.shell import (
+    KEEPALIVE_S,
+    KEEPALIVES,
+    LOGIN_S,
+    SSH_FAILED,
+    Connection,
+    RemoteCommand,
+    Tail,
+    last_words,
+)
 from sealrun.runners.links.ssh_config import SshTarget, as_arguments, ssh_program
 
-_LOGIN_S = 90
-MOST_OUTPUT = 2**22
 # Makes the private folder and becomes ssh. A watcher stays behind. When its input ends, as it does
 # however the controller dies, it removes the folder and ends ssh with any jump or proxy command.
 _SUPERVISED = """\
@@ -56,8 +64,8 @@ _OPTIONS = {
     "NoHostAuthenticationForLocalhost": "no",
     "VerifyHostKeyDNS": "no",
     "CheckHostIP": "no",
-    "ServerAliveInterval": "5",
-    "ServerAliveCountMax": "4",
+    "ServerAliveInterval": str(KEEPALIVE_S),
+    "ServerAliveCountMax": str(KEEPALIVES),
 }
 # ssh ends with 255 for every failure, so only its words tell them apart. They name hosts and
 # users, so they go into the mend, which is never published; the cause gets only one of these.
@@ -67,27 +75,33 @@ _NETWORK_FAULT = re.compile(
 )
 
 
-class Tail:
-    """Reads a pipe to its end in the background, and keeps the last of it."""
+def _tail(pipe: IO[bytes] | None) -> Tail:
+    def read() -> bytes:
+        assert pipe
+        if not (more := os.read(pipe.fileno(), 2**20)):
+            pipe.close()
+        return more
 
-    def __init__(self, pipe: IO[bytes] | None) -> None:
-        self._data = b""
-        self._thread = threading.Thread(target=self._read, args=(pipe,), daemon=True)
-        self._thread.start()
-
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while more := os.read(pipe.fileno(), 2**20):
-                self._data = (self._data + more)[-MOST_OUTPUT:]
-
-    def result(self, patience_s: float = 2) -> bytes:
-        self._thread.join(patience_s)
-        return self._data
+    return Tail(read)
 
 
-def last_words(output: bytes) -> str:
-    """A host chooses some of them, so no control character gets through to the terminal."""
-    return " ".join(re.sub(r"[^ -~]", " ", output[-2000:].decode("latin-1")).split())[-400:]
+class _SshProcess(RemoteCommand):
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process, self._errors = process, _tail(process.stderr)
+        threading.Thread(target=process.wait, daemon=True).start()
+
+    def wait(self, seconds: float) -> int:
+        try:
+            status = self._process.wait(seconds)
+        except subprocess.TimeoutExpired as error:
+            raise TimeoutError from error
+        return SSH_FAILED if status < 0 else status
+
+    def errors(self) -> bytes:
+        return self._errors.result()
+
+    def abandon(self) -> None:
+        self._process.kill()
 
 
 def _temporary_folder() -> str:
@@ -96,7 +110,7 @@ def _temporary_folder() -> str:
     return usual if re.fullmatch(r"[\w/.-]{1,50}", usual, re.ASCII) else "/tmp"
 
 
-class SshConnection:
+class SshConnection(Connection):
     def __init__(self, target: SshTarget, pin: str | None, algorithms: str | None) -> None:
         """With `algorithms`, only such host keys are taken, and the pin outranks known_hosts."""
         self._target, self._program = target, ssh_program()
@@ -127,8 +141,8 @@ class SshConnection:
             # Ctrl-C at the terminal must not end the link that the teardown needs.
             start_new_session=True,
         )
-        self._log = Tail(self._process.stderr)
-        self._watcher = Tail(self._process.stdout)
+        self._log = _tail(self._process.stderr)
+        self._watcher = _tail(self._process.stdout)
 
     @property
     def is_up(self) -> bool:
@@ -136,7 +150,7 @@ class SshConnection:
         return self._process.poll() is None and (self._folder / "socket").exists()
 
     def wait_for_login(self) -> bool:
-        deadline = time.monotonic() + _LOGIN_S
+        deadline = time.monotonic() + LOGIN_S
         while not self.is_up:
             if self._process.poll() is not None or time.monotonic() > deadline:
                 return False
@@ -150,21 +164,20 @@ class SshConnection:
             self._offered = kind, fingerprint
         return self._offered
 
-    def start(self, command: str, stream: socket.socket) -> subprocess.Popen[bytes]:
-        """Runs a line in the node's login shell. The process ends when the connection does."""
+    def start(self, line: str, stream: socket.socket) -> RemoteCommand:
         # Without the ProxyCommand, ssh would make an unchecked connection if ours is gone.
         shared = ["-F", "none", "-S", f"{self._folder}/socket", "-oProxyCommand=/bin/false"]
-        return subprocess.Popen(
-            [self._program, *shared, "-T", "node", command],
+        process = subprocess.Popen(
+            [self._program, *shared, "-T", "node", line],
             stdin=stream.fileno(),
             stdout=stream.fileno(),
             stderr=subprocess.PIPE,
             env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
             start_new_session=True,
         )
+        return _SshProcess(process)
 
     def failure(self, otherwise: str) -> NodeFailed:
-        """Closes the connection, and says why it failed."""
         reached_node = self.offered_key() is not None
         self.close()
         log = self._log.result()
@@ -178,7 +191,6 @@ class SshConnection:
         if "Too many authentication failures" in text:
             mend = f"Name the right one, with `key_file` or IdentitiesOnly. {said}"
             return LinkDown(f"{who} hung up after too many SSH keys were tried", mend=mend)
-        # A new machine does this until its keys are installed, so it is worth trying again.
         if "Permission denied (" in text:
             mend = self._target.login_mend if reached_node else try_it
             return LinkDown(f"{who} accepted none of our SSH keys", mend=f"{mend} {said}")

@@ -18,8 +18,6 @@ from sealrun.manifests.inputs.settings import RentedSettings
 from sealrun.manifests.logs import log
 from sealrun.runners import stopping
 from sealrun.runners.links.base import Link
-from sealrun.runners.links.ssh import SshLink
-from sealrun.runners.links.ssh_config import rented_target, require_ssh
 from sealrun.runners.nodes.base import Access, Node, pin_host_key
 from sealrun.runners.nodes.providers import pacing
 from sealrun.runners.nodes.providers.base import OutOfStock, Provider, SshAddress
@@ -53,10 +51,6 @@ class RentedNode(Node):
 
     def offers(self, needs: Needs) -> list[Offer]:
         return self._provider.offers(needs)
-
-    def check_request(self, needs: Needs, lease_s: float) -> None:
-        # Not in the constructor: `reap` must be able to delete a machine without ssh.
-        require_ssh()
 
     def rent(
         self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
@@ -99,6 +93,9 @@ class RentedNode(Node):
         raise NodeFailed(f"the machine was not up after {seconds:.0f} s: {last_seen}")
 
     def link(self, journal: Journal, access: Access) -> Link:
+        # paramiko is slow to load, and most commands only ask the provider.
+        from sealrun.runners.links.rental import RentalLink
+
         if access.address is None or access.ssh_key is None:
             raise NodeFailed("the machine's address and key are not known here")
 
@@ -106,8 +103,8 @@ class RentedNode(Node):
             host_key = journal.last(steps.HOST_KEY)
             return host_key.fingerprint if host_key else None
 
-        target = rented_target(access.address, access.ssh_key)
-        self._links.append(SshLink(target, pinned, partial(pin_host_key, journal)))
+        check = partial(pin_host_key, journal)
+        self._links.append(RentalLink(access.address, access.ssh_key, pinned, check))
         return self._links[-1]
 
     def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:

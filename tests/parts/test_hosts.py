@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 from sealrun.runners.links.base import LinkDown
-from sealrun.runners.links.ssh import SshLink
-from sealrun.runners.links.ssh_config import rented_target
+from sealrun.runners.links.rental import RentalLink
 from sealrun.runners.nodes.providers.base import SshAddress
 from tests.parts.host_disk import new_key
 from tests.parts.hosts import Gpu, Network
@@ -44,8 +43,8 @@ def log_in(host, user="root", key=KEY):
     def check(fingerprint):
         assert fingerprint == host.host_key_fingerprint
 
-    target = rented_target(SshAddress(host.address, host.port, user), key)
-    with closing(SshLink(target, lambda: None, check)) as link:
+    address = SshAddress(host.address, host.port, user)
+    with closing(RentalLink(address, key, lambda: None, check)) as link:
         link.run(["true"])
         yield link
 

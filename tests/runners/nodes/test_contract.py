@@ -1,5 +1,6 @@
 """What every kind of node must do."""
 
+import os
 from contextlib import closing
 
 import pytest
@@ -12,7 +13,7 @@ from tests.parts.needs import need_program
 
 
 @pytest.fixture(params=["local", "ssh", "slurm", "verda", "lium", "command"])
-def node(request, lab, monkeypatch):
+def node(request, lab, monkeypatch, tmp_path):
     name = "own" if request.param == "ssh" else request.param
     if request.param == "ssh":
         request.getfixturevalue("ssh_host")()
@@ -24,6 +25,11 @@ def node(request, lab, monkeypatch):
         (login / "home/tester/.cshrc").write_text("printf Welcome\n")
     elif request.param != "local":
         request.getfixturevalue("rent_from")(name)
+        # A rented machine is reached without OpenSSH.
+        (broken := tmp_path / "broken").mkdir()
+        for program in ("ssh", "ssh-keygen"):
+            (broken / program).symlink_to(need_program("false"))
+        lab.env["PATH"] = f"{broken}:{os.environ['PATH']}"
     for variable, value in lab.env.items():
         monkeypatch.setenv(variable, value)
     with closing(node_named(lab.workspace, name)) as made:

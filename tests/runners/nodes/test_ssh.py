@@ -74,12 +74,11 @@ def test_a_row_is_measured_through_a_jump_host_that_drops_the_link(lab, network)
     assert not ran.attempt.receipt["hardware"]["agent_is_root"]
 
 
-def test_without_ssh_nothing_is_rented(lab, rent_from, tmp_path):
-    verda = rent_from("verda")
+def test_without_ssh_a_machine_of_ones_own_is_refused(lab, tmp_path):
+    lab.add_node("own", {"kind": "ssh", "host": "127.0.0.1"})
     lab.row()
     lab.env["PATH"] = str(tmp_path)
-    assert "ssh is not installed" in lab.run("smoke", "toy", "--node", "verda", expect=2).stderr
-    assert verda.creates == []
+    assert "ssh is not installed" in lab.run("smoke", "toy", "--node", "own", expect=2).stderr
 
 
 def test_nothing_sealed_is_on_the_disk_even_in_the_middle_of_the_run(lab, ssh_host):
@@ -144,7 +143,7 @@ def test_a_changed_host_key_is_refused_before_anything_is_sent(lab, ssh_host):
 
 def test_a_machine_that_vanishes_stays_unconfirmed(lab, ssh_host, monkeypatch):
     monkeypatch.setattr("sealrun.runners.nodes.ssh.SshNode.release_timeout_s", 0.1)
-    monkeypatch.setattr("sealrun.runners.links.ssh_config._CONNECT_TIMEOUT_S", 1)
+    monkeypatch.setattr("sealrun.runners.links.ssh_config.CONNECT_S", 1)
     host = ssh_host(settings={"reconnect_timeout": "1s"})
     lab.row()
     lab.run("smoke", "toy", "--keep", "5m")

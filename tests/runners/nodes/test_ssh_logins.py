@@ -14,8 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from sealrun.manifests.errors import BadInput, NodeFailed
 from sealrun.manifests.io.digests import sha256_json
 from sealrun.runners.links.base import LinkDown
-from sealrun.runners.links.ssh import SshLink
-from sealrun.runners.links.ssh_config import rented_target
+from sealrun.runners.links.rental import RentalLink
 from sealrun.runners.nodes.providers.base import SshAddress
 from tests.lab import CHECKOUT, wait_for
 from tests.parts.host_disk import HOST_KEY, new_key
@@ -148,8 +147,8 @@ def test_nothing_of_the_users_applies_to_a_rented_machine(desk, host, monkeypatc
     desk.start_agent(desk.key)
     monkeypatch.setenv("SSH_AUTH_SOCK", str(desk.home / "agent"))
     desk.configure("ProxyCommand false")
-    target = rented_target(SshAddress(host.address, host.port, "root"), new_key()[0])
-    link = SshLink(target, lambda: None, pytest.fail)
+    address = SshAddress(host.address, host.port, "root")
+    link = RentalLink(address, new_key()[0], lambda: None, pytest.fail)
     with closing(link), pytest.raises(LinkDown, match="the node accepted none"):
         link.run(["true"])
 
@@ -243,10 +242,20 @@ def set_login(host, shell, script):
     path.write_text(script)
 
 
+@pytest.fixture(params=["own", "rented"])
+def link(request, desk, spare):
+    if request.param == "own":
+        yield desk.login(spare).link
+        return
+    address = SshAddress(spare.address, spare.port, "root")
+    with closing(RentalLink(address, KEY, lambda: None, lambda _: None)) as made:
+        yield made
+
+
 @pytest.mark.parametrize("shell", LOGIN_SCRIPTS)
-def test_any_login_shell_and_its_scripts_leave_commands_intact(desk, spare, shell):
+@pytest.mark.soak_except("own", "tcsh")
+def test_any_login_shell_and_its_scripts_leave_commands_intact(link, spare, shell):
     set_login(spare, shell, NOISE)
-    link = desk.login(spare).link
     word, data = 'it\'s "a" \\ \\\\ !x $HOME `y` {a,b} * é\n\n', os.urandom(2**20)
     script = 'printf %s "$1" >&2; cat; exit 3'
     assert link.run(["sh", "-c", script, "sh", word], data) == (3, data, word.encode())
@@ -255,24 +264,23 @@ def test_any_login_shell_and_its_scripts_leave_commands_intact(desk, spare, shel
         assert stream.makefile("rb").read() == b"ping"
 
 
-def test_a_login_that_runs_nothing_is_explained(desk, spare, monkeypatch):
+def test_a_login_that_runs_nothing_is_explained(link, spare, monkeypatch):
     set_login(spare, "bash", "echo Please log in as ubuntu; exit 1")
     with pytest.raises(LinkDown, match="without running our command") as refusal:
-        desk.says(spare)
+        link.run(["true"])
     assert "log in as ubuntu" in refusal.value.mend
     set_login(spare, "bash", "cat >/dev/null")
-    monkeypatch.setattr("sealrun.runners.links.ssh._LOGIN_SCRIPTS_S", 1)
+    monkeypatch.setattr("sealrun.runners.links.shell._LOGIN_SCRIPTS_S", 1)
     with pytest.raises(LinkDown, match="login scripts did not end"):
-        desk.says(spare)
+        link.run(["true"])
 
 
-def test_a_failed_command_is_not_taken_for_a_lost_link(desk, spare):
-    link = desk.login(spare).link
+def test_a_failed_command_is_not_taken_for_a_lost_link(link, spare):
     assert link.run(["sh", "-c", "exit 255"], bytes(2**23))[0] == 254
     assert link.run(["no-such-program"])[0] == 127
     assert logins(spare) == 1
     spare.drop_connections()
-    with suppress(LinkDown):  # ssh may not have noticed yet.
+    with suppress(LinkDown):  # It may not have noticed yet.
         link.run(["true"])
     assert (link.run(["true"])[0], logins(spare)) == (0, 2)
 
