@@ -116,8 +116,9 @@ class _Connection(Connection):
             settled.set()
             self._keep_alive()
             self.close()
-            if self._socket:
-                self._socket.close()
+            for opened in (self._transport, self._socket):
+                if opened:
+                    opened.close()
 
         deadline = time.monotonic() + LOGIN_S
         in_background(serve)
@@ -187,7 +188,7 @@ class _Connection(Connection):
 
     def close(self) -> None:
         self._closed.set()
-        # paramiko's thread then ends, and closes every channel.
+        # This wakes every thread that waits for the node. The login's own thread does the rest.
         if self._socket:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
