@@ -35,7 +35,9 @@ stream = socket.socket(socket.AF_UNIX)
 if stream.connect_ex(sys.argv[1]): os.write(1, {_REFUSED!r}); sys.exit()
 def inward():
     try:
-        while data := os.read(0, 1 << 18): stream.sendall(data)
+        # os.read would map and unmap this much memory for each piece.
+        room = memoryview(bytearray(1 << 18))
+        while size := os.readv(0, [room]): stream.sendall(room[:size])
     finally: os._exit(0)
 threading.Thread(target=inward, daemon=True).start()
 data = {_OPEN!r}
