@@ -21,6 +21,8 @@ SUBJECTS = {
         weights.download,
         weights.cdn,
         weights.upload,
+        weights.upload_near,
+        weights.upload_unlimited,
         staging.rate_limit,
         staging.cache,
         staging.environment,

@@ -1,5 +1,6 @@
 """Hashing and fetching weights."""
 
+import json
 import os
 import statistics
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 from benchmarks.rig import GIB, HERE, Figure, stage_seconds, timed
 from benchmarks.timer import _far_away
 from tests.conformance.parts import PYTHON, packages
-from tests.nodes import add_ssh_node
+from tests.nodes import NO_DOWNLOADS, add_ssh_node
 from tests.parts.hosts import Network
 from tests.parts.mirror import HubMirror
 from tests.parts.needs import need_program
@@ -18,6 +19,8 @@ ROUNDS = 3
 COMMIT = "b" * 40
 HUB_WEIGHTS = '[[weights]]\nname = "base"\nrepo = "org/model"\n'
 LINK = "2gbit"
+# Past 512 MiB, so that paramiko rekeys on the way.
+UPLOAD_MIB = 600
 CDN = {"connection_rate": 8e6, "handshake_s": 0.15}
 _MODEL_SIGNING = """\
 import sys, time
@@ -140,33 +143,71 @@ def cdn(bench):
     )
 
 
-def upload(bench):
+def _rent_again_and_again(bench, host, address):
+    """A `command` node, each of whose machines is this host."""
+    keys, held = host.disk / "root/.ssh/authorized_keys", '"$SEALRUN_FOLDER/held"'
+    scripts = {
+        "create": f'echo "$SEALRUN_PUBLIC_KEY" >>{keys}; touch {held}; echo "$0"',
+        "destroy": f"rm -f {held}",
+        "exists": f"[ -e {held} ] && echo present || echo gone",
+    }
+    commands = {name: ["sh", "-c", script, json.dumps(address)] for name, script in scripts.items()}
+    quick = {"usd_per_hour": 0.01, "poll": "100ms", "settle": "1s"}
+    bench.add_node("rented", {"kind": "command"} | commands | quick | NO_DOWNLOADS)
+
+
+def _uploads(bench, way, *, delay_s=0, rate=None):
     bench.items(12)
     folder = bench.system("sent", 0, tables='[[weights]]\nname = "base"\npath = "w"') / "w"
     folder.mkdir()
-    (folder / "part").write_bytes(noise(GIB // 4))
-    with Network() as network, _far_away(lambda: (host.address, 22), 0.05) as port:
-        far = {"host": "127.0.0.1", "port": port}
+    (folder / "part").write_bytes(noise(UPLOAD_MIB * 2**20))
+    with Network() as network, _far_away(lambda: (host.address, 22), delay_s) as port:
+        far = {"host": "127.0.0.1", "port": port} if delay_s else {}
         host = add_ssh_node(bench, network, settings=far, docker=False)
+        if rate:
+            host.limit_rate(rate)
+        address = far or {"host": host.address, "port": 22}
+        _rent_again_and_again(bench, host, address)
         known = bench.root.parent / "known_hosts"
         known.write_text(host.known_hosts_line())
-        scp = ["scp", "-Fnone", f"-P{port}", "-i", bench.root / "keys" / "own.key"]
+        scp = ["scp", "-Fnone", f"-P{address['port']}", "-i", bench.root / "keys" / "own.key"]
         scp += [f"-oUserKnownHostsFile={known}", f"-oHostKeyAlias={host.address}"]
         scp += ["-oBatchMode=yes", "-oIdentitiesOnly=yes"]
-        rounds = []
+        there = f"root@{address['host']}:/var/tmp/w"
+        seconds = {"rented": [], "scp": [], "own": []}
         for _ in range(ROUNDS):
             # Our link is already open when the stage begins, so scp's login is taken off.
-            login = timed([*scp, known, "root@127.0.0.1:/var/tmp/w"]).seconds
-            theirs = timed([*scp, folder / "part", "root@127.0.0.1:/var/tmp/w"]).seconds
+            login = timed([*scp, known, there]).seconds
+            seconds["scp"].append(timed([*scp, folder / "part", there]).seconds - login)
             (host.disk / "var/tmp/w").unlink()
-            ours = stage_seconds(bench.timed("smoke", "sent").attempt, "stage")
-            rounds.append((ours, theirs - login))
-    ours, theirs = (GIB / 4e6 / statistics.median(side) for side in zip(*rounds, strict=True))
-    yield Figure(
-        "256 MiB from the controller to a node 50 ms away",
-        f"{ours:.1f} MB/s",
-        f"scp {theirs:.1f} MB/s",
-        ours / theirs,
-        "at least 0.8",
-        ours >= 0.8 * theirs,
-    )
+            for node in ("rented", "own"):
+                smoke = bench.timed("smoke", "sent", "--node", node, "--sandbox", "bubblewrap")
+                seconds[node].append(stage_seconds(smoke.attempt, "stage"))
+    rates = {who: [UPLOAD_MIB * 2**20 / 1e6 / s for s in spans] for who, spans in seconds.items()}
+
+    def in_words(who):
+        each = rates[who]
+        return f"{statistics.median(each):.1f} MB/s ({min(each):.1f} to {max(each):.1f})"
+
+    for node, kind in (("rented", "a rented machine"), ("own", "an `ssh` node")):
+        ratio = statistics.median(rates[node]) / statistics.median(rates["scp"])
+        yield Figure(
+            f"{UPLOAD_MIB} MiB from the controller to {kind} {way}",
+            in_words(node),
+            f"scp {in_words('scp')}",
+            ratio,
+            "at least 0.8",
+            ratio >= 0.8,
+        )
+
+
+def upload(bench):
+    return _uploads(bench, "50 ms away", delay_s=0.05)
+
+
+def upload_near(bench):
+    return _uploads(bench, "at 500 Mbit/s, with no delay", rate="500mbit")
+
+
+def upload_unlimited(bench):
+    return _uploads(bench, "with no limit but the CPU")
