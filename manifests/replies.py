@@ -8,7 +8,7 @@ import io
 import secrets
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -39,12 +39,19 @@ def _compressed(path: Path) -> Iterator[bytes]:
     yield packer.flush()
 
 
+def _intact(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[KeptReplies]:
+    for fact in facts:
+        if (path := workspace.root / fact.path).is_file() and sha256_file(path) == fact.sha256:
+            yield fact
+
+
 def keep_replies(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) -> None:
     """Safe to repeat. The ledger must be locked."""
     if not folder.raw_file.is_file():
         return
     (row, attempt), digest = folder.key, sha256_file(folder.raw_file)
-    if digest in {fact.raw_sha256 for fact in ledger.kept_replies().get(folder.key, ())}:
+    kept = _intact(workspace, ledger.kept_replies().get(folder.key, ()))
+    if any(fact.raw_sha256 == digest for fact in kept):
         return
     # Clones may both write one, and no two encryptions are alike.
     path = workspace.replies / row / f"{attempt:03}-{secrets.token_hex(4)}.jsonl.gz.age"
@@ -55,15 +62,13 @@ def keep_replies(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) ->
 
 
 def not_kept(
-    workspace: Workspace, ledger: Ledger, gone: Set[str] = frozenset()
+    workspace: Workspace, ledger: Ledger, *, quickly: bool = False
 ) -> Iterator[tuple[AttemptFolder, str]]:
-    """Attempts with signed replies of which the ledger has no copy, and those replies' hash.
-
-    Copies whose hash is in `gone` do not count.
-    """
-    kept = {(f.row, f.attempt) for f in ledger.facts(KeptReplies) if f.sha256 not in gone}
+    """Attempts with signed replies of which there is no intact copy, and those replies' hash."""
+    kept = ledger.kept_replies()
     for key, closed in ledger.closed().items():
-        if closed.streamed and key not in kept:
+        facts = kept.get(key, [])
+        if closed.streamed and not any(facts if quickly else _intact(workspace, facts)):
             with suppress(SealrunError, OSError):  # `audit` says what is wrong with it.
                 folder = workspace.attempt(*key)
                 if digest := folder.receipt(workspace.public_key).private.get(RAW_FILE):
@@ -74,9 +79,12 @@ def is_here(folder: AttemptFolder, digest: str) -> bool:
     return folder.raw_file.is_file() and sha256_file(folder.raw_file) == digest
 
 
-def keep_older_replies(workspace: Workspace, ledger: Ledger) -> None:
-    """Those that a release before format 3 left in this clone alone. The ledger must be locked."""
-    for folder, digest in list(not_kept(workspace, ledger)):
+def keep_older_replies(workspace: Workspace, ledger: Ledger, *, quickly: bool = False) -> None:
+    """Those that only this clone has: from before format 3, or whose copy was deleted.
+
+    `quickly` reads no copy, and so mends only the first. The ledger must be locked.
+    """
+    for folder, digest in list(not_kept(workspace, ledger, quickly=quickly)):
         if is_here(folder, digest):
             with suppress(BadInput):  # A reader may have no keys. `audit` says what is left.
                 _ = workspace.signer
@@ -86,17 +94,13 @@ def keep_older_replies(workspace: Workspace, ledger: Ledger) -> None:
 
 
 def _unpacked(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[bytes] | None:
-    for fact in facts:
-        path = workspace.root / fact.path
-        if path.is_file() and sha256_file(path) == fact.sha256:
-            with path.open("rb") as file:
-                if (packed := decrypt(file, workspace.pool_key)) is None:
-                    mend = "Put back the key that they were encrypted to, as another line."
-                    raise BadInput(
-                        f"does not open {fact.path}", place=workspace.pool_key, mend=mend
-                    )
-            return gzip.GzipFile(fileobj=io.BytesIO(packed))
-    return None
+    if (fact := next(_intact(workspace, facts), None)) is None:
+        return None
+    with (workspace.root / fact.path).open("rb") as file:
+        if (packed := decrypt(file, workspace.pool_key)) is None:
+            mend = "Put back the key that they were encrypted to, as another line."
+            raise BadInput(f"does not open {fact.path}", place=workspace.pool_key, mend=mend)
+    return gzip.GzipFile(fileobj=io.BytesIO(packed))
 
 
 def raw_file_of(workspace: Workspace, folder: AttemptFolder, digest: str | None) -> Path:

@@ -79,6 +79,8 @@ def keep_out_of_git(
     paths = {file.resolve() for file in files if file.is_file()}
     paths -= {root / LEDGER_FILE, root / SETTINGS_FILE}
     paths = {path for path in paths if path.is_relative_to(top)}
+    if not paths:
+        return []
     inside = {path for path in paths if path.is_relative_to(root)}
     with workspace.locked():
         write_rules(root)

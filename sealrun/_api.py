@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -90,7 +91,7 @@ def seal(
     skip: str | Iterable[str] = (),
     dry_run: bool = False,
 ) -> Result:
-    """Check items, encrypt them with age, and pin them by hash. A dry run writes nothing."""
+    """Check items, encrypt them with age, and pin them by hash. A dry run seals nothing."""
     from sealrun.manifests.inputs.chat.scorers import Scorer
     from sealrun.orchestrator.admin import seal as sealing
 
@@ -113,7 +114,10 @@ def seal(
     )
     by = [by] if isinstance(by, str) else list(by)
     if dry_run:
-        return Result(sealing.dry_run(source, by))
+        found = None
+        with suppress(BadInput):  # It needs none.
+            found = None if public else _workspace(workspace)
+        return Result(sealing.dry_run(found, source, by))
     if pool is None:
         raise BadInput("no pool is named", mend="Give --pool NAME, or --dry-run.")
     return Result(

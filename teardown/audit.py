@@ -38,6 +38,7 @@ from sealrun.manifests.replies import RESTORE_REPLIES, is_here, not_kept
 from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
 from sealrun.runners.nodes.hosted import HOSTED
 from sealrun.runners.nodes.registry import node_named
+from sealrun.teardown.orphans import EVERY_NODE
 from sealrun.teardown.traces import TRACES_FILE
 
 EVIDENCE, TEARDOWN = 1, 5
@@ -142,12 +143,13 @@ class _Auditor:
         self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
     ) -> None:
         opened, closed = {fact.key: fact for fact in ledger.facts(Opened)}, ledger.closed()
-        for key in (
-            opened.keys() - {folder.key for folder in folders} - ledger.lost_attempts().keys()
-        ):
-            held = opened[key].tag in ledger.holders()
-            path = self._workspace.attempt(*key).path
-            self._note(TEARDOWN if held else EVIDENCE, path, "is in the ledger, but is missing")
+        holders, lost = ledger.holders(), ledger.lost_attempts()
+        for key in opened.keys() - {folder.key for folder in folders}:
+            held, path = opened[key].tag in holders, self._workspace.attempt(*key).path
+            if key not in lost:
+                self._note(TEARDOWN if held else EVIDENCE, path, "is in the ledger, but is missing")
+            elif held:
+                self._note(TEARDOWN, path, "is lost, and its node may be there; run `sealrun reap`")
         for folder in folders:
             if folder.key not in opened or folder != self._workspace.attempt(*folder.key):
                 self._note(EVIDENCE, folder.path, "is not in the ledger")
@@ -180,15 +182,18 @@ class _Auditor:
             self._note(EVIDENCE, path, "is not in the ledger; after a crash, run `sealrun reap`")
 
     def _look_for_replies(self, ledger: Ledger) -> None:
-        """Of attempts from before format 3. The others' are among the ledger's files."""
+        kept, mend = ledger.kept_replies(), "Run `sealrun report`, and commit."
         for folder, digest in not_kept(self._workspace, ledger):
-            if is_here(folder, digest):
-                self._notes.append(
-                    f"The replies of {self._workspace.relative(folder.path)} are in this clone "
-                    "alone. Run `sealrun report`, and commit."
-                )
-            elif folder.key not in ledger.lost_replies():
-                self._note(EVIDENCE, folder.path, f"its replies are not here. {RESTORE_REPLIES}")
+            copies = [f"{fact.path} is missing or was changed" for fact in kept.get(folder.key, ())]
+            if not is_here(folder, digest):
+                if folder.key not in ledger.lost_replies():
+                    detail = "; ".join(["its replies are not here", *copies[:1]])
+                    self._note(EVIDENCE, folder.path, f"{detail}. {RESTORE_REPLIES}")
+            elif copies:
+                self._note(EVIDENCE, folder.path, f"{copies[0]}. {mend}")
+            else:  # It is from before format 3.
+                name = self._workspace.relative(folder.path)
+                self._notes.append(f"The replies of {name} are in this clone alone. {mend}")
 
     def _take_attempt(self, folder: AttemptFolder, running: bool) -> None:
         try:
@@ -295,7 +300,7 @@ class _Auditor:
     def _ask_nodes(self) -> None:
         by_node: dict[str, list[AuditedRental]] = defaultdict(list)
         for rental in self._rentals.values():
-            if not rental.node.startswith(HOSTED):
+            if not rental.node.startswith((HOSTED, EVERY_NODE)):
                 by_node[rental.node].append(rental)
         for name in self._workspace.nodes | by_node:
             try:

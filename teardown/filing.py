@@ -28,7 +28,8 @@ def enter_end(
     workspace: Workspace, ledger: Ledger, folder: AttemptFolder, receipt: Receipt
 ) -> None:
     exposed = folder.key in {fact.key for fact in ledger.facts(Exposed)}
-    if not exposed and (receipt.stream or receipt.exposure):  # The ledger's end was lost.
+    # The ledger's end was lost. A clone that remembers it will put the line back itself.
+    if not (exposed or ledger.forgotten) and (receipt.stream or receipt.exposure):
         identities = receipt.exposure.identities if receipt.exposure else []
         ledger.add(exposure_of(receipt, identities), workspace.signer)
     # Of an attempt that was tampered with, nothing says how far it got.

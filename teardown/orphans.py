@@ -7,6 +7,7 @@ from typing import Literal
 
 from sealrun.manifests.errors import BadEvidence, SealrunError, redact_error
 from sealrun.manifests.evidence.facts import Confirmed, Opened
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.evidence.shred import Shred
@@ -17,6 +18,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.runners.nodes.base import Node
 from sealrun.teardown.release import release
 
+EVERY_NODE = "(any)"
 _NOT_SHREDDED = Shred(done=False, detail="released without its SSH key, and so not shredded")
 
 
@@ -73,6 +75,8 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     except SealrunError:
         return set(), set()
     holders, in_use = ledger.holders(), set()
+    for name in _lost_rentals(ledger):
+        del holders[name]
     for name, holder in holders.items():
         tag, folder = Tag.parse(name), workspace.attempt(*holder.key)
         if (tag and tag.expires_at > now()) or (folder.path.is_dir() and folder.is_live()):
@@ -80,12 +84,24 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     return in_use, {fact.tag for fact in ledger.facts(Opened)} - holders.keys()
 
 
-def record_release(workspace: Workspace, node: Node, tag: str, released: Release) -> None:
+def _lost_rentals(ledger: Ledger) -> list[str]:
+    lost = ledger.lost_attempts()
+    return [tag for tag, holder in ledger.holders().items() if holder.key in lost]
+
+
+def confirm_lost_rentals(workspace: Workspace) -> None:
+    """After every node has been swept. Nothing else says on which of them these were."""
+    for tag in _lost_rentals(workspace.read_ledger()):
+        released = Release(status="confirmed", at=now(), detail="no node lists the tag")
+        record_release(workspace, None, tag, released)
+
+
+def record_release(workspace: Workspace, node: Node | None, tag: str, released: Release) -> None:
     """Outside any attempt's folder, so that it merges with whatever another clone wrote."""
     confirmation = Confirmation(
         tag=tag,
-        node=node.name,
-        account=node.account(),
+        node=node.name if node else EVERY_NODE,
+        account=node.account() if node else "",
         shred=_NOT_SHREDDED,
         teardown=released,
         further_usd=None,

@@ -18,6 +18,7 @@ from sealrun.manifests.evidence.ledger import LEDGER_FILE
 from sealrun.manifests.evidence.receipt import Release, Rental
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.fields import now
+from sealrun.manifests.io.files import whole_lines
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.orphans import record_release
@@ -42,7 +43,7 @@ class Overdue:
         row, attempt = self.folder.key
         offer = self.rental and self.rental.offer
         cost = f" at USD {offer.usd_per_hour:.2f} an hour" if offer else ""
-        lost = "" if self.rental else " If that finds nothing, restore the attempt's folder first."
+        lost = "" if self.rental else " The attempt's folder is missing or damaged."
         return (
             f"The rental of attempt {attempt} of {row} is overdue: {self.why}. "
             f"{self.tag} may still be billing{cost}. `sealrun reap` releases it.{lost}"
@@ -63,14 +64,17 @@ def overdue_rentals(workspace: Workspace) -> list[Overdue]:
 def _lines_of_holders(workspace: Workspace) -> list[bytes]:
     """Of rentals not confirmed gone. Every command asks, so no line is parsed or verified."""
     opened, ended = {}, set()
-    with suppress(OSError), (workspace.root / LEDGER_FILE).open("rb") as ledger:
-        for line in ledger:
-            if about := _ABOUT_A_TAG.search(line):
-                step, tag = about.groups()
-                if step == b"opened":
-                    opened[tag] = line
-                elif step == b"confirmed" or b'"teardown":"confirmed"' in line:
-                    ended.add(tag)
+    lines: list[bytes] = []
+    with suppress(OSError, SealrunError):
+        lines += whole_lines(workspace.root / LEDGER_FILE)
+        lines = workspace.state().ledger_lines() + lines  # A rollback ends no bill.
+    for line in dict.fromkeys(lines):
+        if about := _ABOUT_A_TAG.search(line):
+            step, tag = about.groups()
+            if step == b"opened":
+                opened[tag] = line
+            elif step == b"confirmed" or b'"teardown":"confirmed"' in line:
+                ended.add(tag)
     return [line for tag, line in opened.items() if tag not in ended]
 
 
@@ -81,8 +85,6 @@ def _judge(workspace: Workspace, opened: Opened) -> Overdue | None:
     ended = f"its lease ended at {tag.expires_at:%Y-%m-%d %H:%M} UTC"
     if (journal := _journal_of(folder, opened.tag)) is None:
         is_late = bool(opened.worst_case_usd) and tag.expires_at + MARGIN < now()
-        # Rare enough for a full reading, which knows every way in which a rental is written off.
-        is_late = is_late and opened.tag in workspace.read_ledger().holders()
         return Overdue(tag, folder, ended) if is_late else None
     offer, released = journal.offer, journal.last(steps.RELEASED)
     if offer is None or (released and released.status == "confirmed"):

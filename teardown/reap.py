@@ -26,6 +26,7 @@ from sealrun.teardown.filing import file_receipt
 from sealrun.teardown.losses import recover
 from sealrun.teardown.orphans import (
     Reaped,
+    confirm_lost_rentals,
     file_confirmation,
     noting_failure,
     sweep,
@@ -89,8 +90,7 @@ class Reaper:
     def run(self) -> list[Reaped]:
         """One failure stops nothing else: each thing left running costs money by itself."""
         reaped = self._reaped
-        if not self._dry_run:
-            self._mend_ledger()
+        self._mend_ledger()
         self.finish(self._unfinished(reaped))
         for name in self._workspace.nodes:
             with (
@@ -100,6 +100,8 @@ class Reaper:
                 sweep(self._workspace, node, reaped, self._dry_run, self._any_workspace)
         if not self._dry_run:
             with suppress(SealrunError, OSError):  # What is wrong with the ledger is said above.
+                if not any(one.result == "unconfirmed" for one in reaped):
+                    confirm_lost_rentals(self._workspace)
                 reaped += check_removals(self._workspace, self._traces_removed)
         return reaped
 
@@ -107,7 +109,11 @@ class Reaper:
         """Nothing here may stop a release."""
         if self._workspace.signing_pub.exists():
             with self._noting_damage("the ledger", "not whole"):
-                self._reaped += recover(self._workspace, reenter=self._reenter, why=self._lost)
+                self._reaped += recover(
+                    self._workspace, reenter=self._reenter, why=self._lost, dry_run=self._dry_run
+                )
+        if self._dry_run:
+            return
         with suppress(SealrunError, OSError):
             for path in file_unfiled(self._workspace, attempts=self._reenter):
                 found = "a record not in the ledger"

@@ -36,7 +36,7 @@ def file_unfiled(workspace: Workspace, *, attempts: bool = False) -> list[str]:
             with suppress(BadEvidence, OSError):
                 if _reenter(workspace, ledger, folder):
                     entered.append(workspace.relative(folder.path))
-        keep_older_replies(workspace, ledger)
+        keep_older_replies(workspace, ledger, quickly=True)
         filed = {workspace.root / fact.path for fact in ledger.files()}
         paths = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
         paths += [path for folder in workspace.attempts() for path in folder.later_records()]

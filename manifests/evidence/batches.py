@@ -25,8 +25,10 @@ def _signed_part(journal: Journal, body: bytes) -> bytes:
 def add_batch(folder: AttemptFolder, journal: Journal, offset: int, lines: bytes) -> None:
     """`offset` is where the lines stand in raw.jsonl."""
     if journal.signer and folder.recipient_file.exists():
-        data = encrypt(gzip.compress(lines, 1), folder.recipient_file)
-        body = b"%d %b" % (offset, base64.b64encode(data))
+        packed = gzip.compress(b"%d %b" % (offset, lines), 1)
+        # A system chooses its replies' sizes, and could spell out an item with them.
+        padded = packed.ljust(max(2**10, 1 << len(packed).bit_length()), b"\0")
+        body = base64.b64encode(encrypt(padded, folder.recipient_file))
         signature = journal.signer.sign(_TYPE, _signed_part(journal, body))
         append_lines(folder.batches_file, b"%b %b\n" % (body, signature.encode()))
 
@@ -39,10 +41,11 @@ def read_batches(folder: AttemptFolder, key: PublicKey, pool_key: Path) -> bytes
         signed = _signed_part(journal, body), signature.decode(errors="replace")
         if not any(one.signed(_TYPE, *signed) for one in key.every):
             return None
-        offset, data = body.split()
-        packed = decrypt(io.BytesIO(base64.b64decode(data)), pool_key)
-        if packed is None or int(offset) > len(raw):
+        if (packed := decrypt(io.BytesIO(base64.b64decode(body)), pool_key)) is None:
+            return None
+        offset, _, lines = gzip.decompress(packed).partition(b" ")
+        if int(offset) > len(raw):
             return None
         # After a crash, the last results may have come again.
-        raw[int(offset) :] = gzip.decompress(packed)
+        raw[int(offset) :] = lines
     return bytes(raw)

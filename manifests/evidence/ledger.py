@@ -148,7 +148,7 @@ class Ledger(Chain):
         return {key: fact.why for fact in self.facts(Lost) for key in self._still_lost(fact)}
 
     def lost_replies(self) -> set[tuple[str, int]]:
-        return {key for fact in self.facts(Lost) for key in fact.replies} - {*self.kept_replies()}
+        return {key for fact in self.facts(Lost) for key in fact.replies}
 
     def kept_replies(self) -> dict[tuple[str, int], list[KeptReplies]]:
         """The newest first."""
@@ -195,7 +195,8 @@ class Ledger(Chain):
         ]
 
     def files(self) -> list[Filed]:
-        kinds = (Filed, Registered, PricesFrozen, Fingerprinted, KeptReplies, Replaced, Confirmed)
+        """Without the replies, of which any one copy will do."""
+        kinds = (Filed, Registered, PricesFrozen, Fingerprinted, Replaced, Confirmed)
         return [fact for kind in kinds for fact in self.facts(kind)]
 
     def closed(self) -> dict[tuple[str, int], Closed]:
@@ -236,12 +237,11 @@ class Ledger(Chain):
     def holders(self) -> dict[str, Opened]:
         """For each rental that is not confirmed gone, the last attempt that held it."""
         closed, confirmed = self.closed(), {fact.tag for fact in self.facts(Confirmed)}
-        last, lost = {fact.tag: fact for fact in self.facts(Opened)}, self.lost_attempts()
+        last = {fact.tag: fact for fact in self.facts(Opened)}
         return {
             tag: fact
             for tag, fact in last.items()
-            # A lost attempt's machine is an orphan.
-            if not (tag in confirmed or fact.key in lost)
+            if tag not in confirmed
             and (fact.key not in closed or closed[fact.key].teardown != "confirmed")
         }
 

@@ -17,6 +17,7 @@ from sealrun.manifests.secret_files import leaks
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import spending_warnings
 from sealrun.orchestrator.reporting.wording import cpus_words
+from sealrun.orchestrator.scoring.own_scorer import require_working_scorer
 from sealrun.runners.agent import main
 from sealrun.runners.agent.probes.work_dir import in_words
 from sealrun.runners.agent.wire.sandbox import Checkup
@@ -96,7 +97,8 @@ def _evidence(workspace: Workspace) -> Iterator[Seen]:
 
 
 def _pool(workspace: Workspace, name: str) -> Iterator[Seen]:
-    items = Pool.load(workspace.pools / name).open(workspace.pool_key)
+    items = (pool := Pool.load(workspace.pools / name)).open(workspace.pool_key)
+    require_working_scorer(workspace, pool)
     yield "", "ok", f"{len(items):,} items, as pinned", ""
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed, ScorerAmended
+from sealrun.manifests.evidence.facts import Exposed, Lost, Opened, Revealed, ScorerAmended
 from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.inputs.chat.scorers.own import store
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.files import is_partial, read_bytes, read_chunks, write_file
@@ -17,7 +18,7 @@ from sealrun.manifests.pool_history import (
     fingerprints_of,
     require_unedited,
 )
-from sealrun.manifests.replies import is_here, keep_older_replies, raw_file_of
+from sealrun.manifests.replies import is_here, keep_older_replies, not_kept, raw_file_of
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.orchestrator.scoring.recompute import ITEMS_FILE, replies_file
 
@@ -77,7 +78,9 @@ def _own_scorers(workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, 
     sealed, files = pool.record.chat and pool.record.chat.scorer_sha256, dict[str, bytes]()
     for digest in digests:
         stem = "scorer" if digest == sealed else f"scorer-{digest[:12]}"
-        files |= pool.scorer(digest, workspace.pool_key).published(stem)
+        # An amendment whose scorer is on record as lost must not keep the pool sealed for ever.
+        if digest == sealed or not ledger.facts(Lost) or store.is_saved(pool.folder, digest):
+            files |= pool.scorer(digest, workspace.pool_key).published(stem)
     return files
 
 
@@ -122,7 +125,8 @@ def _shared_with_live_pools(workspace: Workspace, ledger: Ledger, pool: Pool) ->
 
 def _replies(workspace: Workspace, ledger: Ledger, done: Reveal) -> list[AttemptFolder]:
     """Raises unless all are here as they were signed, since a pool is retired only once."""
-    found, lost = [], ledger.lost_replies() | {*ledger.lost_attempts()}
+    gone = {f.key for f, digest in not_kept(workspace, ledger) if not is_here(f, digest)}
+    found, lost = [], (gone & ledger.lost_replies()) | {*ledger.lost_attempts()}
     for fact in ledger.facts(Exposed):
         folder = workspace.attempt(*fact.key)
         if fact.pool_sha256 != done.pool.record.sha256:

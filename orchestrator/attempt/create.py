@@ -48,7 +48,7 @@ def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
                 workspace.state().check_writable()
             check_history(workspace, ledger, order, plan.system, plan.pool)
             enter_older_pools(workspace, ledger)
-            keep_older_replies(workspace, ledger)
+            keep_older_replies(workspace, ledger, quickly=True)
             check_budgets(workspace, ledger, order, plan.placement)
             kept = cleanup.enter_context(_claim_kept_node(workspace, ledger, plan))
             documents, hashes = _registration(workspace, ledger, plan)

@@ -119,7 +119,7 @@ def seal(
         sealed = sealrun.seal(
             files,
             pool=pool,
-            workspace=None if dry_run else this.root(),
+            workspace=this.given_workspace if dry_run else this.root(),
             gold=gold or (),
             public=public,
             long_over=long_over,

@@ -45,7 +45,7 @@ class ExposureHistory:
                 continue
             matches = not {*fact.identities}.isdisjoint(self.identities)
             # Before format 3, identities had no kinds and told less, so the pins are read.
-            if not matches and any(":" in one for one in fact.identities):
+            if not matches and any(":" in one or fact.provider == "api" for one in fact.identities):
                 continue
             if matches and (fact.row == system.name or ours.row.api):
                 self.facts.append(fact)

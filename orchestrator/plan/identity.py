@@ -81,7 +81,7 @@ class Pinned:
     code: Mapping[str, str]
     # As `name==version`. None without any, and before a row's first build.
     packages: Sequence[str] | None = None
-    # From `text_hashes`. An attempt's pins lack them.
+    # From `text_hashes`. None where an attempt's private folder is gone.
     texts: Mapping[str, str] | None = None
 
     @property

@@ -92,7 +92,9 @@ def pinned_by(workspace: Workspace, folder: AttemptFolder) -> Pinned | None:
         code = {line[66:].decode(): line[:64].decode() for line in listing}
         if row.environment:
             packages = _locked(Lock.load(folder.pins / _LOCK_FILE))
-        return Pinned(row, ModelManifest.load(folder.pins / MANIFEST_FILE, row), code, packages)
+        texts = text_hashes(list_folder(folder.code), code) if folder.code.is_dir() else None
+        manifest = ModelManifest.load(folder.pins / MANIFEST_FILE, row)
+        return Pinned(row, manifest, code, packages, texts)
     return None
 
 

@@ -23,7 +23,7 @@ from sealrun.manifests.io.files import pretty_json, read_bytes, write_file
 from sealrun.manifests.io.trees import checksum_listing
 from sealrun.manifests.long_loops import counted
 from sealrun.manifests.replies import keep_older_replies
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.workspace import RolledBack, Workspace
 from sealrun.orchestrator.reporting import stale
 from sealrun.orchestrator.reporting.board import (
     Board,
@@ -97,8 +97,9 @@ def write_report(
     given = out and _outside_the_evidence(workspace, out)
     try:
         report = _report_of(workspace, path, rules)
-    except BadEvidence:
-        stale.remove_pages_of(workspace, path, given)
+    except BadEvidence as error:
+        if not isinstance(error, RolledBack):
+            stale.remove_pages_of(workspace, path, given)
         raise
     folder = given or workspace.reports / _place_of(report)
     if given:

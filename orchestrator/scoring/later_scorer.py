@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.evidence.facts import ScorerAmended
+from sealrun.manifests.evidence.facts import Filed, ScorerAmended
 from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.chat.items import ChatItem
 from sealrun.manifests.inputs.chat.scorers import Scorer
 from sealrun.manifests.inputs.chat.scorers.own import store
 from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.scoring.records import Rules, later_scorer, score_of
@@ -37,11 +38,19 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
     )
     with workspace.locked_ledger() as ledger:
         before = later_scorer(ledger, digest) or pool.record.chat
-        if before and (before.scorer, before.scorer_sha256) == (scorer.name, scorer.sha256):
+        is_there = not scorer.sha256 or store.is_saved(pool.folder, scorer.sha256)
+        if (
+            is_there
+            and before
+            and (before.scorer, before.scorer_sha256) == (scorer.name, scorer.sha256)
+        ):
             mend = "`sealrun report` scores any run that is not yet scored by it."
             raise BadInput("has this scorer already", place=pool.folder, mend=mend)
         if scorer.bundle:
-            store.save(pool.folder, scorer.bundle, workspace.pool_pub)
+            path = store.save(pool.folder, scorer.bundle, workspace.pool_pub)
+            ledger.add(
+                Filed(path=workspace.relative(path), sha256=sha256_file(path)), workspace.signer
+            )
         ledger.add(ScorerAmended(pool=name, pool_sha256=digest, to=later), workspace.signer)
     counting = sorted(ledger.counting_attempts().items())
     rows = [_score_again(workspace, row, n) for (row, of), n in counting if of == digest]

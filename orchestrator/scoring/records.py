@@ -90,7 +90,7 @@ def score(workspace: Workspace, path: Path, rules: Rules | None = None) -> Score
     run = Run.open(workspace, path)
     _require_results(run)
     with workspace.locked_ledger() as ledger:
-        keep_older_replies(workspace, ledger)
+        keep_older_replies(workspace, ledger, quickly=True)
     made = make_score(run, (rules or Rules.given(workspace)).for_run(run))
     for file, known in reversed(run.verified.records(Score).items()):
         if (known := _with_counts(run, known)) == _in_the_words_of(known, made):

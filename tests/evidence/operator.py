@@ -14,6 +14,11 @@ from tests.lab import Lab, read_lines
 
 PRICED = '[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
 UNSEEN = "The system had not seen this pool before."
+# A habit of the toy server: it takes its time over an item that says so.
+STALLS = (
+    "before=inner = reply_to; "
+    "reply_to = lambda body: (time.sleep(1.5 * (b'stall' in body)), inner(body))[1]"
+)
 _GIT_ALONE = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
 
 

@@ -7,14 +7,19 @@ import subprocess
 
 import pytest
 
-from tests.evidence.operator import PRICED, clean, clone, commit, committed, killed, later, pull
+from tests.evidence.operator import (
+    PRICED,
+    STALLS,
+    clean,
+    clone,
+    commit,
+    committed,
+    killed,
+    later,
+    pull,
+)
 from tests.lab import SECRET, Lab, make_items, wait_for
 from tests.parts.needs import need_program
-
-STALLS = (
-    "before=inner = reply_to; "
-    "reply_to = lambda body: (time.sleep(1.5 * (b'stall' in body)), inner(body))[1]"
-)
 
 
 def test_a_clone_scores_compares_ties_and_reveals(lab, tmp_path):
@@ -60,6 +65,12 @@ def test_without_its_replies_a_run_spends_and_retires_no_pool(lab, tmp_path):
         assert "replies are not here" in other.run(*line, expect=2).stderr
     assert len(other.workspace.attempts()) == 1 and not other.workspace.pool("secret").record.public
 
+    for copy in lab.root.glob("replies/toy/*"):
+        copy.write_bytes(copy.read_bytes()[:-1])
+    assert "Run `sealrun report`" in lab.run("audit", expect=1).text
+    lab.run("report")
+    lab.run("audit")
+    commit(lab)
     resumer = clone(lab, "resumer")
     score = resumer.run("measure", "toy", "--resume")["score"]
     assert score["complete"] and score["items"]["answered"] == 12
@@ -94,7 +105,7 @@ def test_a_forged_batch_is_not_taken_for_replies(lab):
     commit(lab)
     clean(lab)
     path = lab.attempt(1).path / "replies-so-far"
-    path.write_bytes(b"1" + path.read_bytes()[1:])
+    path.write_bytes(b"A" + path.read_bytes()[1:])
     assert "was changed" in lab.run("reap", expect=1).text
     assert not (lab.attempt(1).path / "receipt.json").exists()
 

@@ -58,6 +58,12 @@ def test_a_refused_file_stays_out_too_and_so_after_a_reset(board):
     assert SECRET.encode() not in committed(board)
 
 
+def test_a_dry_run_keeps_its_file_out_too(board):
+    board.run("seal", write_items(board.root / "items.jsonl"), "--dry-run")
+    commit(board)
+    assert SECRET.encode() not in committed(board)
+
+
 def test_a_public_pools_file_and_another_folders_are_left_alone(board, tmp_path):
     before = (board.root / ".gitignore").read_bytes()
     board.run("seal", write_items(board.root / "open.jsonl"), "--pool", "open", "--public")

@@ -60,7 +60,7 @@ def sealed_text(sealed: Result) -> str:
 def dry_run_text(tried: Result) -> str:
     lines = [
         f"Would seal {counted(tried['items'], 'item')} ({tried['with_gold']:,} with gold). "
-        "Nothing was written.",
+        "Nothing was sealed.",
         *_told(tried),
         f"\nThe first request, to POST {tried['route']}. A row gives its own `model`.",
         tried["body"],
