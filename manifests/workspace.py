@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.ledger import LEDGER_FILE, RESTORE_LEDGER, Ledger
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.evidence.timestamps import load_certificates
-from sealrun.manifests.fields import check_name
+from sealrun.manifests.fields import Signed, check_name
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.settings import AnyNodeSettings, LocalSettings, Settings
 from sealrun.manifests.io.files import locked, read_text, write_file
@@ -200,6 +200,15 @@ class Workspace:
         if not (text.isascii() and text.isdigit() and len(text) <= 3):
             raise BadInput("is not a number from 0 to 999", place=path, mend="Delete it.")
         return int(text)
+
+    def add_later(
+        self, folder: AttemptFolder, record: Signed, beside: Mapping[str, bytes] | None = None
+    ) -> Path:
+        clone = None
+        if folder.path.is_relative_to(self.runs):
+            maker = folder.key[1] // 1000 if folder.key[1] >= FIRST_COPYS_NUMBERS else 0
+            clone = None if (ours := self.copy_number()) == maker else ours
+        return folder.add_later(record, self.signer, beside, clone=clone)
 
     def read_ledger(self) -> Ledger:
         path, key = self.root / LEDGER_FILE, self.public_key

@@ -63,6 +63,6 @@ def _add_timestamp(workspace: Workspace, folder: AttemptFolder, progress: Progre
     if stamped:
         token, at = stamped
         with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
-            path = folder.add_later(Timestamp(at=at), workspace.signer, {TOKEN_SUFFIX: token})
+            path = workspace.add_later(folder, Timestamp(at=at), {TOKEN_SUFFIX: token})
             filed = Filed(path=workspace.relative(path), sha256=sha256_file(path))
             ledger.add(filed, workspace.signer)

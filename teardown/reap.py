@@ -322,7 +322,7 @@ class Reaper:
                 further_usd=cost_of(receipt.cost.usd_per_hour, seconds),
             )
             with self._noting_damage(rental.tag, "a confirmation that cannot be entered"):
-                path = folder.add_later(confirmation, self._workspace.signer)
+                path = self._workspace.add_later(folder, confirmation)
                 folder.access_file.unlink(missing_ok=True)
                 file_confirmation(self._workspace, path, confirmation)
         return released

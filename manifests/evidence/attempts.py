@@ -14,7 +14,6 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.checkpoint import CHECKPOINT_FILE
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.receipt import Intent, Receipt
-from sealrun.manifests.evidence.scores import Export
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.fields import Signed
 from sealrun.manifests.inputs.pools import RECORD_FILE, PoolRecord
@@ -52,7 +51,7 @@ def names_below(folder: Path | str, without: str = "") -> Iterator[str]:
 
 def number_and_kind(record: Path) -> tuple[int, str]:
     """Of a later record, by its name. Records of different clones may share a number."""
-    found = re.fullmatch(r"([0-9]{3,9})(?:\.[0-9a-f]{6})?-(.*)", record.stem)
+    found = re.fullmatch(r"([0-9]{3,9})(?:\.[0-9]{3})?-(.*)", record.stem)
     return (int(found[1]), found[2]) if found else (0, "")
 
 
@@ -228,18 +227,17 @@ class AttemptFolder:
         signer: Signer,
         beside: Mapping[str, bytes] | None = None,
         covering: Iterable[str] = (),
+        clone: int | None = None,
     ) -> Path:
         """Sign a record that is bound to the receipt, with files that share its stem.
 
         `covering` names files that are already in the folder, for the record to vouch for.
+        `clone` sets its name apart from that of a record which another clone adds meanwhile.
         """
         for name in self.crash_leftovers():
             (self.path / name).unlink()
         number = 1 + max((number_and_kind(path)[0] for path in self.later_records()), default=0)
-        # The clone that made the attempt may be adding one of this number too.
-        apart = (
-            "" if isinstance(record, Export) or self.is_original() else f".{secrets.token_hex(3)}"
-        )
+        apart = "" if clone is None else f".{clone:03}"
         stem = f"{LATER}/{number:03}{apart}-{record.record_name}"
         subjects = {name: sha256_file(self.path / name) for name in (RECEIPT_FILE, *covering)}
         for suffix, data in (beside or {}).items():

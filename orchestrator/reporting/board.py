@@ -152,7 +152,7 @@ def rank_instead(workspace: Workspace, path: Path, why: str) -> Replacement:
                 "is the run that the board ranks already", place=path, mend="No note is needed."
             )
         note = Replacement(replaces=counting, why=why.encode(errors="replace").decode())
-        file = run.folder.add_later(note, workspace.signer)
+        file = workspace.add_later(run.folder, note)
         fact = Replaced(
             path=workspace.relative(file),
             sha256=sha256_file(file),

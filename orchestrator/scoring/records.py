@@ -149,7 +149,7 @@ def _signed(run: Run, made: Score, file: str | None) -> Scored:
     """Also enters a record that a crash kept out of the ledger."""
     workspace, folder = run.workspace, run.folder
     with workspace.locked_ledger() as ledger:
-        path = folder.path / file if file else folder.add_later(made, workspace.signer)
+        path = folder.path / file if file else workspace.add_later(folder, made)
         if path.is_relative_to(workspace.runs):
             filed = Filed(path=workspace.relative(path), sha256=sha256_file(path))
             if filed.path not in {fact.path for fact in ledger.files()}:

@@ -93,7 +93,7 @@ def test_a_score_that_the_key_holder_made_up_is_caught(published, revealed, tmp_
     AttemptFolder(copy / "002").add_later(score.replace(cost=score.cost + 1e-8), workspace.signer)
     published.run("verify", copy / "002")
     (problem,) = published.run("verify", copy / "002", "--revealed", revealed, expect=1)["problems"]
-    assert "-score.json.cost" in problem
+    assert "002-score.json.cost" in problem
 
 
 def strip_to_the_attempt(bundle):

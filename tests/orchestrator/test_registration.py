@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from sealrun.orchestrator.plan import bundled
+from tests.evidence.operator import forget
 from tests.lab import make_items, toml_table
 from tests.parts.authority import authority
 
@@ -235,6 +236,7 @@ def test_a_history_that_was_cut_short_consistently_shows_against_a_published_hea
     ledger = lab.root / "ledger.jsonl"
     ledger.write_bytes(b"".join(ledger.read_bytes().splitlines(keepends=True)[:-2]))
     shutil.rmtree(lab.attempt(3).path)
+    forget(lab)
     earlier = lab.run("audit")["head"]
     assert "does not contain the head" in lab.run("audit", "--head", history, expect=1).stdout
     lab.run("smoke", "toy")

@@ -129,6 +129,8 @@ def test_neighbours_have_the_interval_that_compare_gives_or_none(measured, liste
     assert neighbours()[0]["interval"] == paired["figures"]["capability"]["interval"]
     assert [pair["tied"] for pair in neighbours()] == [True, False]
     shutil.rmtree(listed / "private")
+    assert [pair["tied"] for pair in neighbours()] == [True, False]
+    measured.workspace.pool_key.unlink()
     assert [pair["tied"] for pair in neighbours()] == [None, None]
 
 

@@ -110,5 +110,6 @@ def test_an_attempt_without_results_has_a_report_but_no_score(measured):
 def test_a_signed_score_is_reported_without_the_private_files(measured, listed):
     composite = measured.run("score", listed)["composite"]
     shutil.rmtree(listed / "private")
+    shutil.rmtree(measured.root / "replies")
     assert measured.run("report", listed)["score"]["composite"] == composite
-    assert "raw.jsonl" in measured.run("score", listed, expect=2).stderr
+    assert "replies are not here" in measured.run("score", listed, expect=2).stderr
