@@ -1,11 +1,13 @@
 """What a clone of a workspace must not forget, kept in the user's state folder, out of git's reach.
 
-It holds every ledger line that the clone has had, and the attempts that were made in it. None of
-that is secret. A failure to write it must not stop a teardown, so only `check_writable` raises.
+It holds every ledger line that the clone has had, the attempts that were made in it, and git's
+hashes of the files that it sealed. A failure to write it must not stop a teardown, so only
+`check_writable` raises.
 """
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,9 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import append_lines, locked, whole_lines, write_file
+
+# For the lines of an attempt.
+_ROOM = 2**16
 
 
 class CloneState:
@@ -31,7 +36,8 @@ class CloneState:
 
     def check_writable(self) -> None:
         try:
-            write_file(self.folder / "written", b"")
+            write_file(self.folder / "room", os.urandom(_ROOM))
+            (self.folder / "room").unlink(missing_ok=True)
         except OSError as error:
             raise BadInput(
                 f"cannot be written, so a rollback would go unnoticed: {error.strerror}",
@@ -49,7 +55,7 @@ class CloneState:
             with suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with locked(self.folder):
-                    append_lines(self.folder / name, data)
+                    append_lines(self.folder / name, data, mode=0o600)
 
     def ledger_lines(self) -> list[bytes]:
         return self._read("ledger.jsonl")
@@ -62,3 +68,11 @@ class CloneState:
 
     def add_attempt(self, row: str, number: int) -> None:
         self._add("attempts", [f"{row} {number}".encode()])
+
+    def secrets(self) -> dict[str, int]:
+        """The size of each file, by its hash."""
+        found = (re.fullmatch(rb"([0-9a-f]+) ([0-9]+)", line) for line in self._read("sealed"))
+        return {one[1].decode(): int(one[2]) for one in found if one}
+
+    def add_secrets(self, sizes: Mapping[str, int]) -> None:
+        self._add("sealed", (f"{digest} {size}".encode() for digest, size in sizes.items()))

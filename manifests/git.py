@@ -2,24 +2,25 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from sealrun.manifests.io.files import write_file
 
 COPY_FILE = ".sealrun-copy"
+FIRST_SECRET = b"# Read by `sealrun seal`, and secret:"
+LAST_SECRET = b"# End of what `sealrun seal` read."
+_EVIDENCE = ("runs", "registrations", "fingerprints", "replies", "reaped", "prices")
 _RULES = {
     ".gitignore": (
-        # A global ignore list, with *.lock or *.json in it, must not drop part of an attempt.
+        # A user's own list, with runs/ or *.json in it, must not drop part of an attempt.
         "!/ledger.jsonl",
-        "!/runs/**",
-        "!/registrations/**",
-        "!/fingerprints/**",
-        "!/replies/**",
-        "!/reaped/**",
-        "!/prices/**",
-        "!/pools/**",
+        *(f"!/{folder}/{below}" for folder in _EVIDENCE for below in ("", "**")),
+        # These two folders may hold secrets of the user's too.
+        "!/pools/*/pool.json",
+        "!/pools/*/*.age",
         "!/keys/*.pub",
         "keys/*.key",
         "/runs/*/*/private/",
@@ -37,7 +38,7 @@ _RULES = {
 
 def git(folder: Path, *arguments: str, given: bytes = b"") -> list[str]:
     """What it prints, split at NULs. Nothing without git, or outside a repository."""
-    line = ["git", "--literal-pathspecs", "-C", str(folder), *arguments]
+    line = ["git", "-C", str(folder), *arguments]
     with suppress(OSError):
         printed = subprocess.run(line, input=given, capture_output=True, check=False).stdout
         return [os.fsdecode(part) for part in printed.removesuffix(b"\n").split(b"\0") if part]
@@ -48,27 +49,38 @@ def lines_of(path: Path) -> list[bytes]:
     return path.read_bytes().splitlines() if path.exists() else []
 
 
-def insert_lines(path: Path, new: Sequence[bytes], at: int | None = None) -> None:
-    """At the end by default. Every line that is there stays as it is."""
-    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-    before, after = lines[:at], lines[len(lines[:at]) :]
-    if before and not before[-1].endswith(b"\n"):
-        before.append(b"\n")
+def add_lines(path: Path, new: Sequence[bytes]) -> None:
+    """Every line that is there stays as it is."""
     if new:
-        write_file(path.resolve(), b"".join([*before, *(line + b"\n" for line in new), *after]))
+        old = path.read_bytes() if path.exists() else b""
+        old += b"\n" if old and not old.endswith(b"\n") else b""
+        write_file(path.resolve(), old + b"".join(line + b"\n" for line in new))
+
+
+def secret_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
+    rest = iter(lines)
+    while FIRST_SECRET in rest:
+        yield from (line for line in takewhile(LAST_SECRET.__ne__, rest) if line.startswith(b"/"))
+
+
+def ignored_evidence(root: Path) -> list[str]:
+    """Kinds of file that git would leave out. None, if it is to have nothing of the workspace."""
+    names = "a/001/journal.jsonl", "a/001/receipt.json", "a/001.jsonl.gz.age", "a/001/a.md"
+    tried = ["sealrun.toml", "ledger.jsonl", *(f"{top}/{n}" for top in _EVIDENCE for n in names)]
+    ask = ["check-ignore", "--no-index", "--stdin", "-z"]
+    found = git(root, *ask, given="\0".join(tried).encode())
+    return [] if "sealrun.toml" in found else sorted({path.partition("/")[0] for path in found})
 
 
 def write_rules(root: Path) -> None:
     for name, rules in _RULES.items():
-        path, ours = root / name, [rule.encode() for rule in rules]
-        lines = lines_of(path)
-        missing = [rule for rule in ours if rule not in lines]
-        if includes := [rule for rule in missing if rule.startswith(b"!")]:
-            # The last line that matches decides, so these go before the rules that exclude.
-            earlier = [n for n, line in enumerate(lines, 1) if line in ours and line[:1] == b"!"]
-            insert_lines(path, includes, max(earlier, default=None))
-            missing = [r for r in (missing if earlier else ours) if not r.startswith(b"!")]
-        insert_lines(path, missing)
+        lines, ours = lines_of(root / name), [rule.encode() for rule in rules]
+        new = [rule for rule in ours if rule not in lines]
+        if name == ".gitignore" and (any(r[:1] == b"!" for r in new) or ignored_evidence(root)):
+            # The last line that matches decides, so all that must stay out is said again.
+            secret = list(dict.fromkeys(secret_lines(lines)))
+            new = [*ours, *([FIRST_SECRET, *secret, LAST_SECRET] if secret else ())]
+        add_lines(root / name, [] if lines[-len(new) :] == new else new)
 
 
 def line_ends(data: bytes) -> str:

@@ -4,20 +4,28 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
-from sealrun.manifests.git import git, insert_lines, lines_of, write_rules
+from sealrun.manifests.git import (
+    FIRST_SECRET,
+    LAST_SECRET,
+    add_lines,
+    git,
+    lines_of,
+    secret_lines,
+    write_rules,
+)
 from sealrun.manifests.inputs.pools import RECORD_FILE
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 
-_FIRST, _LAST = b"# Read by `sealrun seal`, and secret:", b"# End of what `sealrun seal` read."
 _MOST_NAMED = 5
+# A smaller file, such as an empty __init__.py, may be anybody's.
+_SMALLEST_SECRET = 32
 # Text that every file format spells alike, and that is too long to be met by chance.
 _PASSAGE = re.compile(r" [\w ]{32,80}")
 _SAMPLE, _ENOUGH_PASSAGES = 200, 3
@@ -57,17 +65,20 @@ def _pattern(path: Path, base: Path) -> bytes:
 
 
 def _listed(ignore_file: Path) -> Iterator[Path]:
-    lines = iter(lines_of(ignore_file))
-    while _FIRST in lines:
-        for line in takewhile(_LAST.__ne__, lines):
-            if line.startswith(b"/"):
-                yield ignore_file.parent / os.fsdecode(re.sub(rb"\\(.)", rb"\1", line[1:]))
+    for line in secret_lines(lines_of(ignore_file)):
+        yield ignore_file.parent / os.fsdecode(re.sub(rb"\\(.)", rb"\1", line[1:]))
 
 
 def _ignore(ignore_file: Path, base: Path, paths: Iterable[Path]) -> None:
     there = set(lines_of(ignore_file))
     if new := sorted({_pattern(path, base) for path in paths} - there):
-        insert_lines(ignore_file, [_FIRST, *new, _LAST])
+        add_lines(ignore_file, [FIRST_SECRET, *new, LAST_SECRET])
+
+
+def _blobs(top: Path, paths: Sequence[Path]) -> list[str]:
+    """What git calls their contents, under any name."""
+    printed = git(top, "hash-object", "--no-filters", "--", *map(str, paths)) if paths else []
+    return "".join(printed).split()
 
 
 def keep_out_of_git(
@@ -76,20 +87,21 @@ def keep_out_of_git(
     """Returns those that git has already. Another repository's files are not ours to hide."""
     root, top = workspace.root, _top(workspace)
     # A glob such as *.jsonl also names the ledger.
-    paths = {file.resolve() for file in files if file.is_file()}
-    paths -= {root / LEDGER_FILE, root / SETTINGS_FILE}
-    paths = {path for path in paths if path.is_relative_to(top)}
-    if not paths:
-        return []
-    inside = {path for path in paths if path.is_relative_to(root)}
-    with workspace.locked():
-        write_rules(root)
-        _ignore(root / ".gitignore", root, inside)
-        _ignore(top / ".gitignore", top, paths - inside)
-        # Here too, since `git reset --hard` and `git stash` take lines out of .gitignore.
-        for exclude_file in git(top, "rev-parse", "--git-path", "info/exclude"):
-            _ignore(top / exclude_file, top, paths)
-    for leak in (found := _in_git(top, paths)):
+    read = {file.resolve() for file in files if file.is_file()}
+    read -= {root / LEDGER_FILE, root / SETTINGS_FILE}
+    sizes = {path: size for path in read if (size := path.stat().st_size) >= _SMALLEST_SECRET}
+    blobs = dict(zip(_blobs(top, list(sizes)), sizes.values(), strict=False))
+    workspace.state().add_secrets(blobs)
+    if paths := {path for path in read if path.is_relative_to(top)}:
+        inside = {path for path in paths if path.is_relative_to(root)}
+        with workspace.locked():
+            write_rules(root)
+            _ignore(root / ".gitignore", root, inside)
+            _ignore(top / ".gitignore", top, paths - inside)
+            # Here too, since `git reset --hard` and `git stash` take lines out of .gitignore.
+            for exclude_file in git(top, "rev-parse", "--git-path", "info/exclude"):
+                _ignore(top / exclude_file, top, paths)
+    for leak in (found := _in_git(top, paths, blobs)):
         warn(f"{leak.detail}. {leak.mend}")
     return [path for leak in found for path in leak.paths]
 
@@ -103,7 +115,7 @@ def leaks(workspace: Workspace) -> list[Leak]:
     for record in workspace.pools.glob(f"*/{RECORD_FILE}"):
         with suppress(BadInput):  # `doctor` says elsewhere why a pool does not open.
             paths |= _quoting(workspace, top, record.parent.name)
-    return _in_git(top, paths)
+    return _in_git(top, paths, workspace.state().secrets())
 
 
 def _quoting(workspace: Workspace, top: Path, name: str) -> set[Path]:
@@ -128,11 +140,25 @@ def _quoting(workspace: Workspace, top: Path, name: str) -> set[Path]:
     return {top / path for path, count in hits.items() if count >= _ENOUGH_PASSAGES}
 
 
-def _in_git(top: Path, paths: set[Path]) -> list[Leak]:
-    if not paths:
-        return []
-    names = sorted(str(path.relative_to(top)) for path in paths if path.is_relative_to(top))
-    current = git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *names)
-    ever = git(top, "log", "--all", "-z", "--format=", "--name-only", "--", *names)
-    past = sorted(set(ever) - set(current))
-    return [Leak(found, found is current) for found in (current, past) if found]
+def _is_a_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _in_git(top: Path, paths: set[Path], blobs: Mapping[str, int]) -> list[Leak]:
+    """By their names, and by their contents, of which `blobs` also has the sizes."""
+    taken = "ls-files", "-z", "--cached", "--others", "--exclude-standard"
+    # Also on merged branches and in the stash, which `git log` would pass over.
+    log = "log", "--all", "--full-history", "-m", "--root", "-z", "--format=", "--name-only"
+    current, ever = set[str](), set[str]()
+    if names := [f":(literal){p.relative_to(top)}" for p in paths if p.is_relative_to(top)]:
+        current, ever = {*git(top, *taken, "--", *names)}, {*git(top, *log, "--", *names)}
+    if sizes := set(blobs.values()):
+        files = [name for name in git(top, *taken) if _is_a_plain_file(top / name)]
+        alike = [name for name in files if (top / name).stat().st_size in sizes]
+        named = zip(alike, _blobs(top, [top / name for name in alike]), strict=False)
+        current |= {name for name, blob in named if blob in blobs}
+        stored = git(top, "cat-file", "--batch-check", given="\n".join(blobs).encode())
+        if there := re.findall(r"^(\w+) blob ", "".join(stored), re.M):
+            ever |= {*git(top, *log, *(f"--find-object={blob}" for blob in there))}
+    found = (current, True), (ever - current, False)
+    return [Leak(sorted(names), is_current) for names, is_current in found if names]

@@ -6,7 +6,8 @@ To be clean, all of this must hold:
    had, and the published head, if given.
 2. Every attempt in the ledger has its folder, and every folder is in the ledger.
 3. Every attempt that is not running verifies, with the very receipt that the ledger names.
-4. Every registration and later record is in the ledger, and unchanged. So are the replies.
+4. Every registration and later record is in the ledger, and unchanged. So are the replies,
+   and git ignores none of it.
 5. Every rental is confirmed gone, or running, or kept within its time.
 6. No search found a trace on a disk, or its removal is on record.
 7. With `live`: each node, asked under the same account, holds nothing else of ours.
@@ -18,6 +19,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+from sealrun.manifests import git
 from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
@@ -121,6 +123,9 @@ class _Auditor:
                 self._look_for_replies(ledger)
         for folder in counted("verifying attempts", folders):
             self._take_attempt(folder, folder.key in running)  # 3, 6
+        if ignored := git.ignored_evidence(workspace.root):
+            detail = f"would leave evidence out of a commit: {', '.join(ignored)}"
+            self._note(EVIDENCE, ".gitignore", f"{detail}; run `sealrun init`")
         self._take_orphans()
         for rental in self._rentals.values():  # 5
             self._require_ended(rental)

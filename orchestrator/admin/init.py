@@ -15,6 +15,7 @@ from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 from sealrun.orchestrator.admin.seal import Source, seal
 from sealrun.orchestrator.plan import bundled
+from sealrun.runners.progress import Warnings
 
 _SETTINGS = """\
 version = 1
@@ -64,6 +65,9 @@ def init(folder: Path) -> Workspace:
         if not (workspace.root / "Makefile").exists():
             write_file(workspace.root / "Makefile", _MAKEFILE.encode())
         bundled.install(workspace.rows / "demo")
+    for key in (workspace.signing_key, workspace.pool_key):
+        if not key.exists():
+            Warnings().warn(f"{key} is missing. Copy it from your backup, or from a colleague.")
     with suppress(BadEvidence), workspace.locked_ledger() as ledger:
         keep_older_replies(workspace, ledger)
     if not (workspace.pools / "demo").exists():

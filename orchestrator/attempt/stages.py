@@ -146,6 +146,8 @@ class Stages:
         with workspace.locked_ledger() as ledger:
             # Again, since another attempt may have got here first.
             built = self._journal.last(steps.BUILT)
+            if not plan.pool.record.public:
+                workspace.state().check_writable()
             exposure = check_exposure(workspace, ledger, plan.order, plan.system, plan.pool, built)
             ledger.add(exposure_of(self._journal.intent, exposure.identities), workspace.signer)
         self._journal.record(steps.EXPOSED, exposure)

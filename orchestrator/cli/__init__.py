@@ -6,6 +6,7 @@ Commands import what they need when they run, so that `--help` stays quick.
 import gc
 import io
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -21,6 +22,7 @@ from sealrun.orchestrator.cli import (
     running,
     seal,
 )
+from sealrun.orchestrator.cli.terminal import Lines
 
 app = typer.Typer(
     help="Measure a model on sealed items, and leave evidence that a sceptic can check.\n\n"
@@ -62,4 +64,6 @@ def main() -> None:
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # What the API warns of is printed as the commands' own warnings are.
+    warnings.showwarning = lambda message, *_, **__: Lines().warn(str(message))
     app(prog_name="sealrun")

@@ -168,7 +168,7 @@ def reap(
                 traces_removed=traces_removed,
             )
         text = table([[one.what, one.found, one.result, one.detail] for one in reaped])
-        if not (dry_run or sys.stdout.isatty()):
+        if not (dry_run or adopt or lost or traces_removed or sys.stdout.isatty()):
             text = text if any(one.result != "left alone" for one in reaped) else ""
         elif not text:
             text = "Nothing to reap."

@@ -34,12 +34,23 @@ _PAPERWORK = re.compile(
 _DOCUMENTS = re.compile(
     rf"{_PAPERWORK.pattern}|(^|/)(\.|docs?/)|\.(md|rst|adoc|pdf|html|png|jpe?g|gif|svg|webp)$", re.I
 )
+# An editor's copies, tests and packaging. They make no new system, though one may read them.
+_STRAY = re.compile(
+    r"(^|/)(tests?/|__pycache__/|(test_[^/]*|[^/]*_test|conftest|setup)\.py$|requirements[^/]*$"
+    r"|(pyproject\.toml|setup\.cfg|tox\.ini|Makefile|Dockerfile)$)"
+    r"|(~|#|\.(bak|orig|old|sw[op]|tmp|log|pyc|ipynb|lock))$"
+)
 _LARGE = 2**24
 _LONGEST_TEXT = 2**20
 
 
 def _without_documents(hashes: Mapping[str, str]) -> list[str]:
     return sorted({digest for path, digest in hashes.items() if not _DOCUMENTS.search(path)})
+
+
+def _without_strays(hashes: Mapping[str, str]) -> list[str]:
+    kept = {path: digest for path, digest in hashes.items() if not _STRAY.search(path)}
+    return _without_documents(kept) or _without_documents(hashes)
 
 
 def _holds_tensors(file: PinnedFile) -> bool:
@@ -125,10 +136,10 @@ class Pinned:
             yield "builtin", serve.code
             return
         started = program([serve.function] if serve.function else serve.command)
-        if code := _without_documents(self.code):
+        if code := _without_strays(self.code):
             yield "code", code
             if self.texts:
-                yield "text", _without_documents(self.texts)
+                yield "text", _without_strays(self.texts)
         # Without weights, a folder of code from which nothing is started is not the model.
         if package or (code and (self.manifest.snapshots or self._starts_its_code(started))):
             return

@@ -11,7 +11,7 @@ from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxChoice
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.workspace import RolledBack, Workspace
 from sealrun.orchestrator.gates.clearance import SealedItems
 from sealrun.orchestrator.plan.demo_chat import pool_named
 from sealrun.orchestrator.plan.disturbed import after_disturbed_run
@@ -101,6 +101,8 @@ class Planner:
         workspace, order = self._workspace, self._order
         # Both are needed later, when failing would cost money.
         _ = workspace.signer, workspace.timestamp_roots()
+        if (ledger := workspace.read_ledger()).forgotten:
+            raise RolledBack(ledger)  # Before pinning writes a file that git may bring back.
         row = order.reproduces.row() if order.reproduces else load_row(workspace, order.row)
         # The trial is no model, and is never scored.
         if row.serve.code != "builtin:trial" and order.mode != "shell":

@@ -18,6 +18,7 @@ from sealrun.manifests.evidence.attempts import (
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Export
 from sealrun.manifests.evidence.verify import BUNDLE_SUMS, verify
+from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json, read_bytes, write_file
 from sealrun.manifests.io.trees import checksum_listing
@@ -41,6 +42,7 @@ from sealrun.orchestrator.scoring.bootstrap import resampled
 from sealrun.orchestrator.scoring.records import Rules
 from sealrun.orchestrator.scoring.runs import Run, VerifiedAttempt
 from sealrun.orchestrator.scoring.scorecard import marked
+from sealrun.runners.progress import Warnings
 
 
 def _outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
@@ -66,9 +68,22 @@ def _ledger_to_publish(workspace: Workspace) -> Ledger:
 def _report_of(workspace: Workspace, path: Path, rules: Rules | None) -> Report:
     ledger, rules = _ledger_to_publish(workspace), rules or Rules.given(workspace)
     report = outline(run := Run.open(workspace, path, ledger), rules, ledger)
+    _warn_of_unsigned_words(report)
     if run.is_complete:
         report = board_of_pool(workspace, rules, run.receipt.pins.pool).placed(report)
     return filled_in(report, ledger)
+
+
+def _warn_of_unsigned_words(report: Report) -> None:
+    name = report.run.receipt.row
+    with suppress(SealrunError):
+        row = Row.load(report.run.workspace.rows / name / ROW_FILE)
+        known = {*report.run.row.deviations, *report.amended.row.deviations}
+        if not known.issuperset(row.deviations):
+            Warnings().warn(
+                f"{name} has a deviation that is on no record of this run, and so not in its "
+                f'disclosure. If it holds for the run: sealrun amend {name} --why "..."'
+            )
 
 
 def _place_of(report: Report) -> str:
@@ -133,6 +148,7 @@ class BoardWriter:
             workspace, ledger = self._workspace, ledger or self._workspace.read_ledger()
             run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
             report = outline(run, self._rules, ledger)
+            _warn_of_unsigned_words(report)
             entry = self._prepared[row, attempt] = entry_for(report)
             if entry and report.method and run.is_complete:
                 with suppress(BadInput):  # Without its replies, its ties are unknown.

@@ -91,11 +91,23 @@ def score(workspace: Workspace, path: Path, rules: Rules | None = None) -> Score
     _require_results(run)
     with workspace.locked_ledger() as ledger:
         keep_older_replies(workspace, ledger, quickly=True)
-    made = make_score(run, (rules or Rules.given(workspace)).for_run(run))
+    made = make_score(run, method := (rules or Rules.given(workspace)).for_run(run))
+    _require_the_same_credit(run, method, made)
     for file, known in reversed(run.verified.records(Score).items()):
         if (known := _with_counts(run, known)) == _in_the_words_of(known, made):
             return _signed(run, known, file)
     return _signed(run, made, None)
+
+
+def _require_the_same_credit(run: Run, method: Method, made: Score) -> None:
+    """Or a scorer that goes by chance could be run until it pleases."""
+    named = method.later_scorer or run.pool.chat
+    for known in run.verified.records(Score).values() if named and named.scorer_sha256 else ():
+        is_alike = (known.version, known.later_scorer) == (made.version, made.later_scorer)
+        if is_alike and known.accuracy != made.accuracy:
+            mend = "Let it depend on the answer and the targets alone, and amend the pool with it."
+            cause = "the pool's scorer now gives other credit than for the signed score"
+            raise BadInput(cause, place=run.folder.path, mend=mend)
 
 
 def _in_the_words_of(known: Score, made: Score) -> Score:
@@ -114,6 +126,7 @@ def score_of(run: Run, method: Method, *, sign: bool = True) -> Scored:
                 _signed(run, known, file)
             return Scored(with_capability(_with_counts(run, known)), file)
     made = make_score(run, method)
+    _require_the_same_credit(run, method, made)
     return _signed(run, made, None) if sign else Scored(made, "")
 
 

@@ -57,6 +57,11 @@ def test_documents_are_no_part_of_a_system(name):
     assert identity({}, {"a.py": "1"}) & identity({}, {"a.py": "1", name: "2"})
 
 
+@pytest.mark.parametrize("name", ["a.py~", "test_a.py", "tests/b.py", "requirements.txt", "a.bak"])
+def test_a_stray_file_makes_no_new_system(name):
+    assert relation(pinned(code={"a.py": "1"}), pinned(code={"a.py": "1", name: "2"})) == VARIANT
+
+
 @pytest.mark.parametrize("name", ["paper.pdf", "demo.gif", "optimizer.pt", "rng_state_0.pth"])
 def test_large_documents_and_a_trainers_state_are_no_weights(name):
     large = "x" * 2**24

@@ -81,6 +81,7 @@ def test_without_its_replies_a_run_spends_and_retires_no_pool(lab, tmp_path):
 
 
 @pytest.mark.parametrize("where", ["cleaned", "adopted"])
+@pytest.mark.soak_except("cleaned")
 def test_a_killed_run_goes_on_from_what_was_committed(lab, where):
     lab.row(tables=PRICED)
     killed(lab, "before:streamed", "measure", "toy")
@@ -99,6 +100,7 @@ def test_a_killed_run_goes_on_from_what_was_committed(lab, where):
     lab.run("audit")
 
 
+@pytest.mark.soak
 def test_a_forged_batch_is_not_taken_for_replies(lab):
     lab.row()
     killed(lab, "before:streamed", "measure", "toy")
@@ -138,6 +140,7 @@ def test_another_clones_attempt_is_left_alone_and_its_receipt_merges(lab):
     assert other.run("score", other.attempt(1).path)["complete"]
 
 
+@pytest.mark.soak
 def test_an_adopted_copy_from_before_the_items_counts_as_a_showing(lab):
     lab.row()
     killed(lab, "after:hold", "measure", "toy")

@@ -53,6 +53,7 @@ def test_a_rolled_back_clone_does_nothing_until_the_loss_is_on_record(lab, tmp_p
     other.run("audit")
 
 
+@pytest.mark.soak
 def test_evidence_that_was_recorded_as_lost_may_come_back(lab):
     lab.row(tables=PRICED)
     commit(lab)

@@ -110,16 +110,70 @@ def test_no_line_of_the_users_is_removed_or_moved(tmp_path, own):
     assert git(tmp_path, "check-ignore", *paths).split() == list(paths[:3])
 
 
-def test_a_rule_that_an_upgrade_brings_lets_no_ignored_file_in(tmp_path):
-    rules.write_rules(tmp_path)
-    path = tmp_path / ".gitignore"
-    path.write_text(path.read_text().replace("!/replies/**\n", "") + "/replies/mine.txt\n")
-    rules.write_rules(tmp_path)
+@pytest.mark.parametrize("own", ["runs/", "*.jsonl\nreplies\n*.json"])
+@pytest.mark.parametrize("comes", ["first", "later"])
+def test_no_rule_of_the_users_hides_evidence_and_none_of_ours_shows_a_secret(tmp_path, own, comes):
     git(tmp_path, "init", "-q")
-    assert "!/replies/**" in path.read_text()
-    assert (
-        git(tmp_path, "check-ignore", "replies/mine.txt", "replies/a/.b.partial").count("\n") == 2
-    )
+    (tmp_path / ".gitignore").write_text(own * (comes == "first"))
+    board = Lab(tmp_path)
+    board.run("seal", write_items(tmp_path / "pools/raw.jsonl"), "--pool", "p")
+    (tmp_path / ".git/info/exclude").unlink()
+    if comes == "later":
+        rules.add_lines(tmp_path / ".gitignore", [own.encode()])
+        assert "run `sealrun init`" in board.run("audit", expect=1).text
+        board.run("init", tmp_path)
+    board.run("audit")
+    paths = "pools/raw.jsonl", "keys/pool.key", "runs/a/001/private/a", "runs/a/001/receipt.json"
+    paths += "ledger.jsonl", "replies/a/001.age", "keys/pool.pub", "pools/p/pool.json"
+    assert git(tmp_path, "check-ignore", *paths).split() == list(paths[:3])
+
+
+def test_the_users_own_secrets_stay_ignored(tmp_path):
+    git(tmp_path, "init", "-q")
+    (tmp_path / ".gitignore").write_text("keys/\n*.csv\n")
+    rules.write_rules(tmp_path)
+    paths = ["keys/id_ed25519", "pools/raw/gold.csv"]
+    assert git(tmp_path, "check-ignore", *paths).split() == paths
+
+
+def _on_a_merged_branch(board, items):
+    git(board.root, "checkout", "-qb", "side")
+    commit(board)
+    git(board.root, "rm", "-q", "--cached", items)
+    git(board.root, "commit", "-qm", "Oops")
+    git(board.root, "checkout", "-q", "main")
+    git(board.root, "merge", "-q", "--no-ff", "--no-edit", "side")
+    git(board.root, "branch", "-qd", "side")
+    return items
+
+
+def _in_the_stash(board, items):
+    git(board.root, "stash", "-qu")
+    git(board.root, "stash", "apply", "-q")
+    return items
+
+
+def _moved_out(board, items):
+    commit(board)
+    items = items.rename(board.root.parent / "moved.jsonl")
+    commit(board)
+    return items
+
+
+@pytest.mark.parametrize("way", [_on_a_merged_branch, _in_the_stash, _moved_out])
+def test_a_file_is_found_wherever_the_history_has_it(board, way):
+    commit(board)
+    items = way(board, write_items(board.root / "items.jsonl"))
+    with pytest.warns(UserWarning, match="history holds"):
+        assert board.run("seal", items, "--pool", "p")["in_git"] == ["items.jsonl"]
+    assert findings(board) == [(["items.jsonl"], False)]
+
+
+def test_a_file_that_is_moved_after_sealing_is_found(board):
+    commit(board)
+    board.run("seal", items := write_items(board.root / "items.jsonl"), "--pool", "p")
+    items.rename(board.root / "rows/moved")
+    assert findings(board) == [(["rows/moved"], True)]
 
 
 def test_a_scorer_and_what_it_reads_are_not_committed(board):

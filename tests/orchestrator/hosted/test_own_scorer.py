@@ -45,6 +45,15 @@ def test_editing_what_it_imports_or_opens_changes_no_score(theirs, lab, tmp_path
     assert "not the file that the pool" in lab.run(*verify, "--scorer=mine.py", expect=2).text
 
 
+@pytest.mark.parametrize(("chance", "status"), [("random.random()", 0), ("time.time() % 1", 2)])
+def test_a_scorer_that_goes_by_chance_signs_one_score(theirs, lab, chance, status):
+    write(Path.cwd(), {"mine.py": f"import random, time\ndef score(a, t): return {chance}"})
+    lab.seal(ITEMS, "chat", "--public", "--scorer=mine.py")
+    attempt = theirs.measure().attempt
+    lab.run("score", attempt.path, expect=status)
+    assert len(list(attempt.path.glob("later/*-score.json"))) == 1
+
+
 def test_a_missed_file_leaves_the_run_unscored_until_it_is_added(theirs, lab):
     write(Path.cwd(), {"mine.py": or_else("len(open('LATE'.lower()).read())"), "late": "1"})
     lab.seal(ITEMS, "chat", "--public", "--scorer=mine.py")

@@ -9,6 +9,7 @@ import glob
 import json
 import os
 import pathlib
+import random
 import sys
 import traceback
 import types
@@ -159,6 +160,7 @@ class Watch:
 def _load(entry: str, function: str) -> Any:
     folder, file = os.path.split(entry)
     sys.path[:] = [folder, *sys.path, PACKAGES]
+    random.seed(0)  # A signed score must come out the same again.
     name = file.removesuffix(".py")
     module = types.ModuleType("scorer" if name in sys.stdlib_module_names else name)
     module.__file__ = entry
