@@ -69,10 +69,10 @@ class CloneState:
     def add_attempt(self, row: str, number: int) -> None:
         self._add("attempts", [f"{row} {number}".encode()])
 
-    def secrets(self) -> dict[str, int]:
-        """The size of each file, by its hash."""
-        found = (re.fullmatch(rb"([0-9a-f]+) ([0-9]+)", line) for line in self._read("sealed"))
-        return {one[1].decode(): int(one[2]) for one in found if one}
+    def files_of(self, pool: str) -> dict[str, int]:
+        """The size of each file that was sealed into it, by git's hash."""
+        found = (re.fullmatch(rb"(\w+) ([0-9]+) (.*)", line) for line in self._read("sealed"))
+        return {one[1].decode(): int(one[2]) for one in found if one and one[3] == pool.encode()}
 
-    def add_secrets(self, sizes: Mapping[str, int]) -> None:
-        self._add("sealed", (f"{digest} {size}".encode() for digest, size in sizes.items()))
+    def add_files(self, pool: str, sizes: Mapping[str, int]) -> None:
+        self._add("sealed", (f"{digest} {size} {pool}".encode() for digest, size in sizes.items()))

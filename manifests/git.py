@@ -12,16 +12,24 @@ from sealrun.manifests.io.files import write_file
 COPY_FILE = ".sealrun-copy"
 FIRST_SECRET = b"# Read by `sealrun seal`, and secret:"
 LAST_SECRET = b"# End of what `sealrun seal` read."
-_EVIDENCE = ("runs", "registrations", "fingerprints", "replies", "reaped", "prices")
+_ATTEMPTS = [f"*/{'[0-9]' * digits}/{below}" for digits in (3, 6) for below in ("", "**")]
+# By folder: what is ours in it, and names to try. The rest may be secrets of the user's.
+_EVIDENCE = {
+    "runs": (["*/", *_ATTEMPTS], "a/001/", "SHA256SUMS a.jsonl a.json pins/a.lock later/a.tsr"),
+    "registrations": (["**"], "a/a/", "a.json a.md a.sha256"),
+    "fingerprints": (["*.age"], "", "a.age"),
+    "replies": (["*/", "*/*.age"], "a/", "a.jsonl.gz.age"),
+    "reaped": (["*.json"], "", "a.json"),
+    "prices": (["*.json"], "", "a.json"),
+    "keys": (["signing.pub", "pool.pub"], "", "signing.pub pool.pub"),
+    # A user may mean to keep these out altogether.
+    "pools": (["*/pool.json", "*/*.age"], "", ""),
+}
 _RULES = {
     ".gitignore": (
-        # A user's own list, with runs/ or *.json in it, must not drop part of an attempt.
+        # A user's own list, with *.lock or *.json in it, must not drop part of an attempt.
         "!/ledger.jsonl",
-        *(f"!/{folder}/{below}" for folder in _EVIDENCE for below in ("", "**")),
-        # These two folders may hold secrets of the user's too.
-        "!/pools/*/pool.json",
-        "!/pools/*/*.age",
-        "!/keys/*.pub",
+        *(f"!/{top}/{shape}" for top, (shapes, *_) in _EVIDENCE.items() for shape in shapes),
         "keys/*.key",
         "/runs/*/*/private/",
         "/runs/*/.opening-*/",
@@ -63,23 +71,35 @@ def secret_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
         yield from (line for line in takewhile(LAST_SECRET.__ne__, rest) if line.startswith(b"/"))
 
 
-def ignored_evidence(root: Path) -> list[str]:
-    """Kinds of file that git would leave out. None, if it is to have nothing of the workspace."""
-    names = "a/001/journal.jsonl", "a/001/receipt.json", "a/001.jsonl.gz.age", "a/001/a.md"
-    tried = ["sealrun.toml", "ledger.jsonl", *(f"{top}/{n}" for top in _EVIDENCE for n in names)]
-    ask = ["check-ignore", "--no-index", "--stdin", "-z"]
-    found = git(root, *ask, given="\0".join(tried).encode())
-    return [] if "sealrun.toml" in found else sorted({path.partition("/")[0] for path in found})
+def _ignored(root: Path, paths: Iterable[str]) -> dict[str, str]:
+    """With the file that says so. Nothing, if git is to have none of the workspace."""
+    given = "\0".join(["sealrun.toml", *paths]).encode()
+    parts = git(root, "check-ignore", "--no-index", "--stdin", "-vz", given=given)
+    matches = zip(parts[::4], parts[2::4], parts[3::4], strict=False)
+    found = {path: source for source, pattern, path in matches if not pattern.startswith("!")}
+    return {} if "sealrun.toml" in found else found
+
+
+def ignored_evidence(root: Path) -> dict[str, str]:
+    """Where git would leave some out, and by which file's rule."""
+    tried = (f"{top}/{at}{n}" for top, (_, at, names) in _EVIDENCE.items() for n in names.split())
+    found = _ignored(root, ["ledger.jsonl", *tried])
+    return {path.partition("/")[0]: source for path, source in found.items()}
 
 
 def write_rules(root: Path) -> None:
+    # No rule of ours overrules a .gitignore further down.
+    hidden = [top for top, by in ignored_evidence(root).items() if f"/{top}/" not in f"/{by}"]
     for name, rules in _RULES.items():
         lines, ours = lines_of(root / name), [rule.encode() for rule in rules]
         new = [rule for rule in ours if rule not in lines]
-        if name == ".gitignore" and (any(r[:1] == b"!" for r in new) or ignored_evidence(root)):
+        if name == ".gitignore" and (hidden or any(rule.startswith(b"!") for rule in new)):
+            # Git does not look into an ignored folder, so its contents are ignored instead.
+            folders = _ignored(root, [f"{top}/" for top in hidden if top in _EVIDENCE])
+            opened = [line.encode() for top in folders for line in (f"!/{top}", f"/{top}**")]
             # The last line that matches decides, so all that must stay out is said again.
             secret = list(dict.fromkeys(secret_lines(lines)))
-            new = [*ours, *([FIRST_SECRET, *secret, LAST_SECRET] if secret else ())]
+            new = [*opened, *ours, *([FIRST_SECRET, *secret, LAST_SECRET] if secret else ())]
         add_lines(root / name, [] if lines[-len(new) :] == new else new)
 
 

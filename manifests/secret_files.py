@@ -20,6 +20,7 @@ from sealrun.manifests.git import (
     secret_lines,
     write_rules,
 )
+from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.inputs.pools import RECORD_FILE
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 
@@ -82,7 +83,7 @@ def _blobs(top: Path, paths: Sequence[Path]) -> list[str]:
 
 
 def keep_out_of_git(
-    workspace: Workspace, files: Iterable[Path], warn: Callable[[str], None]
+    workspace: Workspace, pool: str, files: Iterable[Path], warn: Callable[[str], None]
 ) -> list[str]:
     """Returns those that git has already. Another repository's files are not ours to hide."""
     root, top = workspace.root, _top(workspace)
@@ -91,7 +92,7 @@ def keep_out_of_git(
     read -= {root / LEDGER_FILE, root / SETTINGS_FILE}
     sizes = {path: size for path in read if (size := path.stat().st_size) >= _SMALLEST_SECRET}
     blobs = dict(zip(_blobs(top, list(sizes)), sizes.values(), strict=False))
-    workspace.state().add_secrets(blobs)
+    workspace.state().add_files(pool, blobs)
     if paths := {path for path in read if path.is_relative_to(top)}:
         inside = {path for path in paths if path.is_relative_to(root)}
         with workspace.locked():
@@ -101,6 +102,9 @@ def keep_out_of_git(
             # Here too, since `git reset --hard` and `git stash` take lines out of .gitignore.
             for exclude_file in git(top, "rev-parse", "--git-path", "info/exclude"):
                 _ignore(top / exclude_file, top, paths)
+            # Format 2's `!/pools/**` outranks that file.
+            for path in (path for path in paths if path.is_relative_to(workspace.pools)):
+                _ignore(beside := path.with_name(".gitignore"), path.parent, [path, beside])
     for leak in (found := _in_git(top, paths, blobs)):
         warn(f"{leak.detail}. {leak.mend}")
     return [path for leak in found for path in leak.paths]
@@ -112,17 +116,17 @@ def leaks(workspace: Workspace) -> list[Leak]:
     paths = {path for folder in {root, top} for path in _listed(folder / ".gitignore")}
     paths |= {workspace.signing_key, workspace.pool_key}
     paths |= {folder.private for folder in workspace.attempts()}
+    blobs: dict[str, int] = {}
     for record in workspace.pools.glob(f"*/{RECORD_FILE}"):
         with suppress(BadInput):  # `doctor` says elsewhere why a pool does not open.
-            paths |= _quoting(workspace, top, record.parent.name)
-    return _in_git(top, paths, workspace.state().secrets())
+            if not (pool := workspace.pool(record.parent.name)).record.public:
+                blobs |= workspace.state().files_of(pool.record.name)
+                paths |= _quoting(top, pool.open(workspace.pool_key))
+    return _in_git(top, paths, blobs)
 
 
-def _quoting(workspace: Workspace, top: Path, name: str) -> set[Path]:
+def _quoting(top: Path, items: Items) -> set[Path]:
     """Finds renamed copies, and the files of pools that were sealed before they were ignored."""
-    if (pool := workspace.pool(name)).record.public:
-        return set()
-    items = pool.open(workspace.pool_key)
     sample = [items[n] for n in range(0, len(items), len(items) // _SAMPLE + 1)]
     each = [{*_PASSAGE.findall(item.content().decode(errors="replace"))} for item in sample]
     # What items share, such as their instructions, may stand in a row's prompt too.

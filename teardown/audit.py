@@ -123,9 +123,9 @@ class _Auditor:
                 self._look_for_replies(ledger)
         for folder in counted("verifying attempts", folders):
             self._take_attempt(folder, folder.key in running)  # 3, 6
-        if ignored := git.ignored_evidence(workspace.root):
-            detail = f"would leave evidence out of a commit: {', '.join(ignored)}"
-            self._note(EVIDENCE, ".gitignore", f"{detail}; run `sealrun init`")
+        for name, source in git.ignored_evidence(workspace.root).items():
+            detail = f"would leave evidence in {name} out of a commit"
+            self._note(EVIDENCE, source, f"{detail}; run `sealrun init`, or take the rule out")
         self._take_orphans()
         for rental in self._rentals.values():  # 5
             self._require_ended(rental)

@@ -1,7 +1,7 @@
 """Reaping from tags alone. This needs no journal, and releases even without the signing key."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,8 @@ from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.nodes.base import Node
+from sealrun.runners.nodes.hosted import HOSTED
+from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.release import release
 
 EVERY_NODE = "(any)"
@@ -75,8 +77,8 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     except SealrunError:
         return set(), set()
     holders, in_use = ledger.holders(), set()
-    for name in _lost_rentals(ledger):
-        del holders[name]
+    for lost in _lost_rentals(ledger):
+        del holders[lost.tag]
     for name, holder in holders.items():
         tag, folder = Tag.parse(name), workspace.attempt(*holder.key)
         if (tag and tag.expires_at > now()) or (folder.path.is_dir() and folder.is_live()):
@@ -84,16 +86,30 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     return in_use, {fact.tag for fact in ledger.facts(Opened)} - holders.keys()
 
 
-def _lost_rentals(ledger: Ledger) -> list[str]:
+def _lost_rentals(ledger: Ledger) -> list[Opened]:
     lost = ledger.lost_attempts()
-    return [tag for tag, holder in ledger.holders().items() if holder.key in lost]
+    return [holder for holder in ledger.holders().values() if holder.key in lost]
 
 
-def confirm_lost_rentals(workspace: Workspace) -> None:
-    """After every node has been swept. Nothing else says on which of them these were."""
-    for tag in _lost_rentals(workspace.read_ledger()):
-        released = Release(status="confirmed", at=now(), detail="no node lists the tag")
-        record_release(workspace, None, tag, released)
+def confirm_lost_rentals(workspace: Workspace, reaped: list[Reaped]) -> None:
+    """After the sweep. What may bill is asked for where it was rented, under the same account."""
+    all_answered, found = all(one.result != "unconfirmed" for one in reaped), "a lost rental"
+    for held in _lost_rentals(workspace.read_ledger()):
+        name, tag = held.node or HOSTED, Tag.parse(held.tag)
+        if tag and held.worst_case_usd and not name.startswith(HOSTED):
+            with (
+                noting_failure(reaped, held.tag, found),
+                closing(node_named(workspace, name)) as node,
+            ):
+                end = release(node, tag, account=held.account, known=[], unsettled={})
+                if end.status == "confirmed":
+                    record_release(workspace, node, held.tag, end)
+                reaped.append(
+                    Reaped(what=held.tag, found=found, result=end.status, detail=end.detail)
+                )
+        elif all_answered:
+            end = Release(status="confirmed", at=now(), detail="no node lists the tag")
+            record_release(workspace, None, held.tag, end)
 
 
 def record_release(workspace: Workspace, node: Node | None, tag: str, released: Release) -> None:

@@ -100,8 +100,7 @@ class Reaper:
                 sweep(self._workspace, node, reaped, self._dry_run, self._any_workspace)
         if not self._dry_run:
             with suppress(SealrunError, OSError):  # What is wrong with the ledger is said above.
-                if not any(one.result == "unconfirmed" for one in reaped):
-                    confirm_lost_rentals(self._workspace)
+                confirm_lost_rentals(self._workspace, reaped)
                 reaped += check_removals(self._workspace, self._traces_removed)
         return reaped
 
@@ -262,7 +261,7 @@ class Reaper:
             if adopt and not opened and not journal.has(steps.RENT):
                 # The controller died between making the folder and entering it in the ledger.
                 ledger.add(opening, self._workspace.signer)
-            elif opened != [opening]:
+            elif [fact.plan_sha256 for fact in opened] != [opening.plan_sha256]:
                 raise BadEvidence(
                     "it is not the attempt that the ledger names", mend=RESTORE_LEDGER
                 )

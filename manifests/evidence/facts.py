@@ -33,6 +33,9 @@ class Opened(AboutAttempt):
     step_usd: Usd | None
     campaign: str | None
     plan_sha256: str
+    # So that its machine can be released if its folder is lost. Unknown before format 3.
+    node: str | None = None
+    account: str | None = None
 
 
 class Reentered(AboutAttempt):
@@ -211,6 +214,8 @@ def opening_of(journal: Journal) -> Opened:
         step_usd=intent.rental.step_usd,
         campaign=intent.campaign,
         plan_sha256=journal.hashes[1],
+        node=intent.rental.node,
+        account=intent.rental.account,
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed, Lost, Opened, Revealed, ScorerAmended
+from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed, ScorerAmended
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.chat.scorers.own import store
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
@@ -78,8 +78,9 @@ def _own_scorers(workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, 
     sealed, files = pool.record.chat and pool.record.chat.scorer_sha256, dict[str, bytes]()
     for digest in digests:
         stem = "scorer" if digest == sealed else f"scorer-{digest[:12]}"
-        # An amendment whose scorer is on record as lost must not keep the pool sealed for ever.
-        if digest == sealed or not ledger.facts(Lost) or store.is_saved(pool.folder, digest):
+        # A scorer that was lost, and then amended away, must not keep the pool sealed for ever.
+        is_needed = digest in (sealed, later and later[-1].scorer_sha256)
+        if is_needed or store.is_saved(pool.folder, digest):
             files |= pool.scorer(digest, workspace.pool_key).published(stem)
     return files
 

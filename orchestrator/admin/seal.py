@@ -70,7 +70,7 @@ def seal(
     if not -100 <= gap <= 100:
         raise BadInput(f"--gap is {gap}", mend="Give it in points, from -100 to 100.")
     folder = workspace.pools / usable_name(name, "pool")
-    items, assumed, in_git = _read(None if public else workspace, source, long_ids)
+    items, assumed, in_git = _read(None if public else workspace, name, source, long_ids)
     long = _listed_ids(long_ids, items) if long_ids else long_over or LONG_OVER_BYTES
     scorer = source.chat["scorer"].bundle if "scorer" in source.chat else None
     with workspace.locked_ledger() as ledger:
@@ -85,7 +85,7 @@ def seal(
 
 
 def _read(
-    workspace: Workspace | None, source: Source, long_ids: Path | None
+    workspace: Workspace | None, pool: str, source: Source, long_ids: Path | None
 ) -> tuple[Items, Assumed, list[str]]:
     """With a workspace, the files are kept out of git. One that is refused is no less secret."""
     try:
@@ -93,13 +93,13 @@ def _read(
     finally:
         read = [*source.files, *source.gold, *filter(None, [long_ids])]
         read += source.chat["scorer"].paths if "scorer" in source.chat else []
-        in_git = keep_out_of_git(workspace, read, Warnings().warn) if workspace else []
+        in_git = keep_out_of_git(workspace, pool, read, Warnings().warn) if workspace else []
     return items, assumed, in_git
 
 
 def dry_run(workspace: Workspace | None, source: Source, by: Sequence[str] = ()) -> dict[str, Any]:
     """What `seal` would tell, and the first request as a row without settings is sent it."""
-    items, assumed, _ = _read(workspace, source, None)
+    items, assumed, _ = _read(workspace, "", source, None)
     first, told = items[0], _told(items, checked_breakdowns(items, by), assumed)
     chat = first.sealrun.public.model_dump(mode="json") if isinstance(first, ChatItem) else None
     row = {"serve": {"command": ["-"], "port": 8000}} | ({"protocol": "chat"} if chat else {})

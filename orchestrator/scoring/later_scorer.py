@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.evidence.facts import Filed, ScorerAmended
+from sealrun.manifests.evidence.facts import ScorerAmended
 from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.chat.items import ChatItem
 from sealrun.manifests.inputs.chat.scorers import Scorer
 from sealrun.manifests.inputs.chat.scorers.own import store
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.scoring.records import Rules, later_scorer, score_of
@@ -29,7 +28,7 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
         _require_fit(workspace, pool, scorer)
     finally:
         if not pool.record.public:
-            keep_out_of_git(workspace, scorer.paths, Warnings().warn)
+            keep_out_of_git(workspace, pool.record.name, scorer.paths, Warnings().warn)
     later = LaterScorer(
         scorer=scorer.name,
         scorer_sha256=scorer.sha256,
@@ -47,10 +46,7 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
             mend = "`sealrun report` scores any run that is not yet scored by it."
             raise BadInput("has this scorer already", place=pool.folder, mend=mend)
         if scorer.bundle:
-            path = store.save(pool.folder, scorer.bundle, workspace.pool_pub)
-            ledger.add(
-                Filed(path=workspace.relative(path), sha256=sha256_file(path)), workspace.signer
-            )
+            store.save(pool.folder, scorer.bundle, workspace.pool_pub)
         ledger.add(ScorerAmended(pool=name, pool_sha256=digest, to=later), workspace.signer)
     counting = sorted(ledger.counting_attempts().items())
     rows = [_score_again(workspace, row, n) for (row, of), n in counting if of == digest]

@@ -186,6 +186,9 @@ def test_a_lost_rental_is_released_by_its_own_clone_and_never_forgotten(lab):
         )
         lab.run("reap", "--lost", "a test", expect=5)
         lab.run("audit", expect=5)
-        lab.env = env
+        lab.env, settings = env, lab.root / "sealrun.toml"
+        settings.write_text((whole := settings.read_text()).partition("[nodes.verda]")[0])
+        assert "names no node 'verda'" in lab.run("reap", expect=5).text
+        settings.write_text(whole)
         lab.run("reap")
         assert not verda.holdings() and lab.run("audit", "--live")["clean"]

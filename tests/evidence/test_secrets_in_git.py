@@ -110,7 +110,7 @@ def test_no_line_of_the_users_is_removed_or_moved(tmp_path, own):
     assert git(tmp_path, "check-ignore", *paths).split() == list(paths[:3])
 
 
-@pytest.mark.parametrize("own", ["runs/", "*.jsonl\nreplies\n*.json"])
+@pytest.mark.parametrize("own", ["runs/", "*.jsonl\nreplies\n*.json", "keys/\nSHA256SUMS"])
 @pytest.mark.parametrize("comes", ["first", "later"])
 def test_no_rule_of_the_users_hides_evidence_and_none_of_ours_shows_a_secret(tmp_path, own, comes):
     git(tmp_path, "init", "-q")
@@ -124,16 +124,34 @@ def test_no_rule_of_the_users_hides_evidence_and_none_of_ours_shows_a_secret(tmp
         board.run("init", tmp_path)
     board.run("audit")
     paths = "pools/raw.jsonl", "keys/pool.key", "runs/a/001/private/a", "runs/a/001/receipt.json"
-    paths += "ledger.jsonl", "replies/a/001.age", "keys/pool.pub", "pools/p/pool.json"
+    paths += "ledger.jsonl", "replies/a/001.age", "keys/pool.pub"
     assert git(tmp_path, "check-ignore", *paths).split() == list(paths[:3])
 
 
 def test_the_users_own_secrets_stay_ignored(tmp_path):
     git(tmp_path, "init", "-q")
-    (tmp_path / ".gitignore").write_text("keys/\n*.csv\n")
+    (tmp_path / ".gitignore").write_text("keys/\nruns/\n*.csv\n")
     rules.write_rules(tmp_path)
-    paths = ["keys/id_ed25519", "pools/raw/gold.csv"]
-    assert git(tmp_path, "check-ignore", *paths).split() == paths
+    paths = ["keys/id_ed25519", "pools/raw/gold.csv", "runs/a/.env", "runs/a/2024-01/b"]
+    ours = "keys/signing.pub", "runs/a/001/receipt.json", "runs/a/417001/pins/row.json"
+    assert git(tmp_path, "check-ignore", *paths, *ours).split() == paths
+
+
+def test_a_rule_further_down_is_named_and_not_fought(board):
+    git(board.root, "init", "-q")
+    (board.root / "runs/.gitignore").write_text("*.json\n")
+    before = (board.root / ".gitignore").read_bytes()
+    board.run("init", board.root)
+    assert board.run("audit", expect=1)["problems"][0]["what"] == "runs/.gitignore"
+    assert (board.root / ".gitignore").read_bytes() == before
+
+
+def test_a_revealed_pools_files_are_no_secret(board, tmp_path):
+    commit(board)
+    board.run("seal", items := write_items(tmp_path / "items.jsonl"), "--pool", "p")
+    board.run("reveal", "p", "--out", board.root / "published")
+    items.rename(board.root / "items.jsonl")
+    assert findings(board) == []
 
 
 def _on_a_merged_branch(board, items):

@@ -146,7 +146,7 @@ def test_a_second_ctrl_c_does_not_stop_the_teardown(lab):
 
 
 @pytest.mark.parametrize("step", ["+400d", "-400d"])
-@pytest.mark.soak_except("-400d")
+@pytest.mark.soak
 def test_a_step_of_the_controllers_clock_changes_no_lease_or_cost(lab, rent_from, tmp_path, step):
     need_program("faketime")
     library = subprocess.check_output(

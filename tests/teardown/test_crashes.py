@@ -37,7 +37,7 @@ def public_row(lab):
         "after:stream before:shredded before:released before:closed",
     ],
 )
-@pytest.mark.soak_except("verda-before", "lium-after")
+@pytest.mark.soak_except("verda-before")
 def test_killed_at_the_hardest_moments(lab, provider, moments):
     for moment in moments.split():
         assert crash_and_reap(lab, provider, moment), f"{moment} never came"

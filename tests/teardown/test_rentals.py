@@ -24,11 +24,9 @@ def instances_made(standin):
     return [name for kind, name in standin.creates if kind == "instance"]
 
 
-# The node contract covers these two at every change.
-_SLOW = dict.fromkeys(("lium", "ssh", "slurm", "command"), pytest.mark.soak)
-
-
-@pytest.mark.parametrize("kind", [pytest.param(kind, marks=_SLOW.get(kind, ())) for kind in KINDS])
+# The node contract covers each kind at every change.
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_rehearsal(lab, kind):
     with rehearsal(lab, kind):
         ran = lab.run("measure", "demo")
