@@ -117,6 +117,15 @@ def raw_file_of(workspace: Workspace, folder: AttemptFolder, digest: str | None)
     return folder.raw_file
 
 
+def _bind_last_batch(workspace: Workspace, folder: AttemptFolder, journal: Journal) -> None:
+    """One that was signed just before a kill, and that the checkpoint lacks."""
+    if (mark := journal.results) is None or journal.has(steps.STREAMED):
+        return
+    raw = read_batches(folder, workspace.public_key, workspace.pool_key) or b""
+    if len(raw) > mark.bytes and sha256(raw[: mark.bytes]) == mark.sha256:
+        journal.bind(mark.replace(bytes=len(raw), sha256=sha256(raw)))
+
+
 def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
     """Gives an attempt that lost its private folder the results that were committed.
 
@@ -124,6 +133,8 @@ def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
     """
     journal = Journal(folder.path, workspace.signer)
     if folder.private.is_dir() or not journal.is_signed:
+        with suppress(BadInput):  # Without the pool key, its items are asked again.
+            _bind_last_batch(workspace, folder, journal)
         return
     if not journal.has(steps.STREAM):
         folder.make_private(is_original=workspace.made_here(folder))

@@ -100,6 +100,15 @@ def test_a_killed_run_goes_on_from_what_was_committed(lab, where):
     lab.run("audit")
 
 
+def test_replies_that_came_just_before_a_kill_outlast_the_node(lab):
+    lab.row()
+    killed(lab, "after:batch#1", "measure", "toy")
+    raw = lab.attempt(1).raw
+    lab.clean_up()
+    lab.run("reap")
+    assert lab.attempt(1).receipt["items"]["answered"] == len(raw) > 0
+
+
 @pytest.mark.soak
 def test_a_forged_batch_is_not_taken_for_replies(lab):
     lab.row()
