@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from sealrun.orchestrator.reporting import publish
-from tests.evidence.operator import PRICED
+from tests.evidence.operator import PRICED, forget
 from tests.formats.released import second_release
 
 
@@ -85,6 +85,7 @@ def test_a_replaced_run_and_one_that_the_ledger_lost_lose_their_pages(measured):
     measured.run("report")
     assert [path.name for path in (reports / "dear").iterdir()] == ["002"]
     ledger.write_bytes(before)
+    forget(measured)
     measured.run("report", expect=1)
     assert not (reports / "dear").exists()
 
