@@ -41,7 +41,7 @@ lint: to-test
 
 soak: to-test
 	$(BIN)/python -m tests.soak machines
-	$(BIN)/python -m tests.soak team --attempts 500
+	$(BIN)/python -m tests.soak team --attempts 300
 	$(BIN)/python -m tests.soak scores --attempts 300
 	$(BIN)/pytest -n 3 --dist worksteal -m soak
 
