@@ -31,8 +31,10 @@ from sealrun.manifests.evidence.facts import (
     PricesFrozen,
     Registered,
     Replaced,
+    ScorerAmended,
 )
 from sealrun.manifests.evidence.journal import JOURNAL_FILE
+from sealrun.manifests.evidence.scores import LaterScorer
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.io.digests import sha256, sha256_file
 
@@ -146,6 +148,10 @@ class Ledger(Chain):
     def lost_attempts(self) -> dict[tuple[str, int], str]:
         """With the reason that was given."""
         return {key: fact.why for fact in self.facts(Lost) for key in self._still_lost(fact)}
+
+    def later_scorer(self, pool_sha256: str) -> LaterScorer | None:
+        amended = [fact.to for fact in self.facts(ScorerAmended) if fact.pool_sha256 == pool_sha256]
+        return amended[-1] if amended else None
 
     def lost_replies(self) -> set[tuple[str, int]]:
         return {key for fact in self.facts(Lost) for key in fact.replies}

@@ -98,7 +98,7 @@ def _evidence(workspace: Workspace) -> Iterator[Seen]:
 
 def _pool(workspace: Workspace, name: str) -> Iterator[Seen]:
     items = (pool := Pool.load(workspace.pools / name)).open(workspace.pool_key)
-    require_working_scorer(workspace, pool)
+    require_working_scorer(workspace, pool, items)
     yield "", "ok", f"{len(items):,} items, as pinned", ""
 
 

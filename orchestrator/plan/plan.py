@@ -164,7 +164,7 @@ class Planner:
         if order.mode == "measure":
             items = pool.open(workspace.pool_key)
             pool.check_described(items)
-            require_working_scorer(workspace, pool)
+            require_working_scorer(workspace, pool, items)
             self._items = SealedItems(items)
             self.expected_refusals = expected_refusals(system, items) if system else None
 

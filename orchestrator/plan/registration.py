@@ -128,8 +128,9 @@ class Registrar:
         packages = self._terms.pins.packages
         if last.registration.terms.pins.packages or not packages:
             return None
+        lost = self._ledger.lost_attempts()
         for row, number in reversed(self._ledger.closed()):
-            if row == self._system.name and (row, number) not in self._ledger.lost_attempts():
+            if row == self._system.name and (row, number) not in lost:
                 receipt = self._workspace.attempt(row, number).receipt(self._workspace.public_key)
                 if receipt.build and receipt.build.packages_sha256 == packages:
                     return number

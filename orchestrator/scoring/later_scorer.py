@@ -13,7 +13,7 @@ from sealrun.manifests.inputs.chat.scorers.own import store
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.scoring.records import Rules, later_scorer, score_of
+from sealrun.orchestrator.scoring.records import Rules, score_of
 from sealrun.orchestrator.scoring.runs import Run
 from sealrun.runners.progress import Warnings
 
@@ -36,7 +36,7 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
         at=now(),
     )
     with workspace.locked_ledger() as ledger:
-        before = later_scorer(ledger, digest) or pool.record.chat
+        before = ledger.later_scorer(digest) or pool.record.chat
         is_there = not scorer.sha256 or store.is_saved(pool.folder, scorer.sha256)
         if (
             is_there

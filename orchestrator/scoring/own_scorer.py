@@ -1,12 +1,13 @@
 """A pool's own scorer, as this workspace may run it."""
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.facts import PackagesPinned, ScorerAmended
+from sealrun.manifests.evidence.facts import PackagesPinned
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import ScorerPackage
 from sealrun.manifests.inputs.chat.items import ChatItem
 from sealrun.manifests.inputs.chat.scorers.own import ScorerFailed, packages, process
 from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
+from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.workspace import Workspace
 
@@ -31,15 +32,12 @@ def _on_record(ledger: Ledger, digest: str) -> dict[str, ScorerPackage]:
     return next((fact.packages for fact in facts), {})
 
 
-def require_working_scorer(workspace: Workspace, pool: Pool) -> None:
+def require_working_scorer(workspace: Workspace, pool: Pool, items: Items) -> None:
     """So that no run is paid for that this controller cannot score."""
-    amended = workspace.read_ledger().facts(ScorerAmended)
-    later = [fact.to for fact in amended if fact.pool_sha256 == pool.record.sha256]
-    named = later[-1] if later else pool.record.chat
+    named = workspace.read_ledger().later_scorer(pool.record.sha256) or pool.record.chat
     if not (named and named.scorer_sha256):
         return
     bundle = pinned_scorer(workspace, pool, named.scorer_sha256, enter=False)
-    items = pool.open(workspace.pool_key)
     targets = next(item.target for item in items if isinstance(item, ChatItem) and item.target)
     try:
         process.try_out(bundle, named.scorer, targets)

@@ -65,8 +65,8 @@ def _changes(
             before, after = _priced(old, usage), _priced(now, usage)
             found.append(Change(row=row, attempt=attempt, before=before, after=after))
 
-    measured = [key for key, closed in ledger.closed().items() if closed.status == "complete"]
-    measured = [key for key in measured if key not in ledger.lost_attempts()]
+    ended, lost = ledger.closed(), ledger.lost_attempts()
+    measured = [key for key, end in ended.items() if end.status == "complete" and key not in lost]
     for row, attempt in measured:
         try:
             run = Run.open(workspace, workspace.attempt(row, attempt).path, ledger)

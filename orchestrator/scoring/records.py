@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.facts import Filed, GapFrozen, ScorerAmended
+from sealrun.manifests.evidence.facts import Filed, GapFrozen
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.scores import LaterScorer, Score
+from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.inputs.profiles import Profile
 from sealrun.manifests.io.digests import sha256_file
@@ -49,7 +49,7 @@ class Rules:
             self.table or stored_with_hash(workspace, PriceTable, run.registered.prices),
             None if pricing == run.pricing else pricing,
             frozen_gaps(ledger, run.receipt.pins.pool),
-            later_scorer=later_scorer(ledger, run.receipt.pins.pool),
+            later_scorer=ledger.later_scorer(run.receipt.pins.pool),
         )
         return replace(method, version=1) if _keeps_its_signed_rules(run, method) else method
 
@@ -66,11 +66,6 @@ def _keeps_its_signed_rules(run: Run, method: Method) -> bool:
         long, as_signed = set(run.pool.long_positions), replace(method, version=1).results(run)
         return priced_tokens(as_signed, long) == priced_tokens(run.results, long)
     return True
-
-
-def later_scorer(ledger: Ledger, pool_sha256: str) -> LaterScorer | None:
-    amended = [fact.to for fact in ledger.facts(ScorerAmended) if fact.pool_sha256 == pool_sha256]
-    return amended[-1] if amended else None
 
 
 def frozen_gaps(ledger: Ledger, pool_sha256: str) -> dict[str, float]:
