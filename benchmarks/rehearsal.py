@@ -9,8 +9,8 @@ from datetime import datetime
 from benchmarks.rig import HERE, Figure, stage_seconds, timed
 from benchmarks.weights import CDN, COMMIT, HUB_WEIGHTS, ROUNDS, hub, noise
 from sealrun.manifests.fields import now
-from sealrun.manifests.inputs.systemone.items import request_body
 from sealrun.manifests.io.digests import sha256
+from sealrun.tasks.jevbench.items import request_body
 from tests.conformance.parts import packages
 from tests.lab import read_lines
 from tests.nodes import add_ssh_node, provider_node

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from benchmarks import simulation
 from benchmarks.rig import SEALRUN, Figure, median_seconds, timed
 from sealrun.orchestrator.attempt.run import attempt
-from sealrun.orchestrator.plan.order import Order
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.runners.progress import Progress
 from tests.lab import make_items
 
@@ -141,7 +141,7 @@ def _growth(measure, late, early, unit, most):
 def many_attempts(bench):
     measure = bench.command("measure", "one", "--sandbox", "bubblewrap")[len(SEALRUN) :]
     command, workspace = [*_simulated(bench, ["one"], 12, 0, 0), *measure], bench.workspace
-    order, found = Order("one", "measure", sandbox="bubblewrap"), []
+    order, found = RunRequest("one", "measure", sandbox="bubblewrap"), []
     for count in (ATTEMPTS // 10, ATTEMPTS):
         # Only the last three are timed, each in a process of its own.
         with ExitStack() as patches:

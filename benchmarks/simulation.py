@@ -11,14 +11,14 @@ from decimal import Decimal
 from pathlib import Path
 from unittest import mock
 
-from sealrun.manifests.evidence.rentals import Offer, Resource, Sighting
+from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceStatus
 from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.runners.agent.wire import frames
 from sealrun.runners.client import passes
 from sealrun.runners.client.agent import AgentClient
-from sealrun.runners.links.local import LocalLink
 from sealrun.runners.nodes.base import Node
+from sealrun.runners.transports.local import LocalTransport
 
 
 @contextmanager
@@ -81,7 +81,7 @@ class SimulatedAgent(AgentClient):
         return {"results": results, "stopped": None}, b"".join(done)
 
 
-class SimulatedLink(LocalLink):
+class SimulatedTransport(LocalTransport):
     def run(self, command, stdin=b""):
         return 0, b"[]" if "folders" in command else b"null", b""
 
@@ -101,10 +101,12 @@ class SimulatedNode(Node):
             journal.intend("instance")
             journal.created(Resource(kind="instance", id=str(journal.tag)))
             time.sleep(self.boot_s)
-        return SimulatedLink()
+        return SimulatedTransport()
 
-    def survey(self, tag, known):
-        return [Sighting(**dict(resource), state="gone", seen="simulated") for resource in known]
+    def list_resources(self, tag, known):
+        return [
+            ResourceStatus(**dict(resource), state="gone", seen="simulated") for resource in known
+        ]
 
     def remove(self, tag, present):
         pass
@@ -127,7 +129,7 @@ def simulate(recording, boot_s, item_s):
 
 
 if __name__ == "__main__":
-    from sealrun.orchestrator.cli import app
+    from sealrun.cli import app
 
     for patch in simulate(sys.argv[1], float(sys.argv[2]), float(sys.argv[3])):
         patch.start()

@@ -42,7 +42,7 @@ class CloneState:
             raise BadInput(
                 f"cannot be written, so a rollback would go unnoticed: {error.strerror}",
                 place=self.folder.parent.parent,
-                mend="Set XDG_STATE_HOME to a folder of yours outside the workspace.",
+                hint="Set XDG_STATE_HOME to a folder of yours outside the workspace.",
             ) from error
 
     def _read(self, name: str) -> list[bytes]:

@@ -11,10 +11,11 @@ class SealrunError(Exception):
     exit_status: ClassVar[int] = 4
     fault: Fault = "infrastructure"
 
-    def __init__(self, cause: str, *, place: object = "", mend: str = "") -> None:
+    def __init__(self, cause: str, *, place: object = "", hint: str = "") -> None:
         self.cause = cause
         self.place = str(place)
-        self.mend = mend
+        # The documented name of the hint.
+        self.mend = hint
         super().__init__(f"{self.place}: {cause}" if self.place else cause)
 
 

@@ -22,13 +22,13 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 LONGEST_DURATION_S = 30 * 24 * 3600
 
 
-class Written(BaseModel):
+class UserModel(BaseModel):
     """Something a person writes: an unknown key is a mistake."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Recorded(BaseModel):
+class StoredModel(BaseModel):
     """Something sealrun writes: a later release may have added keys."""
 
     model_config = ConfigDict(extra="ignore", frozen=True)
@@ -47,7 +47,7 @@ class Recorded(BaseModel):
         return self
 
 
-class Signed(Recorded):
+class Signed(StoredModel):
     """A record that is signed as a file of its own."""
 
     # Part of the stored format: it is in the predicate type, and in the names of later records.

@@ -62,15 +62,15 @@ def require_reveals_on_record(workspace: Workspace, ledger: Ledger) -> None:
     revealed = {fact.pool_sha256 for fact in ledger.facts(Revealed)}
     for path in workspace.pools.glob(f"*/{REVEALED_FILE}"):
         if Pool.load(path.parent).record.sha256 not in revealed:
-            mend = "Restore ledger.jsonl from git or a backup, or run `sealrun reveal` again."
-            raise BadEvidence("was revealed, which the ledger lacks", place=path.parent, mend=mend)
+            hint = "Restore ledger.jsonl from git or a backup, or run `sealrun reveal` again."
+            raise BadEvidence("was revealed, which the ledger lacks", place=path.parent, hint=hint)
 
 
 def _edited(pool: Pool) -> BadInput:
     return BadInput(
         "is not as it was sealed",
         place=pool.folder / RECORD_FILE,
-        mend="Undo the edit. `sealrun reveal` makes a pool public; to change one, seal again.",
+        hint="Undo the edit. `sealrun reveal` makes a pool public; to change one, seal again.",
     )
 
 
@@ -121,9 +121,9 @@ def fingerprints_of(workspace: Workspace, ledger: Ledger, digest: str) -> list[F
     """Of the pool with this hash, in its order. None if neither they nor the pool can be opened."""
     for fact in ledger.facts(Fingerprinted):
         if fact.pool_sha256 == digest:
-            path, mend = workspace.root / fact.path, "Restore it from git or a backup."
+            path, hint = workspace.root / fact.path, "Restore it from git or a backup."
             if not path.is_file() or sha256(data := read_bytes(path)) != fact.sha256:
-                raise BadEvidence("is missing or was changed", place=path, mend=mend)
+                raise BadEvidence("is missing or was changed", place=path, hint=hint)
             if (text := decrypt(io.BytesIO(data), workspace.pool_key)) is not None:
                 lines = map(str.split, text.decode().splitlines())
                 return [Fingerprint(content, sealed == "1") for content, sealed in lines]

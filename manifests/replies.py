@@ -98,8 +98,8 @@ def _unpacked(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[by
         return None
     with (workspace.root / fact.path).open("rb") as file:
         if (packed := decrypt(file, workspace.pool_key)) is None:
-            mend = "Put back the key that they were encrypted to, as another line."
-            raise BadInput(f"does not open {fact.path}", place=workspace.pool_key, mend=mend)
+            hint = "Put back the key that they were encrypted to, as another line."
+            raise BadInput(f"does not open {fact.path}", place=workspace.pool_key, hint=hint)
     return gzip.GzipFile(fileobj=io.BytesIO(packed))
 
 
@@ -110,7 +110,7 @@ def raw_file_of(workspace: Workspace, folder: AttemptFolder, digest: str | None)
         facts = workspace.read_ledger().kept_replies().get(folder.key, ())
         raw = _unpacked(workspace, (fact for fact in facts if fact.raw_sha256 == digest))
         if raw is None:
-            raise BadInput("its replies are not here", place=folder.path, mend=RESTORE_REPLIES)
+            raise BadInput("its replies are not here", place=folder.path, hint=RESTORE_REPLIES)
         if not folder.private.is_dir():
             folder.make_private(is_original=workspace.made_here(folder))
         write_file(folder.raw_file, raw, mode=0o600)
@@ -144,11 +144,11 @@ def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
     else:
         raw = read_batches(folder, workspace.public_key, workspace.pool_key)
     if raw is None:
-        mend = "Restore it from git, or put back the pool key that it was encrypted to."
-        raise BadEvidence("was changed, or does not open", place=folder.batches_file, mend=mend)
+        hint = "Restore it from git, or put back the pool key that it was encrypted to."
+        raise BadEvidence("was changed, or does not open", place=folder.batches_file, hint=hint)
     folder.make_private(is_original=workspace.made_here(folder))
     if raw:
         write_file(folder.raw_file, raw, mode=0o600)
     if not (streamed := journal.last(steps.STREAMED)) or raw.count(b"\n") >= streamed.items.results:
-        most_sent = len(journal.intent.positions)
+        most_sent = len(journal.config.positions)
         journal.bind(ResultsMark(bytes=len(raw), sha256=sha256(raw), most_sent=most_sent))

@@ -115,7 +115,7 @@ def _bubblewrap() -> str:
         return found
     raise StillNeeded(
         "bubblewrap is not installed, and a pool's own code never runs outside its sandbox",
-        mend="Install it (`sudo apt-get install bubblewrap`). It needs Linux: on another system, "
+        hint="Install it (`sudo apt-get install bubblewrap`). It needs Linux: on another system, "
         "run this command in a Linux virtual machine.",
     )
 
@@ -124,7 +124,7 @@ def _did_not_start(errors: IO[bytes]) -> StillNeeded:
     said = os.pread(errors.fileno(), 300, 0).decode(errors="replace").strip()
     return StillNeeded(
         f"the sandbox for a pool's own code did not start: {said!r}",
-        mend="It needs bubblewrap 0.5 or later, and user namespaces. On Ubuntu 24.04 and later, "
+        hint="It needs bubblewrap 0.5 or later, and user namespaces. On Ubuntu 24.04 and later, "
         "allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
     )
 

@@ -49,7 +49,7 @@ class Leak:
         return f"{where} these secret files: {self._named}"
 
     @property
-    def mend(self) -> str:
+    def hint(self) -> str:
         past = "Whoever can read a commit that has them knows them: rewrite it, or retire them."
         now = f"Move them out of the repository, or run `git rm --cached -- {self._named}`."
         return f"{now} {past}" if self.is_current else past
@@ -106,7 +106,7 @@ def keep_out_of_git(
             for path in (path for path in paths if path.is_relative_to(workspace.pools)):
                 _ignore(beside := path.with_name(".gitignore"), path.parent, [path, beside])
     for leak in (found := _in_git(top, paths, blobs)):
-        warn(f"{leak.detail}. {leak.mend}")
+        warn(f"{leak.detail}. {leak.hint}")
     return [path for leak in found for path in leak.paths]
 
 

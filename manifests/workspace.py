@@ -39,13 +39,13 @@ def usable_name(name: str, what: str) -> str:
     try:
         return check_name(name)
     except ValueError as error:
-        raise BadInput(str(error), mend=f"Give the {what}'s name, not a path.") from error
+        raise BadInput(str(error), hint=f"Give the {what}'s name, not a path.") from error
 
 
 class NotOnRecord(BadEvidence):
     def __init__(self, folder: AttemptFolder) -> None:
-        mend = f"After a crash, run `sealrun reap`. Otherwise: {RESTORE_LEDGER}"
-        super().__init__("is on the disk, but not in the ledger", place=folder.path, mend=mend)
+        hint = f"After a crash, run `sealrun reap`. Otherwise: {RESTORE_LEDGER}"
+        super().__init__("is on the disk, but not in the ledger", place=folder.path, hint=hint)
 
 
 class RolledBack(BadEvidence):
@@ -54,7 +54,7 @@ class RolledBack(BadEvidence):
             f"has lost {len(ledger.forgotten):,} of the lines that this clone had, "
             "as after `git reset` or a checkout of an older commit",
             place=ledger.path.resolve(),
-            mend="Bring them back with git: pull, go back to the branch, or see `git reflog`. If "
+            hint="Bring them back with git: pull, go back to the branch, or see `git reflog`. If "
             "only the ledger was changed, run `sealrun reap --reenter`. If the evidence is gone "
             'for good, put that on record with `sealrun reap --lost "REASON"`.',
         )
@@ -87,7 +87,7 @@ class Workspace:
             if (folder / SETTINGS_FILE).is_file():
                 return cls(folder)
         cause = f"has no {SETTINGS_FILE}" + (", nor has a folder above it" if given is None else "")
-        raise BadInput(cause, place=start, mend="Run `sealrun init`, or give --workspace.")
+        raise BadInput(cause, place=start, hint="Run `sealrun init`, or give --workspace.")
 
     @contextmanager
     def held(self) -> Iterator["Workspace"]:
@@ -107,8 +107,8 @@ class Workspace:
 
     @cached_property
     def settings(self) -> Settings:
-        mend = "Correct the file; docs/nodes.md lists every key."
-        return load_toml(self.root / SETTINGS_FILE, Settings, mend=mend)
+        hint = "Correct the file; docs/nodes.md lists every key."
+        return load_toml(self.root / SETTINGS_FILE, Settings, hint=hint)
 
     @cached_property
     def public_key(self) -> PublicKey:
@@ -118,16 +118,16 @@ class Workspace:
     def signer(self) -> Signer:
         signer = Signer.load(self.signing_key)
         if signer.public.id != self.public_key.id:
-            mend = "Restore both from the same backup, or replace the key with `sealrun rekey`."
-            raise BadInput("does not belong to signing.pub", place=self.signing_key, mend=mend)
+            hint = "Restore both from the same backup, or replace the key with `sealrun rekey`."
+            raise BadInput("does not belong to signing.pub", place=self.signing_key, hint=hint)
         return replace(signer, retired=self.public_key.retired)
 
     @property
     def id(self) -> str:
         """Part of every tag, so that `reap` can tell our machines from other people's."""
         if self.settings.id is None:
-            mend = 'Add a first line id = "<8 random hex digits>".'
-            raise BadInput("has no `id`", place=self.root / SETTINGS_FILE, mend=mend)
+            hint = 'Add a first line id = "<8 random hex digits>".'
+            raise BadInput("has no `id`", place=self.root / SETTINGS_FILE, hint=hint)
         return self.settings.id
 
     def timestamp_roots(self) -> list[x509.Certificate]:
@@ -143,7 +143,7 @@ class Workspace:
             raise BadInput(
                 f"names no node {name!r}.{did_you_mean(name, self.nodes)}",
                 place=self.root / SETTINGS_FILE,
-                mend=f"Add [nodes.{name}], or choose from: {', '.join(self.nodes)}.",
+                hint=f"Add [nodes.{name}], or choose from: {', '.join(self.nodes)}.",
             )
         return self.nodes[name]
 
@@ -153,7 +153,7 @@ class Workspace:
             raise BadInput(
                 f"holds no pool {name!r}.{did_you_mean(name, known)}",
                 place=self.pools,
-                mend=f"Run `sealrun seal FILE --pool {name}`, or choose from: {', '.join(known)}.",
+                hint=f"Run `sealrun seal FILE --pool {name}`, or choose from: {', '.join(known)}.",
             )
         return self._public_if_revealed(Pool.load(self.pools / name))
 
@@ -168,8 +168,8 @@ class Workspace:
         for path in [self.pools / name / RECORD_FILE, *sorted(self.pools.glob(f"*/{RECORD_FILE}"))]:
             if path.exists() and (pool := Pool.load(path.parent)).record.sha256 == sha256:
                 return self._public_if_revealed(pool)
-        mend = "Restore it, or seal the same items again."
-        raise BadInput(f"no longer holds the pool {name!r} ({sha256})", place=self.pools, mend=mend)
+        hint = "Restore it, or seal the same items again."
+        raise BadInput(f"no longer holds the pool {name!r} ({sha256})", place=self.pools, hint=hint)
 
     def attempt(self, row: str, number: int) -> AttemptFolder:
         return AttemptFolder(self.runs / row / f"{number:03}")
@@ -198,7 +198,7 @@ class Workspace:
             write_file(path, b"%d\n" % (100 + secrets.randbelow(900) if is_clone else 0))
         text = read_text(path).strip()
         if not (text.isascii() and text.isdigit() and len(text) <= 3):
-            raise BadInput("is not a number from 0 to 999", place=path, mend="Delete it.")
+            raise BadInput("is not a number from 0 to 999", place=path, hint="Delete it.")
         return int(text)
 
     def add_later(

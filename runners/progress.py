@@ -4,13 +4,13 @@ import warnings
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sealrun.manifests.evidence.receipt import Intent
+    from sealrun.manifests.evidence.receipt import RunConfig
 
 
 class Progress:
     """Says nothing. The command line has one that draws."""
 
-    def opened(self, intent: "Intent") -> None:
+    def opened(self, config: "RunConfig") -> None:
         """An attempt has its number, and its worst case is booked."""
 
     def stage(self, name: str) -> None:

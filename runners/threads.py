@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 
-def side_by_side(
+def run_parallel(
     jobs: Sequence[Callable[[], object]],
     *,
     workers: int = 8,

@@ -1,3 +1,3 @@
-from sealrun.orchestrator.cli import main
+from sealrun.cli import main
 
 main()

@@ -17,7 +17,7 @@ from sealrun.runners.progress import Warnings
 
 if TYPE_CHECKING:
     from sealrun.manifests.workspace import Workspace
-    from sealrun.orchestrator.scoring.records import Rules
+    from sealrun.orchestrator.results.records import Rules
 
 AnyPath = str | os.PathLike[str]
 
@@ -50,14 +50,14 @@ def _workspace(folder: AnyPath | None) -> Workspace:
 
 
 def _rules(workspace: Workspace, profile: AnyPath | None, prices: AnyPath | None) -> Rules:
-    from sealrun.orchestrator.scoring.records import Rules
+    from sealrun.orchestrator.results.records import Rules
 
     return Rules.given(workspace, _path(profile or None), os.fspath(prices) if prices else None)
 
 
 def init(folder: AnyPath = ".") -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to call again."""
-    from sealrun.orchestrator.admin.init import init
+    from sealrun.orchestrator.commands.init import init
 
     _announce_overdue(folder)
     made = init(Path(folder))
@@ -92,8 +92,8 @@ def seal(
     dry_run: bool = False,
 ) -> Result:
     """Check items, encrypt them with age, and pin them by hash. A dry run seals nothing."""
-    from sealrun.manifests.inputs.chat.scorers import Scorer
-    from sealrun.orchestrator.admin import seal as sealing
+    from sealrun.orchestrator.commands import seal as sealing
+    from sealrun.tasks.questions.scorers import Scorer
 
     more = _paths(scorer_files)
     chat = {
@@ -119,7 +119,7 @@ def seal(
             found = None if public else _workspace(workspace)
         return Result(sealing.dry_run(found, source, by))
     if pool is None:
-        raise BadInput("no pool is named", mend="Give --pool NAME, or --dry-run.")
+        raise BadInput("no pool is named", hint="Give --pool NAME, or --dry-run.")
     return Result(
         sealing.seal(
             _workspace(workspace),
@@ -146,10 +146,10 @@ def plan(
     again: str | None = None,
 ) -> Result:
     """Show what `measure` would rent, run and spend. Spends nothing."""
-    from sealrun.orchestrator.plan.order import Order
     from sealrun.orchestrator.plan.preview import preview
+    from sealrun.orchestrator.plan.request import RunRequest
 
-    order = Order(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
+    order = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     return Result(preview(_workspace(workspace), order))
 
 
@@ -169,11 +169,11 @@ def measure(
     """Run every gate, stream the pool and tear down. Setting `stop` acts as Ctrl-C does."""
     from sealrun.orchestrator.attempt.reap import release_overdue
     from sealrun.orchestrator.attempt.run import attempt
-    from sealrun.orchestrator.plan.order import Order
+    from sealrun.orchestrator.plan.request import RunRequest
     from sealrun.orchestrator.plan.retry import resume_order
 
     found = _workspace(workspace)
-    order = Order(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
+    order = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     if resume:
         release_overdue(found, order, Warnings())
         order = resume_order(found, order)
@@ -194,9 +194,9 @@ def smoke(
 ) -> Result:
     """Run every gate and tear down. The pool is never opened."""
     from sealrun.orchestrator.attempt.run import attempt
-    from sealrun.orchestrator.plan.order import Order
+    from sealrun.orchestrator.plan.request import RunRequest
 
-    order = Order(row, "smoke", pool, node, draft=draft).within(sandbox, lease, budget_usd)
+    order = RunRequest(row, "smoke", pool, node, draft=draft).within(sandbox, lease, budget_usd)
     return results.of_attempt(attempt(_workspace(workspace), order, Warnings(), stop))
 
 
@@ -214,12 +214,12 @@ def campaign(
     again: str | None = None,
 ) -> Result:
     """Measure these rows, or else all but the demos, under one budget. Then audit and rank."""
-    from sealrun.orchestrator.campaigns.run import run_campaign
-    from sealrun.orchestrator.campaigns.status import CampaignWarnings
-    from sealrun.orchestrator.plan.order import Order
+    from sealrun.orchestrator.commands.campaign.run import run_campaign
+    from sealrun.orchestrator.commands.campaign.status import CampaignWarnings
+    from sealrun.orchestrator.plan.request import RunRequest
 
     names = None if rows is None else [rows] if isinstance(rows, str) else list(rows)
-    order = Order("", "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
+    order = RunRequest("", "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     return results.of_campaign(
         run_campaign(_workspace(workspace), names, order, parallel, CampaignWarnings(), retry=retry)
     )
@@ -235,7 +235,7 @@ def verify(
     scorer: AnyPath | Iterable[AnyPath] | None = None,
 ) -> Result:
     """Check an attempt offline, against `key` or else the workspace's. Raises BadEvidence."""
-    from sealrun.orchestrator.admin.verify import verify
+    from sealrun.orchestrator.commands.verify import verify
 
     _announce_overdue(workspace)
     given = _path(workspace), _path(key), _path(authority), _path(revealed)
@@ -289,7 +289,7 @@ def score(
     prices: AnyPath | None = None,
 ) -> Result:
     """Work out a run's scores, and sign them into the attempt."""
-    from sealrun.orchestrator.scoring.records import score
+    from sealrun.orchestrator.results.records import score
 
     found, path = _workspace(workspace), Path(folder)
     return results.of_score(score(found, path, _rules(found, profile, prices)), path)
@@ -304,7 +304,7 @@ def report(
     prices: AnyPath | None = None,
 ) -> Result:
     """Write an attempt's report or, without a folder, the board."""
-    from sealrun.orchestrator.reporting.publish import write_board, write_report
+    from sealrun.orchestrator.render.publish import write_board, write_report
 
     found = _workspace(workspace)
     rules = _rules(found, profile, prices)
@@ -315,7 +315,7 @@ def report(
 
 def gap(pool: str, *, workspace: AnyPath | None = None, freeze: bool = False) -> Result:
     """Work out G, the field's median gap. With `freeze`, the pool is scored under it."""
-    from sealrun.orchestrator.reporting.gap import field_gap
+    from sealrun.tasks.jevbench.gap import field_gap
 
     return Result(field_gap(_workspace(workspace), pool, freeze=freeze).model_dump())
 
@@ -329,7 +329,7 @@ def export(
     prices: AnyPath | None = None,
 ) -> Result:
     """Write a bundle for the public: the report and its evidence, with no private file."""
-    from sealrun.orchestrator.reporting.publish import export
+    from sealrun.orchestrator.render.publish import export
 
     found = _workspace(workspace)
     bundle = export(found, Path(folder), _rules(found, profile, prices), _path(out))

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sealrun.manifests.evidence.scores import Score
-    from sealrun.orchestrator.admin.verify import Verification
     from sealrun.orchestrator.attempt.run import Finished
-    from sealrun.orchestrator.campaigns.run import Campaign
-    from sealrun.orchestrator.reporting.board import Board
-    from sealrun.orchestrator.reporting.report import Report
-    from sealrun.orchestrator.scoring.records import Scored
+    from sealrun.orchestrator.commands.campaign.run import Campaign
+    from sealrun.orchestrator.commands.verify import Verification
+    from sealrun.orchestrator.render.board import Board
+    from sealrun.orchestrator.render.report import Report
+    from sealrun.orchestrator.results.records import Scored
     from sealrun.teardown.audit import Audit
     from sealrun.teardown.orphans import Reaped
 
@@ -45,7 +45,7 @@ def of_attempt(finished: Finished) -> Result:
         "refusals": stream and stream.refusals.model_dump(),
         "unnamed_refusals": stream and stream.unnamed_refusals,
         "refused_by": [check.model_dump() for gate in receipt.gates for check in gate.failed],
-        "mend": finished.mend,
+        "mend": finished.hint,
         "score": finished.score and _score(finished.score),
     }
     return Result(data, finished.exit_status)

@@ -27,13 +27,13 @@ from sealrun.manifests.evidence.facts import Lost, Opened, Reentered, Registered
 from sealrun.manifests.evidence.journal import Journal, cost_of
 from sealrun.manifests.evidence.key_history import key_changes, key_problems
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.receipt import Confirmation, Intent
+from sealrun.manifests.evidence.receipt import Confirmation, RunConfig
 from sealrun.manifests.evidence.registration import Registration
-from sealrun.manifests.evidence.rentals import Resource, Sighting
+from sealrun.manifests.evidence.rentals import Resource, ResourceStatus
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import verify
-from sealrun.manifests.fields import Recorded, Usd, now
+from sealrun.manifests.fields import StoredModel, Usd, now
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.long_loops import counted
 from sealrun.manifests.replies import RESTORE_REPLIES, is_here, not_kept
@@ -48,13 +48,13 @@ ELSEWHERE, _OVERDUE_ELSEWHERE = "elsewhere", "past its lease elsewhere"
 IN_ORDER = ("confirmed", "running", "kept", ELSEWHERE)
 
 
-class Problem(Recorded):
+class Problem(StoredModel):
     exit_status: int
     what: str
     detail: str
 
 
-class AuditedRental(Recorded):
+class AuditedRental(StoredModel):
     tag: str
     row: str | None
     attempts: list[int]
@@ -62,14 +62,14 @@ class AuditedRental(Recorded):
     account: str
     teardown: str
     confirmed_at: datetime | None = None
-    resources: list[Sighting]
+    resources: list[ResourceStatus]
     shred: Shred | None
     usd_per_hour: Usd | None = None
     minutes: float | None = None
     usd: Usd | None = None
 
 
-class Audit(Recorded):
+class Audit(StoredModel):
     head: str | None
     attempts: int
     live: bool
@@ -187,7 +187,7 @@ class _Auditor:
             self._note(EVIDENCE, path, "is not in the ledger; after a crash, run `sealrun reap`")
 
     def _look_for_replies(self, ledger: Ledger) -> None:
-        kept, mend = ledger.kept_replies(), "Run `sealrun report`, and commit."
+        kept, hint = ledger.kept_replies(), "Run `sealrun report`, and commit."
         for folder, digest in not_kept(self._workspace, ledger):
             copies = [f"{fact.path} is missing or was changed" for fact in kept.get(folder.key, ())]
             if not is_here(folder, digest):
@@ -195,10 +195,10 @@ class _Auditor:
                     detail = "; ".join(["its replies are not here", *copies[:1]])
                     self._note(EVIDENCE, folder.path, f"{detail}. {RESTORE_REPLIES}")
             elif copies:
-                self._note(EVIDENCE, folder.path, f"{copies[0]}. {mend}")
+                self._note(EVIDENCE, folder.path, f"{copies[0]}. {hint}")
             else:  # It is from before format 3.
                 name = self._workspace.relative(folder.path)
-                self._notes.append(f"The replies of {name} are in this clone alone. {mend}")
+                self._notes.append(f"The replies of {name} are in this clone alone. {hint}")
 
     def _take_attempt(self, folder: AttemptFolder, running: bool) -> None:
         try:
@@ -206,19 +206,21 @@ class _Auditor:
                 self._take_receipt(folder)
                 return
             journal = Journal(folder.path)
-            intent, offer, resources = journal.intent, journal.offer, journal.resources
+            config, offer, resources = journal.config, journal.offer, journal.resources
         except BadEvidence as error:
             self._note(EVIDENCE, folder.path, " ".join(error.cause.split()))
             return
         price = offer.usd_per_hour if offer else Decimal(0)
-        unread = [Sighting(**dict(r), state="unknown", seen="not read back") for r in resources]
+        unread = [
+            ResourceStatus(**dict(r), state="unknown", seen="not read back") for r in resources
+        ]
         state, until = "running" if running else "no receipt", journal.now()
         if not (running or self._workspace.made_here(folder)):
             state = ELSEWHERE if journal.lease_ends_at > until else _OVERDUE_ELSEWHERE
             name = self._workspace.relative(folder.path)
             self._notes.append(f"{name} is another clone's, and is open here. {PULL_OR_ADOPT}")
         self._add(
-            intent,
+            config,
             seconds=(until - journal.entries[0].at).total_seconds(),
             price=price,
             teardown=state,
@@ -255,21 +257,21 @@ class _Auditor:
 
     def _add(
         self,
-        intent: Intent,
+        config: RunConfig,
         seconds: float,
         price: Decimal,
         usd: Decimal | None = None,
         **end: object,
     ) -> None:
         """Attempts that shared a kept node add up, and the last one says how it ended."""
-        before = self._rentals.get(intent.rental.tag)
+        before = self._rentals.get(config.rental.tag)
         usd = cost_of(price, seconds) if usd is None else usd
-        self._rentals[intent.rental.tag] = AuditedRental(
-            tag=intent.rental.tag,
-            row=intent.row,
-            attempts=[*(before.attempts if before else []), intent.attempt],
-            node=intent.rental.node,
-            account=intent.rental.account,
+        self._rentals[config.rental.tag] = AuditedRental(
+            tag=config.rental.tag,
+            row=config.row,
+            attempts=[*(before.attempts if before else []), config.attempt],
+            node=config.rental.node,
+            account=config.rental.account,
             usd_per_hour=price,
             minutes=round(seconds / 60 + (before.minutes or 0 if before else 0), 2),
             usd=usd + (before.usd or 0 if before else 0),
@@ -317,9 +319,9 @@ class _Auditor:
         with closing(node_named(self._workspace, name)) as node:
             for account in {rental.account for rental in rentals} if node.on_demand else ():
                 known = [
-                    Resource(kind=sighting.kind, id=sighting.id)
+                    Resource(kind=status.kind, id=status.id)
                     for rental in reversed(rentals)
-                    for sighting in rental.resources
+                    for status in rental.resources
                     if rental.account == account
                 ]
                 if not node.is_account(account, known):

@@ -127,7 +127,7 @@ class Closing:
             settled = settle(self._folder, journal, host.agent if host else None, writer)
             journal.record_if_possible(steps.STREAMED, settled)
         if stream := journal.last(steps.STREAMED):
-            outcome = outcome_of(journal.intent, stream) or outcome
+            outcome = outcome_of(journal.config, stream) or outcome
         explained = explain(host, journal, outcome)
         if self._drop_what_the_node_caused(explained) and explained.status == "complete":
             outcome = node_failed("the node was lost during the last item")
@@ -139,27 +139,27 @@ class Closing:
     def _drop_what_the_node_caused(self, outcome: Outcome) -> bool:
         """Those failures are no results of the system's, so their items stay unmeasured."""
         journal, streams = self._journal, self._journal.all(steps.STREAMED)
-        if journal.intent.hosted or len(streams) != 1 or not streams[0].items.failed:
+        if journal.config.hosted or len(streams) != 1 or not streams[0].items.failed:
             return False
         results = read_results(self._folder.raw_file, streams[0].items.results)
         if (count := own_results(results, streams[0], outcome)) == len(results):
             return False
-        stream = with_only(self._folder, journal.intent, streams[0], results[:count])
+        stream = with_only(self._folder, journal.config, streams[0], results[:count])
         journal.record_if_possible(steps.STREAMED, stream)
         return True
 
     def _may_keep(self, outcome: Outcome) -> bool:
         journal = self._journal
         return (
-            journal.intent.keep_s is not None
+            journal.config.keep_s is not None
             and not (journal.has(steps.STREAM) or journal.has(steps.REAP))
             and (outcome.status == "passed" or outcome.fault == "system")
         )
 
     def _keep(self, host: Host, node: Node) -> None:
-        intent, at = self._journal.intent, now()
+        config, at = self._journal.config, now()
         last_moment = self._journal.lease_ends_at - timedelta(seconds=node.reserve_s)
-        until = min(at + timedelta(seconds=intent.keep_s or 0), last_moment)
+        until = min(at + timedelta(seconds=config.keep_s or 0), last_moment)
         if until > at:
             host.agent.call(Service.lease, (until - at).total_seconds() + node.reserve_s)
             detail = "kept for the row's next attempt"
@@ -174,7 +174,7 @@ class Closing:
         return release(
             node,
             journal.tag,
-            account=journal.intent.rental.account,
+            account=journal.config.rental.account,
             known=journal.resources,
             unsettled=journal.unsettled,
             found=lambda resource: journal.record_if_possible(steps.CREATED, resource),

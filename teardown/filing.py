@@ -53,7 +53,7 @@ def enter_end(
 
 
 def _add_timestamp(workspace: Workspace, folder: AttemptFolder, progress: Progress) -> None:
-    from sealrun.runners.fetch.timestamps import timestamp
+    from sealrun.runners.staging.timestamps import timestamp
 
     try:
         stamped = timestamp(workspace, folder.receipt_file.read_bytes())

@@ -70,7 +70,7 @@ def _record(workspace: Workspace, ledger: Ledger, unreadable: list[bytes], why: 
 def _folders_of(workspace: Workspace, lost: Lost) -> list[AttemptFolder]:
     folders = [f for key in lost.attempts if (f := workspace.attempt(*key)).path.is_dir()]
     if live := [folder for folder in folders if folder.is_live()]:
-        raise BadInput("is still running", place=live[0].path, mend="Stop it first.")
+        raise BadInput("is still running", place=live[0].path, hint="Stop it first.")
     return folders
 
 

@@ -11,7 +11,7 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.evidence.shred import Shred
-from sealrun.manifests.fields import Recorded, now
+from sealrun.manifests.fields import StoredModel, now
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
@@ -24,7 +24,7 @@ EVERY_NODE = "(any)"
 _NOT_SHREDDED = Shred(done=False, detail="released without its SSH key, and so not shredded")
 
 
-class Reaped(Recorded):
+class Reaped(StoredModel):
     what: str
     found: str
     result: Literal["confirmed", "unconfirmed", "would reap", "left alone", "damaged", "entered"]

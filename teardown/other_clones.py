@@ -29,7 +29,7 @@ def release_only(
     """Nothing is written into the attempt's folder, where the other clone's receipt is to go."""
     if isinstance(node, SealrunError):
         raise node
-    rental, hint = journal.intent.rental, "" if journal.has(steps.RECEIPT) else PULL_OR_ADOPT
+    rental, hint = journal.config.rental, "" if journal.has(steps.RECEIPT) else PULL_OR_ADOPT
     if not (node.on_demand or node.is_account(rental.account, [])):
         detail = f"it is somebody's own machine. {hint}"
         return Reaped(what=what, found=OVERDUE, result="left alone", detail=detail.strip())
@@ -43,9 +43,9 @@ def release_only(
 
 def assume_the_worst(workspace: Workspace, journal: Journal) -> None:
     """If our copy ends before the first item, the attempt may yet have got to the last."""
-    if journal.intent.mode != "measure" or journal.has(steps.STREAM) or journal.has(steps.ENDED):
+    if journal.config.mode != "measure" or journal.has(steps.STREAM) or journal.has(steps.ENDED):
         return
     with workspace.locked_ledger() as ledger:
         if opening_of(journal).key not in {fact.key for fact in ledger.facts(Exposed)}:
-            ledger.add(exposure_of(journal.intent, []), workspace.signer)
+            ledger.add(exposure_of(journal.config, []), workspace.signer)
     journal.record(steps.ENDED, ADOPTED.replace(status="failed", fault="evidence"))

@@ -101,7 +101,7 @@ def _judge(workspace: Workspace, opened: Opened) -> Overdue | None:
     else:
         is_late, why = tag.expires_at + MARGIN < now(), ended
     return (
-        Overdue(tag, folder, why, journal.intent.rental.replace(offer=offer)) if is_late else None
+        Overdue(tag, folder, why, journal.config.rental.replace(offer=offer)) if is_late else None
     )
 
 
@@ -148,7 +148,7 @@ def release_by_tag(
 def _journal_of(folder: AttemptFolder, tag: str) -> Journal | None:
     with suppress(SealrunError):
         journal = Journal(folder.path)
-        if journal.intent.rental.tag == tag:
+        if journal.config.rental.tag == tag:
             _ = journal.resources, journal.unsettled, journal.offer, journal.last(steps.RELEASED)
             return journal
     return None

@@ -10,7 +10,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.facts import Opened, opening_of
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER
-from sealrun.manifests.evidence.receipt import Confirmation, Intent, Outcome, Receipt, Release
+from sealrun.manifests.evidence.receipt import Confirmation, Outcome, Receipt, Release, RunConfig
 from sealrun.manifests.evidence.rentals import Resource
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
@@ -41,10 +41,10 @@ from sealrun.teardown.other_clones import (
 from sealrun.teardown.release import release, unconfirmed
 from sealrun.teardown.shred import reach, wipe
 from sealrun.teardown.traces import check_removals
-from sealrun.teardown.unfiled import file_unfiled
+from sealrun.teardown.unfiled import reconcile_ledger
 
 # Only the orchestrator knows how a row's protocol judges the replies that are still on the node.
-WriterFor = Callable[[AttemptFolder, Intent], ResultWriter]
+WriterFor = Callable[[AttemptFolder, RunConfig], ResultWriter]
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
 
@@ -80,7 +80,7 @@ class Reaper:
         traces_removed: str | None = None,
     ) -> None:
         if any(words is not None and not words.strip() for words in (lost, traces_removed)):
-            raise BadInput("the reason is empty", mend="Say what happened; it goes on record.")
+            raise BadInput("the reason is empty", hint="Say what happened; it goes on record.")
         self._workspace, self._progress, self._writer_for = workspace, progress, writer_for
         self._reaped: list[Reaped] = []
         self._reenter, self._adopt = reenter, adopt
@@ -114,7 +114,7 @@ class Reaper:
         if self._dry_run:
             return
         with suppress(SealrunError, OSError):
-            for path in file_unfiled(self._workspace, attempts=self._reenter):
+            for path in reconcile_ledger(self._workspace, attempts=self._reenter):
                 found = "a record not in the ledger"
                 self._reaped.append(Reaped(what=path, found=found, result="entered"))
 
@@ -170,7 +170,7 @@ class Reaper:
         with ExitStack() as stack:
             node: Node | SealrunError
             try:
-                node = node_named(self._workspace, journal.intent.rental.node)
+                node = node_named(self._workspace, journal.config.rental.node)
                 stack.callback(node.close)
             except BadInput as error:
                 node = error
@@ -178,11 +178,11 @@ class Reaper:
 
     def _finish(self, folder: AttemptFolder, what: str) -> Reaped | None:
         journal = Journal(folder.path)
-        if (journal.intent.row, journal.intent.attempt) != folder.key:
-            raise BadEvidence("it is a copy of another attempt", mend="Move it out of runs/.")
+        if (journal.config.row, journal.config.attempt) != folder.key:
+            raise BadEvidence("it is a copy of another attempt", hint="Move it out of runs/.")
         is_ours = self._workspace.made_here(folder)
         if not folder.receipt_file.exists():
-            if not is_ours or journal.intent.controller != this_machine():
+            if not is_ours or journal.config.controller != this_machine():
                 if journal.lease_ends_at > now():
                     return leave_alone(journal, what)
                 if not (is_ours or self._adopt):
@@ -214,7 +214,7 @@ class Reaper:
         return Reaped(what=what, found=found, result=released.status, detail=released.detail)
 
     def _release_only(self, journal: Journal, what: str) -> Reaped | None:
-        if journal.intent.rental.tag not in self._workspace.read_ledger().holders():
+        if journal.config.rental.tag not in self._workspace.read_ledger().holders():
             return None
         if self._dry_run:
             return Reaped(what=what, found=OVERDUE, result="would reap")
@@ -257,21 +257,21 @@ class Reaper:
         with self._workspace.locked_ledger() as ledger:
             opened = [fact for fact in ledger.facts(Opened) if fact.key == opening.key]
             if adopt and opening.key in ledger.closed():
-                raise BadEvidence("its receipt was removed", mend="Restore it from a copy.")
+                raise BadEvidence("its receipt was removed", hint="Restore it from a copy.")
             if adopt and not opened and not journal.has(steps.RENT):
                 # The controller died between making the folder and entering it in the ledger.
                 ledger.add(opening, self._workspace.signer)
             elif [fact.plan_sha256 for fact in opened] != [opening.plan_sha256]:
                 raise BadEvidence(
-                    "it is not the attempt that the ledger names", mend=RESTORE_LEDGER
+                    "it is not the attempt that the ledger names", hint=RESTORE_LEDGER
                 )
 
     def _writer(self, folder: AttemptFolder, journal: Journal) -> ResultWriter | None:
-        intent = journal.intent
+        config = journal.config
         if not journal.has(steps.STREAM) or journal.has(steps.STREAMED):
             return None
         try:
-            return self._writer_for(folder, intent)
+            return self._writer_for(folder, config)
         except SealrunError as error:
             self._progress.warn(f"Results still on the node cannot be saved: {error}")
             return None
@@ -296,7 +296,7 @@ class Reaper:
                     shredded = wipe(host)
             except SealrunError as error:
                 shredded = Shred(done=False, detail=f"the node could not be reached: {error}")
-        account = journal.intent.rental.account
+        account = journal.config.rental.account
         return shredded, release(
             node, journal.tag, account=account, known=known, unsettled=journal.unsettled
         )

@@ -11,13 +11,15 @@ from datetime import datetime
 
 from sealrun.manifests.errors import redact_error
 from sealrun.manifests.evidence.receipt import Release
-from sealrun.manifests.evidence.rentals import Resource, Sighting, Tag
+from sealrun.manifests.evidence.rentals import Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.runners.nodes.base import Node
 
 
 def unconfirmed(why: str, known: Collection[Resource]) -> Release:
-    unread = [Sighting(kind=r.kind, id=r.id, state="unknown", seen="not read back") for r in known]
+    unread = [
+        ResourceStatus(kind=r.kind, id=r.id, state="unknown", seen="not read back") for r in known
+    ]
     return Release(status="unconfirmed", at=now(), detail=why, resources=unread)
 
 
@@ -41,16 +43,16 @@ def release(
                     "the credentials or settings are those of another account", known
                 )
             account, asked_at = None, now()
-            latest = node.survey(tag, known)
-            for sighting in latest:
-                if (resource := Resource(kind=sighting.kind, id=sighting.id)) not in known:
+            latest = node.list_resources(tag, known)
+            for status in latest:
+                if (resource := Resource(kind=status.kind, id=status.id)) not in known:
                     known.append(resource)
                     unsettled.pop(resource.kind, None)
                     found(resource)
             obstacle = _obstacle(latest, known, unsettled, asked_at, node.settle_s)
             if obstacle is None:
                 return _confirmed(node, known, latest)
-            if present := [sighting for sighting in latest if sighting.state == "present"]:
+            if present := [status for status in latest if status.state == "present"]:
                 node.remove(tag, present)
         except Exception as error:  # Whatever broke, a paid machine is worth another try.
             obstacle = redact_error(error)
@@ -61,15 +63,15 @@ def release(
 
 
 def _obstacle(
-    sightings: list[Sighting],
+    statuses: list[ResourceStatus],
     known: list[Resource],
     unsettled: Mapping[str, datetime],
     asked_at: datetime,
     settle_s: float,
 ) -> str | None:
-    if left := [f"{s.kind} {s.id}: {s.seen}" for s in sightings if s.state != "gone"]:
+    if left := [f"{s.kind} {s.id}: {s.seen}" for s in statuses if s.state != "gone"]:
         return "; ".join(left)
-    if {(r.kind, r.id) for r in known} - {(s.kind, s.id) for s in sightings}:
+    if {(r.kind, r.id) for r in known} - {(s.kind, s.id) for s in statuses}:
         return "not everything was read back"
     for kind, sent_at in unsettled.items():
         if (asked_at - sent_at).total_seconds() < settle_s:
@@ -77,11 +79,11 @@ def _obstacle(
     return None
 
 
-def _confirmed(node: Node, known: list[Resource], sightings: list[Sighting]) -> Release:
+def _confirmed(node: Node, known: list[Resource], statuses: list[ResourceStatus]) -> Release:
     at, charged = now(), None
     with suppress(Exception):
         charged = node.charged(known)
-    detail = "each was read back as gone" if sightings else "nothing carries the tag"
+    detail = "each was read back as gone" if statuses else "nothing carries the tag"
     return Release(
-        status="confirmed", at=at, detail=detail, resources=sightings, charged_usd=charged
+        status="confirmed", at=at, detail=detail, resources=statuses, charged_usd=charged
     )

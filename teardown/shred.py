@@ -16,8 +16,8 @@ from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.serving.service import Service
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.client.host import Host
-from sealrun.runners.links.base import LinkDown
 from sealrun.runners.nodes.base import Access, Node
+from sealrun.runners.transports.base import LinkDown
 from sealrun.teardown.traces import save_paths
 
 LOG_FILE = "system.log"
@@ -61,7 +61,7 @@ def reach_unless_untouched(node: Node, journal: Journal, access: Access) -> Host
 
 
 def _is_same(node: Node, journal: Journal) -> bool:
-    return node.is_rented or node.is_account(journal.intent.rental.account, [])
+    return node.is_rented or node.is_account(journal.config.rental.account, [])
 
 
 def shred(

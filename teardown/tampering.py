@@ -24,7 +24,7 @@ def tampering(workspace: Workspace, folder: AttemptFolder, journal: Journal) -> 
 def _what_changed(workspace: Workspace, folder: AttemptFolder, journal: Journal) -> str | None:
     if journal.was_cut:
         return "the end of its journal was cut off"
-    if changed := folder.changed_files(journal.intent):
+    if changed := folder.changed_files(journal.config):
         return f"changed while it was open: {', '.join(changed)}"
     try:
         ResultLog(folder, journal, parse=False).drop_unbound()

@@ -28,7 +28,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.teardown.filing import enter_end
 
 
-def file_unfiled(workspace: Workspace, *, attempts: bool = False) -> list[str]:
+def reconcile_ledger(workspace: Workspace, *, attempts: bool = False) -> list[str]:
     """Their paths. What does not verify, or does not come next, stays for `audit` to report."""
     entered = []
     with workspace.locked_ledger() as ledger:

@@ -5,8 +5,8 @@ from hypothesis import settings
 
 from sealrun.orchestrator.attempt import retries
 from sealrun.runners.client import conditions
-from sealrun.runners.links.base import Link
-from sealrun.runners.links.local import LocalLink
+from sealrun.runners.transports.base import Transport
+from sealrun.runners.transports.local import LocalTransport
 from tests.lab import CHECKOUT, Lab
 from tests.nodes import add_ssh_node, provider_node
 from tests.parts.engine import DockerEngine
@@ -132,7 +132,7 @@ class _Tapped:
 def crossed(monkeypatch):
     """Every byte that the controller sends to an agent, taken at the socket."""
     record = bytearray()
-    for link in (LocalLink, Link):
+    for link in (LocalTransport, Transport):
 
         def tapped(self, path, original=link.open):
             stream = original(self, path)

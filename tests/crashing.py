@@ -8,9 +8,9 @@ import os
 import signal
 from collections import Counter
 
+from sealrun.cli import main
 from sealrun.manifests.evidence import result_log
 from sealrun.manifests.evidence.chain import Chain
-from sealrun.orchestrator.cli import main
 
 WHEN, WHICH = os.environ["KILL_AT"].split(":")
 seen = Counter()

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from sealrun.cli import app
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.watchdog import process as watchdog
-from sealrun.orchestrator.cli import app
 from sealrun.runners.agent import main
 
 CHECKOUT = Path(__file__).parent.parent
@@ -250,7 +250,7 @@ class Lab:
 
     def clean_up(self):
         """End whatever a failed or deliberately killed attempt left on this machine."""
-        from sealrun.runners.links.local import LocalLink
+        from sealrun.runners.transports.local import LocalTransport
 
         for process in self._processes:
             process.kill()
@@ -261,4 +261,4 @@ class Lab:
         settings = (self.root / "sealrun.toml").read_text(errors="replace")
         for name in main.folders("/var/tmp"):
             if name.split("-")[1:2] and f'id = "{name.split("-")[1]}"' in settings:
-                LocalLink().agent_command(main.wipe, f"/var/tmp/{name}", "")
+                LocalTransport().agent_command(main.wipe, f"/var/tmp/{name}", "")

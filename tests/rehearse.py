@@ -15,8 +15,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sealrun.manifests.inputs.locks import Lock
-from sealrun.runners.fetch import hub
-from sealrun.runners.fetch.wheels import IMAGE_GLIBC, Platform, fetch_wheels
+from sealrun.runners.staging import hub
+from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels
 from tests.lab import Lab
 from tests.nodes import add_slurm_node, add_ssh_node, provider_node
 from tests.parts.hosts import Gpu, Network

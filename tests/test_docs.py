@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from sealrun.orchestrator.cli import app
+from sealrun.cli import app
 from tests.lab import CHECKOUT
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/*.md"))]

@@ -29,7 +29,7 @@ for module, names in {
 import sealrun
 assert "typer" not in sys.modules
 assert sealrun.verify(sys.argv[1]) and sealrun.score(sys.argv[1]) and sealrun.report()
-assert not [name for name in sys.modules if name.startswith(("typer", "sealrun.orchestrator.cli"))]
+assert not [name for name in sys.modules if name.startswith(("typer", "sealrun.cli"))]
 """
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.checkpoint import CHECKPOINT_FILE
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
-from sealrun.manifests.evidence.receipt import Intent, Receipt
+from sealrun.manifests.evidence.receipt import Receipt, RunConfig
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.fields import Signed
 from sealrun.manifests.inputs.pools import RECORD_FILE, PoolRecord
@@ -153,7 +153,7 @@ class AttemptFolder:
         return key.open(self.receipt_file.read_bytes(), Receipt, self.receipt_file).predicate
 
     def row(self) -> Row:
-        return load_json(self.pins / "row.json", Row, mend="Run `sealrun verify` on the attempt.")
+        return load_json(self.pins / "row.json", Row, hint="Run `sealrun verify` on the attempt.")
 
     def claimed(self) -> AbstractContextManager[bool]:
         """A controller holds the folder for as long as it lives."""
@@ -164,14 +164,14 @@ class AttemptFolder:
             return not ours
 
     def pool(self) -> PoolRecord:
-        return load_json(self.pins / RECORD_FILE, PoolRecord, mend="Run `sealrun verify` on it.")
+        return load_json(self.pins / RECORD_FILE, PoolRecord, hint="Run `sealrun verify` on it.")
 
     def public_hashes(self) -> dict[str, str]:
         return {name: sha256_file(self.path / name) for name in names_below(self.path, PRIVATE)}
 
-    def changed_files(self, intent: Intent) -> list[str]:
+    def changed_files(self, config: RunConfig) -> list[str]:
         """Of those with which the folder was made."""
-        made = intent.files or {"pins/row.json": intent.pins.row}
+        made = config.files or {"pins/row.json": config.pins.row}
         return [
             name
             for name, digest in made.items()
@@ -182,7 +182,7 @@ class AttemptFolder:
         """Sign what the journal says. The receipt comes last: once it exists, all is there."""
         shutil.rmtree(self.live, ignore_errors=True)
         gates = {f"gates/{gate.name}.json": gate for gate in journal.all(steps.GATE)}
-        made, private = journal.intent.files, {}
+        made, private = journal.config.files, {}
         self.recipient_file.unlink(missing_ok=True)
         unsigned = self.path / CHECKPOINT_FILE, self.access_file, self.private / _ORIGIN_FILE
         for name in list(names_below(self.path)):

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.signing import PublicKey, Signer
-from sealrun.manifests.fields import Recorded, now
+from sealrun.manifests.fields import StoredModel, now
 from sealrun.manifests.git import line_ends
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import append_lines, whole_lines
@@ -25,7 +25,7 @@ _CONFLICT_MARKS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
 Model = TypeVar("Model")
 
 
-class Entry(Recorded):
+class Entry(StoredModel):
     version: Literal[1, 2]
     seq: int
     previous: str
@@ -81,7 +81,7 @@ class Chain:
             return validate(entry.data)
         except ValidationError as error:
             cause = f"holds an entry of the step {entry.step[:40]!r} that cannot be read"
-            raise BadEvidence(cause, place=self.path, mend="Restore it from a copy.") from error
+            raise BadEvidence(cause, place=self.path, hint="Restore it from a copy.") from error
 
     def catch_up(self) -> None:
         """Take in lines that this object has not seen: another process's, or an interrupted own."""
@@ -97,22 +97,22 @@ class Chain:
 
     def _take(self, line: bytes) -> Entry:
         place = f"{self.path}, line {len(self.entries) + 1}"
-        mend = line_ends(line) or "Restore the file from a copy."
+        hint = line_ends(line) or "Restore the file from a copy."
         if line.startswith(_CONFLICT_MARKS):
-            mend = "Keep both sides of the merge, and delete only git's marker lines."
+            hint = "Keep both sides of the merge, and delete only git's marker lines."
         try:
             entry = Entry.model_validate(json.loads(line))
             to_jsonable_python(entry.data)  # What could not have been written is not read.
         except (ValueError, ValidationError, RecursionError) as error:
-            raise BadEvidence("is not a readable entry", place=place, mend=mend) from error
+            raise BadEvidence("is not a readable entry", place=place, hint=hint) from error
         parents = [entry.previous, *entry.merged]
         if not self._may_follow(parents) or entry.seq != self._number_after(parents):
             cause = "does not follow the line before it: one was changed, dropped or moved"
-            raise BadEvidence(cause, place=place, mend=mend)
+            raise BadEvidence(cause, place=place, hint=hint)
         key_age = self._key_age(line, self._key, parents) if self._key else 0
         if key_age is None:
             assert self._key
-            raise BadEvidence(f"is not signed by {self._key.id}", place=place, mend=mend)
+            raise BadEvidence(f"is not signed by {self._key.id}", place=place, hint=hint)
         self._known[sha256(line)] = entry.seq, key_age
         self._lines.append(line)
         self.hashes.append(sha256(line))

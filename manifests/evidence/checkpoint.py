@@ -8,13 +8,13 @@ from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.signing import PublicKey, Signer
-from sealrun.manifests.fields import Recorded, Signed
+from sealrun.manifests.fields import Signed, StoredModel
 from sealrun.manifests.io.files import write_file
 
 CHECKPOINT_FILE = "private/checkpoint.json"
 
 
-class ResultsMark(Recorded):
+class ResultsMark(StoredModel):
     """The start of raw.jsonl that counts."""
 
     bytes: int

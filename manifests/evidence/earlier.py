@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 
-from sealrun.manifests.evidence.receipt import EarlierAttempt, Intent, Links, OlderAttempts
+from sealrun.manifests.evidence.receipt import EarlierAttempt, Links, OlderAttempts, RunConfig
 from sealrun.manifests.io.digests import sha256
 
 MOST_RECENT = 16
@@ -33,25 +33,25 @@ def _hash_of(receipts: Iterable[str | None]) -> str:
     return sha256("".join(f"{digest}\n" for digest in receipts).encode())
 
 
-def _older_numbers(intent: Intent) -> Iterator[int]:
-    for first, last in intent.older_attempts.numbers if intent.older_attempts else ():
+def _older_numbers(config: RunConfig) -> Iterator[int]:
+    for first, last in config.older_attempts.numbers if config.older_attempts else ():
         yield from range(first, last + 1)
 
 
-def earlier_numbers(intent: Intent) -> Iterator[int]:
-    yield from _older_numbers(intent)
-    yield from (one.attempt for one in intent.earlier_attempts)
+def earlier_numbers(config: RunConfig) -> Iterator[int]:
+    yield from _older_numbers(config)
+    yield from (one.attempt for one in config.earlier_attempts)
 
 
-def unaccounted(intent: Intent, found: Mapping[int, str | None]) -> str | None:
+def unaccounted(config: RunConfig, found: Mapping[int, str | None]) -> str | None:
     """What is wrong with these as the earlier attempts. A receipt's hash is None if unknown."""
-    for number in earlier_numbers(intent):
+    for number in earlier_numbers(config):
         if number not in found:
             return f"attempt {number} is left out, although the receipt names it"
-    for one in intent.earlier_attempts:
+    for one in config.earlier_attempts:
         if one.receipt_sha256 and found[one.attempt] not in (None, one.receipt_sha256):
             return f"attempt {one.attempt} is not the one that the receipt names"
-    hashes, older = [found[number] for number in _older_numbers(intent)], intent.older_attempts
+    hashes, older = [found[number] for number in _older_numbers(config)], config.older_attempts
     if older and None not in hashes and _hash_of(hashes) != older.sha256:
         return "the older attempts are not those that the receipt names"
     return None

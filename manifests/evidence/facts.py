@@ -6,13 +6,13 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.receipt import Intent, Mode, Status, TeardownStatus
+from sealrun.manifests.evidence.receipt import Mode, RunConfig, Status, TeardownStatus
 from sealrun.manifests.evidence.scores import LaterScorer, ScorerPackage
-from sealrun.manifests.fields import Name, Recorded, Usd
+from sealrun.manifests.fields import Name, StoredModel, Usd
 from sealrun.manifests.io.trees import RelativePath
 
 
-class Fact(Recorded):
+class Fact(StoredModel):
     step: ClassVar[str]
 
 
@@ -204,32 +204,32 @@ class Confirmed(Filed):
 
 
 def opening_of(journal: Journal) -> Opened:
-    intent = journal.intent
+    config = journal.config
     return Opened(
-        row=intent.row,
-        attempt=intent.attempt,
-        mode=intent.mode,
-        tag=intent.rental.tag,
-        worst_case_usd=intent.rental.worst_case_usd,
-        step_usd=intent.rental.step_usd,
-        campaign=intent.campaign,
+        row=config.row,
+        attempt=config.attempt,
+        mode=config.mode,
+        tag=config.rental.tag,
+        worst_case_usd=config.rental.worst_case_usd,
+        step_usd=config.rental.step_usd,
+        campaign=config.campaign,
         plan_sha256=journal.hashes[1],
-        node=intent.rental.node,
-        account=intent.rental.account,
+        node=config.rental.node,
+        account=config.rental.account,
     )
 
 
-def exposure_of(intent: Intent, identities: list[str]) -> Exposed:
+def exposure_of(config: RunConfig, identities: list[str]) -> Exposed:
     return Exposed(
-        row=intent.row,
-        attempt=intent.attempt,
-        pool=intent.pool,
-        pool_sha256=intent.pins.pool,
-        public=intent.pool_is_public,
-        system=intent.pins.system,
-        weights=[snapshot.sha256 for snapshot in intent.pins.weights],
-        node=intent.rental.node,
-        provider=intent.rental.kind,
-        again=intent.again,
+        row=config.row,
+        attempt=config.attempt,
+        pool=config.pool,
+        pool_sha256=config.pins.pool,
+        public=config.pool_is_public,
+        system=config.pins.system,
+        weights=[snapshot.sha256 for snapshot in config.pins.weights],
+        node=config.rental.node,
+        provider=config.rental.kind,
+        again=config.again,
         identities=identities,
     )

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from pydantic import Field
 
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.prices import Rates
 
 NOT_PROMISED = (
@@ -21,7 +21,7 @@ def written_tokens(usage: dict[str, int]) -> int:
     return max(usage["output_tokens"], usage.get("total_tokens", 0) - usage["input_tokens"])
 
 
-class Hosted(Recorded):
+class Hosted(StoredModel):
     url: str
     model: str
     provider: str

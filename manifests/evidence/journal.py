@@ -20,7 +20,7 @@ from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.chain import Chain, Entry
 from sealrun.manifests.evidence.checkpoint import Checkpoint, ResultsMark, load_checkpoint
-from sealrun.manifests.evidence.receipt import Cost, Counts, GateName, Intent, Receipt, StageTime
+from sealrun.manifests.evidence.receipt import Cost, Counts, GateName, Receipt, RunConfig, StageTime
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind, Tag
 from sealrun.manifests.evidence.signing import Signer
 from sealrun.manifests.evidence.steps import Creating, Data, Nothing, Step
@@ -63,8 +63,8 @@ class Journal(Chain):
             self.append(step.name, data, self.signer)
             with suppress(OSError):  # An earlier checkpoint holds too.
                 self._save_checkpoint(self.results)
-        intent = self.intent
-        log.info(step.name, row=intent.row, attempt=intent.attempt, seq=len(self.entries))
+        config = self.config
+        log.info(step.name, row=config.row, attempt=config.attempt, seq=len(self.entries))
 
     def bind(self, results: ResultsMark) -> None:
         with self._lock:
@@ -114,28 +114,28 @@ class Journal(Chain):
         return found[-1] if found else None
 
     @cached_property
-    def intent(self) -> Intent:
-        intent = self.last(steps.PLAN)
-        if intent is None:
-            raise BadEvidence("is missing or empty", place=self.path, mend="Restore it.")
-        return intent
+    def config(self) -> RunConfig:
+        config = self.last(steps.PLAN)
+        if config is None:
+            raise BadEvidence("is missing or empty", place=self.path, hint="Restore it.")
+        return config
 
     @property
     def tag(self) -> Tag:
-        tag = Tag.parse(self.intent.rental.tag)
+        tag = Tag.parse(self.config.rental.tag)
         if tag is None:
-            raise BadEvidence("names no valid tag", place=self.path, mend="Restore it.")
+            raise BadEvidence("names no valid tag", place=self.path, hint="Restore it.")
         return tag
 
     @property
     def offer(self) -> Offer | None:
         """The offer last tried, which is the planned one unless that had gone."""
-        return self.last(steps.OFFER) or self.intent.rental.offer
+        return self.last(steps.OFFER) or self.config.rental.offer
 
     @property
     def lease_ends_at(self) -> datetime:
         """After a wait in a queue, it is known only once the node has been granted."""
-        return (self.last(steps.GRANTED) or self.intent.rental).lease_ends_at
+        return (self.last(steps.GRANTED) or self.config.rental).lease_ends_at
 
     @property
     def node_folder(self) -> str | None:
@@ -169,12 +169,12 @@ class Journal(Chain):
         gates = self.all(steps.GATE)
         failed = [check.name for gate in gates for check in gate.failed]
         terms = {"offer": self.offer, "lease_ends_at": self.lease_ends_at}
-        rental = self.intent.rental.model_copy(update=terms)
-        version = self.intent.version if self.is_signed else 1
+        rental = self.config.rental.model_copy(update=terms)
+        version = self.config.version if self.is_signed else 1
         starts = self.all(steps.BUILD) + self.all(steps.LAUNCH)
         try:
             return Receipt(
-                **dict(self.intent) | {"rental": rental, "version": version},
+                **dict(self.config) | {"rental": rental, "version": version},
                 **dict(outcome),
                 failed_checks=[*failed, TRACE_CHECK]
                 if shred.traces and shred.traces.found
@@ -192,7 +192,7 @@ class Journal(Chain):
                 gates=gates,
                 convention=self.last(steps.PROBED),
                 habits=self.last(steps.LEARNED),
-                items=stream.items if stream else Counts(total=self.intent.pool_items),
+                items=stream.items if stream else Counts(total=self.config.pool_items),
                 stream=stream,
                 reconciliation=self.last(steps.RECONCILED),
                 determinism=self.last(steps.REPEATED),
@@ -206,7 +206,7 @@ class Journal(Chain):
             )
         except ValidationError as error:
             cause = f"does not add up to a receipt: {error.errors()[0]['msg']}"
-            raise BadEvidence(cause, place=self.path, mend="Restore it from a copy.") from error
+            raise BadEvidence(cause, place=self.path, hint="Restore it from a copy.") from error
 
     def _stage_times(self) -> list[StageTime]:
         entered = [entry for entry in self.entries if entry.step in steps.STAGE_NAMES]
@@ -217,12 +217,12 @@ class Journal(Chain):
 
     def cost(self, until: datetime) -> Cost:
         """On a kept node this covers the wait since the attempt before."""
-        earlier, rental = self.intent.earlier_attempts, self.intent.rental
+        earlier, rental = self.config.earlier_attempts, self.config.rental
         before_on_row = sum((attempt.usd for attempt in earlier), Decimal(0))
         before = sum((a.usd for a in earlier if a.tag == rental.tag), Decimal(0))
-        if older := self.intent.older_attempts:
+        if older := self.config.older_attempts:
             before_on_row, before = before_on_row + older.usd, before + older.rental_usd
-        if self.intent.hosted:
+        if self.config.hosted:
             usd = sum({s.on: s.usd for s in self.all(steps.SPENT)}.values(), Decimal(0))
             usd = usd.quantize(Decimal("0.0001"), ROUND_UP)
             return Cost(usd=usd, rental_usd=usd, row_usd=before_on_row + usd)

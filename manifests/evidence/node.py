@@ -4,16 +4,16 @@ from datetime import datetime
 
 from pydantic import Field
 
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.kinds import SandboxKind
 
 
-class HostKey(Recorded):
+class HostKey(StoredModel):
     fingerprint: str
     pinned_by: str
 
 
-class Card(Recorded):
+class Card(StoredModel):
     index: int
     name: str
     uuid: str
@@ -23,7 +23,7 @@ class Card(Recorded):
     power_limit_w: int | None
 
 
-class Allocation(Recorded):
+class Allocation(StoredModel):
     """What a cluster granted."""
 
     lease_ends_at: datetime
@@ -35,7 +35,7 @@ class Allocation(Recorded):
     gpus: int
 
 
-class Hardware(Recorded):
+class Hardware(StoredModel):
     system: str | None
     kernel: str
     architecture: str
@@ -58,20 +58,20 @@ class Hardware(Recorded):
     cuda: str | None = None
 
 
-class StartedService(Recorded):
+class StartedService(StoredModel):
     name: str
     command: list[str]
     port: int
     ready: str | None
 
 
-class Limit(Recorded):
+class Limit(StoredModel):
     asked: int
     found: int | None
     enforced: bool
 
 
-class GpuUse(Recorded):
+class GpuUse(StoredModel):
     """What the system had of one card at the hold. None is what the driver did not say."""
 
     uuid: str
@@ -79,7 +79,7 @@ class GpuUse(Recorded):
     memory_mib: int | None
 
 
-class Launch(Recorded):
+class Launch(StoredModel):
     sandbox: SandboxKind
     services: list[StartedService]
     # The ids of the cards that the sandbox was given.
@@ -89,7 +89,7 @@ class Launch(Recorded):
     gpu_use: list[GpuUse] = Field(default_factory=list)
 
 
-class Conditions(Recorded):
+class Conditions(StoredModel):
     """What a sceptic needs to judge the latencies. None is what could not be read."""
 
     timer_floor_ns: str | None

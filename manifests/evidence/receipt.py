@@ -9,11 +9,11 @@ from pydantic import Field
 from sealrun.manifests.errors import Fault
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.node import Conditions, Hardware, HostKey, Launch
-from sealrun.manifests.evidence.rentals import Offer, Sighting
+from sealrun.manifests.evidence.rentals import Offer, ResourceStatus
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.evidence.staging import Built, Staging, Triage
 from sealrun.manifests.evidence.systemone import Convention, Reconciliation
-from sealrun.manifests.fields import Name, Recorded, Signed, Usd
+from sealrun.manifests.fields import Name, Signed, StoredModel, Usd
 from sealrun.manifests.inputs.kinds import SandboxChoice
 
 Mode = Literal["measure", "smoke", "probe", "shell"]
@@ -22,7 +22,7 @@ GateName = Literal["inventory", "isolation", "smoke", "probe", "time-gate", "hol
 TeardownStatus = Literal["confirmed", "unconfirmed", "kept"]
 
 
-class SnapshotPin(Recorded):
+class SnapshotPin(StoredModel):
     name: str
     repo: str | None
     commit: str | None
@@ -31,7 +31,7 @@ class SnapshotPin(Recorded):
     sha256: str
 
 
-class Pins(Recorded):
+class Pins(StoredModel):
     row: str
     manifest: str
     code: str | None
@@ -48,7 +48,7 @@ class Pins(Recorded):
     system: str
 
 
-class Links(Recorded):
+class Links(StoredModel):
     """Earlier attempts of the same row that this one follows from."""
 
     retry_of: int | None = None
@@ -60,7 +60,7 @@ class Links(Recorded):
     changed: list[str] = Field(default_factory=list)
 
 
-class Rental(Recorded):
+class Rental(StoredModel):
     """The terms on which a node is held. Attempts that share a kept node share them."""
 
     node: str
@@ -75,7 +75,7 @@ class Rental(Recorded):
     step_usd: Usd | None = None
 
 
-class EarlierAttempt(Recorded):
+class EarlierAttempt(StoredModel):
     attempt: int
     mode: Mode
     status: Status | None
@@ -84,7 +84,7 @@ class EarlierAttempt(Recorded):
     receipt_sha256: str | None
 
 
-class OlderAttempts(Recorded):
+class OlderAttempts(StoredModel):
     """Closed attempts that are named together, so that a receipt does not grow with their count."""
 
     # The first and the last of each unbroken series of numbers.
@@ -96,7 +96,7 @@ class OlderAttempts(Recorded):
     sha256: str
 
 
-class Intent(Recorded):
+class RunConfig(StoredModel):
     """Everything that was settled before the attempt began."""
 
     # 1 if its results were not bound to its journal. Before 3, lost items counted as failed.
@@ -144,7 +144,7 @@ class Intent(Recorded):
         return self.first_position + max(0, items - len(self.asked_again))
 
 
-class Check(Recorded):
+class Check(StoredModel):
     name: str
     passed: bool
     detail: str
@@ -153,7 +153,7 @@ class Check(Recorded):
     evidence: dict[str, Any] = Field(default_factory=dict)
 
 
-class Gate(Recorded):
+class Gate(StoredModel):
     name: GateName
     checks: list[Check] = Field(min_length=1)
 
@@ -162,13 +162,13 @@ class Gate(Recorded):
         return [check for check in self.checks if not check.passed]
 
 
-class Outcome(Recorded):
+class Outcome(StoredModel):
     status: Status
     fault: Fault | None = None
     reason: str = ""
 
 
-class Counts(Recorded):
+class Counts(StoredModel):
     total: int
     released: int = 0
     answered: int = 0
@@ -180,7 +180,7 @@ class Counts(Recorded):
         return self.answered + self.refused + self.failed
 
 
-class Latency(Recorded):
+class Latency(StoredModel):
     p50_ns: str
     p95_ns: str
     p99_ns: str
@@ -188,7 +188,7 @@ class Latency(Recorded):
     mean_ns: str
 
 
-class Refusals(Recorded):
+class Refusals(StoredModel):
     """Positions count from 1. Only those that the attempt reached are compared.
 
     A position is named only if it was pre-registered or is a very long item. Otherwise a system
@@ -200,7 +200,7 @@ class Refusals(Recorded):
     missing: list[int] | None
 
 
-class Habits(Recorded):
+class Habits(StoredModel):
     """Of a chat model, as the smoke gate found them."""
 
     max_tokens: int
@@ -215,7 +215,7 @@ class Habits(Recorded):
     reasoning_end: str | None = None
 
 
-class Generation(Recorded):
+class Generation(StoredModel):
     """Of a chat run's replies."""
 
     # Answered, but ended by `max_tokens`; refused for their length; failed for their stream.
@@ -228,7 +228,7 @@ class Generation(Recorded):
     cached_tokens_reported: bool
 
 
-class Stream(Recorded):
+class Stream(StoredModel):
     items: Counts
     # False when the node was lost, so that `released` is the most that can have left.
     exact: bool
@@ -254,7 +254,7 @@ class Stream(Recorded):
     generation: Generation | None = None
 
 
-class Exposure(Recorded):
+class Exposure(StoredModel):
     """What the workspace's ledger showed just before the first item left."""
 
     # The pool's items outside the open split; all of them, if it has no others.
@@ -270,7 +270,7 @@ class Exposure(Recorded):
     seen_by_siblings: int = 0
 
 
-class Determinism(Recorded):
+class Determinism(StoredModel):
     asked: int
     compared: int
     bit_identical: int
@@ -278,16 +278,16 @@ class Determinism(Recorded):
     largest_difference: float
 
 
-class Release(Recorded):
+class Release(StoredModel):
     status: TeardownStatus
     at: datetime
     detail: str
-    resources: list[Sighting] = Field(default_factory=list)
+    resources: list[ResourceStatus] = Field(default_factory=list)
     kept_until: datetime | None = None
     charged_usd: Usd | None = None
 
 
-class Cost(Recorded):
+class Cost(StoredModel):
     """Time held times the hourly price. The provider's own figure is in the release."""
 
     usd_per_hour: Usd = Decimal(0)
@@ -297,13 +297,13 @@ class Cost(Recorded):
     row_usd: Usd = Decimal(0)
 
 
-class StageTime(Recorded):
+class StageTime(StoredModel):
     stage: str
     started_at: datetime
     seconds: float
 
 
-class Receipt(Intent, Outcome, Signed):
+class Receipt(RunConfig, Outcome, Signed):
     record_name = "receipt"
 
     failed_checks: list[str]

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from sealrun.manifests.evidence.receipt import Pins
 from sealrun.manifests.evidence.scores import ScoringTerms
-from sealrun.manifests.fields import Recorded, Signed
+from sealrun.manifests.fields import Signed, StoredModel
 from sealrun.manifests.io.markup import code_span, page_bytes
 
 # The keys of a row that describe it and change nothing that runs. They may be amended after a run.
@@ -20,14 +20,14 @@ def what_runs(published_row: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in published_row.items() if key not in LATE_KEYS}
 
 
-class Rule(Recorded):
+class Rule(StoredModel):
     """A check as it is frozen. Its version goes up when it starts to judge differently."""
 
     version: int = 1
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
 
 
-class Terms(Recorded):
+class Terms(StoredModel):
     row: dict[str, Any]
     pins: Pins
     code_files: dict[str, str]
@@ -65,7 +65,7 @@ def stem_of(amendment: int) -> str:
     return f"AMENDMENT-{amendment}" if amendment else "PREREG"
 
 
-class Citation(Recorded):
+class Citation(StoredModel):
     attempt: int
     receipt_sha256: str
 

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from packaging.version import Version
 from pydantic import Field, JsonValue
 
-from sealrun.manifests.fields import Recorded, Usd
+from sealrun.manifests.fields import StoredModel, Usd
 
 ResourceKind = Literal[
     "instance", "volume", "ssh-key", "script", "template", "backup", "job", "files", "containers"
@@ -68,7 +68,7 @@ class Needs:
         return wanted <= offered and memory_gb >= self.gpu_memory_gb * 0.93
 
 
-class Offer(Recorded):
+class Offer(StoredModel):
     """One machine that could be rented now. The price covers all of it, disk included."""
 
     instance_type: str
@@ -91,12 +91,12 @@ class Offer(Recorded):
         return self.instance_type, self.location, self.details.get("executor_id")
 
 
-class Resource(Recorded):
+class Resource(StoredModel):
     kind: ResourceKind
     id: str
 
 
-class Sighting(Resource):
+class ResourceStatus(Resource):
     """What reading one resource back showed. `seen` is in our words, not the provider's."""
 
     state: Literal["present", "gone", "unknown"]

@@ -52,7 +52,7 @@ class ResultLog:
         mark, opened = journal.results, journal.last(steps.STREAM)
         if opened and journal.is_signed and (mark is None or journal.was_cut):
             raise ResultsChanged
-        planned = 1 if journal.intent.hosted else largest_window(journal.intent.pool_items)
+        planned = 1 if journal.config.hosted else largest_window(journal.config.pool_items)
         self.largest = opened.window if opened else planned
         try:
             for line in counted("reading results", read_lines(self._path)) if opened else ():

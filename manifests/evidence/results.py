@@ -14,7 +14,7 @@ from pydantic import Field
 
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Generation, Latency, Refusals
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.fields import StoredModel
 
 # The error of an item that had no result, in files from before version 3.
 LOST = "lost"
@@ -28,7 +28,7 @@ class OwnCount(NamedTuple):
     likely: int
 
 
-class ItemResult(Recorded):
+class ItemResult(StoredModel):
     """One scored item. `probs` follows the row's mapping; `reply` is the body as it came,
     or what the judge put together from a stream."""
 

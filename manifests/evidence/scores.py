@@ -3,17 +3,64 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Counts
-from sealrun.manifests.fields import Recorded, Sha256, Signed, Usd
+from sealrun.manifests.fields import Sha256, Signed, StoredModel, Usd, UserModel
 from sealrun.manifests.inputs.prices import Price, Pricing
 
 Interval = tuple[float, float]
 
 
-class Basis(Recorded):
+class TaskPin(StoredModel):
+    """The task that reads a pool's items and grades the answers."""
+
+    name: str
+    # It goes up when the task starts to grade otherwise.
+    version: int = 1
+    # For a task that is not sealrun's own: its distribution with the version, and its files' hash.
+    package: str | None = None
+    sha256: Sha256 | None = None
+
+
+class Metric(StoredModel):
+    """One figure of a run. A task describes it, and sealrun fills in the value and the interval."""
+
+    name: str = Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")
+    # None if it cannot be had, or could give away an item.
+    value: float | None = None
+    interval: Interval | None = None
+    # A "share" runs from 0 to 1, and is shown as a percentage.
+    unit: str = Field("", max_length=20)
+    better: Literal["higher", "lower"] = "higher"
+    ranks: bool = False
+    # The least and the most that it can be. No interval goes beyond them.
+    bounds: tuple[float | None, float | None] = (None, None)
+    # If one of these is in doubt, the metric decides no rank.
+    rests_on: tuple[Literal["answers", "latency", "cost"], ...] = ("answers",)
+
+
+class Bootstrap(UserModel):
+    resamples: int = Field(ge=100, le=100_000, strict=True)
+    level: float = Field(ge=0.5, lt=1, strict=True)
+    seed: int = Field(ge=0, strict=True)
+
+
+class Caps(StoredModel):
+    """A task's limits on time and money. The headline first ranks the rows within both caps."""
+
+    # A later answer counts as wrong.
+    time_limit_s: float
+    # They turn a latency on the node into what a user would wait for. The cap is on that p50.
+    latency_factor: float
+    latency_offset_s: float
+    latency_s: float
+    usd_per_1000: float
+
+
+class Basis(StoredModel):
     """What the pool fixed when it was sealed."""
 
     common_items: int
@@ -22,13 +69,13 @@ class Basis(Recorded):
     gap: float
 
 
-class ScoringTerms(Recorded):
+class ScoringTerms(StoredModel):
     profile: str
     prices: str
     basis: Basis
 
 
-class Group(Recorded):
+class Group(StoredModel):
     """The figures are null where they could single out an item."""
 
     # "type", "tier", "split", "split and type", "family", or a key that the pool names.
@@ -40,14 +87,18 @@ class Group(Recorded):
     competence: float | None = None
     competence_interval: Interval | None = None
 
+    def figure(self, metric: str) -> tuple[float | None, Interval | None]:
+        """Of one of the score's `group_metrics`."""
+        return getattr(self, metric, None), getattr(self, f"{metric}_interval", None)
 
-class ReliabilityBin(Recorded):
+
+class ReliabilityBin(StoredModel):
     items: int
     stated: float
     observed: float
 
 
-class TypeCalibration(Recorded):
+class TypeCalibration(StoredModel):
     answers: int
     part: float | None = None
     ece: float | None = None
@@ -56,12 +107,12 @@ class TypeCalibration(Recorded):
     reliability: list[ReliabilityBin]
 
 
-class Percentiles(Recorded):
+class Percentiles(StoredModel):
     p50_s: float
     p95_s: float
 
 
-class LatencyBin(Recorded):
+class LatencyBin(StoredModel):
     from_s: float
     to_s: float
     items: int
@@ -73,7 +124,7 @@ class SizeBin(Percentiles):
     items: int
 
 
-class Timing(Recorded):
+class Timing(StoredModel):
     """Without axes there is no adjustment, time limit or cap."""
 
     raw: Percentiles
@@ -87,7 +138,7 @@ class Timing(Recorded):
     by_size: list[SizeBin]
 
 
-class Generation(Recorded):
+class Generation(StoredModel):
     first_token: Percentiles | None
     # Output tokens over the whole latency, and those after the first over the time after it.
     tokens_per_s: float | None
@@ -100,7 +151,7 @@ class Generation(Recorded):
     cached_items: int
 
 
-class Usage(Recorded):
+class Usage(StoredModel):
     """The counts are as reported. What is priced beyond them is in the `imputed` pair."""
 
     items: int
@@ -119,7 +170,7 @@ class Usage(Recorded):
     counted_input_tokens: int | None = None
 
 
-class CostEstimate(Recorded):
+class CostEstimate(StoredModel):
     """Estimated, not charged."""
 
     price: Price
@@ -131,20 +182,26 @@ class CostEstimate(Recorded):
     flags: list[str]
 
 
-class ScorerPackage(Recorded):
+class ScorerPackage(StoredModel):
     """An installed package that a pool's own scorer imports. The hash is that of its files."""
 
     version: str
     sha256: Sha256
 
 
-class LaterScorer(Recorded):
+class LaterScorer(StoredModel):
     """It takes the place of the one that a pool was sealed with."""
 
     scorer: str
     scorer_sha256: Sha256 | None
     why: str
     at: datetime
+
+
+_OF_THE_TASK = {
+    *("intelligence", "calibration", "speed", "cost", "composite", "composites", "accuracy"),
+    *("intervals", "calibration_by_type", "capability", "unreadable"),
+}
 
 
 class Score(Signed):
@@ -156,6 +213,13 @@ class Score(Signed):
     row: str
     pool: str
     pool_sha256: str
+    task: TaskPin
+    # The headline comes first.
+    metrics: list[Metric] = Field(min_length=1)
+    # Those that `groups` has, without values.
+    group_metrics: list[Metric]
+    bootstrap: Bootstrap
+    caps: Caps | None
     # The receipt's hash for each attempt of the run, the first one first.
     receipts: dict[int, str]
     complete: bool
@@ -194,6 +258,28 @@ class Score(Signed):
     later_scorer: LaterScorer | None = None
     # By row: the gaps whose median was frozen as G.
     field_gaps: dict[str, float] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        return upgrade.score(stored) if isinstance(stored, dict) else stored
+
+    @property
+    def headline(self) -> Metric:
+        return self.metrics[0]
+
+    def metric(self, name: str) -> Metric:
+        return next(metric for metric in self.metrics if metric.name == name)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The keys that the task adds, as JSON."""
+        return self.model_dump(mode="json", include=_OF_THE_TASK)
+
+    def path_of(self, metric: str) -> str:
+        """Where the signed file has its value."""
+        names = [one.name for one in self.metrics]
+        return metric if metric in self.details else f"metrics.{names.index(metric)}"
 
     @property
     def has_axes(self) -> bool:

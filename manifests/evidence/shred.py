@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.fields import StoredModel
 
 
-class Traces(Recorded):
+class Traces(StoredModel):
     places: list[str]
     files: int
     bytes: int
@@ -17,14 +17,14 @@ class Traces(Recorded):
     gaps: list[str] = Field(default_factory=list)
 
 
-class CacheKept(Recorded):
+class CacheKept(StoredModel):
     """All that the node's `cache_dir` held, from any attempt. None if it could not be listed."""
 
     files: int | None = None
     bytes: int | None = None
 
 
-class Shred(Recorded):
+class Shred(StoredModel):
     done: bool
     detail: str
     sandbox_stopped: bool | None = None

@@ -63,15 +63,15 @@ class PublicKey:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        mend = "Give the signer's keys/signing.pub."
+        hint = "Give the signer's keys/signing.pub."
         keys = []
-        for block in _PEM_BLOCK.findall(read_bytes(path, mend=mend)) or [b""]:
+        for block in _PEM_BLOCK.findall(read_bytes(path, hint=hint)) or [b""]:
             try:
                 key = serialization.load_pem_public_key(block)
             except (ValueError, UnsupportedAlgorithm) as error:
-                raise BadInput("is not a public key in PEM", place=path, mend=mend) from error
+                raise BadInput("is not a public key in PEM", place=path, hint=hint) from error
             if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name != "secp256r1":
-                raise BadInput("is not an ECDSA P-256 key", place=path, mend=mend)
+                raise BadInput("is not an ECDSA P-256 key", place=path, hint=hint)
             keys.append(key)
         return cls(keys[0], tuple(map(cls, keys[1:])))
 
@@ -117,13 +117,13 @@ class PublicKey:
             raise BadEvidence(cause, place=place)
         if envelope != _envelope(payload, signer.id, signature):
             raise BadEvidence(
-                "was changed outside its signed part", place=place, mend=line_ends(envelope)
+                "was changed outside its signed part", place=place, hint=line_ends(envelope)
             )
         try:
             statement = json.loads(payload)
             if statement["predicateType"] != predicate_type(model):
                 cause = f"holds {statement['predicateType']}, not {predicate_type(model)}"
-                raise BadEvidence(cause, place=place, mend="A newer sealrun may read it.")
+                raise BadEvidence(cause, place=place, hint="A newer sealrun may read it.")
             subjects = _SUBJECTS.validate_python(
                 {s["name"]: s["digest"]["sha256"] for s in statement["subject"]}
             )
@@ -145,13 +145,13 @@ class Signer:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        mend = "Restore it from your backup. If it is lost, run `sealrun rekey`."
+        hint = "Restore it from your backup. If it is lost, run `sealrun rekey`."
         try:
-            key = serialization.load_pem_private_key(read_bytes(path, mend=mend), None)
+            key = serialization.load_pem_private_key(read_bytes(path, hint=hint), None)
         except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-            raise BadInput("is not a private key in PEM", place=path, mend=mend) from error
+            raise BadInput("is not a private key in PEM", place=path, hint=hint) from error
         if not isinstance(key, ec.EllipticCurvePrivateKey) or key.curve.name != "secp256r1":
-            raise BadInput("is not an ECDSA P-256 key", place=path, mend=mend)
+            raise BadInput("is not an ECDSA P-256 key", place=path, hint=hint)
         return cls(key)
 
     @cached_property

@@ -4,16 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.fields import StoredModel
 
 
-class StagedImage(Recorded):
+class StagedImage(StoredModel):
     source: str
     engine: str | None = None
     id: str | None = None
 
 
-class Staging(Recorded):
+class Staging(StoredModel):
     image: StagedImage
     wheels: dict[str, str] = Field(default_factory=dict)
     files_already_there: int = 0
@@ -25,20 +25,20 @@ class Staging(Recorded):
     cached: dict[str, str] = Field(default_factory=dict)
 
 
-class Contents(Recorded):
+class Contents(StoredModel):
     files: int
     bytes: int
     sha256: str
 
 
-class Traffic(Recorded):
+class Traffic(StoredModel):
     """Connections, by HOST:PORT."""
 
     reached: dict[str, int]
     refused: dict[str, int]
 
 
-class Built(Recorded):
+class Built(StoredModel):
     python: str | None
     install: list[str]
     git: str | None
@@ -52,7 +52,7 @@ class Built(Recorded):
     network_fenced: Literal[True]
 
 
-class Triage(Recorded):
+class Triage(StoredModel):
     """The files of one snapshot that a loader might execute."""
 
     python: list[str]

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from sealrun.manifests.evidence import node, receipt, shred, staging, systemone
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind
-from sealrun.manifests.fields import Recorded, Usd
+from sealrun.manifests.fields import StoredModel, Usd
 
 Data = TypeVar("Data")
 
@@ -24,15 +24,15 @@ class Step(Generic[Data]):
         return TypeAdapter(self.holds)
 
 
-class Nothing(Recorded):
+class Nothing(StoredModel):
     pass
 
 
-class Creating(Recorded):
+class Creating(StoredModel):
     kind: ResourceKind
 
 
-class Installing(Recorded):
+class Installing(StoredModel):
     folder: str
 
 
@@ -40,17 +40,17 @@ class TakenOver(Installing):
     since: datetime
 
 
-class Starting(Recorded):
+class Starting(StoredModel):
     runs_author_code: bool
 
 
-class Streaming(Recorded):
+class Streaming(StoredModel):
     # The most items that may wait on the node.
     window: int
     projected_seconds: float
 
 
-class Spent(Recorded):
+class Spent(StoredModel):
     """At a hosted API, so far."""
 
     # "gates" is all but the items' last tries.
@@ -59,7 +59,7 @@ class Spent(Recorded):
 
 
 # The stages. Each is entered before it has any effect.
-PLAN = Step("plan", receipt.Intent)
+PLAN = Step("plan", receipt.RunConfig)
 RENT = Step("rent", Nothing)
 STAGE = Step("stage", Nothing)
 INVENTORY = Step("inventory", Nothing)

@@ -1,9 +1,9 @@
 """The parts of a receipt that only System One and its shim have."""
 
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.fields import StoredModel
 
 
-class ShownExchange(Recorded):
+class ShownExchange(StoredModel):
     """A synthetic request and its reply, both cut short."""
 
     request: str
@@ -11,7 +11,7 @@ class ShownExchange(Recorded):
     reply: str | None
 
 
-class Rubric(Recorded):
+class Rubric(StoredModel):
     """One score question, asked forwards and reversed. `keys` is None if no convention fits."""
 
     levels: int
@@ -23,7 +23,7 @@ class Rubric(Recorded):
     reversed_rubric: str | None = None
 
 
-class Convention(Recorded):
+class Convention(StoredModel):
     score_keys: str | None
     declare: str | None
     score_is_mean_from: int | None
@@ -31,7 +31,7 @@ class Convention(Recorded):
     rubrics: list[Rubric]
 
 
-class Reconciliation(Recorded):
+class Reconciliation(StoredModel):
     """Three counts of the scored pass, each by who counted. None is a count that was not read."""
 
     agrees: bool

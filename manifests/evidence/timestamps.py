@@ -39,11 +39,11 @@ class Timestamp(Signed):
 
 
 def load_certificates(path: Path) -> list[x509.Certificate]:
-    mend = "Give the timestamp authority's root certificate, in PEM."
+    hint = "Give the timestamp authority's root certificate, in PEM."
     try:
-        return x509.load_pem_x509_certificates(read_bytes(path, mend=mend))
+        return x509.load_pem_x509_certificates(read_bytes(path, hint=hint))
     except ValueError as error:
-        raise BadInput("holds no certificate", place=path, mend=mend) from error
+        raise BadInput("holds no certificate", place=path, hint=hint) from error
 
 
 def timestamp_request(document: bytes) -> bytes:

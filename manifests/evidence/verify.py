@@ -62,8 +62,8 @@ Record = TypeVar("Record", bound=BaseModel)
 class NotVerified(BadEvidence):
     def __init__(self, folder: Path, problems: list[str], key_id: str) -> None:
         self.problems, self.key_id = problems, key_id
-        mend = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
-        super().__init__("\n  ".join(["does not verify:", *problems]), place=folder, mend=mend)
+        hint = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
+        super().__init__("\n  ".join(["does not verify:", *problems]), place=folder, hint=hint)
 
 
 @dataclass
@@ -101,8 +101,8 @@ def verify(
 ) -> Verified:
     """`roots` are the timestamp authority's; without any, its signature goes unchecked."""
     if not folder.is_dir():
-        mend = "Give an attempt's folder, such as runs/demo/001."
-        raise BadInput("is not a folder", place=folder, mend=mend)
+        hint = "Give an attempt's folder, such as runs/demo/001."
+        raise BadInput("is not a folder", place=folder, hint=hint)
     return _Verifier(folder, key, roots).run(private)
 
 
@@ -284,7 +284,7 @@ def _gates_came_first(journal: Journal) -> str:
     began = min((entry.seq for entry in journal.entries_of(steps.STREAM)), default=None)
     gates = zip(journal.entries_of(steps.GATE), journal.all(steps.GATE), strict=True)
     passed = {gate.name for entry, gate in gates if entry.seq < (began or 0) and not gate.failed}
-    required = HOSTED_GATES if journal.intent.hosted else SANDBOX_GATES
+    required = HOSTED_GATES if journal.config.hosted else SANDBOX_GATES
     if began and (skipped := set(required) - passed):
         cause = f"shows items released before these gates passed: {', '.join(sorted(skipped))}"
         raise BadEvidence(cause, place=journal.path)

@@ -50,8 +50,8 @@ def _recipient(path: Path) -> Any:
     try:
         return pyrage.x25519.Recipient.from_str(read_text(path).strip())
     except pyrage.RecipientError as error:
-        mend = "Write it again with `age-keygen -y keys/pool.key`."
-        raise BadInput("is not an age recipient", place=path, mend=mend) from error
+        hint = "Write it again with `age-keygen -y keys/pool.key`."
+        raise BadInput("is not an age recipient", place=path, hint=hint) from error
 
 
 def decrypt(encrypted: BinaryIO, key_file: Path) -> bytes | None:
@@ -67,15 +67,15 @@ def decrypt(encrypted: BinaryIO, key_file: Path) -> bytes | None:
 
 def check_key_pair(key_file: Path, recipient: Path) -> None:
     if read_text(recipient).strip() not in {str(key.to_public()) for key in _identities(key_file)}:
-        mend = "Restore both from the same backup."
-        raise BadInput(f"does not belong to {recipient.name}", place=key_file, mend=mend)
+        hint = "Restore both from the same backup."
+        raise BadInput(f"does not belong to {recipient.name}", place=key_file, hint=hint)
 
 
 def _identities(key_file: Path) -> list[Any]:
-    mend = "Restore the pool key from your backup. `sealrun smoke` works without it."
-    lines = read_text(key_file, mend=mend).splitlines()
+    hint = "Restore the pool key from your backup. `sealrun smoke` works without it."
+    lines = read_text(key_file, hint=hint).splitlines()
     keys = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     try:
         return [pyrage.x25519.Identity.from_str(key) for key in keys]
     except pyrage.IdentityError as error:
-        raise BadInput("is not an age key", place=key_file, mend=mend) from error
+        raise BadInput("is not an age key", place=key_file, hint=hint) from error

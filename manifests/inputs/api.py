@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from sealrun.manifests.fields import Argument, Reason, Written
+from sealrun.manifests.fields import Argument, Reason, UserModel
 
 # The protocol fills these in.
 _OURS = {"model", "state", "questions", "assets", "messages", "stream"}
@@ -33,7 +33,7 @@ def _https(url: str) -> str:
     return url.rstrip("/")
 
 
-class Api(Written):
+class Api(UserModel):
     url: Annotated[str, AfterValidator(_https)]
     model: str = "default"
     key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None

@@ -25,7 +25,7 @@ class Fields:
             self._choices = []
         self._ours = {theirs: ours for ours, theirs in self._given.items()}
         if len(self._ours) < len(self._given) or len(set(self._choices)) < len(self._choices):
-            raise BadInput("--field names one column twice", mend="Give each column one name.")
+            raise BadInput("--field names one column twice", hint="Give each column one name.")
         self._seen: set[str] = set()
 
     @property
@@ -64,7 +64,7 @@ class Fields:
     def require_all_found(self, place: str) -> None:
         for theirs in sorted({*self._ours, *self._choices} - self._seen):
             cause = f"no column is named {theirs[:80]!r}.{did_you_mean(theirs, self._seen)}"
-            raise BadInput(cause, place=place, mend="In --field OURS=THEIRS, yours comes second.")
+            raise BadInput(cause, place=place, hint="In --field OURS=THEIRS, yours comes second.")
 
 
 def _without(record: Record, paths: set[str]) -> Record:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from sealrun.manifests.fields import Written
+from sealrun.manifests.fields import UserModel
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.parsing import load_json, load_toml
@@ -13,11 +13,11 @@ from sealrun.manifests.io.parsing import load_json, load_toml
 DEFAULTS = Path(__file__).parents[1] / "bundled" / "defaults"
 
 
-class Frozen(Written):
+class Frozen(UserModel):
     """Comments, spacing and the order of keys do not reach the hash."""
 
     stem: ClassVar[str]
-    mend: ClassVar[str]
+    hint: ClassVar[str]
 
     version: Literal[1] = 1
     name: str = Field(pattern=r"\S", max_length=200)
@@ -25,7 +25,7 @@ class Frozen(Written):
     @classmethod
     def load(cls, path: Path) -> Self:
         load = load_json if path.suffix.lower() == ".json" else load_toml
-        return load(path, cls, mend=cls.mend)
+        return load(path, cls, hint=cls.hint)
 
     @classmethod
     def bundled_file(cls) -> Path:

@@ -39,24 +39,24 @@ def groups_of(items: Sequence[AnyItem], breakdowns: Sequence[str]) -> list[Group
 def checked_breakdowns(items: Sequence[AnyItem], keys: Sequence[str]) -> list[str]:
     if "type" in keys and any("type" in (item.model_extra or ()) for item in items):
         cause = "--by type: that is sealrun's name for the type of question"
-        raise BadInput(cause, mend="Rename yours, as in --field family=type.")
+        raise BadInput(cause, hint="Rename yours, as in --field family=type.")
     breakdowns = [key for key in dict.fromkeys(keys) if key not in _ALWAYS]
     for key in breakdowns:
         cause = f"--by {key[:80]}: "
         if key.partition(".")[0] in items[0].secret_keys:
-            mend = "Name a key of your own bookkeeping, such as language."
-            raise BadInput(f"{cause}group names are published, and that is secret", mend=mend)
+            hint = "Name a key of your own bookkeeping, such as language."
+            raise BadInput(f"{cause}group names are published, and that is secret", hint=hint)
         if all(_value(item, key) is None for item in items):
             known = {name for item in items for name in _keys(item)}
             inner = [name for name in sorted(known) if name.endswith(f".{key}")]
             hint = f" Did you mean {inner[0]!r}?" if inner else did_you_mean(key, known)
-            raise BadInput(f"{cause}no item has that key.{hint}", mend="Correct it, or drop it.")
+            raise BadInput(f"{cause}no item has that key.{hint}", hint="Correct it, or drop it.")
         if key not in dict(groups_of(items, [key])[0]):
-            mend = (
+            hint = (
                 f"A group needs {FEWEST_ITEMS} items, and a name of up to {LONGEST_NAME} "
                 "characters that is no item's text. Give a coarser key."
             )
-            raise BadInput(f"{cause}none of its values can name a group", mend=mend)
+            raise BadInput(f"{cause}none of its values can name a group", hint=hint)
     return breakdowns
 
 

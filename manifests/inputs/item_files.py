@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.chat.keys import USUAL_NAMES, usual_fields
-from sealrun.manifests.inputs.chat.reading import ChatFormat
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat, packed, value_at
 from sealrun.manifests.inputs.items import Items
-from sealrun.manifests.inputs.systemone.reading import SystemOneFormat
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.io.records import CORRECT_IT, TO_JSON, Record, read_records
 from sealrun.manifests.long_loops import counted
+from sealrun.tasks.jevbench.reading import SystemOneFormat
+from sealrun.tasks.questions.keys import USUAL_NAMES, usual_fields
+from sealrun.tasks.questions.reading import ChatFormat
 
 MOST_ITEMS = 250_000
 _ID_KEYS = ("id", "task_id")
@@ -58,13 +58,13 @@ class _Reader:
         place = ", ".join(map(str, (*files, *gold_files)[:3]))
         self._fields.require_all_found(place)
         if not self._items:
-            mend = "Give the file with the items themselves too."
-            raise BadInput("holds no items, only gold", place=place, mend=mend)
+            hint = "Give the file with the items themselves too."
+            raise BadInput("holds no items, only gold", place=place, hint=hint)
         self._join_gold(self._kind)
         for identifier in sorted(set(skip)):
             if self._items.pop(identifier, None) is None or not self._items:
                 cause = "no item has that id" if self._items else "leaves no item"
-                raise BadInput(f"--skip {identifier[:80]}: {cause}", mend="Correct it, or drop it.")
+                raise BadInput(f"--skip {identifier[:80]}: {cause}", hint="Correct it, or drop it.")
             self._assumed["it is left out, by --skip"] += 1
         items = self._kind.items(self._items, self._assumed)
         return Items.of(counted("checking items", items, len(self._items)))
@@ -100,14 +100,14 @@ class _Reader:
             _refuse_twice(identifier, place, found)
             if len(found) == MOST_ITEMS:
                 cause = f"is past the {MOST_ITEMS:,} items that a pool can hold"
-                raise BadInput(cause, place=place, mend="Seal the items as several pools.")
+                raise BadInput(cause, place=place, hint="Seal the items as several pools.")
             record |= {key: packed(record[key]) for key in kind.long_keys if key in record}
             found[identifier] = Entry(place, record, separator)
             if not only_gold:
                 items.append(found[identifier])
         if empty:
             cause = f"holds no {'gold answers' if is_gold else 'items'}"
-            raise BadInput(cause, place=path, mend="Export it again, or leave it out.")
+            raise BadInput(cause, place=path, hint="Export it again, or leave it out.")
         kind.restore(items, path, self._assumed, from_table=from_table)
 
     def _renamed(self, record: Record, *, from_table: bool) -> Record:
@@ -128,14 +128,14 @@ class _Reader:
         for given, answer in self._gold.items():
             place = answer.place
             if (identifier := ids.find(given)) is None:
-                mend = "Use the gold file that belongs to these items."
-                raise BadInput(f"no item has the id {given[:80]!r}", place=place, mend=mend)
+                hint = "Use the gold file that belongs to these items."
+                raise BadInput(f"no item has the id {given[:80]!r}", place=place, hint=hint)
             _refuse_twice(identifier, place, joined_from)
             joined_from[identifier] = answer
             if key not in answer.record:
                 kind.refuse_mistyped_keys(answer)
-                mend = f"Name it so, or give --field {key}=COLUMN."
-                raise BadInput(f"a gold answer needs `{key}`", place=place, mend=mend)
+                hint = f"Name it so, or give --field {key}=COLUMN."
+                raise BadInput(f"a gold answer needs `{key}`", place=place, hint=hint)
             item = self._items[identifier]
             self._assumed.update(
                 f"{other[:80]!r} is ignored in a file of gold"
@@ -148,7 +148,7 @@ class _Reader:
                 continue
             if own not in (None, joined):
                 cause = f"the gold answer differs from the one at {item.place}"
-                raise BadInput(cause, place=place, mend="Keep one of them.")
+                raise BadInput(cause, place=place, hint="Keep one of them.")
             item.record[key], item.separator = joined, answer.separator
             item.place += f" (gold at {place})"
 
@@ -164,27 +164,27 @@ def _is_chat(record: Record) -> bool:
 def _refuse_twice(identifier: str, place: str, found: Mapping[str, Entry]) -> None:
     if identifier in found:
         cause = f"the id {identifier[:80]!r} is already used at {found[identifier].place}"
-        raise BadInput(cause, place=place, mend="Give every item an id of its own.")
+        raise BadInput(cause, place=place, hint="Give every item an id of its own.")
 
 
 def _take_id(record: Record, place: str) -> str:
     if _is_whole_frame(record):
         cause = "holds a whole data frame in one object"
-        mend = f"Save one item a line. From pandas: frame.{TO_JSON}"
-        raise BadInput(cause, place=place, mend=mend)
+        hint = f"Save one item a line. From pandas: frame.{TO_JSON}"
+        raise BadInput(cause, place=place, hint=hint)
     given = [value for key in _ID_KEYS if (value := record.pop(key, None)) is not None]
     if not given:
-        mend = "Give each item an id, or name their column with --field id=COLUMN."
+        hint = "Give each item an id, or name their column with --field id=COLUMN."
         if "state" not in record:
-            mend += " For chat items, give --field input=COLUMN."
-        raise BadInput(f"has no `id`.{_why_no_id(record)}", place=place, mend=mend)
+            hint += " For chat items, give --field input=COLUMN."
+        raise BadInput(f"has no `id`.{_why_no_id(record)}", place=place, hint=hint)
     # A column of whole numbers that has a gap is saved as floats.
     given = [int(i) if isinstance(i, float) and i % 1 == 0 and abs(i) < 2**53 else i for i in given]
     if any(isinstance(i, bool) or not isinstance(i, str | int) for i in given):
         cause = "needs an `id` that is a string or a whole number"
-        raise BadInput(cause, place=place, mend=CORRECT_IT)
+        raise BadInput(cause, place=place, hint=CORRECT_IT)
     if len(set(map(str, given))) > 1:
-        raise BadInput("`id` and `task_id` differ", place=place, mend="Keep one of them.")
+        raise BadInput("`id` and `task_id` differ", place=place, hint="Keep one of them.")
     return str(given[0])
 
 

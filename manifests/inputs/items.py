@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self, overload
 
-from sealrun.manifests.inputs.chat.items import ChatItem
-from sealrun.manifests.inputs.chat.settings import ChatSettings
 from sealrun.manifests.inputs.item_format import HELD_AS_BYTES_OVER
-from sealrun.manifests.inputs.systemone.items import Item
 from sealrun.manifests.io.json_text import STRICT_JSON
+from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.questions.items import ChatItem
+from sealrun.tasks.questions.settings import ChatSettings
 
 AnyItem = Item | ChatItem
 Line = bytes | memoryview

@@ -48,10 +48,10 @@ def read_checksums(text: str, path: Path) -> Listing:
         plain = line[1:].replace("\\\\", "\\") if line.startswith("\\") else line
         match = _SHA256SUM_LINE.fullmatch(plain) or _TAGGED_LINE.fullmatch(plain)
         if not match:
-            raise BadInput("is not a SHA-256 hash and a file's name", place=place, mend=_MEND)
+            raise BadInput("is not a SHA-256 hash and a file's name", place=place, hint=_MEND)
         if (digits := len(match["hash"])) != 64:
             cause = f"the hash has {digits} digits, where SHA-256 has 64"
-            raise BadInput(cause, place=place, mend=_MEND)
+            raise BadInput(cause, place=place, hint=_MEND)
         entries.append((place, match["path"], match["hash"]))
     return Listing(path, "sha256sum", hashes_by_path(entries, path))
 
@@ -62,9 +62,9 @@ def hashes_by_path(entries: Iterable[tuple[str, str, str]], path: Path) -> dict[
     for place, name, digest in entries:
         if hashes.setdefault(_comparable(name), digest.lower()) != digest.lower():
             cause = f"{name[:200]!r} is listed twice, with different hashes"
-            raise BadInput(cause, place=place, mend="Remove the one that is out of date.")
+            raise BadInput(cause, place=place, hint="Remove the one that is out of date.")
     if not hashes:
-        raise BadInput("lists no files", place=path, mend=_MEND)
+        raise BadInput("lists no files", place=path, hint=_MEND)
     return hashes
 
 
@@ -111,13 +111,13 @@ def hold_against(
     if not problems and len(unlisted) == len(files):
         problems = ["it lists none of the files that the row selects"]
     if problems:
-        mend = "Check that it belongs to these weights, and to this revision of them."
+        hint = "Check that it belongs to these weights, and to this revision of them."
         if found["missing"] or found["not listed"]:
-            mend += " `exclude` in the row leaves files out on both sides."
+            hint += " `exclude` in the row leaves files out on both sides."
         if found["not listed"]:
-            mend += " --allow-unlisted pins the unlisted ones as they are."
+            hint += " --allow-unlisted pins the unlisted ones as they are."
         cause = "\n  ".join([f"does not describe the weights {weights.name!r}:", *problems])
-        raise BadInput(cause, place=listing.path, mend=mend)
+        raise BadInput(cause, place=listing.path, hint=hint)
     return Agreement(len(files) - len(unlisted), unlisted, left_out)
 
 

@@ -60,7 +60,7 @@ class LockedPackage:
             return self.requirement.marker is None or self.requirement.marker.evaluate(target)
         except (ValueError, KeyError, RecursionError) as error:
             cause = "its condition, after the semicolon, cannot be decided"
-            raise BadInput(cause, place=self.place, mend=_MEND) from error
+            raise BadInput(cause, place=self.place, hint=_MEND) from error
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Lock:
         text = read_text(path, most=_LARGEST_LOCK)
         if re.search(r"^\[\[package\]\]", text, re.M):
             cause = "is a project's own lock, which does not say what to install"
-            raise BadInput(cause, place=path, mend=_EXPORT)
+            raise BadInput(cause, place=path, hint=_EXPORT)
         if re.search(r"^lock-version\s*=", text, re.M):
             text = _from_pylock(text, path)
         lines = [line.rstrip() for line in text.split("\n")]
@@ -92,7 +92,7 @@ class Lock:
                     packages.append(_package(entry, f"{path}, line {start}"))
                 parts = []
         if not packages:
-            raise BadInput("lists no packages", place=path, mend=_MEND)
+            raise BadInput("lists no packages", place=path, hint=_MEND)
         # The text is pinned by hash, which an editor's blank lines and spaces must not change.
         return cls("".join(f"{line}\n" for _, line in numbered), tuple(packages))
 
@@ -107,7 +107,7 @@ def _from_pylock(text: str, path: Path) -> str:
         for package in tomllib.loads(text)["packages"]:
             if "version" not in package or package.keys() & {"directory", "vcs", "archive"}:
                 cause = f"{package['name']!r} is not a package from an index"
-                raise BadInput(cause, place=path, mend=_ELSEWHERE)
+                raise BadInput(cause, place=path, hint=_ELSEWHERE)
             words = [f"{package['name']}=={package['version']}"]
             if marker := package.get("marker"):
                 words.append(f"; {marker}")
@@ -116,24 +116,24 @@ def _from_pylock(text: str, path: Path) -> str:
             lines.append(" ".join(words))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = "is not a pylock.toml with a SHA-256 for every file"
-        raise BadInput(cause, place=path, mend=_MEND) from error
+        raise BadInput(cause, place=path, hint=_MEND) from error
     return "\n".join(lines)
 
 
 def _package(entry: str, place: str) -> LockedPackage:
     if re.match(r"-e\b|--editable|[./]|[^\s;@]+\s*@|[\w+]+://", entry):
         cause = "names a folder or an address, and only packages from an index are taken"
-        raise BadInput(cause, place=place, mend=_ELSEWHERE)
+        raise BadInput(cause, place=place, hint=_ELSEWHERE)
     try:
         requirement = Requirement(_OTHER_HASH.sub("", _HASH.sub("", entry)).strip())
     except (ValueError, SyntaxError, RecursionError) as error:
         cause = "is not `name==version --hash=sha256:...`"
-        raise BadInput(cause, place=place, mend=_MEND) from error
+        raise BadInput(cause, place=place, hint=_MEND) from error
     operators = [s.operator if "*" not in s.version else "*" for s in requirement.specifier]
     exact = operators in (["=="], ["==="])
     if not exact or not _HASH.search(entry):
         cause = f"{requirement.name} needs an exact version (==) and a --hash"
-        raise BadInput(cause, place=place, mend=_MEND)
+        raise BadInput(cause, place=place, hint=_MEND)
     package = LockedPackage(requirement, tuple(_HASH.findall(entry)), place)
     package.applies_to("3.12", "x86_64")  # So that a bad condition shows before a node is rented.
     return package
@@ -150,7 +150,7 @@ def read_packages(path: Path) -> list[str] | None:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line := line.partition("#")[0].strip():
             if not (match := re.fullmatch(r"([\w.-]+)\s*==\s*([\w.+!-]+)", line)):
-                mend = "Correct it, or delete the file so that the next build is pinned afresh."
-                raise BadInput("is not `name==version`", place=f"{path}, line {number}", mend=mend)
+                hint = "Correct it, or delete the file so that the next build is pinned afresh."
+                raise BadInput("is not `name==version`", place=f"{path}, line {number}", hint=hint)
             packages.append(f"{canonicalize_name(match[1])}=={match[2]}")
     return sorted(packages) or None

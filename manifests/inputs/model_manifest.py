@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.fields import Written
+from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.row import Row, WeightSource, is_pinned_image
 from sealrun.manifests.io.parsing import load_json
 from sealrun.manifests.io.trees import PinnedFile
@@ -50,13 +50,13 @@ class Snapshot(WeightSource):
         return self
 
 
-class PinnedPackage(Written):
+class PinnedPackage(UserModel):
     git: str
     ref: str
     commit: Commit
 
 
-class PinnedImage(Written):
+class PinnedImage(UserModel):
     """A row's tag or short id, and the digest or whole id that it meant when it was pinned."""
 
     name: str
@@ -75,7 +75,7 @@ def loose_image(row: Row) -> str | None:
     return image if image and not is_pinned_image(image) else None
 
 
-class ModelManifest(Written):
+class ModelManifest(UserModel):
     version: Literal[1] = 1
     snapshots: list[Snapshot]
     package: PinnedPackage | None = None
@@ -84,8 +84,8 @@ class ModelManifest(Written):
     @classmethod
     def load(cls, path: Path, row: Row) -> Self:
         """The manifest, provided that it was made from what the row says now."""
-        mend = f"Run `sealrun pin {path.parent.name}` to pin it again."
-        manifest = load_json(path, cls, mend=mend)
+        hint = f"Run `sealrun pin {path.parent.name}` to pin it again."
+        manifest = load_json(path, cls, hint=hint)
         declared = set(WeightSource.model_fields)
         pinned, wanted = (
             [entry.model_dump(include=declared) for entry in entries]
@@ -93,18 +93,18 @@ class ModelManifest(Written):
         )
         if pinned != wanted:
             cause = "was pinned from other [[weights]] than the row's"
-            raise BadInput(cause, place=path, mend=mend)
+            raise BadInput(cause, place=path, hint=hint)
         package, build = manifest.package, row.build
         if ((package.git, package.ref) if package else None) != (
             (build.git, build.ref) if build and build.git else None
         ):
             cause = "was pinned from another `git` or `ref` than the row's"
-            raise BadInput(cause, place=path, mend=mend)
+            raise BadInput(cause, place=path, hint=hint)
         image = manifest.image
         # An attempt's copy of the row has the resolved image.
         if row.serve.image not in (image.name, image.resolved) if image else loose_image(row):
             cause = "was pinned from another `image` than the row's"
-            raise BadInput(cause, place=path, mend=mend)
+            raise BadInput(cause, place=path, hint=hint)
         manifest.check_totals(row, path)
         return manifest
 
@@ -116,7 +116,7 @@ class ModelManifest(Written):
                     raise BadInput(
                         f"{weights.name!r} has {total} {found:,}, but the row states {stated:,}",
                         place=place,
-                        mend="Check the revision, `include` and `exclude`, or correct the total.",
+                        hint="Check the revision, `include` and `exclude`, or correct the total.",
                     )
 
     def published(self) -> dict[str, object]:

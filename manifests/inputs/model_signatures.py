@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.signing import preauthenticated
-from sealrun.manifests.fields import Recorded, Sha256
+from sealrun.manifests.fields import Sha256, StoredModel
 from sealrun.manifests.inputs.listings import Listing, hashes_by_path
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_text
@@ -34,43 +34,43 @@ def _from_base64(text: object) -> bytes:
 _Base64 = Annotated[bytes, BeforeValidator(_from_base64)]
 
 
-class _Signature(Recorded):
+class _Signature(StoredModel):
     sig: _Base64
 
 
-class _Envelope(Recorded):
+class _Envelope(StoredModel):
     payload_type: Literal["application/vnd.in-toto+json"] = Field(alias="payloadType")
     payload: _Base64
     signatures: list[_Signature] = Field(min_length=1, max_length=16)
 
 
-class _Bundle(Recorded):
+class _Bundle(StoredModel):
     envelope: _Envelope = Field(alias="dsseEnvelope")
 
 
-class _Subject(Recorded):
+class _Subject(StoredModel):
     name: str
     digest: dict[str, str]
 
 
-class _Serialization(Recorded):
+class _Serialization(StoredModel):
     # Hashes of shards, or by BLAKE, cannot be held against a whole file's SHA-256.
     method: Literal["files"]
     hash_type: Literal["sha256"]
     ignore_paths: list[str] = Field(default_factory=list, max_length=1000)
 
 
-class _Resource(Recorded):
+class _Resource(StoredModel):
     name: str
     digest: Sha256
 
 
-class _Predicate(Recorded):
+class _Predicate(StoredModel):
     serialization: _Serialization
     resources: list[_Resource]
 
 
-class _Statement(Recorded):
+class _Statement(StoredModel):
     predicate_type: Literal["https://model_signing/signature/v1.0"] = Field(alias="predicateType")
     subject: list[_Subject] = Field(min_length=1, max_length=1)
     predicate: _Predicate
@@ -78,14 +78,14 @@ class _Statement(Recorded):
 
 def read_model_signature(text: str, path: Path, key: Path | None = None) -> Listing:
     """The signature is verified only with `key`, never with what the bundle itself brings."""
-    envelope = parse_json(text, _Bundle, path, mend=_MEND).envelope
+    envelope = parse_json(text, _Bundle, path, hint=_MEND).envelope
     if key:
         _verify(envelope, key, path)
-    statement = parse_json(envelope.payload.decode(errors="replace"), _Statement, path, mend=_MEND)
+    statement = parse_json(envelope.payload.decode(errors="replace"), _Statement, path, hint=_MEND)
     (model,), resources = statement.subject, statement.predicate.resources
     if model.digest.get("sha256") != sha256(bytes.fromhex("".join(r.digest for r in resources))):
         cause = "the hashes of its files do not add up to the hash of its model"
-        raise BadInput(cause, place=path, mend="Fetch it again from its author.")
+        raise BadInput(cause, place=path, hint="Fetch it again from its author.")
     # A model that is one file is listed as ".".
     entries = [(str(path), model.name if r.name == "." else r.name, r.digest) for r in resources]
     return Listing(
@@ -98,18 +98,18 @@ def read_model_signature(text: str, path: Path, key: Path | None = None) -> List
 
 
 def _verify(envelope: _Envelope, key_file: Path, path: Path) -> None:
-    mend = "Give the author's public key: ECDSA on P-256, P-384 or P-521, in PEM."
+    hint = "Give the author's public key: ECDSA on P-256, P-384 or P-521, in PEM."
     try:
-        key = serialization.load_pem_public_key(read_text(key_file, mend=mend).encode())
+        key = serialization.load_pem_public_key(read_text(key_file, hint=hint).encode())
     except (ValueError, UnsupportedAlgorithm) as error:
-        raise BadInput("is not a public key in PEM", place=key_file, mend=mend) from error
+        raise BadInput("is not a public key in PEM", place=key_file, hint=hint) from error
     if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in _HASH_OF_CURVE:
-        raise BadInput("is not a key that signs models", place=key_file, mend=mend)
+        raise BadInput("is not a key that signs models", place=key_file, hint=hint)
     signed = preauthenticated(envelope.payload_type, envelope.payload)
     for signature in envelope.signatures:
         try:
             return key.verify(signature.sig, signed, ec.ECDSA(_HASH_OF_CURVE[key.curve.name]))
         except InvalidSignature:
             continue
-    mend = "Do not rely on it. Check that the key is the author's, and fetch both again."
-    raise BadEvidence(f"was not signed by {key_file}, or was changed since", place=path, mend=mend)
+    hint = "Do not rely on it. Check that the key is the author's, and fetch both again."
+    raise BadEvidence(f"was not signed by {key_file}, or was changed since", place=path, hint=hint)

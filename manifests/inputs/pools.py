@@ -14,17 +14,11 @@ from weakref import WeakValueDictionary
 from pydantic import Field
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.scores import Basis
-from sealrun.manifests.fields import Recorded, Sha256, now
+from sealrun.manifests.evidence.scores import Basis, TaskPin
+from sealrun.manifests.fields import Sha256, StoredModel, now
 from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
-from sealrun.manifests.inputs.chat.items import LINE_START, ChatItem
-from sealrun.manifests.inputs.chat.scorers.own import store
-from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
-from sealrun.manifests.inputs.chat.settings import ChatSettings, PublicSettings
 from sealrun.manifests.inputs.groups import checked_breakdowns
 from sealrun.manifests.inputs.items import AnyItem, Items, Line
-from sealrun.manifests.inputs.systemone.items import Item
-from sealrun.manifests.inputs.systemone.needs import Needs, rounded_up
 from sealrun.manifests.io.digests import new_sha256, sha256, sha256_file, sha256_json
 from sealrun.manifests.io.files import (
     LARGEST_FILE,
@@ -35,6 +29,12 @@ from sealrun.manifests.io.files import (
 from sealrun.manifests.io.json_text import STRICT_JSON
 from sealrun.manifests.io.parsing import load_json
 from sealrun.manifests.long_loops import counted
+from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.needs import Needs, rounded_up
+from sealrun.tasks.questions.items import LINE_START, ChatItem
+from sealrun.tasks.questions.scorers.own import store
+from sealrun.tasks.questions.scorers.own.bundle import Bundle
+from sealrun.tasks.questions.settings import ChatSettings, PublicSettings
 
 RECORD_FILE = "pool.json"
 SEALED_FILE = "items.jsonl.age"
@@ -61,7 +61,7 @@ class _Outline(NamedTuple):
         return cls(item.size, len(labels), item.expected is not None, excluded)
 
 
-class SizeBucket(Recorded):
+class SizeBucket(StoredModel):
     """Requests of more than half of `up_to` bytes, and their mean number of labels."""
 
     up_to: int
@@ -92,6 +92,10 @@ class PoolRecord(Needs):
     chat: PublicSettings | None = None
 
     @property
+    def task(self) -> TaskPin:
+        return TaskPin(name="questions" if self.chat else "jevbench")
+
+    @property
     def basis(self) -> Basis:
         return Basis(
             common_items=self.items - len(self.long_positions),
@@ -108,7 +112,7 @@ class Pool:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(folder, load_json(folder / RECORD_FILE, PoolRecord, mend=_RESTORE))
+        return cls(folder, load_json(folder / RECORD_FILE, PoolRecord, hint=_RESTORE))
 
     @classmethod
     def seal(
@@ -141,8 +145,8 @@ class Pool:
             sealed = pool.record.sha256, pool.record.public, pool.record.long_positions
             given = pin, public, long_positions, gap, breakdowns
             if (*sealed, pool.record.gap, pool.record.breakdowns) != given:
-                mend = "A sealed pool never changes. Choose another name with --pool."
-                raise BadInput("a different pool has this name", place=folder, mend=mend)
+                hint = "A sealed pool never changes. Choose another name with --pool."
+                raise BadInput("a different pool has this name", place=folder, hint=hint)
             pool.check_described(items)
             if scorer and not store.is_saved(folder, scorer.sha256):
                 store.save(folder, scorer, recipient)
@@ -179,12 +183,12 @@ class Pool:
             plaintext = decrypt(encrypted, key_file)
         if plaintext is None:
             if sha256_file(path) != self.record.encrypted_sha256:
-                raise BadInput("is cut short or damaged", place=path, mend=_RESTORE)
+                raise BadInput("is cut short or damaged", place=path, hint=_RESTORE)
             cause = f"is not the key of the pool {self.record.name!r}"
-            mend = "Put back the key that the pool was sealed to, or add it as another line."
-            raise BadInput(cause, place=key_file, mend=mend)
+            hint = "Put back the key that the pool was sealed to, or add it as another line."
+            raise BadInput(cause, place=key_file, hint=hint)
         if (sha256(plaintext), plaintext.count(b"\n")) != (self.record.sha256, self.record.items):
-            raise BadInput(f"is not what {RECORD_FILE} pins", place=path, mend=_RESTORE)
+            raise BadInput(f"is not what {RECORD_FILE} pins", place=path, hint=_RESTORE)
         return plaintext
 
     def scorer(self, digest: str, key_file: Path) -> Bundle:
@@ -214,11 +218,11 @@ class Pool:
                 f"its items have assets, which an earlier release left out of {RECORD_FILE} "
                 "and never sent. Its earlier runs were made without them"
             )
-            mend = (
+            hint = (
                 "Seal the items again under a new name, with the same options. If their file is "
                 f"gone, `age -d -i keys/pool.key pools/{self.folder.name}/{SEALED_FILE}` prints it."
             )
-            raise BadInput(cause, place=self.folder, mend=mend)
+            raise BadInput(cause, place=self.folder, hint=hint)
 
 
 @contextmanager
@@ -226,10 +230,10 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         file = path.open("rb")
     except OSError as error:
-        raise BadInput(f"cannot be read: {error.strerror}", place=path, mend=_RESTORE) from error
+        raise BadInput(f"cannot be read: {error.strerror}", place=path, hint=_RESTORE) from error
     with file:
         if os.fstat(file.fileno()).st_size > LARGEST_FILE:
-            raise BadInput(f"is larger than {LARGEST_FILE // MIB:,} MiB", place=path, mend=_RESTORE)
+            raise BadInput(f"is larger than {LARGEST_FILE // MIB:,} MiB", place=path, hint=_RESTORE)
         yield file
 
 
@@ -238,7 +242,7 @@ def _write_sealed(folder: Path, lines: Sequence[Line], recipient: Path) -> None:
     # age adds 16 bytes to each 64 KiB, and a header.
     if size + size // 2**12 + 2**10 > LARGEST_FILE:
         cause = f"would be larger than {LARGEST_FILE // MIB:,} MiB"
-        raise BadInput(cause, place=folder, mend="Seal the items as several pools.")
+        raise BadInput(cause, place=folder, hint="Seal the items as several pools.")
     with closing(encrypted_pieces(lines, recipient)) as pieces:
         write_file(folder / SEALED_FILE, pieces)
 

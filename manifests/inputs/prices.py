@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
-from sealrun.manifests.fields import Recorded, Written
+from sealrun.manifests.fields import StoredModel, UserModel
 from sealrun.manifests.inputs.frozen import Frozen
 from sealrun.manifests.io.parsing import did_you_mean
 
@@ -25,7 +25,7 @@ PerMillion = Annotated[
 ]
 
 
-class Rates(Written):
+class Rates(UserModel):
     """USD per million tokens."""
 
     input: PerMillion
@@ -38,7 +38,7 @@ class Rates(Written):
         return self
 
 
-class Pricing(Written):
+class Pricing(UserModel):
     """A row's [pricing] table. `reference` and `rates` count only if the base has no rate."""
 
     base_model: ModelName
@@ -55,7 +55,7 @@ class Pricing(Written):
         return self
 
 
-class Price(Recorded):
+class Price(StoredModel):
     """What a table or a tariff says about one row. Without `rates`, the row is unpriced."""
 
     base_model: str
@@ -72,7 +72,7 @@ class Price(Recorded):
 
 class PriceTable(Frozen):
     stem = "prices"
-    mend = "Correct the price table; docs/scoring.md shows one."
+    hint = "Correct the price table; docs/scoring.md shows one."
 
     unlisted: list[ModelName] = Field(default_factory=list)
     rates: dict[ModelName, Rates] = Field(default_factory=dict)

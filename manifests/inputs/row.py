@@ -15,15 +15,15 @@ from pydantic import (
 )
 
 from sealrun.manifests.evidence.rentals import Needs
-from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Size, Usd, Written
+from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Size, Usd, UserModel
 from sealrun.manifests.inputs.api import Api
-from sealrun.manifests.inputs.chat.tables import Chat, Decisions, refuse_fixed_fields
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.prices import Pricing
-from sealrun.manifests.inputs.systemone.forms import Form
-from sealrun.manifests.inputs.systemone.shim import Shim
-from sealrun.manifests.inputs.systemone.tables import Mapping, Probe
 from sealrun.manifests.io.parsing import load_toml
+from sealrun.tasks.jevbench.forms import Form
+from sealrun.tasks.jevbench.shim import Shim
+from sealrun.tasks.jevbench.tables import Mapping, Probe
+from sealrun.tasks.questions.tables import Chat, Decisions, refuse_fixed_fields
 
 ROW_FILE = "row.toml"
 # Of our server in front of a function. No server of a row's own is likely to want it.
@@ -66,7 +66,7 @@ def _no_credentials(env: dict[str, str]) -> dict[str, str]:
 PythonVersion = Annotated[str, Field(pattern=r"^3\.\d+$")]
 
 
-class WeightSource(Written):
+class WeightSource(UserModel):
     """Where a snapshot comes from. The manifest repeats this, to tell when it is stale."""
 
     name: Name
@@ -99,12 +99,12 @@ class Weights(WeightSource):
         return self
 
 
-class Environment(Written):
+class Environment(UserModel):
     lock: Argument
     python: PythonVersion | None = None
 
 
-class Build(Written):
+class Build(UserModel):
     """An author's own install lines, run in a throwaway sandbox."""
 
     python: PythonVersion | None = None
@@ -133,7 +133,7 @@ class Build(Written):
         ]
 
 
-class Process(Written):
+class Process(UserModel):
     command: list[Argument] = Field(min_length=1)
     port: int = Field(ge=1024, le=65535, strict=True)
     ready: Route | None = None
@@ -170,7 +170,7 @@ class Serve(Process):
         return self
 
 
-class Hardware(Written):
+class Hardware(UserModel):
     gpus: int | None = Field(None, ge=0, le=64)
     gpu: str | None = None
     gpu_memory_gb: float = Field(0, ge=0)
@@ -183,7 +183,7 @@ class Hardware(Written):
         return Needs(gpus, self.gpu, self.gpu_memory_gb, self.disk_gb, self.cuda)
 
 
-class Limits(Written):
+class Limits(UserModel):
     lease: Duration = 3600
     budget_usd: Usd | None = None
     start_timeout: Duration = 900
@@ -197,7 +197,7 @@ class Limits(Written):
     out: Size = 64 * 2**20
 
 
-class Refusal(Written):
+class Refusal(UserModel):
     status: int = Field(ge=400, le=599)
     text: Reason
 
@@ -208,13 +208,13 @@ class Refusal(Written):
         return self
 
 
-class ListedItem(Written):
+class ListedItem(UserModel):
     # Absent from the published copy of a row.
     id: str | int | None = None
     position: int = Field(ge=1)
 
 
-class ExpectedRefusals(Written):
+class ExpectedRefusals(UserModel):
     items: list[ListedItem] | None = None
     tokenizer: str | None = None
     context_limit: int | None = Field(None, ge=1)
@@ -229,7 +229,7 @@ class ExpectedRefusals(Written):
         return self
 
 
-class Waivers(Written):
+class Waivers(UserModel):
     # Any other key is the name of a smoke check. Only the row's protocol knows those.
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Reason] = Field(init=False)
@@ -244,7 +244,7 @@ class Waivers(Written):
         return self.__pydantic_extra__
 
 
-class Row(Written):
+class Row(UserModel):
     version: Literal[1] = 1
     protocol: Literal["systemone", "chat"] = "systemone"
     pool: Name | None = None
@@ -362,7 +362,7 @@ class Row(Written):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return load_toml(path, cls, mend="Correct the row; docs/rows.md lists every key.")
+        return load_toml(path, cls, hint="Correct the row; docs/rows.md lists every key.")
 
     def published(self) -> dict[str, Any]:
         """The terms, without item ids and without choices that a flag may override.

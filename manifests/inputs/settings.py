@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sealrun.manifests.fields import Duration, Name, Usd, Written
+from sealrun.manifests.fields import Duration, Name, Usd, UserModel
 
 
 def _absolute(path: str) -> str:
@@ -53,7 +53,7 @@ OneLine = Annotated[str, Field(pattern=r"^[^\x00-\x1f]*$")]
 Command = Annotated[list[str], BeforeValidator(_as_words), AfterValidator(_runnable)]
 
 
-class NodeSettings(Written):
+class NodeSettings(UserModel):
     work_dir: WorkDir = "/var/tmp"
     docker_socket: NodePath | None = None
     search: list[NodePath] = Field(default_factory=list)
@@ -64,7 +64,7 @@ class NodeSettings(Written):
     mirrors: list[str] = Field(default_factory=list)
 
 
-class CacheSettings(Written):
+class CacheSettings(UserModel):
     """For nodes whose disk outlives an attempt."""
 
     cache_dir: Annotated[NodePath, Field(pattern=r"^[^\x00]+$")] | None = None
@@ -81,7 +81,7 @@ class RemoteSettings(NodeSettings):
     reconnect_timeout: Duration = 120
 
 
-class Login(Written):
+class Login(UserModel):
     host: Word
     # Left out, these come from the ssh config.
     port: int | None = Field(None, ge=1, le=65535)
@@ -181,17 +181,17 @@ AnyNodeSettings = Annotated[
 ]
 
 
-class Budget(Written):
+class Budget(UserModel):
     attempt_usd: Usd = Decimal(10)
     total_usd: Usd = Decimal(100)
 
 
-class Timestamps(Written):
+class Timestamps(UserModel):
     url: Annotated[str, Field(pattern=r"^https?://")]
     certificate: str
 
 
-class Settings(Written):
+class Settings(UserModel):
     version: Literal[1] = 1
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")] | None = None
     node: Name | None = None

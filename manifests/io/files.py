@@ -22,7 +22,7 @@ _CHECK_THE_PATH = "Check the path and its permissions."
 
 
 def read_chunks(
-    path: Path, *, mend: str = _CHECK_THE_PATH, most: int = LARGEST_FILE
+    path: Path, *, hint: str = _CHECK_THE_PATH, most: int = LARGEST_FILE
 ) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
@@ -33,21 +33,21 @@ def read_chunks(
                     break
                 yield chunk
     except OSError as error:
-        raise BadInput(f"cannot be read: {error.strerror}", place=path, mend=mend) from error
+        raise BadInput(f"cannot be read: {error.strerror}", place=path, hint=hint) from error
     if max(stated, arrived) > most:
-        mend = "Is it the right file? docs/pools.md lists the limits."
-        raise BadInput(f"is larger than {most // MIB:,} MiB", place=path, mend=mend)
+        hint = "Is it the right file? docs/pools.md lists the limits."
+        raise BadInput(f"is larger than {most // MIB:,} MiB", place=path, hint=hint)
 
 
-def read_bytes(path: Path, *, mend: str = _CHECK_THE_PATH, most: int = LARGEST_FILE) -> bytes:
+def read_bytes(path: Path, *, hint: str = _CHECK_THE_PATH, most: int = LARGEST_FILE) -> bytes:
     # `join` would hold the file twice.
     whole = io.BytesIO()
-    whole.writelines(read_chunks(path, mend=mend, most=most))
+    whole.writelines(read_chunks(path, hint=hint, most=most))
     return whole.getvalue()
 
 
-def read_text(path: Path, *, mend: str = _CHECK_THE_PATH, most: int = LARGEST_DOCUMENT) -> str:
-    return "".join(decoded(read_chunks(path, mend=mend, most=most), path))
+def read_text(path: Path, *, hint: str = _CHECK_THE_PATH, most: int = LARGEST_DOCUMENT) -> str:
+    return "".join(decoded(read_chunks(path, hint=hint, most=most), path))
 
 
 def decoded(chunks: Iterator[bytes], path: Path) -> Iterator[str]:
@@ -64,7 +64,7 @@ def decoded(chunks: Iterator[bytes], path: Path) -> Iterator[str]:
         raise BadInput(
             f"is not {error.encoding.upper()} text",
             place=f"{path}, line {line}",
-            mend='Save it as UTF-8. A spreadsheet calls that "CSV UTF-8".',
+            hint='Save it as UTF-8. A spreadsheet calls that "CSV UTF-8".',
         ) from error
 
 

@@ -23,19 +23,19 @@ def rows(data: bytes, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     try:
         schema, batches = _opened(data)
         if len(set(schema.names)) < len(schema.names):
-            raise BadInput("two columns have one name", place=path, mend="Rename or remove one.")
+            raise BadInput("two columns have one name", place=path, hint="Rename or remove one.")
         classes = _class_names(schema)
         for batch in batches:
             if (size := size + batch.nbytes) > LARGEST_FILE:
                 cause = f"unpacks to more than {LARGEST_FILE // MIB:,} MiB"
-                raise BadInput(cause, place=path, mend="Seal the items as several pools.")
+                raise BadInput(cause, place=path, hint="Seal the items as several pools.")
             for row in batch.to_pylist():
                 number += 1
                 named = {key: names.get(row[key]) for key, names in classes.items()}
                 yield f"{path}, row {number}", _as_json(row | named)
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = "is a Parquet or Arrow file that is cut short or damaged"
-        raise BadInput(cause, place=path, mend="Copy it again.") from error
+        raise BadInput(cause, place=path, hint="Copy it again.") from error
 
 
 def _opened(data: bytes) -> tuple[Any, Iterator[Any]]:

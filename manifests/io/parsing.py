@@ -59,8 +59,8 @@ def bad_json(error: Exception, path: Path, line: int | None = None) -> BadInput:
         cause = f"is not valid JSON: {said}{_slip_at(error.doc, error.pos)}"
         if line and line != error.lineno:
             cause += f" (the value starts on line {line})"
-    mend = "Correct the JSON there. If the file was cut short, copy it again."
-    return BadInput(cause, place=place, mend=mend)
+    hint = "Correct the JSON there. If the file was cut short, copy it again."
+    return BadInput(cause, place=place, hint=hint)
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
@@ -71,17 +71,17 @@ def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def load_toml(path: Path, model: type[Model], *, mend: str) -> Model:
+def load_toml(path: Path, model: type[Model], *, hint: str) -> Model:
     text = read_text(path, most=LARGEST_TOML)
     if _ENDLESS_KEY.search(text):
-        raise BadInput(TOO_DEEP, place=path, mend=mend)
+        raise BadInput(TOO_DEEP, place=path, hint=hint)
     try:
         data = tomllib.loads(text)
     except RecursionError as error:
-        raise BadInput(TOO_DEEP, place=path, mend=mend) from error
+        raise BadInput(TOO_DEEP, place=path, hint=hint) from error
     except ValueError as error:
         raise _bad_toml(error, text, path) from error
-    return _validate_document(data, model, path, mend, text)
+    return _validate_document(data, model, path, hint, text)
 
 
 def _bad_toml(error: ValueError, text: str, path: Path) -> BadInput:
@@ -91,35 +91,35 @@ def _bad_toml(error: ValueError, text: str, path: Path) -> BadInput:
         line = text.split("\n")[int(at[1]) - 1]
         said = said[: at.start()][:_LONGEST_PROBLEM] + _slip_at(line, int(at[2]) - 1)
         place = f"{path}, line {at[1]}, column {at[2]}"
-    mend = 'Correct the TOML there. Text needs straight quotes, as in pool = "demo".'
-    return BadInput(f"is not valid TOML: {said}", place=place, mend=mend)
+    hint = 'Correct the TOML there. Text needs straight quotes, as in pool = "demo".'
+    return BadInput(f"is not valid TOML: {said}", place=place, hint=hint)
 
 
-def load_json(path: Path, model: type[Model], *, mend: str) -> Model:
-    return parse_json(read_text(path), model, path, mend=mend)
+def load_json(path: Path, model: type[Model], *, hint: str) -> Model:
+    return parse_json(read_text(path), model, path, hint=hint)
 
 
-def parse_json(text: str, model: type[Model], path: Path, *, mend: str) -> Model:
+def parse_json(text: str, model: type[Model], path: Path, *, hint: str) -> Model:
     if not text.strip():
-        raise BadInput("is empty", place=path, mend=mend)
+        raise BadInput("is empty", place=path, hint=hint)
     try:
         data = STRICT_JSON.decode(text)
     except (ValueError, RecursionError) as error:
         bad = bad_json(error, path)
-        raise BadInput(bad.cause, place=bad.place, mend=mend) from error
-    return _validate_document(data, model, path, mend)
+        raise BadInput(bad.cause, place=bad.place, hint=hint) from error
+    return _validate_document(data, model, path, hint)
 
 
 def _validate_document(
-    data: object, model: type[Model], path: Path, mend: str, toml: str = ""
+    data: object, model: type[Model], path: Path, hint: str, toml: str = ""
 ) -> Model:
     if is_too_deep(data):
-        raise BadInput(TOO_DEEP, place=path, mend=mend)
-    return validate(data, model, place=path, mend=mend, toml=toml)
+        raise BadInput(TOO_DEEP, place=path, hint=hint)
+    return validate(data, model, place=path, hint=hint, toml=toml)
 
 
 def validate(
-    data: object, model: type[Model], *, place: object, mend: str, toml: str = ""
+    data: object, model: type[Model], *, place: object, hint: str, toml: str = ""
 ) -> Model:
     try:
         return model.model_validate(data)
@@ -129,7 +129,7 @@ def validate(
         problems = [_describe(detail, model, toml) for detail in details[:_MOST_PROBLEMS_SHOWN]]
         if len(details) > len(problems):
             problems.append(f"and {len(details) - len(problems)} more")
-        raise BadInput("\n  ".join(problems), place=place, mend=mend) from error
+        raise BadInput("\n  ".join(problems), place=place, hint=hint) from error
 
 
 def _describe(detail: ErrorDetails, model: type[BaseModel], toml: str) -> str:

@@ -58,7 +58,7 @@ def read_records(
         separated = set(first) & set(tables.SEPARATORS) and not first.startswith(("[", "/", "#"))
         if separated or {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
             cause = "has no header with a known column's name"
-            raise BadInput(cause, place=path, mend=_for_no_header(text))
+            raise BadInput(cause, place=path, hint=_for_no_header(text))
     return _unwrapped(_json_records(JsonWindow(blocks), path), known, path), ""
 
 
@@ -98,9 +98,9 @@ def _unpacked(path: Path) -> Iterator[bytes]:
     if first.startswith(b"\x1f\x8b"):
         chunks = _gunzipped(b"".join([first, *chunks]), path)
         first = next(chunks, b"")
-    for start, what, mend in _OTHER_FORMATS:
+    for start, what, hint in _OTHER_FORMATS:
         if first.startswith(start):
-            raise BadInput(f"is {what}, which sealrun does not read", place=path, mend=mend)
+            raise BadInput(f"is {what}, which sealrun does not read", place=path, hint=hint)
     return chain([first], chunks)
 
 
@@ -111,10 +111,10 @@ def _gunzipped(data: bytes, path: Path) -> Iterator[bytes]:
         size = file.seek(LARGEST_FILE + 1)
     except (OSError, EOFError, zlib.error) as error:
         cause = "is a gzip file that is cut short or damaged"
-        raise BadInput(cause, place=path, mend="Copy it again.") from error
+        raise BadInput(cause, place=path, hint="Copy it again.") from error
     if size > LARGEST_FILE:
         cause = f"unpacks to more than {LARGEST_FILE // MIB:,} MiB"
-        raise BadInput(cause, place=path, mend="Seal the items as several pools.")
+        raise BadInput(cause, place=path, hint="Seal the items as several pools.")
     file.rewind()
     return iter(lambda: file.read(MIB), b"")
 
@@ -128,21 +128,21 @@ def _json_records(window: JsonWindow, path: Path) -> Iterator[tuple[str, Record]
             record = window.value(LONGEST_ITEM)
         except TooLong as error:
             cause = f"one item is longer than {LONGEST_ITEM:,} characters"
-            mend = "Shorten it, or scale its images down. If it wraps many, save one on each line."
-            raise BadInput(cause, place=place, mend=mend) from error
+            hint = "Shorten it, or scale its images down. If it wraps many, save one on each line."
+            raise BadInput(cause, place=place, hint=hint) from error
         except (ValueError, RecursionError) as error:
             if in_array:
                 _require_closed(window, path)
             bad = bad_json(error, path, line)
             if str(error).startswith("NaN "):
-                mend = f"Write null for an empty value. From pandas: frame.{TO_JSON}"
-                bad = BadInput(bad.cause, place=bad.place, mend=mend)
+                hint = f"Write null for an empty value. From pandas: frame.{TO_JSON}"
+                bad = BadInput(bad.cause, place=bad.place, hint=hint)
             raise bad from error
         if not isinstance(record, dict):
-            mend = f"{CORRECT_IT} From pandas: frame.{TO_JSON}"
-            raise BadInput("an item must be a JSON object", place=place, mend=mend)
+            hint = f"{CORRECT_IT} From pandas: frame.{TO_JSON}"
+            raise BadInput("an item must be a JSON object", place=place, hint=hint)
         if is_too_deep(record):
-            raise BadInput(TOO_DEEP, place=place, mend=CORRECT_IT)
+            raise BadInput(TOO_DEEP, place=place, hint=CORRECT_IT)
         yield place, record
     if in_array:
         _require_closed(window, path)

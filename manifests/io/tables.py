@@ -77,10 +77,10 @@ def named_header(text: str, names: Sequence[str], known: Collection[str], path: 
     place, given = f"{path}, line 1", [_folded(cell[:200]) for cell in cells]
     if len(cells) < len(names):
         cause = f"has {len(cells)} cells, but --columns names {len(names)}"
-        raise BadInput(cause, place=place, mend="Name each column, and remove any title.")
+        raise BadInput(cause, place=place, hint="Name each column, and remove any title.")
     words = {_folded(name) for name in known if len(name) > 1}
     if given != list(map(_folded, names)) and given[0] in words and len(words & {*given}) > 1:
-        raise BadInput("is a header", place=place, mend="Drop --columns, and use --field.")
+        raise BadInput("is a header", place=place, hint="Drop --columns, and use --field.")
     return Header(0, separator, spaced=False, names=list(names))
 
 
@@ -103,7 +103,7 @@ def rows(
     names = header.names
     if twice := [name for n, name in enumerate(names) if name and name in names[:n]]:
         cause = f"two columns are named {twice[0][:80]!r}"
-        raise BadInput(cause, place=f"{path}, line {header.line}", mend="Rename or remove one.")
+        raise BadInput(cause, place=f"{path}, line {header.line}", hint="Rename or remove one.")
     lines = islice(_lines(blocks), header.line, None)
     reader = csv.reader(
         lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=not header.spaced
@@ -114,7 +114,7 @@ def rows(
         for cells in reader:
             if "".join(cells[len(names) :]).strip():
                 cause = f"has {len(cells)} cells, but the header names {len(names)}"
-                raise BadInput(cause, place=place, mend=_QUOTE_IT)
+                raise BadInput(cause, place=place, hint=_QUOTE_IT)
             # Files that were joined repeat their header.
             is_blank = "".join(cells).strip() in ("", "```")
             if not is_blank and [_folded(cell[:200]) for cell in cells] != folded:
@@ -123,7 +123,7 @@ def rows(
             place = f"{path}, line {header.line + reader.line_num + 1}"
     except csv.Error as error:
         cause = f"a quoted cell does not end where it should ({error})"
-        raise BadInput(cause, place=place, mend=_QUOTE_IT) from error
+        raise BadInput(cause, place=place, hint=_QUOTE_IT) from error
 
 
 def cell_value(text: str) -> object:

@@ -13,7 +13,7 @@ from unicodedata import normalize
 from pydantic import AfterValidator, Field
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.fields import Sha256, Written
+from sealrun.manifests.fields import Sha256, UserModel
 from sealrun.manifests.io.digests import sha256, sha256_file
 
 # Tools leave these beside the files that matter. They are neither pinned nor staged.
@@ -33,7 +33,7 @@ def check_relative(path: str) -> str:
 RelativePath = Annotated[str, AfterValidator(check_relative)]
 
 
-class PinnedFile(Written):
+class PinnedFile(UserModel):
     path: RelativePath
     size: int = Field(ge=0)
     sha256: Sha256
@@ -74,25 +74,25 @@ def list_folder(
         found = sorted(islice(selected, MOST_FILES + 1), key=lambda entry: entry[0].split("/"))
     except OSError as error:
         cause = f"cannot be read as a folder: {error.strerror}"
-        mend = "Paths in a row are relative to the folder of its row.toml."
-        raise BadInput(cause, place=error.filename or folder, mend=mend) from error
+        hint = "Paths in a row are relative to the folder of its row.toml."
+        raise BadInput(cause, place=error.filename or folder, hint=hint) from error
     if len(found) > MOST_FILES:
-        mend = "Is it the right folder? `include` and `exclude` choose among weight files."
-        raise BadInput(f"holds over {MOST_FILES:,} files", place=folder, mend=mend)
+        hint = "Is it the right folder? `include` and `exclude` choose among weight files."
+        raise BadInput(f"holds over {MOST_FILES:,} files", place=folder, hint=hint)
     files = {}
     for relative, path in found:
         try:
             files[check_relative(relative)] = _real_file(path, folder)
         except ValueError as error:
-            mend = "Put a plain file in its place, or remove it."
-            raise BadInput(str(error), place=path, mend=mend) from error
+            hint = "Put a plain file in its place, or remove it."
+            raise BadInput(str(error), place=path, hint=hint) from error
     return files
 
 
 def _walk(folder: Path, depth: int = 0) -> Iterator[Path]:
     if depth > DEEPEST_FOLDER:
         cause = f"lies over {DEEPEST_FOLDER} folders deep"
-        raise BadInput(cause, place=folder, mend="Move it up, or remove it.")
+        raise BadInput(cause, place=folder, hint="Move it up, or remove it.")
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name in _LITTER:

@@ -24,11 +24,11 @@ from sealrun.runners.agent.serving.service import Service
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import ProxyTraffic
 from sealrun.runners.client.log_copy import BUILD_LOG, LogCopy
-from sealrun.runners.fetch import git
-from sealrun.runners.fetch.authorities import trusted_by_builds
-from sealrun.runners.fetch.delivery import Delivery
 from sealrun.runners.sandboxes.base import Sandbox
 from sealrun.runners.servers import tools
+from sealrun.runners.staging import git
+from sealrun.runners.staging.authorities import trusted_by_builds
+from sealrun.runners.staging.delivery import Delivery
 
 _PROXY_PORT = 3128
 _PROXY = f"http://127.0.0.1:{_PROXY_PORT}"
@@ -58,10 +58,10 @@ def build(attempt: Attempt, sandbox: Sandbox, delivery: Delivery) -> None:
         log, traffic, killed = _run(attempt, sandbox)
         write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
         if (made := agent.call(StagedFiles.list_build, key)) is None:
-            mend = (
+            hint = (
                 likely_mend(log, killed=killed, building=True) or "Check `install` under [build]."
             )
-            raise SystemFailed("the build failed", mend=f"{log_tail(log, 'build')}\n{mend}")
+            raise SystemFailed("the build failed", hint=f"{log_tail(log, 'build')}\n{hint}")
     listing = packages_text(made.packages)
     built = Built(
         **described,

@@ -21,7 +21,7 @@ from sealrun.manifests.evidence.earlier import listed_and_older
 from sealrun.manifests.evidence.facts import Opened, opening_of
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.receipt import EarlierAttempt, Intent, Links
+from sealrun.manifests.evidence.receipt import EarlierAttempt, Links, RunConfig
 from sealrun.manifests.evidence.registration import Registration, stem_of
 from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.io.files import pretty_json, read_bytes, sync_folder, write_file
@@ -56,9 +56,9 @@ def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
             draft.path.mkdir(parents=True)
             cleanup.callback(shutil.rmtree, draft.path, ignore_errors=True)
             claim.enter_context(draft.claimed())
-            intent = _intent(workspace, ledger, plan, hashes)
-            journal = _fill(draft, plan, intent, documents, kept)
-            folder = workspace.attempt(order.row, journal.intent.attempt)
+            config = _config(workspace, ledger, plan, hashes)
+            journal = _fill(draft, plan, config, documents, kept)
+            folder = workspace.attempt(order.row, journal.config.attempt)
             workspace.state().add_attempt(*folder.key)
             draft.path.rename(folder.path)
             sync_folder(runs)
@@ -78,7 +78,7 @@ def _claim_kept_node(
     folder = workspace.attempt(plan.order.row, plan.placement.kept_by.attempt)
     with folder.claimed() as ours:
         if not ours or kept_node(workspace, ledger, plan.order.row) != folder:
-            raise BadInput("the kept node has just expired or been taken", mend="Run this again.")
+            raise BadInput("the kept node has just expired or been taken", hint="Run this again.")
         yield folder
 
 
@@ -95,7 +95,7 @@ def _registration(workspace: Workspace, ledger: Ledger, plan: Plan) -> tuple[lis
 def _fill(
     draft: AttemptFolder,
     plan: Plan,
-    intent: Intent,
+    config: RunConfig,
     documents: list[Path],
     kept: AttemptFolder | None,
 ) -> Journal:
@@ -111,7 +111,7 @@ def _fill(
     for file in documents:
         write_file(draft.path / REGISTRATION / file.name, read_bytes(file))
     journal, access = Journal(draft.path, plan.system.workspace.signer), Access.new()
-    journal.record(steps.PLAN, intent.replace(files=draft.public_hashes()))
+    journal.record(steps.PLAN, config.replace(files=draft.public_hashes()))
     if kept and plan.placement.kept_by:
         before = Journal(kept.path)
         since = plan.placement.kept_by.teardown.at
@@ -127,7 +127,7 @@ def _fill(
     return journal
 
 
-def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list[str]) -> Intent:
+def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list[str]) -> RunConfig:
     order, row, record = plan.order, plan.system.row, plan.pool.record
     closed = ledger.closed()
     earlier = [
@@ -146,7 +146,7 @@ def _intent(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
     numbers = [a.attempt for a in earlier] + [f.key[1] for f in workspace.attempts(order.row)]
     links = _links(workspace, plan)
     listed, older = listed_and_older(earlier, links, plan.placement.rental.tag)
-    return Intent(
+    return RunConfig(
         version=3,
         sealrun=version("sealrun"),
         controller=this_machine(),

@@ -12,7 +12,7 @@ from sealrun.runners.client.passes import NOT_SENT
 
 def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
     """The attempt and those that it goes on from, the first one first."""
-    before = Journal(folder.path).intent.links.resumes
+    before = Journal(folder.path).config.links.resumes
     return [*(chain_of(folder.sibling(before)) if before else []), folder]
 
 

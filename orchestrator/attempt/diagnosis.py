@@ -48,7 +48,7 @@ def likely_mend(log: bytes, *, killed: bool, building: bool = False) -> str | No
     tail = log[-_TAIL_BYTES:].decode(errors="replace")
     causes = _ALWAYS | (_IN_A_BUILD if building else _AT_START)
     # The last complaint is the one that it died of.
-    found = [(m.end(), mend) for sign, mend in causes.items() for m in re.finditer(sign, tail)]
+    found = [(m.end(), hint) for sign, hint in causes.items() for m in re.finditer(sign, tail)]
     return _MEMORY if killed else max(found)[1] if found else None
 
 

@@ -60,12 +60,12 @@ class HostedTarget(Target):
     def _check_time(self) -> None:
         stopping.check()
         if self.seconds_left <= 0:
-            raise LeaseEnded("the lease ran out", mend="Give a longer --lease.")
+            raise LeaseEnded("the lease ran out", hint="Give a longer --lease.")
 
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:
         """The last item is sent only if its longest answer fits too."""
         protocol, pool = self.attempt.protocol, self.attempt.plan.pool.record
-        items = len(self.attempt.journal.intent.positions)
+        items = len(self.attempt.journal.config.positions)
         tokens = (items - 1) * protocol.likely_tokens(pool) + protocol.most_tokens(pool)
         return self._spent, self._as_so_far(request_bytes) + self._for_output(tokens)
 
@@ -93,7 +93,7 @@ class HostedTarget(Target):
                 if request.shape.get("most_tokens")
                 else ""
             )
-            raise BudgetSpent(cause, mend="Give a larger --budget.")
+            raise BudgetSpent(cause, hint="Give a larger --budget.")
 
     def _send(self, request: Sendable, number: int | None = None) -> Reply:
         """Once. `number` is an item's, in this attempt."""
@@ -125,16 +125,16 @@ class HostedTarget(Target):
 
     def _down(self, failure: Reply) -> ProviderFailed:
         exchange, verdict, _ = failure
-        mend = "Try again when it is back." if self._client.connections else "Check `url`."
+        hint = "Try again when it is back." if self._client.connections else "Check `url`."
         if exchange.status in ACCOUNT_STATUSES:
             key = self._key_env or "`key_env`"
-            mend = f"Check the key in {key}, `key_header`, and the account's credit."
+            hint = f"Check the key in {key}, `key_header`, and the account's credit."
         elif self._client.wait_s >= self.seconds_left:
-            mend = f"It asks for a wait of {self._client.wait_s:,.0f} s, which outlasts the lease."
-        mend = f"It says: {self._said}\n{mend}" if self._said else mend
+            hint = f"It asks for a wait of {self._client.wait_s:,.0f} s, which outlasts the lease."
+        hint = f"It says: {self._said}\n{hint}" if self._said else hint
         path, why = self.attempt.protocol.path, verdict.error or "the stream was ended early"
         cause = f"the provider keeps failing POST {path}: {why}"
-        return ProviderFailed(cause, mend=mend)
+        return ProviderFailed(cause, hint=hint)
 
     def _own_result(self, request: Sendable, number: int | None = None) -> Reply:
         asking = Asking(
@@ -181,7 +181,7 @@ class HostedTarget(Target):
         self._timeout_s, self._goes_on = timeout_s, control is not None
 
     def stream(self, requests: Sequence[Sendable], limit: int, take: Take) -> BaseException | None:
-        failures, scattered = 0, len(self.attempt.journal.intent.asked_again)
+        failures, scattered = 0, len(self.attempt.journal.config.asked_again)
         for number, request in enumerate(requests):
             try:
                 reply = self._own_result(request, number)

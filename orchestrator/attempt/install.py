@@ -12,9 +12,9 @@ from sealrun.orchestrator.gates.inventory import inventory_checks
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.serving.service import Service
 from sealrun.runners.agent.staging.files import StagedFiles
-from sealrun.runners.fetch.delivery import Delivery
 from sealrun.runners.sandboxes.base import Sandbox
 from sealrun.runners.servers import tools
+from sealrun.runners.staging.delivery import Delivery
 
 _PROGRAM = "install_wheels.py"
 _MEND = "Check the lock, and that `python` under [environment] is the version of the image or node."
@@ -43,6 +43,6 @@ def install(
         agent.call(Service.drop_sandbox)
     if not agent.call(StagedFiles.end_install, key):
         write_file(attempt.folder.private / "build.log", log, mode=0o600)
-        mend = likely_mend(log, killed=killed, building=True) or _MEND
+        hint = likely_mend(log, killed=killed, building=True) or _MEND
         cause = "the locked wheels could not be installed"
-        raise SystemFailed(cause, mend=f"{log_tail(log, 'installation')}\n{mend}")
+        raise SystemFailed(cause, hint=f"{log_tail(log, 'installation')}\n{hint}")

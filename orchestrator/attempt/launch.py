@@ -92,6 +92,6 @@ def observe(host: Host, spec: SandboxSpec) -> Observation:
 
 def _failure(host: Host, cause: str, otherwise: str, *seen: str) -> SystemFailed:
     log, ending = host.agent.call(SandboxCalls.log), host.agent.call(SandboxCalls.ending)
-    mend = likely_mend(log, killed=ending.out_of_memory) or otherwise
+    hint = likely_mend(log, killed=ending.out_of_memory) or otherwise
     details = "; ".join([*ending_words(ending), *seen])
-    return SystemFailed(f"{cause}: {details}" if details else cause, mend=mend)
+    return SystemFailed(f"{cause}: {details}" if details else cause, hint=hint)

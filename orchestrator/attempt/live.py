@@ -6,8 +6,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.receipt import Intent
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.evidence.receipt import RunConfig
+from sealrun.manifests.fields import StoredModel
 from sealrun.runners.progress import Progress
 
 _STATUS_FILE, _STOP_FILE = "status.json", "stop"
@@ -29,7 +29,7 @@ _AWAITED = {
 }
 
 
-class Doing(Recorded):
+class Doing(StoredModel):
     stage: str
     waiting_for: str = ""
     done: int | None = None
@@ -76,8 +76,8 @@ class Live(Progress):
             self._shown.waiting_for(doing.waiting_for)
             self._ended.wait(_TICK_S)
 
-    def opened(self, intent: Intent) -> None:
-        self._shown.opened(intent)
+    def opened(self, config: RunConfig) -> None:
+        self._shown.opened(config)
 
     def stage(self, name: str) -> None:
         self._doing = Doing(stage=name, waiting_for=_AWAITED.get(name, ""))

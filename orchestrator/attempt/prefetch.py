@@ -10,11 +10,11 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan.needs import python_of
 from sealrun.orchestrator.plan.plan import Plan
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
-from sealrun.runners.fetch import git, hub
-from sealrun.runners.fetch.delivery import node_downloads
-from sealrun.runners.fetch.indexes import gather_wheels
-from sealrun.runners.fetch.wheels import IMAGE_GLIBC, Platform
 from sealrun.runners.progress import Progress
+from sealrun.runners.staging import git, hub
+from sealrun.runners.staging.delivery import node_downloads
+from sealrun.runners.staging.indexes import gather_wheels
+from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform
 
 
 def prefetch(plan: Plan, progress: Progress) -> None:

@@ -6,7 +6,7 @@ from sealrun.manifests.evidence.rentals import Needs
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.attempt.target import Attempt
 from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of, python_of
-from sealrun.runners.fetch.registry import variables_of
+from sealrun.runners.staging.registry import variables_of
 
 
 def preflight(attempt: Attempt, node: ReadyNode) -> None:

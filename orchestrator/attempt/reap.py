@@ -8,12 +8,12 @@ from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.receipt import Intent
+from sealrun.manifests.evidence.receipt import RunConfig
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.placement import choose_node
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.orchestrator.protocols.registry import protocol_of
@@ -35,7 +35,7 @@ def reap(workspace: Workspace, progress: Progress, **options: Any) -> list[Reape
     return _with_hung_ones(workspace, reaped, dry_run=options.get("dry_run", False))
 
 
-def release_overdue(workspace: Workspace, order: Order, progress: Progress) -> None:
+def release_overdue(workspace: Workspace, order: RunRequest, progress: Progress) -> None:
     """If the order would rent. What stays unconfirmed stays booked, and stops nothing."""
     overdue = overdue_rentals(workspace)
     if not (overdue and _would_rent(workspace, order, overdue)):
@@ -54,7 +54,7 @@ def warn_of(reaped: list[Reaped], progress: Progress) -> None:
             progress.warn(f"{one.what}: {one.found}, {one.result}; {one.detail}")
 
 
-def _would_rent(workspace: Workspace, order: Order, overdue: list[Overdue]) -> bool:
+def _would_rent(workspace: Workspace, order: RunRequest, overdue: list[Overdue]) -> bool:
     if order.node is None and any(one.folder.key[0] == order.row for one in overdue):
         return True  # A resume or a retry takes the node of the row's last attempt.
     with suppress(SealrunError):  # The plan will say what is wrong.
@@ -85,14 +85,14 @@ def _with_hung_ones(workspace: Workspace, reaped: list[Reaped], *, dry_run: bool
     return reaped
 
 
-def _writer(workspace: Workspace, folder: AttemptFolder, intent: Intent) -> ResultWriter:
+def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> ResultWriter:
     """Only a row's protocol can judge the replies that are still on a dead attempt's node."""
-    pool = workspace.pool_with_hash(intent.pool, intent.pins.pool)
+    pool = workspace.pool_with_hash(config.pool, config.pins.pool)
     items, row, counter = pool.open(workspace.pool_key), folder.row(), None
     with suppress(SealrunError):  # The floor from a text's size holds without it.
         manifest = ModelManifest.load(folder.pins / MANIFEST_FILE, row)
-        counter = TokenCounter.of(row, manifest, workspace.rows / intent.row, items)
-    asked, protocol = items.at(intent.positions), protocol_of(row)
+        counter = TokenCounter.of(row, manifest, workspace.rows / config.row, items)
+    asked, protocol = items.at(config.positions), protocol_of(row)
     protocol.habits = Journal(folder.path).last(steps.LEARNED)
     requests = MadeOnDemand(asked, protocol.request)
-    return ResultWriter(protocol.judge, asked.ids, requests, intent.positions, counter)
+    return ResultWriter(protocol.judge, asked.ids, requests, config.positions, counter)

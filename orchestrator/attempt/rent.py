@@ -17,10 +17,10 @@ from sealrun.runners.agent import main
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.wire.node import Gpu
 from sealrun.runners.client.host import Host, choose_cards
-from sealrun.runners.links.base import LinkDown
 from sealrun.runners.nodes.base import Access
 from sealrun.runners.sandboxes.base import Sandbox
 from sealrun.runners.sandboxes.registry import sandbox_on
+from sealrun.runners.transports.base import LinkDown
 
 # A package upgrade can reload systemd, and that takes the GPU from running containers.
 _STOP_UPGRADES = (
@@ -112,7 +112,7 @@ class Renting:
             # Slurm numbers cards by their place in its own list, so we cannot tell which are ours.
             raise NodeFailed(
                 f"the job was given {granted.gpus} GPUs, but can see {len(cards)}",
-                mend="Choose a partition that lists every card, or that has ConstrainDevices=yes.",
+                hint="Choose a partition that lists every card, or that has ConstrainDevices=yes.",
             )
         if offer and needs.gpus:
             # We pay for, and publish, the offer's card, even where the row would take a lesser one.

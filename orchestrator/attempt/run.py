@@ -12,7 +12,6 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
 from sealrun.manifests.evidence.receipt import Outcome, Receipt
 from sealrun.manifests.evidence.scores import Score
-from sealrun.manifests.inputs.chat.scorers.own import ScorerFailed
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.create import open_attempt
@@ -27,12 +26,13 @@ from sealrun.orchestrator.attempt.stages import Stages
 from sealrun.orchestrator.attempt.target import Attempt, Target
 from sealrun.orchestrator.attempt.watchdog.handle import Watchdog
 from sealrun.orchestrator.gates.clearance import GateRefused
-from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.plan import Plan, Planner
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.tokens import TokenCounter, token_counter
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.nodes.base import Access
 from sealrun.runners.progress import Progress
+from sealrun.tasks.questions.scorers.own import ScorerFailed
 from sealrun.teardown.close import Closing
 
 EXIT_STATUSES = {"complete": 0, "passed": 0, "refused": 3, "failed": 4, "interrupted": 130}
@@ -53,7 +53,7 @@ class Finished:
     folder: AttemptFolder
     receipt: Receipt
     # It may quote other programs, so it is shown and not published.
-    mend: str = ""
+    hint: str = ""
     score: Score | None = None
 
     @property
@@ -67,7 +67,7 @@ class Finished:
 
 def attempt(
     workspace: Workspace,
-    order: Order,
+    order: RunRequest,
     progress: Progress,
     stop: threading.Event | None = None,
     *,
@@ -120,7 +120,7 @@ def _with_score(workspace: Workspace, finished: Finished, progress: Progress) ->
         return finished
     progress.stage("score")
     try:
-        from sealrun.orchestrator.scoring import records
+        from sealrun.orchestrator.results import records
 
         return replace(finished, score=records.score(workspace, finished.folder.path).score)
     except Exception as error:
@@ -152,12 +152,12 @@ def _run(
     protocol = protocol_of(plan.system.row)
     target = _target(Attempt(workspace, plan, protocol, folder, journal, live, canary))
     stages = Stages(target, counter)
-    outcome, mend = Outcome(status="passed"), ""
+    outcome, hint = Outcome(status="passed"), ""
     try:
         if not plan.node.ends_by_itself:
             watchdog.start(workspace, folder, journal)
         with interrupts.allowed(live.stop):
-            live.opened(journal.intent)
+            live.opened(journal.config)
             if isinstance(target, ShellTarget):
                 target.run()
             else:
@@ -166,15 +166,15 @@ def _run(
         outcome = Outcome(status="interrupted", fault="user", reason="it was told to stop")
     except SealrunError as error:
         status = "refused" if isinstance(error, GateRefused) else "failed"
-        outcome, mend = Outcome(status=status, fault=error.fault, reason=str(error)), error.mend
+        outcome, hint = Outcome(status=status, fault=error.fault, reason=str(error)), error.mend
     except Exception as error:
         reason = f"the controller failed: {redact_error(error)}"
         outcome = Outcome(status="failed", fault="infrastructure", reason=reason)
         with suppress(OSError):
             write_file(folder.private / "crash.txt", traceback.format_exc().encode(), mode=0o600)
-            mend = "The details are in private/crash.txt of the attempt."
+            hint = "The details are in private/crash.txt of the attempt."
         if isinstance(error, OSError) and error.filename:  # The receipt names no path of ours.
-            mend = f"Check {error.filename}, and the free space on its disk."
+            hint = f"Check {error.filename}, and the free space on its disk."
     target.disconnect()
     try:
         ending = Closing(workspace, folder, journal, live)
@@ -188,6 +188,6 @@ def _run(
             f"the teardown is {'' if confirmed else 'NOT '}confirmed, and the attempt could not "
             f"be closed: {redact_error(error)}",
             place=folder.path.resolve(),
-            mend="Mend that, then run `sealrun reap`.",
+            hint="Mend that, then run `sealrun reap`.",
         ) from error
-    return Finished(folder, receipt, mend if receipt.reason == outcome.reason else "")
+    return Finished(folder, receipt, hint if receipt.reason == outcome.reason else "")

@@ -164,7 +164,7 @@ class SandboxTarget(Target):
     def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
         self._passes = replace(self._passes, timeout_s=timeout_s)
         judge, body = (
-            self.attempt.protocol.judge_settings,
+            self.attempt.protocol.parser_settings,
             control.body.decode() if control else None,
         )
         self._passes.open(SCORED, StopRule(judge=judge, control=body))

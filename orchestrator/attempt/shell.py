@@ -44,11 +44,11 @@ class ShellTarget(SandboxTarget):
         try:
             self._spec = launch(self.attempt, self._node, self.id, trees, command)
         except SystemFailed as error:
-            raise SystemFailed(error.cause, mend=_NEEDS_PYTHON) from error
+            raise SystemFailed(error.cause, hint=_NEEDS_PYTHON) from error
         agent, deadline = self._node.host.agent, time.monotonic() + _START_S
         while (state := agent.call(SandboxCalls.await_ready, _PORT, None, 0.5).state) != "ready":
             if state == "dead" or time.monotonic() > deadline:
-                raise SystemFailed("the shell did not start", mend=_NEEDS_PYTHON)
+                raise SystemFailed("the shell did not start", hint=_NEEDS_PYTHON)
         return [StartedService(name="shell", command=[], port=_PORT, ready=None)]
 
     def _relay(self, terminal: Terminal) -> int:
@@ -66,8 +66,8 @@ class ShellTarget(SandboxTarget):
                 reply = self.call(_PORT, "POST", "/", json.dumps(asked).encode())
                 step = _Step.model_validate_json(reply.body)
             except ValidationError as error:
-                mend = "It may have run out of memory or processes: see [limits]."
-                raise SystemFailed("the shell's sandbox stopped answering", mend=mend) from error
+                hint = "It may have run out of memory or processes: see [limits]."
+                raise SystemFailed("the shell's sandbox stopped answering", hint=hint) from error
             unsent = unsent and unsent[step.taken :]
             terminal.write(step.out, is_error=False)
             terminal.write(step.err, is_error=True)

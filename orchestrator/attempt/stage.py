@@ -16,17 +16,17 @@ from sealrun.orchestrator.attempt.target import Attempt
 from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.client.host import Host
-from sealrun.runners.fetch.delivery import Delivery, node_downloads
-from sealrun.runners.fetch.indexes import gather_wheels
-from sealrun.runners.fetch.wheels import IMAGE_GLIBC, Platform, fetch_wheels
-from sealrun.runners.threads import side_by_side
+from sealrun.runners.staging.delivery import Delivery, node_downloads
+from sealrun.runners.staging.indexes import gather_wheels
+from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels
+from sealrun.runners.threads import run_parallel
 
 
 def _python(row: Row, host: Host) -> str:
     """The version that the row's lock is installed for."""
     python = (row.environment and row.environment.python) or host.facts.hardware.system_python
     if python is None:
-        raise NodeFailed("the node has no python3 under /usr", mend="Give the row an image.")
+        raise NodeFailed("the node has no python3 under /usr", hint="Give the row an image.")
     return python
 
 
@@ -68,7 +68,7 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
         )
 
     def environment(lock: Lock) -> None:
-        side_by_side([image, partial(wheels, lock)])
+        run_parallel([image, partial(wheels, lock)])
         install(attempt, node.sandbox, delivery, trees["wheels"], _python(system.row, host))
 
     def show() -> None:
@@ -83,7 +83,7 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
         partial(delivery.folder, "code", code, system.code_pins),
         partial(delivery.folder, "sealrun", ours, system.first_party_pins),
     ]
-    side_by_side(jobs, meanwhile=show)
+    run_parallel(jobs, meanwhile=show)
     # Last, so that its archive cannot take the disk space that the weights need.
     cached = node.sandbox.cache_image(system.row) | delivery.cached()
     staged = Staging(image=images[0], wheels=wheel_hashes, cached=cached, **delivery.counts)

@@ -70,7 +70,7 @@ class Stages:
     def _project(self) -> timing.Projection:
         target, pool = self._target, self._plan.pool.record
         self._attempt.enter(steps.TIME_GATE, Nothing())
-        left = len(self._journal.intent.positions)
+        left = len(self._journal.config.positions)
         return timing.project(target.ask, self._protocol, pool, left, lambda: target.seconds_left)
 
     def _time_checks(self, projection: timing.Projection) -> list[Check]:
@@ -105,7 +105,7 @@ class Stages:
     def _stream(self, clearance: Clearance, projection: timing.Projection) -> bool:
         """Whether the run is complete."""
         target, attempt, protocol = self._target, self._attempt, self._protocol
-        positions, log = self._journal.intent.positions, ResultLog(attempt.folder, self._journal)
+        positions, log = self._journal.config.positions, ResultLog(attempt.folder, self._journal)
         ids, requests = self._plan.items.release(clearance, protocol.request, positions)
         writer = self.writer = ResultWriter(protocol.judge, ids, requests, positions, self._count)
         limits = self._plan.system.row.limits
@@ -127,7 +127,7 @@ class Stages:
             ending = target.stream(requests, log.most_sent, take)
             stream = target.close_stream(writer)
             self._journal.record(steps.STREAMED, stream)
-        if (outcome := outcome_of(self._journal.intent, stream)) is None:
+        if (outcome := outcome_of(self._journal.config, stream)) is None:
             raise ending or NodeFailed("the scored pass ended before its last item")
         return outcome.status == "complete"
 
@@ -149,5 +149,5 @@ class Stages:
             if not plan.pool.record.public:
                 workspace.state().check_writable()
             exposure = check_exposure(workspace, ledger, plan.order, plan.system, plan.pool, built)
-            ledger.add(exposure_of(self._journal.intent, exposure.identities), workspace.signer)
+            ledger.add(exposure_of(self._journal.config, exposure.identities), workspace.signer)
         self._journal.record(steps.EXPOSED, exposure)

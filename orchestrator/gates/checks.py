@@ -15,13 +15,13 @@ def rule(description: str, *, version: int = 1, **parameters: JsonValue) -> tupl
     return description, Rule(version=version, parameters=parameters)
 
 
-def check(name: str, problems: list[str], detail: str, mend: str = "", **evidence: object) -> Check:
+def check(name: str, problems: list[str], detail: str, hint: str = "", **evidence: object) -> Check:
     """Passes, with `detail`, exactly when there are no problems."""
     return Check(
         name=name,
         passed=not problems,
         detail="; ".join(problems) or detail,
-        mend=mend if problems else "",
+        mend=hint if problems else "",
         evidence=evidence,
     )
 

@@ -28,10 +28,10 @@ def rules(row: Row) -> Rules:
 
 
 def _waivable(
-    name: str, passed: bool, finding: str, waiver: str | None, mend: str, **evidence: object
+    name: str, passed: bool, finding: str, waiver: str | None, hint: str, **evidence: object
 ) -> Check:
     detail = finding if passed else f"{finding}; allowed: the row has a waiver"
-    return check(name, [] if passed or waiver else [finding], detail, mend, **evidence)
+    return check(name, [] if passed or waiver else [finding], detail, hint, **evidence)
 
 
 def _load(card: Gpu) -> str:
@@ -79,18 +79,18 @@ def use_of(before: Gpu, now: Gpu | None) -> GpuUse:
 def used_check(uses: list[GpuUse], waiver: str | None) -> Check:
     used = [use for use in uses if use.used]
     unknown = not used and any(use.used is None for use in uses)
-    mend = 'add gpu_used = "<why>" under [waivers] in the row.'
+    hint = 'add gpu_used = "<why>" under [waivers] in the row.'
     if used:
         memory = _total([use.memory_mib for use in used])
         amount = "an unknown amount" if memory is None else f"{memory:,} MiB"
         finding = f"the system took {amount} of GPU memory, on {len(used)} of {len(uses)} cards"
     elif unknown:
         finding = "the driver does not say whether the system uses the GPU"
-        mend = f"Choose another node, or {mend}"
+        hint = f"Choose another node, or {hint}"
     else:
         finding = "the system has taken no GPU memory, so it computes on the CPU"
-        mend = f"Look in private/system.log of the attempt for why, or {mend}"
+        hint = f"Look in private/system.log of the attempt for why, or {hint}"
     memory_mib = {use.uuid: use.memory_mib for use in uses}
     return _waivable(
-        "gpu-is-used", bool(used), finding, waiver, mend, memory_mib=memory_mib, unknown=unknown
+        "gpu-is-used", bool(used), finding, waiver, hint, memory_mib=memory_mib, unknown=unknown
     )

@@ -40,7 +40,7 @@ def rules(row: Row) -> Rules:
 
 def inventory_checks(reports: Mapping[str, TreeReport], hasher: str) -> list[Check]:
     checks = []
-    for area, (name, mend) in _CHECKS.items():
+    for area, (name, hint) in _CHECKS.items():
         found = {tree: report for tree, report in reports.items() if _area(tree) == area}
         problems = [
             f"{difference} in {tree}: {_some(paths)}"
@@ -56,7 +56,7 @@ def inventory_checks(reports: Mapping[str, TreeReport], hasher: str) -> list[Che
         detail = f"{files:,} files, {size:,} bytes, hashed by {hasher} on the node"
         evidence = {tree: asdict(report) for tree, report in found.items()}
         checks.append(
-            check(name, problems, detail if found else "the row has none", mend, **evidence)
+            check(name, problems, detail if found else "the row has none", hint, **evidence)
         )
     return checks
 
@@ -74,8 +74,8 @@ def triage_checks(row: Row, triage: Mapping[str, Triage]) -> list[Check]:
         for kind, paths in found
         if paths
     ]
-    mend = "Leave those files out with `exclude`, or drop author_code = false from the row."
-    return [check("no-author-code", problems, "no Python file, auto_map or pickle", mend)]
+    hint = "Leave those files out with `exclude`, or drop author_code = false from the row."
+    return [check("no-author-code", problems, "no Python file, auto_map or pickle", hint)]
 
 
 def package_checks(pinned: list[str] | None, built: Built | None) -> list[Check]:
@@ -89,10 +89,10 @@ def package_checks(pinned: list[str] | None, built: Built | None) -> list[Check]
     problems = [f"{how}: {_some(sorted(names))}" for how, names in drift.items() if names]
     standing = "as pinned" if pinned else "which become the pin if every gate passes"
     detail = f"{len(packages)} packages, {standing}"
-    mend = (
+    hint = (
         f"If the drift is meant, edit or delete the row's {PACKAGES_FILE}, and use `retry --why`."
     )
-    return [check("packages-match-pin", problems, detail, mend)]
+    return [check("packages-match-pin", problems, detail, hint)]
 
 
 def _some(paths: list[str]) -> str:

@@ -103,23 +103,23 @@ def _no_credentials(seen: Processes) -> Check:
     if not seen.environments_read:
         problems.append("no process's environment could be read")
     detail = f"{len(seen.variables)} variables, none named like a credential"
-    mend = "Have the row's command leave it unset."
-    return check("no-credentials", problems, detail, mend, variables=seen.variables)
+    hint = "Have the row's command leave it unset."
+    return check("no-credentials", problems, detail, hint, variables=seen.variables)
 
 
 def _no_swap(seen: Observation, excuse: str | None) -> Check:
     swap = seen.swap_bytes
     if swap == 0:
         return check("no-swap", [], "the node has no swap on disk", bytes=0)
-    mend = 'swap = "<why>" under [waivers] in the row.'
+    hint = 'swap = "<why>" under [waivers] in the row.'
     if swap is None:
         finding = "whether the node has swap on disk is unknown, since its container hides that"
-        mend = f"Choose another node, or add {mend}"
+        hint = f"Choose another node, or add {hint}"
     else:
         finding = f"the node has {swap // 2**20:,} MiB of swap on disk"
-        mend = f"Run `swapoff -a` on the node, or add {mend}"
+        hint = f"Run `swapoff -a` on the node, or add {hint}"
     detail = f"{finding}; allowed: {excuse}"
-    return check("no-swap", [] if excuse else [finding], detail, mend, bytes=swap)
+    return check("no-swap", [] if excuse else [finding], detail, hint, bytes=swap)
 
 
 def limits_of(seen: Processes, spec: SandboxSpec) -> dict[str, Limit]:

@@ -129,7 +129,7 @@ def time_checks(
     ]
     if limit := row.limits.median_latency:
         latency = f"the projected median is {projection.median:.3f} s; the limit is {limit:g} s"
-        mend = "Use a faster node, or raise `median_latency` under [limits]."
+        hint = "Use a faster node, or raise `median_latency` under [limits]."
         problems = [latency] if projection.median > limit else []
-        checks.append(check("latency-limit", problems, latency, mend))
+        checks.append(check("latency-limit", problems, latency, hint))
     return checks

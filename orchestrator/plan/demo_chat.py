@@ -1,11 +1,11 @@
 """The pool of the demo-chat row. Like a bundled row, it is set up when it is first named."""
 
-from sealrun.manifests.inputs.chat.scorers import Scorer
 from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.pool_history import enter_pool
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS
+from sealrun.tasks.questions.scorers import Scorer
 
 _NAME = "demo-chat"
 _SETTINGS = {

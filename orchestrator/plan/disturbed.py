@@ -8,16 +8,16 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.exposure import ExposureHistory
-from sealrun.orchestrator.plan.order import Order
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.system import System
-from sealrun.orchestrator.scoring.doubts import cost_of_disturbance, was_slowed
-from sealrun.orchestrator.scoring.records import Rules, score_of
-from sealrun.orchestrator.scoring.runs import Run
+from sealrun.orchestrator.results.doubts import cost_of_disturbance, was_slowed
+from sealrun.orchestrator.results.records import Rules, score_of
+from sealrun.orchestrator.results.runs import Run
 
 
 def after_disturbed_run(
-    workspace: Workspace, ledger: Ledger, order: Order, system: System, pool: Pool
-) -> Order:
+    workspace: Workspace, ledger: Ledger, order: RunRequest, system: System, pool: Pool
+) -> RunRequest:
     """The order, with the run that it replaces if there is one."""
     if order.mode != "measure" or order.resumes or order.reproduces:
         return order

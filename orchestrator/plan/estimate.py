@@ -15,7 +15,7 @@ from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.phases import Phase, seconds_by_phase
 from sealrun.manifests.evidence.receipt import Receipt
-from sealrun.manifests.fields import Recorded, Usd
+from sealrun.manifests.fields import StoredModel, Usd
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
@@ -33,12 +33,12 @@ _GATE_REQUESTS = 40
 _DECISION_S, _CHAT_ANSWER_S = 0.25, 5
 
 
-class Part(Recorded):
+class Part(StoredModel):
     seconds: float
     source: Literal["this row", "this node", "the offer", "assumed"]
 
 
-class Estimate(Recorded):
+class Estimate(StoredModel):
     minutes: float
     # None where nothing is rented.
     usd: Usd | None

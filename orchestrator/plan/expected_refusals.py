@@ -24,10 +24,10 @@ def expected_refusals(system: System, items: Sequence[AnyItem]) -> list[int] | N
 
 
 def _position(system: System, listed: ListedItem, items: Sequence[AnyItem]) -> int:
-    place, mend = system.folder / ROW_FILE, "Correct [expected_refusals]. Positions count from 1."
+    place, hint = system.folder / ROW_FILE, "Correct [expected_refusals]. Positions count from 1."
     if listed.position > len(items):
-        raise BadInput(f"the pool has no position {listed.position}", place=place, mend=mend)
+        raise BadInput(f"the pool has no position {listed.position}", place=place, hint=hint)
     if listed.id is not None and items[listed.position - 1].id != str(listed.id):
         cause = f"the item at position {listed.position} is not {listed.id!r}"
-        raise BadInput(cause, place=place, mend=mend)
+        raise BadInput(cause, place=place, hint=hint)
     return listed.position

@@ -11,7 +11,7 @@ from sealrun.manifests.evidence.staging import Built
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.pool_history import Fingerprint, fingerprints_of
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.plan.order import Order
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.system import System, pinned_by
 
 
@@ -114,7 +114,7 @@ class ExposureHistory:
 def check_exposure(
     workspace: Workspace,
     ledger: Ledger,
-    order: Order,
+    order: RunRequest,
     system: System,
     pool: Pool,
     built: Built | None = None,
@@ -124,7 +124,7 @@ def check_exposure(
     `built` is this attempt's build: a first build's packages are not known before.
     """
     if order.again is not None and not order.again.strip():
-        raise BadInput("--again is empty", mend="Give the reason; it is published.")
+        raise BadInput("--again is empty", hint="Give the reason; it is published.")
     history = ExposureHistory(workspace, ledger, system, pool, built)
     facts, keys = history.facts, [fact.key for fact in history.facts]
     if order.resumes and (resumed := (order.row, order.resumes.attempt)) in keys:
@@ -141,17 +141,17 @@ def check_exposure(
         f"has already seen {what}the pool {pool.record.name!r}, "
         f"in attempt {last.attempt} of {last.row}" + ("" if same_pool else " or before")
     )
-    mend = "To show it the pool again, give --again REASON, which is recorded."
+    hint = "To show it the pool again, give --again REASON, which is recorded."
     if identical:
         if system.row.variant_of and last.key in history.differences:
-            mend = f"It is no variant: the two run the same. {mend}"
+            hint = f"It is no variant: the two run the same. {hint}"
         resume = "`sealrun measure --resume` goes on with an interrupted run."
-        raise BadInput(f"this {who} {cause}", mend=f"{resume} {mend}")
-    mend += (
+        raise BadInput(f"this {who} {cause}", hint=f"{resume} {hint}")
+    hint += (
         f' If it is another system, write variant_of = "{last.row}" at the top of '
         f"rows/{system.name}/row.toml; that is published, and links the two."
     )
     if any(not weights.shared for weights in system.row.weights):
-        mend += " If the two only build on one public base, set shared = true on those [[weights]]."
+        hint += " If the two only build on one public base, set shared = true on those [[weights]]."
     parts = ", ".join(history.differences[last.key])
-    raise BadInput(f"this may be the system that {cause}; the two differ in: {parts}", mend=mend)
+    raise BadInput(f"this may be the system that {cause}; the two differ in: {parts}", hint=hint)

@@ -9,29 +9,29 @@ from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.pool_history import require_reveals_on_record, require_unedited
 from sealrun.manifests.workspace import NotOnRecord, Workspace
 from sealrun.orchestrator.plan.exposure import check_exposure
-from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.registration import Registrar
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.system import System, pinned_by
 
 
 def check_history(
-    workspace: Workspace, ledger: Ledger, order: Order, system: System, pool: Pool
+    workspace: Workspace, ledger: Ledger, order: RunRequest, system: System, pool: Pool
 ) -> None:
     """Checked in the plan, and again under the lock."""
     _require_on_record(workspace, ledger, system)
     require_unedited(ledger, pool)
-    if order.resumes and order.resumes.pins_as_built != system.pins_beside(
+    if order.resumes and order.resumes.pins_as_built != system.comparable_pins(
         order.resumes, pool.record
     ):
-        mend = "Undo the change to the row, or measure afresh with --again REASON."
+        hint = "Undo the change to the row, or measure afresh with --again REASON."
         raise BadInput(
-            f"the pins are no longer those of attempt {order.resumes.attempt}", mend=mend
+            f"the pins are no longer those of attempt {order.resumes.attempt}", hint=hint
         )
     if order.draft and (frozen := Registrar(workspace, ledger, system, pool).documents):
         raise BadInput(
             f"the row's terms on {pool.record.name!r} are frozen, so it is too late for a draft",
             place=workspace.relative(frozen[0].path),
-            mend=f'Leave out --draft. After a change: `sealrun retry {order.row} --why "..."`.',
+            hint=f'Leave out --draft. After a change: `sealrun retry {order.row} --why "..."`.',
         )
     if order.freezes_terms and order.reproduces is None:
         Registrar(workspace, ledger, system, pool).reason(order.why)
@@ -50,8 +50,8 @@ def check_history(
         ]
         receipts = (folder.receipt(workspace.public_key) for folder in reversed(passed))
         if not any(system.ran_in(receipt, pool.record) for receipt in receipts):
-            mend = f"Run `sealrun smoke {order.row} --pool {pool.folder.name}` first."
-            raise BadInput("the row requires a passed smoke attempt on these pins", mend=mend)
+            hint = f"Run `sealrun smoke {order.row} --pool {pool.folder.name}` first."
+            raise BadInput("the row requires a passed smoke attempt on these pins", hint=hint)
 
 
 def _require_on_record(workspace: Workspace, ledger: Ledger, system: System) -> None:
@@ -72,5 +72,5 @@ def _require_the_sibling(workspace: Workspace, ledger: Ledger, system: System) -
         raise BadInput(
             f"`variant_of` names no other row: {sibling!r}.{did_you_mean(sibling, rows)}",
             place=system.folder / ROW_FILE,
-            mend="Name the row of which this one is a variant, or take the line out.",
+            hint="Name the row of which this one is a variant, or take the line out.",
         )

@@ -7,7 +7,7 @@ from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.prices import Rates
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.scoring.terms import current_table, pricing_of
+from sealrun.orchestrator.results.terms import current_table, pricing_of
 from sealrun.runners.client.hosted import api_key, proxy_for, tls_context
 
 # Dearer than most models, so that the budget stops a run whose price nobody gave.

@@ -40,7 +40,7 @@ def check_cuda(row: Row, needs: Needs, supported: str | None) -> None:
         who = "row" if needs.cuda == row.hardware.cuda else "image (NVIDIA_REQUIRE_CUDA)"
         raise NodeFailed(
             f"the {who} needs CUDA {needs.cuda}, but the node's driver supports only {supported}",
-            mend="Update the driver, choose another node, or use a build for an older CUDA.",
+            hint="Update the driver, choose another node, or use a build for an older CUDA.",
         )
 
 
@@ -56,8 +56,8 @@ def check_python(row: Row, default: str | None, named: Collection[str]) -> None:
         return
     table, where = "build" if row.build else "environment", "image" if row.serve.image else "node"
     has = f"the {where}'s python3 is {default}" if default else f"the {where} has no python3"
-    mend = "Give the row an image with that Python, or use a node that has it."
+    hint = "Give the row an image with that Python, or use a node that has it."
     raise NodeFailed(
         f"[{table}] asks for Python {wanted}, but {has}",
-        mend=f"Name python{wanted} in `command`." if wanted in named else mend,
+        hint=f"Name python{wanted} in `command`." if wanted in named else hint,
     )

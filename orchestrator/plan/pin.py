@@ -27,7 +27,7 @@ from sealrun.manifests.io.trees import (
 from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.rows import load_row
-from sealrun.runners.fetch import git
+from sealrun.runners.staging import git
 
 _MOST_FAULTS = 10
 Warn = Callable[[str], object]
@@ -41,16 +41,16 @@ def pin(workspace: Workspace, name: str, warn: Warn = log.warning) -> ModelManif
 
 def pin_snapshot(folder: Path, weights: Weights, warn: Warn = log.warning) -> Snapshot:
     if weights.repo:
-        from sealrun.runners.fetch import hub
+        from sealrun.runners.staging import hub
 
         commit, files, at_hand = hub.pin(weights)
     else:
         at_hand = weight_files(folder, weights)
         commit, files = None, pin_files(at_hand)
     if not files:
-        mend = "Check its `path` or `repo`, and its `include` and `exclude`."
+        hint = "Check its `path` or `repo`, and its `include` and `exclude`."
         cause = f"the weights {weights.name!r} have no files"
-        raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
+        raise BadInput(cause, place=folder / ROW_FILE, hint=hint)
     if faults := list(unloadable({file.path: file.size for file in files}, at_hand)):
         shown = faults[:_MOST_FAULTS]
         if len(faults) > len(shown):
@@ -58,7 +58,7 @@ def pin_snapshot(folder: Path, weights: Weights, warn: Warn = log.warning) -> Sn
         raise BadInput(
             "\n  ".join([f"the weights {weights.name!r} cannot load:", *shown]),
             place=folder / ROW_FILE,
-            mend="Fetch those files again (`git lfs pull` for a pointer). "
+            hint="Fetch those files again (`git lfs pull` for a pointer). "
             "If the system does not read them, leave them out with `exclude`.",
         )
     if odd := list(misnamed(at_hand)):
@@ -83,10 +83,10 @@ def pin_row(
         commit = git.resolve(row.build.git, row.build.ref)
         package = PinnedPackage(git=row.build.git, ref=row.build.ref, commit=commit)
     if image is None and (name := loose_image(row)):
-        from sealrun.runners.fetch import images
+        from sealrun.runners.staging import images
 
         found = {"name": name, "resolved": images.resolve(name)}
-        image = validate(found, PinnedImage, place=name, mend="Give the image by its digest.")
+        image = validate(found, PinnedImage, place=name, hint="Give the image by its digest.")
     manifest = ModelManifest(snapshots=snapshots, package=package, image=image)
     manifest.check_totals(row, folder / ROW_FILE)
     return manifest
@@ -102,6 +102,6 @@ def weight_files(folder: Path, weights: Weights, pinned: Collection[str] = ()) -
     for name, file in list_folder(path, weights.include, weights.exclude).items():
         if (name := name if name in pinned else normalize("NFC", name)) in files:
             cause = f"holds two files whose names differ only in Unicode form: {name}"
-            raise BadInput(cause, place=path, mend="Rename or remove one.")
+            raise BadInput(cause, place=path, hint="Rename or remove one.")
         files[name] = file
     return files

@@ -20,12 +20,12 @@ from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of
 from sealrun.runners.agent.common import program
 from sealrun.runners.agent.probes import machine
 from sealrun.runners.client.host import choose_cards
-from sealrun.runners.fetch.registry import registry_variables, variables_of
-from sealrun.runners.links.local import LocalLink
 from sealrun.runners.nodes.base import Node
 from sealrun.runners.nodes.hosted import HostedNode
 from sealrun.runners.nodes.registry import node_named
 from sealrun.runners.sandboxes.bubblewrap import INSTALL_IT
+from sealrun.runners.staging.registry import registry_variables, variables_of
+from sealrun.runners.transports.local import LocalTransport
 
 _MOST_OFFERS = 3
 
@@ -46,13 +46,13 @@ def choose_node(workspace: Workspace, row: Row, flag: str | None) -> Node:
         return HostedNode(row.api)
     name = flag or row.node or workspace.settings.node
     if name is None and row.hardware.needs.gpus:
-        mend = "Give --node (`local` for this machine), or set `node` in the row or sealrun.toml."
-        raise StillNeeded("the row needs a GPU, and no node is named for it", mend=mend)
+        hint = "Give --node (`local` for this machine), or set `node` in the row or sealrun.toml."
+        raise StillNeeded("the row needs a GPU, and no node is named for it", hint=hint)
     workspace.node(name or "local")
     try:
         return node_named(workspace, name or "local")
     except BadInput as error:
-        raise StillNeeded(error.cause, place=error.place, mend=error.mend) from error
+        raise StillNeeded(error.cause, place=error.place, hint=error.mend) from error
 
 
 def choose_sandbox(
@@ -64,33 +64,33 @@ def choose_sandbox(
     if node.only_sandbox and kind not in ("auto", node.only_sandbox):
         raise BadInput(
             f"node {node.name} runs rows in {node.only_sandbox} only, and so without an image",
-            mend="Choose another node, or give the row an [environment] or a [build] instead.",
+            hint="Choose another node, or give the row an [environment] or a [build] instead.",
         )
     if node.only_sandbox and not row.serve.image:
         return node.only_sandbox
     if kind == "bubblewrap" and row.serve.image:
-        raise BadInput("bubblewrap cannot run the row's image", mend="Use --sandbox docker.")
+        raise BadInput("bubblewrap cannot run the row's image", hint="Use --sandbox docker.")
     if not isinstance(node.settings, LocalSettings):
         return kind
     if not row.serve.image and any(
         map(workspace.root.is_relative_to, machine.system_tree().mounts)
     ):
         cause = "lies inside the system's own folders, which the sandbox can read"
-        raise BadInput(cause, place=workspace.root, mend="Move the workspace out of /usr.")
+        raise BadInput(cause, place=workspace.root, hint="Move the workspace out of /usr.")
     try:
         _check_this_machine(row, node.settings)
     except NodeFailed as error:
-        raise StillNeeded(error.cause, mend=error.mend) from error
+        raise StillNeeded(error.cause, hint=error.mend) from error
     if kind != "bubblewrap":
         from sealrun.runners.sandboxes.docker_client import START_IT, engine_answers, socket_of
 
-        if engine_answers(LocalLink(), node.settings):
+        if engine_answers(LocalTransport(), node.settings):
             return "docker"
         if kind == "docker":
             cause = f"no Docker engine answers at {socket_of(node.settings)}"
-            raise StillNeeded(cause, mend=START_IT)
+            raise StillNeeded(cause, hint=START_IT)
     if program("bwrap") is None:
-        raise StillNeeded("bubblewrap is not installed", mend=INSTALL_IT)
+        raise StillNeeded("bubblewrap is not installed", hint=INSTALL_IT)
     return "bubblewrap"
 
 
@@ -139,7 +139,7 @@ def place(
     lease_s = lease_s or row.limits.lease
     if lease_s <= node.reserve_s:
         cause = f"a lease of {lease_s:g} s leaves nothing beside {node.reserve_s:g} s for the shred"
-        raise BadInput(cause, mend="Raise `lease` under [limits].")
+        raise BadInput(cause, hint="Raise `lease` under [limits].")
     image = None
     if node.is_rented and row.serve.image and row.hardware.needs.gpus:
         image = registry_variables(row.serve.image)
@@ -173,16 +173,16 @@ def _affordable(
     """The cheapest offer, and a few to fall back on if it is gone. The dearest is booked."""
     offers = node.offers(needs)
     if not offers:
-        mend = "Try later, or loosen [hardware] in the row or the node's settings."
+        hint = "Try later, or loosen [hardware] in the row or the node's settings."
         cuda = f", with CUDA {needs.cuda} or newer" if needs.cuda else ""
         cause = f"node {node.name} has no machine in stock that fits{cuda}"
-        raise ProviderRefused(cause, mend=mend)
+        raise ProviderRefused(cause, hint=hint)
     if needs.python:
         theirs = offers[0].python
         if not (offers := [offer for offer in offers if offer.python in (None, needs.python)]):
             raise StillNeeded(
                 f"the row asks for Python {needs.python}, but node {node.name} offers {theirs}",
-                mend="Give the row an image with that Python, or set the node's `image`.",
+                hint="Give the row an image with that Python, or set the node's `image`.",
             )
     seconds = lease_s + node.overrun_s
     failed = [offer.machine for offer in avoid]
@@ -197,7 +197,7 @@ def _affordable(
         raise BadInput(
             f"the worst case is USD {cost_of(price, seconds):.2f} ({seconds / 60:.0f} minutes of "
             f"lease and release at USD {price:.2f} an hour), over the budget of USD {budget:.2f}",
-            mend="Shorten `lease`, or raise `budget_usd` under [limits] in the row.",
+            hint="Shorten `lease`, or raise `budget_usd` under [limits] in the row.",
         )
     return fitting, cost_of(max(offer.usd_per_hour for offer in fitting), seconds)
 
@@ -208,7 +208,7 @@ def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placeme
         raise OverBudget(
             f"USD {committed:.2f} are spent or booked, so a worst case of USD {worst:.2f} would "
             f"pass the workspace's cap of USD {cap:.2f}",
-            mend="Raise `total_usd` under [budget] in sealrun.toml, or free bookings with `reap`.",
+            hint="Raise `total_usd` under [budget] in sealrun.toml, or free bookings with `reap`.",
         )
 
 

@@ -18,7 +18,6 @@ from sealrun.orchestrator.plan.disturbed import after_disturbed_run
 from sealrun.orchestrator.plan.expected_refusals import expected_refusals
 from sealrun.orchestrator.plan.history import check_history
 from sealrun.orchestrator.plan.hosted import NO_TARIFF, plan_hosted
-from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.placement import (
     Placement,
     check_workspace_cap,
@@ -28,19 +27,20 @@ from sealrun.orchestrator.plan.placement import (
     place,
     spending_warnings,
 )
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.orchestrator.scoring.own_scorer import require_working_scorer
-from sealrun.orchestrator.scoring.terms import price_warnings
+from sealrun.orchestrator.results.own_scorer import require_working_scorer
+from sealrun.orchestrator.results.terms import price_warnings
 from sealrun.runners.agent.staging.triage import kind_by_name
-from sealrun.runners.fetch.authorities import trusted_by_builds
 from sealrun.runners.nodes.base import Node
+from sealrun.runners.staging.authorities import trusted_by_builds
 
 
 @dataclass(frozen=True)
 class Plan:
-    order: Order
+    order: RunRequest
     system: System
     pool: Pool
     # Empty unless the attempt is a measurement: nothing else opens the pool.
@@ -60,7 +60,7 @@ class Plan:
 
 def choose_pool(workspace: Workspace, row: Row, flag: str | None) -> Pool:
     if (name := flag or row.pool) is None:
-        raise StillNeeded("no pool is named", mend="Give --pool, or set `pool` in the row.")
+        raise StillNeeded("no pool is named", hint="Give --pool, or set `pool` in the row.")
     return pool_named(workspace, name)
 
 
@@ -70,7 +70,7 @@ class Planner:
     In a preview nothing is pinned, and a step that lacks something leaves its results None.
     """
 
-    def __init__(self, workspace: Workspace, order: Order, *, preview: bool = False) -> None:
+    def __init__(self, workspace: Workspace, order: RunRequest, *, preview: bool = False) -> None:
         self._workspace, self._order, self._preview = workspace, order, preview
         self.system: System | None = None
         self.pool: Pool | None = None
@@ -148,14 +148,14 @@ class Planner:
             original = order.reproduces.receipt(workspace.public_key)
             pool = workspace.pool_with_hash(original.pool, original.pins.pool)
             if system and system.pins(pool.record) != original.pins:
-                cause, mend = "the code that it pinned is gone", "Restore its private/code folder."
-                raise BadInput(cause, place=order.reproduces.path, mend=mend)
+                cause, hint = "the code that it pinned is gone", "Restore its private/code folder."
+                raise BadInput(cause, place=order.reproduces.path, hint=hint)
         else:
             # A receipt names a pool, though a shell has no use for one.
             any_pool = "demo" if order.mode == "shell" and not row.pool else None
             pool = choose_pool(workspace, row, order.pool or any_pool)
         if order.mode != "shell" and (unfit := protocol_of(row).unfit_for(pool.record)):
-            raise BadInput(unfit[0], place=pool.folder, mend=unfit[1])
+            raise BadInput(unfit[0], place=pool.folder, hint=unfit[1])
         self.pool = pool
         if system:
             ledger = workspace.read_ledger()
@@ -199,7 +199,7 @@ class Planner:
         if self._order.sandbox or self._order.keep_s or self._order.mode == "shell":
             raise BadInput(
                 "a hosted API has no sandbox and no node",
-                mend="`shell`, --sandbox and --keep are for rows that run on a node.",
+                hint="`shell`, --sandbox and --keep are for rows that run on a node.",
             )
         self.hosted = plan_hosted(self._workspace, self._order.row, row, api)
         self.sandbox = "none"
@@ -207,7 +207,9 @@ class Planner:
             self.warnings.append(NO_TARIFF)
 
 
-def check_budgets(workspace: Workspace, ledger: Ledger, order: Order, placement: Placement) -> None:
+def check_budgets(
+    workspace: Workspace, ledger: Ledger, order: RunRequest, placement: Placement
+) -> None:
     check_workspace_cap(workspace, ledger, placement)
     worst, budget = placement.rental.worst_case_usd, order.campaign_usd
     if (
@@ -218,20 +220,20 @@ def check_budgets(workspace: Workspace, ledger: Ledger, order: Order, placement:
         raise OverBudget(
             f"USD {had:.2f} are spent or booked, so a worst case of USD {worst:.2f} would pass "
             f"the campaign's budget of USD {budget:.2f}",
-            mend="Raise --budget, or shorten the row's `lease`.",
+            hint="Raise --budget, or shorten the row's `lease`.",
         )
 
 
-def check_host(order: Order, row: Row, pool: Pool, node: Node) -> None:
+def check_host(order: RunRequest, row: Row, pool: Pool, node: Node) -> None:
     sealed = order.mode == "measure" and not pool.record.public
     if sealed and node.untrusted_hosts and not row.waivers.untrusted_host:
         waive = 'untrusted_host = "<why>" under [waivers] in the row'
         if row.api:
             cause = f"{node.account()} would get the sealed items, and could keep them"
-            raise BadInput(cause, mend=f"Use a public pool, or add {waive}.")
+            raise BadInput(cause, hint=f"Use a public pool, or add {waive}.")
         raise BadInput(
             f"the hosts of node {node.name} belong to strangers, who can read the sealed items",
-            mend=f"Choose another node, or add {waive}.",
+            hint=f"Choose another node, or add {waive}.",
         )
 
 
@@ -242,5 +244,5 @@ def check_file_names(system: System) -> None:
             raise BadInput(
                 f"says author_code = false, but {snapshot.name!r} holds {', '.join(code[:5])}",
                 place=system.folder / ROW_FILE,
-                mend="Leave those files out with `exclude`, or drop the claim.",
+                hint="Leave those files out with `exclude`, or drop the claim.",
             )

@@ -7,14 +7,14 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.timing import LONGER_LEASE
 from sealrun.orchestrator.plan.estimate import estimate
 from sealrun.orchestrator.plan.needs import needs_of
-from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.placement import worst_case_assumption
 from sealrun.orchestrator.plan.plan import Planner
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.services import deviations_of, services_of
 
 
-def preview(workspace: Workspace, order: Order) -> dict[str, Any]:
+def preview(workspace: Workspace, order: RunRequest) -> dict[str, Any]:
     with closing(Planner(workspace, order, preview=True)) as planner:
         planner.run()
     row = load_row(workspace, order.row)

@@ -20,8 +20,8 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.plan.exposure import ExposureHistory
 from sealrun.orchestrator.plan.system import System, rules_of
-from sealrun.orchestrator.scoring.amendments import Document
-from sealrun.orchestrator.scoring.terms import keeps_its_rate, pricing_of
+from sealrun.orchestrator.results.amendments import Document
+from sealrun.orchestrator.results.terms import keeps_its_rate, pricing_of
 
 
 def with_rules(terms: Terms) -> Terms:
@@ -62,7 +62,7 @@ class Registrar:
             ]
             if not found:
                 cause = "amends a document that the ledger lacks"
-                raise BadEvidence(cause, place=first.path, mend=RESTORE_LEDGER)
+                raise BadEvidence(cause, place=first.path, hint=RESTORE_LEDGER)
             chain.insert(0, found[-1])
         return chain
 
@@ -119,7 +119,7 @@ class Registrar:
         raise BadInput(
             "\n  ".join([f"the row no longer matches {last.path.name}:", *changes]),
             place=self._workspace.relative(self._folder),
-            mend=f'Undo the change, or record it: `sealrun amend {name} --why "..."` '
+            hint=f'Undo the change, or record it: `sealrun amend {name} --why "..."` '
             f'(or `sealrun retry {name} --why "..."`).',
         )
 
@@ -140,7 +140,7 @@ class Registrar:
         """The documents that the next attempt runs under, after adding one if that is due."""
         reason = self.reason(why)
         if reason is not None and not reason.strip():
-            raise BadInput("--why is empty", mend="Say why the terms changed; it is published.")
+            raise BadInput("--why is empty", hint="Say why the terms changed; it is published.")
         if reason is not None or not self.documents:
             self.documents.append(self._write(self._next(reason)))
         return self.documents
@@ -198,7 +198,7 @@ class Registrar:
         files = {f"{stem}.md": registration.markdown()}
         envelope = workspace.signer.envelope({n: sha256(d) for n, d in files.items()}, registration)
         if registration.timestamped:
-            from sealrun.runners.fetch.timestamps import timestamp
+            from sealrun.runners.staging.timestamps import timestamp
 
             if stamped := timestamp(workspace, envelope):
                 files[f"{stem}{TOKEN_SUFFIX}"] = stamped[0]

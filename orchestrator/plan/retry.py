@@ -10,14 +10,14 @@ from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.pool_history import require_unedited
 from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
-from sealrun.orchestrator.plan.order import Order
 from sealrun.orchestrator.plan.plan import choose_pool
 from sealrun.orchestrator.plan.registration import Registrar
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
-from sealrun.orchestrator.scoring.amendments import Document
-from sealrun.orchestrator.scoring.runs import Run
-from sealrun.orchestrator.scoring.unmeasured import may_have_unmeasured
+from sealrun.orchestrator.results.amendments import Document
+from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.results.unmeasured import may_have_unmeasured
 from sealrun.runners.agent.timing.passes import DIED
 
 
@@ -34,9 +34,9 @@ def _settled(workspace: Workspace, row: str) -> Iterator[Receipt]:
     for folder in folders:
         if not folder.receipt_file.exists() and not folder.is_live():
             if not workspace.made_here(folder):
-                raise BadInput("is open in another clone", place=folder.path, mend=PULL_OR_ADOPT)
-            mend = "Run `sealrun reap` to finish it."
-            raise BadInput("died without a receipt", place=folder.path, mend=mend)
+                raise BadInput("is open in another clone", place=folder.path, hint=PULL_OR_ADOPT)
+            hint = "Run `sealrun reap` to finish it."
+            raise BadInput("died without a receipt", place=folder.path, hint=hint)
     return _closed(workspace, row)
 
 
@@ -47,7 +47,9 @@ def _closed(workspace: Workspace, row: str) -> Iterator[Receipt]:
     return (folder.receipt(workspace.public_key) for folder in reversed(ordered))
 
 
-def _like(workspace: Workspace, order: Order, before: Receipt, *, same_row: bool = False) -> Order:
+def _like(
+    workspace: Workspace, order: RunRequest, before: Receipt, *, same_row: bool = False
+) -> RunRequest:
     """The earlier attempt's choices, unless a flag or the row now makes another."""
     row = None if same_row else load_row(workspace, order.row)
     if before.sandbox == "none":
@@ -63,7 +65,7 @@ def _like(workspace: Workspace, order: Order, before: Receipt, *, same_row: bool
     )
 
 
-def retry_order(workspace: Workspace, order: Order) -> Order:
+def retry_order(workspace: Workspace, order: RunRequest) -> RunRequest:
     """Repeats the last failed attempt, unless a later one of its kind has succeeded."""
     succeeded: set[str] = set()
     for before in _settled(workspace, order.row):
@@ -71,8 +73,8 @@ def retry_order(workspace: Workspace, order: Order) -> Order:
             succeeded |= {before.mode, "smoke"} if before.mode == "measure" else {before.mode}
         elif before.mode not in (*succeeded, "shell"):
             if order.keep_s and before.mode == "measure":
-                mend = f"Run `sealrun smoke {order.row} --keep ...` instead."
-                raise BadInput("a measurement's node is never kept", mend=mend)
+                hint = f"Run `sealrun smoke {order.row} --keep ...` instead."
+                raise BadInput("a measurement's node is never kept", hint=hint)
             order = replace(order, mode=before.mode, keep_s=order.keep_s or before.keep_s)
             order = replace(order, draft=not before.preregistration)
             if before.links.resumes and not order.again:
@@ -80,11 +82,11 @@ def retry_order(workspace: Workspace, order: Order) -> Order:
             # A reason that was given for showing the pool again holds until it was shown.
             again = order.again or (None if before.stream else before.again)
             return replace(_like(workspace, order, before), retry_of=before, again=again)
-    mend = f"Run `sealrun smoke {order.row}` or `sealrun measure {order.row}`."
-    raise BadInput(f"{order.row} has no failed attempt to repeat", mend=mend)
+    hint = f"Run `sealrun smoke {order.row}` or `sealrun measure {order.row}`."
+    raise BadInput(f"{order.row} has no failed attempt to repeat", hint=hint)
 
 
-def resume_order(workspace: Workspace, order: Order) -> Order:
+def resume_order(workspace: Workspace, order: RunRequest) -> RunRequest:
     streamed = (
         receipt
         for receipt in _settled(workspace, order.row)
@@ -92,17 +94,17 @@ def resume_order(workspace: Workspace, order: Order) -> Order:
     )
     before = next(streamed, None)
     if before and before.fault == "evidence":
-        mend = "Its results cannot be trusted. To measure afresh, give --again REASON."
-        raise BadInput(f"attempt {before.attempt} was tampered with", mend=mend)
+        hint = "Its results cannot be trusted. To measure afresh, give --again REASON."
+        raise BadInput(f"attempt {before.attempt} was tampered with", hint=hint)
     if not before:
-        raise BadInput(f"{order.row} has no run to go on with", mend="Leave out --resume.")
+        raise BadInput(f"{order.row} has no run to go on with", hint="Leave out --resume.")
     if (unranked := run_to_mend(workspace, before)) is not before:
         again = order.again or f"Attempt {unranked.attempt} had items that were not measured."
         before, order = unranked, replace(order, again=again)
     if (asked_again := left_to_ask_again(workspace, before)) is None:
         ended = "is complete" if before.status == "complete" else "was ended by the system itself"
-        mend = "Only an interrupted run can go on. To measure afresh, give --again REASON."
-        raise BadInput(f"attempt {before.attempt} {ended}", mend=mend)
+        hint = "Only an interrupted run can go on. To measure afresh, give --again REASON."
+        raise BadInput(f"attempt {before.attempt} {ended}", hint=hint)
     # Without the earlier replies, nobody could score what this one spends the pool on.
     _ = Run.open(workspace, workspace.attempt(before.row, before.attempt).path).stored_results
     replaces = before.attempt if before.status == "complete" else before.links.replaces
@@ -140,7 +142,7 @@ def left_to_ask_again(workspace: Workspace, last: Receipt) -> list[int] | None:
     return positions if positions or reached < last.pool_items else None
 
 
-def reproduce_order(workspace: Workspace, folder: Path, order: Order) -> Order:
+def reproduce_order(workspace: Workspace, folder: Path, order: RunRequest) -> RunRequest:
     before = verify(folder, workspace.public_key, workspace.timestamp_roots()).receipt
     order = replace(order, row=before.row, reproduces=AttemptFolder(folder.resolve()))
     return _like(workspace, order, before, same_row=True)
@@ -155,15 +157,15 @@ def amend(workspace: Workspace, row: str, why: str, pool: str | None) -> Documen
         require_unedited(ledger, chosen)
         registrar = Registrar(workspace, ledger, system, chosen)
         if not registrar.documents:
-            mend = "Nothing is frozen yet: the row's first attempt on the pool does that."
-            raise BadInput(f"{row} has no pre-registration on {record.name!r}", mend=mend)
+            hint = "Nothing is frozen yet: the row's first attempt on the pool does that."
+            raise BadInput(f"{row} has no pre-registration on {record.name!r}", hint=hint)
         if not registrar.changes():
             cause = f"{row} still matches {registrar.documents[-1].path.name} on {record.name!r}"
-            raise BadInput(cause, mend="Change the row first, or name another pool with --pool.")
+            raise BadInput(cause, hint="Change the row first, or name another pool with --pool.")
         return registrar.register(why)[-1]
 
 
-def probe_order(workspace: Workspace, order: Order) -> Order:
+def probe_order(workspace: Workspace, order: RunRequest) -> RunRequest:
     """A probe or a shell looks into the last attempt, on its pool and node. A kept one stays."""
     if (last := next(_settled(workspace, order.row), None)) is None:
         return order

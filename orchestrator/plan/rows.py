@@ -16,7 +16,7 @@ def load_row(workspace: Workspace, name: str) -> Row:
     for key in row.waivers.of_checks:
         if key not in known:
             cause = f"waivers.{key}: is no waiver, and no smoke check.{did_you_mean(key, known)}"
-            raise BadInput(cause, place=path, mend=f"Choose from: {', '.join(known)}.")
+            raise BadInput(cause, place=path, hint=f"Choose from: {', '.join(known)}.")
     return row
 
 
@@ -31,6 +31,6 @@ def row_folder(workspace: Workspace, name: str) -> Path:
         raise BadInput(
             f"holds no row {name!r}.{did_you_mean(name, known)}",
             place=workspace.rows,
-            mend=f"Write rows/{name}/{ROW_FILE}, or choose from: {', '.join(known)}.",
+            hint=f"Write rows/{name}/{ROW_FILE}, or choose from: {', '.join(known)}.",
         )
     return folder

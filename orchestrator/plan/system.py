@@ -42,7 +42,7 @@ from sealrun.orchestrator.plan.identity import Pinned, identity, text_hashes
 from sealrun.orchestrator.plan.pin import Warn, pin, pin_row, weight_files
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.orchestrator.scoring.terms import scoring_terms, store_scoring
+from sealrun.orchestrator.results.terms import scoring_terms, store_scoring
 from sealrun.runners.sources import PACKAGE
 
 _SERVERS = PACKAGE / "runners" / "servers"
@@ -59,17 +59,17 @@ def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
     if code.startswith(_BUILTIN):
         servers = {path.stem: path for path in _SERVERS.glob("[a-z]*.py")}
         if (server := servers.get(code.removeprefix(_BUILTIN))) is None:
-            mend = f"Choose from: {', '.join(_BUILTIN + name for name in sorted(servers))}."
-            raise BadInput(f"there is no {code}", place=folder / ROW_FILE, mend=mend)
+            hint = f"Choose from: {', '.join(_BUILTIN + name for name in sorted(servers))}."
+            raise BadInput(f"there is no {code}", place=folder / ROW_FILE, hint=hint)
         return {path.name: path for path in (server, *sorted(_SERVERS.glob("_[a-z]*.py")))}
     if folder.resolve().is_relative_to(os.path.realpath(folder / code)):
         cause = "`code` holds the row itself, which the system must not see"
-        mend = 'Move the code into a folder beside row.toml, and set code = "server".'
-        raise BadInput(cause, place=folder / ROW_FILE, mend=mend)
+        hint = 'Move the code into a folder beside row.toml, and set code = "server".'
+        raise BadInput(cause, place=folder / ROW_FILE, hint=hint)
     files = list_folder(folder / code)
     if sum(file.stat().st_size for file in files.values()) > _LARGEST_CODE:
-        mend = "Every attempt stores its code. Declare large files as [[weights]]."
-        raise BadInput("is larger than 256 MiB", place=folder / code, mend=mend)
+        hint = "Every attempt stores its code. Declare large files as [[weights]]."
+        raise BadInput("is larger than 256 MiB", place=folder / code, hint=hint)
     return files
 
 
@@ -125,8 +125,8 @@ class System:
         elif may_pin:
             manifest = pin(workspace, name, warn)
         elif any(w.repo for w in row.weights) or (row.build and row.build.git) or loose_image(row):
-            mend = f"Run `sealrun pin {name}`; `measure` does so by itself."
-            raise StillNeeded("the row is not pinned yet", mend=mend)
+            hint = f"Run `sealrun pin {name}`; `measure` does so by itself."
+            raise StillNeeded("the row is not pinned yet", hint=hint)
         else:
             manifest = pin_row(folder, row, warn=warn)
         if manifest.image:
@@ -252,7 +252,7 @@ class System:
         then = self.workspace.attempt(receipt.row, receipt.attempt).row()
         return what_runs(then.published()) == what_runs(self.row.published())
 
-    def pins_beside(self, receipt: Receipt, pool: PoolRecord) -> Pins:
+    def comparable_pins(self, receipt: Receipt, pool: PoolRecord) -> Pins:
         """With that attempt's hash of the row, if only words or prices have changed since."""
         pins = self.pins(pool)
         if pins.row != receipt.pins.row and self._runs_as_in(receipt):
@@ -261,7 +261,7 @@ class System:
 
     def ran_in(self, receipt: Receipt, pool: PoolRecord) -> bool:
         """Whether that attempt ran this system on this pool, under whichever release."""
-        ours, theirs = self.pins_beside(receipt, pool), receipt.pins_as_built
+        ours, theirs = self.comparable_pins(receipt, pool), receipt.pins_as_built
         return self.without_our_files(ours) == self.without_our_files(theirs)
 
     def as_before_upgrade(self, receipt: Receipt) -> Self:

@@ -91,7 +91,7 @@ def load_tokenizer(row: Row, manifest: ModelManifest, folder: Path, name: str) -
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # It raises nothing narrower.
-        raise BadInput(f"is not a tokenizer: {error}", place=name, mend=_MEND) from error
+        raise BadInput(f"is not a tokenizer: {error}", place=name, hint=_MEND) from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
@@ -111,7 +111,7 @@ def _lengths(tokenizer: Any, texts: list[str], *, special: bool = True) -> list[
     try:
         return list(map(len, tokenizer.encode_batch_fast(whole, add_special_tokens=special)))
     except Exception as error:
-        raise BadInput(f"the row's tokenizer failed: {error}", mend=_MEND) from error
+        raise BadInput(f"the row's tokenizer failed: {error}", hint=_MEND) from error
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
@@ -132,13 +132,13 @@ def _pinned_file(row: Row, manifest: ModelManifest, folder: Path, name: str) -> 
                 continue
             found: Path | None
             if snapshot.repo and snapshot.commit:
-                from sealrun.runners.fetch import hub
+                from sealrun.runners.staging import hub
 
                 found = hub.fetch(snapshot.repo, snapshot.commit, path)
             else:
                 found = weight_files(folder, weights, {path}).get(path)
             if found is None or sha256_file(found) != file.sha256:
-                raise BadInput("is not the file that was pinned", place=name, mend="Restore it.")
+                raise BadInput("is not the file that was pinned", place=name, hint="Restore it.")
             return found
-    mend = 'Name one of the pinned weight files, as in tokenizer = "base/tokenizer.json".'
-    raise BadInput(f"{name!r} is not in the manifest", place=folder / ROW_FILE, mend=mend)
+    hint = 'Name one of the pinned weight files, as in tokenizer = "base/tokenizer.json".'
+    raise BadInput(f"{name!r} is not in the manifest", place=folder / ROW_FILE, hint=hint)

@@ -14,21 +14,21 @@ from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult, OwnCount
 from sealrun.manifests.evidence.scores import LaterScorer
-from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle
 from sealrun.manifests.inputs.groups import groups_of
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
-from sealrun.manifests.inputs.profiles import Profile
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.long_loops import counted
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.protocols.own_count import own_count, own_count_of_reply
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.protocols.base import Judge, Verdict
-from sealrun.runners.agent.protocols.registry import judge_for
+from sealrun.runners.agent.protocols.base import ResponseParser, Verdict
+from sealrun.runners.agent.protocols.registry import parser_for
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.agent.wire.passes import JudgeSettings
+from sealrun.runners.agent.wire.passes import ParserSettings
 from sealrun.runners.client.requests import Request, Synthetic
+from sealrun.tasks.jevbench.profile import Profile
+from sealrun.tasks.questions.scorers.own.bundle import Bundle
 
 Ask = Callable[[Sequence[Synthetic]], list[Exchange]]
 # Port, method, route and body: one untimed request to any port of the target.
@@ -45,7 +45,7 @@ class Sample:
     request: Synthetic
     exchange: Exchange
 
-    def verdict(self, judge: Judge) -> Verdict:
+    def verdict(self, judge: ResponseParser) -> Verdict:
         return self.request.verdict(judge, self.exchange)
 
     def shown(self) -> Json:
@@ -123,12 +123,12 @@ class Protocol(ABC):
 
     @property
     @abstractmethod
-    def judge_settings(self) -> JudgeSettings:
+    def parser_settings(self) -> ParserSettings:
         """The agent and the controller each make their judge from these."""
 
     @cached_property
-    def judge(self) -> Judge:
-        return judge_for(self.judge_settings)
+    def judge(self) -> ResponseParser:
+        return parser_for(self.parser_settings)
 
     @abstractmethod
     def unfit_for(self, pool: PoolRecord) -> tuple[str, str] | None:

@@ -21,7 +21,7 @@ def problem(protocol: Protocol, failed: int, sent: int, why: str | None) -> str:
     return f"{failed} of {sent} requests to POST {protocol.path} failed; the first: {why}"
 
 
-def mend(row: Row, exchange: Exchange) -> str:
+def hint(row: Row, exchange: Exchange) -> str:
     table = "[api]" if row.api else "[serve]"
     if _NO_SUCH_MODEL.search(exchange.body):
         return f"The server has no model {row.serve.model!r}. Correct `model` under {table}."
@@ -31,7 +31,7 @@ def mend(row: Row, exchange: Exchange) -> str:
     return "Correct the row as the reply says." if row.api else READ_THE_LOG
 
 
-def long_input_mend(status: int | None, otherwise: str) -> str:
+def long_input_hint(status: int | None, otherwise: str) -> str:
     if status and status >= 400 and status not in (*STOP_STATUSES, *_NO_SUCH_ROUTE):
         otherwise = (
             f'If that is its refusal, add [[refusals]] with status = {status} and text = "...".'

@@ -16,8 +16,8 @@ from sealrun.manifests.logs import log
 from sealrun.runners import stopping
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.wire import frames
-from sealrun.runners.links.base import Link, LinkDown
-from sealrun.runners.links.replies import Arguments, Reply, read_reply, return_type
+from sealrun.runners.transports.base import LinkDown, Transport
+from sealrun.runners.transports.replies import Arguments, Reply, read_reply, return_type
 
 # The agent speaks at least once a second.
 SILENCE_S = 15
@@ -59,7 +59,7 @@ class _Connection:
 class AgentClient:
     """Safe to use from several threads. After a reconnection, open calls are sent again."""
 
-    def __init__(self, link: Link, path: str, reconnect_s: float, seconds: float) -> None:
+    def __init__(self, link: Transport, path: str, reconnect_s: float, seconds: float) -> None:
         self._link, self._path, self._reconnect_s = link, path, reconnect_s
         self._deadline = time.monotonic() + seconds
         self._name = secrets.token_hex(8)
@@ -77,7 +77,7 @@ class AgentClient:
     def check_deadline(self) -> None:
         stopping.check()
         if self.seconds_left <= 0:
-            raise LeaseEnded("the lease ran out", mend="Raise `lease` under [limits] in the row.")
+            raise LeaseEnded("the lease ran out", hint="Raise `lease` under [limits] in the row.")
 
     def call(
         self,

@@ -15,12 +15,12 @@ from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.node import Gpu, Hello
 from sealrun.runners.agent.wire.staging import TreeReport
 from sealrun.runners.client.agent import AgentClient
-from sealrun.runners.links.base import Link, agent_archive
+from sealrun.runners.transports.base import Transport, agent_archive
 
 
 @dataclass(frozen=True)
 class Host:
-    link: Link
+    link: Transport
     layout: Layout
     agent: AgentClient
     facts: Hello
@@ -29,7 +29,7 @@ class Host:
 
     @classmethod
     def start(
-        cls, link: Link, root: str, *, lease_s: float, reserve_s: float, reconnect_s: float
+        cls, link: Transport, root: str, *, lease_s: float, reserve_s: float, reconnect_s: float
     ) -> Self:
         """Start the agent, or join the one that runs.
 
@@ -51,8 +51,8 @@ class Host:
 
     def check_agent(self) -> None:
         if self.facts.sha256 != sha256(agent_archive()):
-            mend = "If the node was kept by another version of sealrun, run the attempt again."
-            raise NodeFailed("the agent on the node is not the one that was sent", mend=mend)
+            hint = "If the node was kept by another version of sealrun, run the attempt again."
+            raise NodeFailed("the agent on the node is not the one that was sent", hint=hint)
 
 
 def choose_cards(cards: list[Gpu], needs: Needs) -> list[Gpu]:
@@ -69,6 +69,6 @@ def choose_cards(cards: list[Gpu], needs: Needs) -> list[Gpu]:
         seen = ", ".join(f"{c.name} ({c.memory_mib or 'unknown'} MiB)" for c in cards) or "none"
         raise NodeFailed(
             f"the row needs {wanted}, but nvidia-smi on the node shows {seen}",
-            mend="Choose another node with --node, or change [hardware] in the row.",
+            hint="Choose another node with --node, or change [hardware] in the row.",
         )
     return sorted(fitting[: needs.gpus], key=lambda card: card.index)

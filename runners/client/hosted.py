@@ -48,9 +48,9 @@ def api_key(api: Api) -> str | None:
     if api.key_env is None:
         return None
     if not (key := os.environ.get(api.key_env, "").strip()):
-        raise StillNeeded(f"{api.key_env} is not set", mend=f"Set it to your key for {api.host}.")
+        raise StillNeeded(f"{api.key_env} is not set", hint=f"Set it to your key for {api.host}.")
     if not (key.isascii() and key.isprintable()):
-        raise BadInput(f"{api.key_env} holds a character that no header can", mend="Set it again.")
+        raise BadInput(f"{api.key_env} holds a character that no header can", hint="Set it again.")
     return key
 
 
@@ -59,8 +59,8 @@ def tls_context(api: Api, row_folder: Path) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=authority)
     except OSError as error:
-        mend = "Give the authority's certificate, in PEM."
-        raise BadInput("is not a readable certificate", place=authority, mend=mend) from error
+        hint = "Give the authority's certificate, in PEM."
+        raise BadInput("is not a readable certificate", place=authority, hint=hint) from error
     # SSLKEYLOGFILE would put all that protects the key on the disk.
     context.keylog_filename = None  # type: ignore[assignment]
     return context
@@ -75,8 +75,8 @@ def proxy_for(api: Api) -> httpx.Proxy | None:
         if proxy.url.scheme in ("http", "https") and proxy.url.host:
             return proxy
     # It may hold a password, so it is not quoted.
-    mend = f"Set it as in http://proxy.example.org:3128, or add {api.host} to NO_PROXY."
-    raise BadInput("is not the address of an HTTP proxy", place="HTTPS_PROXY", mend=mend)
+    hint = f"Set it as in http://proxy.example.org:3128, or add {api.host} to NO_PROXY."
+    raise BadInput("is not the address of an HTTP proxy", place="HTTPS_PROXY", hint=hint)
 
 
 class _Try:
@@ -227,8 +227,8 @@ class HostedClient:
 
     def _why_unconnected(self, error: httpx.TransportError) -> str:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            mend = "Check `url`. For a private authority, set `certificate` under [api]."
-            raise ProviderFailed(f"its certificate is not trusted: {error}", mend=mend) from error
+            hint = "Check `url`. For a private authority, set `certificate` under [api]."
+            raise ProviderFailed(f"its certificate is not trusted: {error}", hint=hint) from error
         if isinstance(error, httpx.ProxyError):
             return f"{NO_CONNECTION}: the proxy answered {str(error)[:3]}"
         return f"{NO_CONNECTION} to {self._api.host}: {error or type(error).__name__}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar, overload
 
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.protocols.base import Judge, Verdict
+from sealrun.runners.agent.protocols.base import ResponseParser, Verdict
 from sealrun.runners.agent.timing.client import Exchange
 
 # More than can wait on a node, so that each request is made once.
@@ -22,7 +22,7 @@ class Request:
     # What the protocol's judge needs to know about it.
     shape: Json
 
-    def verdict(self, judge: Judge, exchange: Exchange) -> Verdict:
+    def verdict(self, judge: ResponseParser, exchange: Exchange) -> Verdict:
         if exchange.error:
             return judge.without_reply(exchange.error)
         return judge.verdict(exchange.status, exchange.body, self.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.io.digests import new_sha256
-from sealrun.runners.agent.protocols.base import Judge, Verdict
+from sealrun.runners.agent.protocols.base import ResponseParser, Verdict
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request
 
@@ -36,7 +36,7 @@ def judged(verdict: Verdict) -> dict[str, Any]:
 class ResultWriter:
     def __init__(
         self,
-        judge: Judge,
+        judge: ResponseParser,
         ids: Sequence[str],
         requests: Sequence[Request],
         positions: Sequence[int],

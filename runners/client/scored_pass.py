@@ -10,7 +10,7 @@ from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.receipt import Counts, Intent, Outcome, Stream
+from sealrun.manifests.evidence.receipt import Counts, Outcome, RunConfig, Stream
 from sealrun.manifests.evidence.result_log import ResultLog
 from sealrun.manifests.evidence.results import (
     LOST,
@@ -45,23 +45,23 @@ def settle(
 
     Without the agent, assume that the most got out, unless the caller knows how many it `sent`.
     """
-    intent, opened, log = journal.intent, journal.all(steps.STREAM)[-1], ResultLog(folder, journal)
+    config, opened, log = journal.config, journal.all(steps.STREAM)[-1], ResultLog(folder, journal)
     account = _close(log, agent, writer) if agent else None
     results = log.results
-    most = min(log.most_sent, len(intent.positions)) if sent is None else sent
+    most = min(log.most_sent, len(config.positions)) if sent is None else sent
     released, started = (account.received, account.started) if account else (most, most)
-    if hosted := intent.hosted:
+    if hosted := config.hosted:
         spent = steps.Spent(on="items", usd=charge_for(results, hosted))
         journal.record_if_possible(steps.SPENT, spent)
     hashes = [writer and account and writer.sha256_of_first(released), account and account.sha256]
-    if released < intent.pool_items:
+    if released < config.pool_items:
         # The plain hash of a few requests would confirm a guess at them.
         salt = secrets.token_hex(16)
         hashes = [digest and sha256(f"{salt}{digest}".encode()) for digest in hashes]
     # A stop that came of results which never arrived is not known to be the system's.
     stopped_by = account.stopped_by if account and len(results) >= started else None
     return Stream(
-        **_of_results(folder, intent, results, released),
+        **_of_results(folder, config, results, released),
         exact=sent is not None or account is not None,
         stopped_by=stopped_by,
         unmeasured=max(0, started - len(results)),
@@ -75,22 +75,22 @@ def settle(
 
 
 def with_only(
-    folder: AttemptFolder, intent: Intent, stream: Stream, results: Sequence[ItemResult]
+    folder: AttemptFolder, config: RunConfig, stream: Stream, results: Sequence[ItemResult]
 ) -> Stream:
     """The results after these stay in the file, and count for nothing."""
     unmeasured = stream.unmeasured + stream.items.results - len(results)
-    fields = _of_results(folder, intent, results, stream.items.released)
+    fields = _of_results(folder, config, results, stream.items.released)
     return stream.replace(**fields, unmeasured=unmeasured, stopped_by=None)
 
 
 def _of_results(
-    folder: AttemptFolder, intent: Intent, results: Sequence[ItemResult], released: int
+    folder: AttemptFolder, config: RunConfig, results: Sequence[ItemResult], released: int
 ) -> dict[str, Any]:
     outcomes = Counter(str(result.outcome) for result in results)
-    refusals = refusals_of(results, intent.expected_refusals, folder.pool().long_positions)
+    refusals = refusals_of(results, config.expected_refusals, folder.pool().long_positions)
     return {
-        "items": Counts(total=intent.pool_items, released=released, **outcomes),
-        "next_position": intent.position_after(len(results)),
+        "items": Counts(total=config.pool_items, released=released, **outcomes),
+        "next_position": config.position_after(len(results)),
         "lost": sum(result.error == LOST for result in results),
         "timeouts": sum(result.error == TIMEOUT for result in results),
         "rescaled": sum(result.rescaled for result in results),
@@ -113,12 +113,12 @@ def _close(log: ResultLog, agent: AgentClient, writer: ResultWriter | None) -> P
     return account
 
 
-def outcome_of(intent: Intent, stream: Stream) -> Outcome | None:
+def outcome_of(config: RunConfig, stream: Stream) -> Outcome | None:
     """What the pass itself says about the attempt. None if something else cut it short."""
     if stream.sent_sha256 not in (None, stream.received_sha256):
         reason = "what the agent received is not what was sent"
         return Outcome(status="failed", fault="infrastructure", reason=reason)
-    positions, done = intent.positions, stream.items.results
+    positions, done = config.positions, stream.items.results
     if done >= len(positions):
         return Outcome(status="complete")
     if stream.stopped_by:

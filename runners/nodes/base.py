@@ -11,16 +11,16 @@ from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import HostKey
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, Sighting, Tag
-from sealrun.manifests.fields import Recorded
+from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
+from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.settings import NodeSettings, RemoteSettings
 from sealrun.manifests.io.files import pretty_json, write_file
-from sealrun.runners.links.base import Link
-from sealrun.runners.nodes.providers.base import SshAddress
+from sealrun.runners.providers.base import SshAddress
+from sealrun.runners.transports.base import Transport
 
 
-class Access(Recorded):
+class Access(StoredModel):
     """What a later process needs to reach the node and search it. It is never published."""
 
     version: int = 1
@@ -107,15 +107,15 @@ class Node(ABC):
         return access
 
     @abstractmethod
-    def link(self, journal: Journal, access: Access) -> Link:
+    def link(self, journal: Journal, access: Access) -> Transport:
         """Connects on first use."""
 
     @abstractmethod
-    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+    def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         """Read back each known resource, and whatever else carries the tag."""
 
     @abstractmethod
-    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+    def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
         """Ask once. Only a later survey says whether it worked."""
 
     @abstractmethod

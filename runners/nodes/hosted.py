@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.rentals import Resource, Sighting, Tag
+from sealrun.manifests.evidence.rentals import Resource, ResourceStatus, Tag
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.settings import NodeSettings
-from sealrun.runners.links.base import Link
 from sealrun.runners.nodes.base import Access, Node
+from sealrun.runners.transports.base import Transport
 
 # No node of the user's can have a colon in its name.
 HOSTED = "api:"
@@ -25,13 +25,13 @@ class HostedNode(Node):
     def account(self) -> str:
         return self._provider
 
-    def link(self, journal: Journal, access: Access) -> Link:
+    def link(self, journal: Journal, access: Access) -> Transport:
         raise NodeFailed("a hosted API has no machine to log in to")
 
-    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+    def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         return []
 
-    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+    def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
         pass
 
     def tags(self) -> set[Tag]:

@@ -7,14 +7,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.rentals import Resource, Sighting, Tag
+from sealrun.manifests.evidence.rentals import Resource, ResourceStatus, Tag
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.io.digests import sha256_json
 from sealrun.runners.agent import main
 from sealrun.runners.agent.common import read_text
-from sealrun.runners.links.base import Link
-from sealrun.runners.links.local import LocalLink
 from sealrun.runners.nodes.base import Access, Node
+from sealrun.runners.transports.base import Transport
+from sealrun.runners.transports.local import LocalTransport
 
 
 def this_machine() -> str:
@@ -26,10 +26,10 @@ def this_machine() -> str:
 class OwnedNode(Node):
     @property
     @abstractmethod
-    def own_link(self) -> Link:
+    def own_link(self) -> Transport:
         """One link serves the attempt and the reading back."""
 
-    def link(self, journal: Journal, access: Access) -> Link:
+    def link(self, journal: Journal, access: Access) -> Transport:
         return self.own_link
 
     def _whereabouts(self, tag: Tag, known: Collection[Resource]) -> tuple[str, str]:
@@ -40,17 +40,15 @@ class OwnedNode(Node):
             "containers", ""
         )
 
-    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+    def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         folder, engine = self._whereabouts(tag, known)
         left = self.own_link.agent_command(main.leftovers, folder, engine)
-        sightings = [_sighting("files", folder, left, ("its folder", "its agent"))]
+        statuses = [_status("files", folder, left, ("its folder", "its agent"))]
         if engine:
-            sightings.append(
-                _sighting("containers", engine, left, ("its containers", "its images"))
-            )
-        return sightings
+            statuses.append(_status("containers", engine, left, ("its containers", "its images")))
+        return statuses
 
-    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+    def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
         self.own_link.agent_command(main.wipe, *self._whereabouts(tag, present))
 
     def tags(self) -> set[Tag]:
@@ -58,10 +56,10 @@ class OwnedNode(Node):
         return {tag for name in names if (tag := Tag.parse(name))}
 
 
-def _sighting(kind: str, identifier: str, left: list[str], parts: tuple[str, str]) -> Sighting:
+def _status(kind: str, identifier: str, left: list[str], parts: tuple[str, str]) -> ResourceStatus:
     there = [part for part in parts if part in left]
     seen = f"{' and '.join(there)} still there" if there else f"neither {' nor '.join(parts)} found"
-    return Sighting(kind=kind, id=identifier, state="present" if there else "gone", seen=seen)
+    return ResourceStatus(kind=kind, id=identifier, state="present" if there else "gone", seen=seen)
 
 
 class LocalNode(OwnedNode):
@@ -69,8 +67,8 @@ class LocalNode(OwnedNode):
         super().__init__(name, "local", settings)
 
     @property
-    def own_link(self) -> Link:
-        return LocalLink()
+    def own_link(self) -> Transport:
+        return LocalTransport()
 
     def account(self) -> str:
         return this_machine()

@@ -28,11 +28,11 @@ def node_named(workspace: Workspace, name: str) -> Node:
     from sealrun.runners.nodes.rented import RentedNode
 
     if isinstance(settings, CommandSettings):
-        from sealrun.runners.nodes.providers.command.provider import Commands
+        from sealrun.runners.providers.command.provider import Commands
 
         return RentedNode(name, settings.kind, settings, Commands(name, settings, workspace))
-    from sealrun.runners.nodes.providers.lium.provider import Lium
-    from sealrun.runners.nodes.providers.verda.provider import Verda
+    from sealrun.runners.providers.lium.provider import Lium
+    from sealrun.runners.providers.verda.provider import Verda
 
     provider = Verda(settings) if isinstance(settings, VerdaSettings) else Lium(settings)
     return RentedNode(name, settings.kind, settings, provider)

@@ -12,15 +12,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sealrun.manifests.errors import NodeFailed, ProviderFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, Sighting, Tag
+from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import RentedSettings
 from sealrun.manifests.logs import log
 from sealrun.runners import stopping
-from sealrun.runners.links.base import Link
 from sealrun.runners.nodes.base import Access, Node, pin_host_key
-from sealrun.runners.nodes.providers import pacing
-from sealrun.runners.nodes.providers.base import OutOfStock, Provider, SshAddress
+from sealrun.runners.providers import pacing
+from sealrun.runners.providers.base import OutOfStock, Provider, SshAddress
+from sealrun.runners.transports.base import Transport
 
 
 class RentedNode(Node):
@@ -31,7 +31,7 @@ class RentedNode(Node):
     def __init__(self, name: str, kind: str, settings: RentedSettings, provider: Provider) -> None:
         super().__init__(name, kind, settings)
         self._provider = provider
-        self._links: list[Link] = []
+        self._links: list[Transport] = []
         self.untrusted_hosts = provider.untrusted_hosts
         self.ends_by_itself = provider.has_time_limit
         self.overrun_s = settings.release_timeout + provider.billing_step_s
@@ -92,9 +92,9 @@ class RentedNode(Node):
             stopping.pause(self.poll_s)
         raise NodeFailed(f"the machine was not up after {seconds:.0f} s: {last_seen}")
 
-    def link(self, journal: Journal, access: Access) -> Link:
+    def link(self, journal: Journal, access: Access) -> Transport:
         # paramiko is slow to load, and most commands only ask the provider.
-        from sealrun.runners.links.rental import RentalLink
+        from sealrun.runners.transports.rental import RentalTransport
 
         if access.address is None or access.ssh_key is None:
             raise NodeFailed("the machine's address and key are not known here")
@@ -104,14 +104,14 @@ class RentedNode(Node):
             return host_key.fingerprint if host_key else None
 
         check = partial(pin_host_key, journal)
-        self._links.append(RentalLink(access.address, access.ssh_key, pinned, check))
+        self._links.append(RentalTransport(access.address, access.ssh_key, pinned, check))
         return self._links[-1]
 
-    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+    def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         with pacing.urgently():
-            return self._provider.survey(tag, known)
+            return self._provider.list_resources(tag, known)
 
-    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+    def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
         with pacing.urgently():
             self._provider.remove(present)
 

@@ -8,11 +8,11 @@ from sealrun.manifests.inputs.settings import Login, SshSettings
 from sealrun.manifests.io.digests import sha256_json
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
-from sealrun.runners.links.base import Link
-from sealrun.runners.links.ssh import SshLink
-from sealrun.runners.links.ssh_config import own_target
 from sealrun.runners.nodes.base import Access, awaits_host_key, pin_host_key
 from sealrun.runners.nodes.owned import OwnedNode
+from sealrun.runners.transports.base import Transport
+from sealrun.runners.transports.ssh import SshTransport
+from sealrun.runners.transports.ssh_config import own_target
 
 
 def _pin_file(workspace: Workspace, host: str, port: int, user: str) -> Path:
@@ -33,7 +33,7 @@ class OwnLogin:
         self.name = self._pin_file.name
         self._journal: Journal | None = None
         self._fingerprint: str | None = None
-        self.link = SshLink(target, self._pinned, self._check_host_key)
+        self.link = SshTransport(target, self._pinned, self._check_host_key)
 
     def note_in(self, journal: Journal) -> None:
         """Records the host's key in the journal, now or at the first login."""
@@ -53,7 +53,7 @@ class OwnLogin:
         elif fingerprint != pinned:
             raise NodeFailed(
                 f"the node's host key is {fingerprint}, but {pinned} is pinned",
-                mend=f"If you know why it changed, set `host_key` under [{self._table}].",
+                hint=f"If you know why it changed, set `host_key` under [{self._table}].",
             )
         self._fingerprint = fingerprint
         if self._journal:
@@ -72,10 +72,10 @@ class SshNode(OwnedNode):
         return self._login.name
 
     @property
-    def own_link(self) -> Link:
+    def own_link(self) -> Transport:
         return self._login.link
 
-    def link(self, journal: Journal, access: Access) -> Link:
+    def link(self, journal: Journal, access: Access) -> Transport:
         self._login.note_in(journal)
         return self.own_link
 

@@ -24,7 +24,7 @@ class Bubblewrap(Sandbox):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         if host.facts.bubblewrap is None:
-            raise NodeFailed("bubblewrap is not installed on the node", mend=INSTALL_IT)
+            raise NodeFailed("bubblewrap is not installed on the node", hint=INSTALL_IT)
         self._options = host.facts.bubblewrap
         check_work_dir(host, None)
 
@@ -43,7 +43,7 @@ class Bubblewrap(Sandbox):
             self.host.agent.call(SandboxCalls.start_bubblewrap, self._arguments(spec), confinement)
         except NodeFailed as error:
             if any(word in error.cause for word in ("namespace", "uid map", "not permitted")):
-                raise NodeFailed(error.cause, mend=NO_NAMESPACES) from error
+                raise NodeFailed(error.cause, hint=NO_NAMESPACES) from error
             raise
 
     def _arguments(self, spec: SandboxSpec) -> list[str]:

@@ -77,8 +77,8 @@ class Docker(Sandbox):
             except docker.errors.APIError as error:
                 # As in a shell, these two mean that the command itself could not be run.
                 if self._api.inspect_container(container)["State"]["ExitCode"] in (126, 127):
-                    mend = "Check `command` under [serve]."
-                    raise SystemFailed(str(error.explanation)[:400], mend=mend) from error
+                    hint = "Check `command` under [serve]."
+                    raise SystemFailed(str(error.explanation)[:400], hint=hint) from error
                 raise
             pid = self._api.inspect_container(container)["State"]["Pid"]
         if pid:
@@ -108,8 +108,8 @@ class Docker(Sandbox):
             command = [*command, *(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
             folder, env = config.get("WorkingDir") or folder, _with_inherited(spec, env, inherited)
         if not command:
-            mend = "Set `command` under [serve]."
-            raise SystemFailed("the image has no entry point or command of its own", mend=mend)
+            hint = "Set `command` under [serve]."
+            raise SystemFailed("the image has no entry point or command of its own", hint=hint)
         # Docker would put a volume that the image declares on the node's disk.
         volumes = {path.rstrip("/"): spec.row.limits.out for path in config.get("Volumes") or {}}
         sizes = {p: size for p, size in (volumes | spec.scratch).items() if p not in mounts}

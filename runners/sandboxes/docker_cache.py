@@ -4,9 +4,9 @@ from sealrun.manifests.inputs.settings import NodeSettings, SshSettings
 from sealrun.manifests.io.digests import sha256
 from sealrun.runners.agent.serving.image_calls import ImageCalls
 from sealrun.runners.client.host import Host
-from sealrun.runners.fetch.node_cache import NodeCache
-from sealrun.runners.fetch.registry import public_image
 from sealrun.runners.sandboxes.docker_client import socket_of
+from sealrun.runners.staging.node_cache import NodeCache
+from sealrun.runners.staging.registry import public_image
 
 
 class CachedImage:

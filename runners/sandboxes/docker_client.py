@@ -13,7 +13,7 @@ import urllib3.connection
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.inputs.settings import NodeSettings, RemoteSettings
-from sealrun.runners.links.base import Link
+from sealrun.runners.transports.base import Transport
 
 START_IT = "Start one, set DOCKER_HOST to its socket, or join the `docker` group."
 
@@ -31,7 +31,7 @@ def socket_of(settings: NodeSettings) -> str:
 class _LinkAdapter(requests.adapters.HTTPAdapter):
     """One small pool. The SDK's own has one for each URL, and sshd allows ten sessions."""
 
-    def __init__(self, link: Link, path: str) -> None:
+    def __init__(self, link: Transport, path: str) -> None:
         super().__init__()
 
         class Connection(urllib3.connection.HTTPConnection):
@@ -61,7 +61,7 @@ def docker_errors(doing: str) -> Iterator[None]:
         raise NodeFailed(f"Docker could not {doing}: {str(said)[:400]}") from error
 
 
-def connect(link: Link, settings: NodeSettings) -> tuple[docker.APIClient, dict[str, Any]]:
+def connect(link: Transport, settings: NodeSettings) -> tuple[docker.APIClient, dict[str, Any]]:
     """A client, and the engine's version."""
     path = socket_of(settings)
     adapter = _LinkAdapter(link, path)
@@ -78,7 +78,7 @@ def connect(link: Link, settings: NodeSettings) -> tuple[docker.APIClient, dict[
         return client(version["ApiVersion"]), version
 
 
-def engine_answers(link: Link, settings: NodeSettings) -> bool:
+def engine_answers(link: Transport, settings: NodeSettings) -> bool:
     try:
         connect(link, settings)[0].close()
     except NodeFailed:

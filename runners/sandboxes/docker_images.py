@@ -21,11 +21,11 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.sandbox.engine import LABEL
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.client.host import Host
-from sealrun.runners.fetch.registry import variables_of
-from sealrun.runners.links.local import LocalLink
 from sealrun.runners.sandboxes.base import DEFAULT_PATH
 from sealrun.runners.sandboxes.docker_cache import CachedImage, cached_image
 from sealrun.runners.sandboxes.docker_client import connect, docker_errors
+from sealrun.runners.staging.registry import variables_of
+from sealrun.runners.transports.local import LocalTransport
 
 ALREADY_THERE = "already on the node"
 
@@ -100,14 +100,14 @@ def _idle_container(api: docker.APIClient, host: Host, record: Json) -> str:
 
 def local_image(settings: NodeSettings, image: str) -> Json | None:
     """The record of the image, if this machine's engine has it."""
-    with suppress(NodeFailed), connect(LocalLink(), settings)[0] as api:
+    with suppress(NodeFailed), connect(LocalTransport(), settings)[0] as api:
         return _inspect(api, image)
     return None
 
 
 def pull_here(image: str) -> None:
     """Into this machine's engine, from which it will be sent."""
-    with connect(LocalLink(), LocalSettings())[0] as own:
+    with connect(LocalTransport(), LocalSettings())[0] as own:
         if not image.startswith("sha256:") and _inspect(own, image) is None:
             _pull(own, image, anonymous=False)
 
@@ -173,17 +173,17 @@ def _pull(api: docker.APIClient, image: str, *, anonymous: bool) -> Json:
 def _send(api: docker.APIClient, host: Host, image: str) -> Json:
     """A loaded image has no registry digest, so it is compared with the one pulled here."""
     try:
-        own = connect(LocalLink(), LocalSettings())[0]
+        own = connect(LocalTransport(), LocalSettings())[0]
     except NodeFailed as error:
         raise NodeFailed(
             "the node does not pull the image, and no engine here can pull it for the node",
-            mend="Check the image's name and digest, or start Docker on this machine.",
+            hint="Check the image's name and digest, or start Docker on this machine.",
         ) from error
     with own, docker_errors("send the image to the node"):
         pulled = _inspect(own, image)
         if pulled is None and image.startswith("sha256:"):
-            mend = "Build or load it here. If its id is then another, run `sealrun pin` again."
-            raise NodeFailed("neither the node nor this machine has the pinned image", mend=mend)
+            hint = "Build or load it here. If its id is then another, run `sealrun pin` again."
+            raise NodeFailed("neither the node nor this machine has the pinned image", hint=hint)
         pulled = pulled or _pull(own, image, anonymous=False)
         identifier = pulled["Id"]
         if _inspect(api, identifier) is None:

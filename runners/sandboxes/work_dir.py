@@ -10,4 +10,4 @@ ANOTHER_WORK_DIR = "Set another `work_dir` for the node in sealrun.toml."
 def check_work_dir(host: Host, docker_socket: str | None) -> None:
     if problem := host.agent.call(SandboxCalls.work_dir_problem, docker_socket):
         # Not NodeFailed, for which a new rental is asked again and again.
-        raise SealrunError(problem, mend=ANOTHER_WORK_DIR)
+        raise SealrunError(problem, hint=ANOTHER_WORK_DIR)

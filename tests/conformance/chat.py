@@ -10,7 +10,7 @@ from pathlib import Path
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS, ROWS
-from sealrun.orchestrator.scoring.runs import Run
+from sealrun.orchestrator.results.runs import Run
 from sealrun.runners import servers
 from tests.conformance import parts
 from tests.conformance.probabilities import VLLM_ON_A_CPU, run_sealrun

@@ -12,7 +12,7 @@ from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.orchestrator.plan.bundled import ROWS
-from sealrun.runners.fetch import hub
+from sealrun.runners.staging import hub
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sealrun" / "conformance"

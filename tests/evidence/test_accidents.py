@@ -12,7 +12,7 @@ from sealrun.runners.agent.common import Layout
 from sealrun.runners.agent.sandbox.cleanup import agents_of
 from tests.evidence.operator import PRICED, killed, later
 from tests.lab import Lab, make_items, read_lines, wait_for
-from tests.orchestrator.scoring.made import result
+from tests.orchestrator.results.made import result
 
 # Quick on synthetic requests, and slow on the items.
 SLOW_ON_ITEMS = (

@@ -98,9 +98,9 @@ def test_git_takes_all_of_the_evidence_and_none_of_the_secrets(lab, tmp_path):
     ],
 )
 @pytest.mark.soak_except("marker lines")
-def test_reap_releases_although_the_ledger_cannot_be_read(lab, damage, mend):
+def test_reap_releases_although_the_ledger_cannot_be_read(lab, damage, hint):
     from sealrun.runners.agent import main
-    from sealrun.runners.links.local import LocalLink
+    from sealrun.runners.transports.local import LocalTransport
 
     lab.row()
     lab.row("kept", weights=True)
@@ -110,9 +110,9 @@ def test_reap_releases_although_the_ledger_cannot_be_read(lab, damage, mend):
     whole = ledger.read_text()
     ledger.write_bytes(damage(whole).encode())
     reaped = lab.run("reap", "--kept", expect=1)
-    left = LocalLink().agent_command(main.folders, "/var/tmp")
+    left = LocalTransport().agent_command(main.folders, "/var/tmp")
     assert not [name for name in left if lab.workspace.id in name]
-    assert mend in reaped.text
+    assert hint in reaped.text
     ledger.write_text(whole)
     lab.run("reap")
     lab.run("audit", "--live")

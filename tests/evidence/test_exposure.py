@@ -43,7 +43,7 @@ def test_an_overlap_is_counted_from_fingerprints_that_confirm_no_guess(measured)
     assert exposure_claim(lab, ran["dir"]) == ["It had been sent 4 of these 14 items before."]
     assert exposure_claim(lab, lab.attempt(1).path) == [UNSEEN]
 
-    from sealrun.manifests.inputs.systemone.items import Item
+    from sealrun.tasks.jevbench.items import Item
 
     guess = sha256(Item.model_validate(items[0]).content())[:16]
     assert files_holding(lab.root, guess) == []

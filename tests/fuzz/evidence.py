@@ -13,6 +13,7 @@ from unittest import mock
 
 import typer.main
 
+from sealrun.cli import app
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.chain import _LINE_TYPE, GENESIS
 from sealrun.manifests.evidence.journal import Journal
@@ -20,7 +21,6 @@ from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.signing import PAYLOAD_TYPE, _envelope
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.trees import checksum_listing
-from sealrun.orchestrator.cli import app
 from sealrun.runners.nodes.owned import LocalNode
 from tests.evidence.operator import forget
 from tests.fuzz.edits import ACTIONS, edit, edited

@@ -19,14 +19,14 @@ from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.inputs.row import Mapping, Row, WeightSource
 from sealrun.manifests.inputs.settings import Settings
-from sealrun.manifests.inputs.systemone.items import request_body
 from sealrun.manifests.io.files import pretty_json, read_text
 from sealrun.manifests.io.parsing import load_json, load_toml
-from sealrun.orchestrator.admin.pin_from import read_listing
-from sealrun.runners.agent.protocols.chat import ChatJudge
-from sealrun.runners.agent.protocols.systemone import SystemOneJudge
+from sealrun.orchestrator.commands.pin_from import read_listing
+from sealrun.runners.agent.protocols.chat import ChatParser
+from sealrun.runners.agent.protocols.systemone import SystemOneParser
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.agent.wire import frames
+from sealrun.tasks.jevbench.items import request_body
 from tests.lab import CHECKOUT, make_items
 from tests.manifests.test_imports import PINS, bundle, listing, statement
 from tests.parts.chat_server import event, events
@@ -36,7 +36,7 @@ ROWS = CHECKOUT / "manifests" / "bundled" / "rows"
 MARK = "zq-mark"
 LABELS = {"noul": ["no", "yes"], "choice": ["a", "b"], "score": ["0", "1"]}
 JUDGES = [
-    SystemOneJudge(Mapping(**mapping).model_dump(), [{"status": 400, "text": "long"}])
+    SystemOneParser(Mapping(**mapping).model_dump(), [{"status": 400, "text": "long"}])
     for mapping in (
         {},
         {"score_keys": "one-based", "usage": "absent"},
@@ -73,7 +73,7 @@ def reply(data):
 
 def chat_stream(data):
     for source in (None, "json", "logprobs"):
-        judge, shape = ChatJudge([], source), {"labels": LABELS["choice"]}
+        judge, shape = ChatParser([], source), {"labels": LABELS["choice"]}
         assert judge.verdict(400, data, shape).outcome != "answered"
         verdict = judge.verdict(200, data, shape)
         stored = replace(verdict, kept=None, first_token_at=None, text="")
@@ -167,13 +167,13 @@ def row(path):
     stored = pretty_json(Row.load(path).published())
     path.write_bytes(stored)
     try:
-        assert pretty_json(load_json(path, Row, mend="-").published()) == stored
+        assert pretty_json(load_json(path, Row, hint="-").published()) == stored
     except BadInput as error:
         raise AssertionError("the stored row cannot be read") from error
 
 
 def settings(path):
-    budget = load_toml(path, Settings, mend="-").budget
+    budget = load_toml(path, Settings, hint="-").budget
     assert Decimal(budget.model_dump(mode="json")["total_usd"]) == budget.total_usd >= 0
 
 
@@ -183,7 +183,7 @@ def prices(path):
 
 
 def manifest(path):
-    for snapshot in load_json(path, ModelManifest, mend="-").snapshots:
+    for snapshot in load_json(path, ModelManifest, hint="-").snapshots:
         for file in snapshot.files:
             assert not {"/", ".."} & set(Path(file.path).parts)
 

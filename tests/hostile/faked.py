@@ -3,7 +3,7 @@
 import select
 import time
 
-from sealrun.orchestrator.cli import main
+from sealrun.cli import main
 
 time.sleep = lambda seconds: select.select([], [], [], seconds)
 main()

@@ -9,10 +9,10 @@ from jevcompat import mock
 
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.items import Item, Question
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
+from sealrun.tasks.jevbench.items import Item, Question
 from tests.lab import CHECKOUT, make_items
 
 SERVE = {"command": ["mock"], "port": 8000, "model": "jev-latest"}

@@ -6,7 +6,7 @@ import pytest
 
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.earlier import earlier_numbers, listed_and_older, unaccounted
-from sealrun.manifests.evidence.receipt import EarlierAttempt, Intent, Links
+from sealrun.manifests.evidence.receipt import EarlierAttempt, Links, RunConfig
 from sealrun.manifests.evidence.signing import PublicKey
 from tests.lab import Lab
 
@@ -25,40 +25,40 @@ def attempts(numbers, still_open=()):
     ]
 
 
-def intent_after(earlier, **links):
+def config_after(earlier, **links):
     listed, older = listed_and_older(earlier, Links(**links), "kept")
-    return Intent.model_construct(earlier_attempts=listed, older_attempts=older)
+    return RunConfig.model_construct(earlier_attempts=listed, older_attempts=older)
 
 
 def test_up_to_sixteen_are_all_listed():
-    intent = intent_after(earlier := attempts(range(1, 17)))
-    assert (intent.earlier_attempts, intent.older_attempts) == (earlier, None)
+    config = config_after(earlier := attempts(range(1, 17)))
+    assert (config.earlier_attempts, config.older_attempts) == (earlier, None)
 
 
 @pytest.mark.parametrize("count", [30, 300, 3000])
 def test_more_are_named_in_the_same_room(count):
-    intent = intent_after(attempts(range(1, count + 1)))
-    older = intent.older_attempts
-    assert (len(intent.earlier_attempts), older.numbers) == (16, [(1, count - 16)])
+    config = config_after(attempts(range(1, count + 1)))
+    older = config.older_attempts
+    assert (len(config.earlier_attempts), older.numbers) == (16, [(1, count - 16)])
     assert (older.usd, older.rental_usd) == (Decimal(count - 16) / 4, Decimal(count - 16) / 8)
 
 
 def test_open_and_linked_ones_stay_listed_and_other_clones_are_named():
     numbers = [1, 417001, 2, 417002, *range(3, 40)]
-    intent = intent_after(attempts(numbers, still_open=[5]), resumes=9)
-    assert [one.attempt for one in intent.earlier_attempts] == [5, 9, *range(24, 40)]
-    assert intent.older_attempts.numbers == [(1, 4), (6, 8), (10, 23), (417001, 417002)]
-    assert sorted(earlier_numbers(intent)) == sorted(numbers)
+    config = config_after(attempts(numbers, still_open=[5]), resumes=9)
+    assert [one.attempt for one in config.earlier_attempts] == [5, 9, *range(24, 40)]
+    assert config.older_attempts.numbers == [(1, 4), (6, 8), (10, 23), (417001, 417002)]
+    assert sorted(earlier_numbers(config)) == sorted(numbers)
 
 
 def test_no_attempt_can_be_left_out_or_swapped():
-    intent = intent_after(earlier := attempts(range(1, 41)))
+    config = config_after(earlier := attempts(range(1, 41)))
     whole = {one.attempt: one.receipt_sha256 for one in earlier}
-    assert unaccounted(intent, whole) is None
+    assert unaccounted(config, whole) is None
     for number in whole:
         without = {n: digest for n, digest in whole.items() if n != number}
-        assert f"attempt {number} is left out" in unaccounted(intent, without)
-        assert "that the receipt names" in unaccounted(intent, whole | {number: "f" * 64})
+        assert f"attempt {number} is left out" in unaccounted(config, without)
+        assert "that the receipt names" in unaccounted(config, whole | {number: "f" * 64})
 
 
 def test_an_attempt_checks_no_ledger_line_that_was_checked_before(tmp_path, monkeypatch):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sealrun.manifests.inputs.systemone.items import Item
 from sealrun.manifests.io.json_text import STRICT_JSON
+from sealrun.tasks.jevbench.items import Item
 
 SAVED = """{"id": "a", "state": {"t": "caf\u00e9 au lait", "n": [1000, 19.9]}, "labels": ["x", "y"],
 "question": {"type": "choice", "instructions": "Which?", "criteria": {"x": "X", "y": null}},

@@ -11,8 +11,8 @@ import pytest
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.groups import checked_breakdowns, groups_of
 from sealrun.manifests.inputs.item_files import read_items
-from sealrun.manifests.inputs.systemone import reading
 from sealrun.manifests.io import records
+from sealrun.tasks.jevbench import reading
 from tests.lab import make_items
 
 

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 
 import pytest
 
+from sealrun.cli import terminal
 from sealrun.manifests import long_loops
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs import item_format, items
 from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.io import files, records
 from sealrun.manifests.io.digests import sha256
-from sealrun.orchestrator.admin.seal import Source, seal
-from sealrun.orchestrator.cli import terminal
+from sealrun.orchestrator.commands.seal import Source, seal
 from sealrun.runners.client import requests
 from sealrun.runners.client.result_writer import ResultWriter
 from tests.lab import Lab, make_items

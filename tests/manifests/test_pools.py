@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealrun.manifests.inputs.item_files import read_items
-from sealrun.manifests.inputs.systemone.items import request_body
 from sealrun.manifests.io.digests import sha256
+from sealrun.tasks.jevbench.items import request_body
 from tests.lab import SECRET, Lab, make_items
 from tests.parts.needs import need_program
 

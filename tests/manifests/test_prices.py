@@ -4,8 +4,8 @@ import pytest
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.prices import PriceTable, Pricing
-from sealrun.manifests.inputs.profiles import Profile
 from sealrun.manifests.io.digests import sha256_file
+from sealrun.tasks.jevbench.profile import Profile
 
 TABLE = """name = "t"
 unlisted = ["org/B", "org/C"]

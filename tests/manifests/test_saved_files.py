@@ -13,14 +13,14 @@ from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.prices import PriceTable
-from sealrun.manifests.inputs.profiles import Profile
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.inputs.settings import Settings
 from sealrun.manifests.io import records, trees
 from sealrun.manifests.io.files import MIB, read_bytes
 from sealrun.manifests.io.parsing import load_json, load_toml
-from sealrun.orchestrator.admin.pin_from import read_listing
-from sealrun.orchestrator.admin.seal import _listed_ids
+from sealrun.orchestrator.commands.pin_from import read_listing
+from sealrun.orchestrator.commands.seal import _listed_ids
+from sealrun.tasks.jevbench.profile import Profile
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.parts.needs import need_program
 
@@ -49,14 +49,14 @@ KINDS = {
     "row": ('title = "\u00e9\u2028"\n' + ROW, Row.load),
     "manifest": (
         (DEMO / "MODEL_MANIFEST.json").read_text(),
-        lambda path: load_json(path, ModelManifest, mend="-"),
+        lambda path: load_json(path, ModelManifest, hint="-"),
     ),
     "lock": ((DEMO / "requirements.lock").read_text(), lambda path: Lock.load(path).text),
     "prices": (PriceTable.bundled_file().read_text(), PriceTable.load),
     "profile": (Profile.bundled_file().read_text(), Profile.load),
     "settings": (
         'id = "0123abcd"\n[budget]\ntotal_usd = 2.5\n',
-        lambda path: load_toml(path, Settings, mend="-"),
+        lambda path: load_toml(path, Settings, hint="-"),
     ),
     "listing": (f"{'a' * 64}  \u00e9 1\n{'b' * 64}  b\n", lambda path: read_listing(path).hashes),
 }

@@ -11,7 +11,7 @@ from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.orchestrator.plan.system import System
-from sealrun.runners.fetch.delivery import Delivery
+from sealrun.runners.staging.delivery import Delivery
 from tests.lab import SECRET, Lab, make_items
 from tests.orchestrator.test_building import system_python
 from tests.parts.registry import Registry

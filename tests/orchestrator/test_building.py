@@ -250,8 +250,8 @@ def test_services_start_in_order_and_each_is_watched(lab, sandbox):
     ],
 )
 @pytest.mark.soak_except("/models/cache")
-def test_common_failures_at_start_up_come_with_their_mend(lab, ssh_host, start, mend):
+def test_common_failures_at_start_up_come_with_their_mend(lab, ssh_host, start, hint):
     ssh_host()
     lab.row("toy", f"before={start}", tables='[limits]\nmemory = "100M"', weights=True)
     for kind in ("docker", "bubblewrap"):
-        assert mend in lab.run("smoke", "toy", "--sandbox", kind, expect=4)["mend"]
+        assert hint in lab.run("smoke", "toy", "--sandbox", kind, expect=4)["mend"]

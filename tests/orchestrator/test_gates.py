@@ -76,13 +76,13 @@ def test_code_that_changes_on_its_way_is_refused(lab, refused, monkeypatch):
         ("dies_on_long", "survives-long-input", "must answer long input"),
     ],
 )
-def test_one_fault_fails_one_smoke_check_and_shows_the_mend(lab, refused, habit, check, mend):
+def test_one_fault_fails_one_smoke_check_and_shows_the_mend(lab, refused, habit, check, hint):
     lab.seal([*LONG_POOL, BEYOND_ASCII])
     lab.row("toy", habit)
     ran = refused()
     assert ran["failed_checks"] == [check]
     assert len(ran.attempt.receipt["gates"][-1]["checks"]) == 8
-    assert all(shown in ran.stderr for shown in (check, "Sent: {", "Got: ", mend))
+    assert all(shown in ran.stderr for shown in (check, "Sent: {", "Got: ", hint))
 
 
 def test_a_missing_type_or_another_route_fails_answers_every_type(lab, refused):

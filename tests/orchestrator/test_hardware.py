@@ -12,8 +12,8 @@ import pytest
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan.needs import check_python, needs_of
-from sealrun.orchestrator.reporting import wording
-from sealrun.runners.fetch import registry
+from sealrun.orchestrator.render import wording
+from sealrun.runners.staging import registry
 from tests.nodes import WAIVER, provider_node
 from tests.parts.gpu import Gpu, change_gpu
 from tests.parts.needs import need_program

@@ -15,12 +15,12 @@ from typesafe_sdk._schemas.models import SystemOneRequest
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.items import Item
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers import _systemone
-from tests.orchestrator.scoring.made import PROFILE, result
+from sealrun.tasks.jevbench.items import Item
+from tests.orchestrator.results.made import PROFILE, result
 
 PROTOCOL = protocol_of(Row.model_validate({"serve": {"command": ["x"], "port": 8000}}))
 PHOTO = {"photo": {"type": "image", "format": "png", "data_base64": "AAAA" * 20_000}}

@@ -56,7 +56,7 @@ def test_an_all_zero_adapter_is_refused_before_any_item(lab, crossed):
 def test_ajev_is_planned_without_the_hub_and_lists_its_wording_as_a_deviation(lab, monkeypatch):
     for name in ("pin", "fetch"):
         monkeypatch.setattr(
-            f"sealrun.runners.fetch.hub.{name}", lambda *_: pytest.fail("it asked the Hub")
+            f"sealrun.runners.staging.hub.{name}", lambda *_: pytest.fail("it asked the Hub")
         )
     plan = lab.run("plan", "ajev-lm6q")
     assert [service["name"] for service in plan["services"]] == ["serve", "shim"]

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from sealrun.runners.links.base import LinkDown
-from sealrun.runners.links.rental import RentalLink
-from sealrun.runners.nodes.providers.base import SshAddress
+from sealrun.runners.providers.base import SshAddress
+from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.rental import RentalTransport
 from tests.parts.host_disk import new_key
 from tests.parts.hosts import Gpu, Network
 from tests.parts.needs import need_program
@@ -44,7 +44,7 @@ def log_in(host, user="root", key=KEY):
         assert fingerprint == host.host_key_fingerprint
 
     address = SshAddress(host.address, host.port, user)
-    with closing(RentalLink(address, key, lambda: None, check)) as link:
+    with closing(RentalTransport(address, key, lambda: None, check)) as link:
         link.run(["true"])
         yield link
 

@@ -18,8 +18,8 @@ from sealrun.runners.agent.common import AgentError, Layout
 from sealrun.runners.agent.staging import downloads
 from sealrun.runners.agent.staging.cache import Cache
 from sealrun.runners.agent.staging.files import StagedFiles
-from sealrun.runners.fetch import delivery, hub, indexes
-from sealrun.runners.fetch.wheels import Platform, fetch_wheels
+from sealrun.runners.staging import delivery, hub, indexes
+from sealrun.runners.staging.wheels import Platform, fetch_wheels
 from tests.parts.mirror import HubMirror
 from tests.parts.wheels import package_index, write_wheel
 

@@ -81,7 +81,7 @@ class Rented:
             provider.hosts[-1], provider, process
         )
 
-    def mend(self):
+    def hint(self):
         self._provider.clear()
         self._provider.down = False
 
@@ -125,7 +125,7 @@ class Hosted:
 
         return f"{name}, {self._share:.0%} of requests fail", strike
 
-    def mend(self):
+    def hint(self):
         self._share = self._down_until = self._stalled_until = 0
 
 

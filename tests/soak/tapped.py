@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from sealrun.runners.links.shell import ShellLink
+from sealrun.runners.transports.shell import ShellTransport
 from tests.lab import SECRET, read_lines
 
 GATES = {"inventory", "isolation", "smoke", "time-gate", "hold"}
@@ -34,9 +34,9 @@ class Tapped:
         return getattr(self._stream, name)
 
 
-def tapped(self, path, original=ShellLink.open):
+def tapped(self, path, original=ShellTransport.open):
     return Tapped(original(self, path)) if path.endswith("/control/s") else original(self, path)
 
 
-ShellLink.open = tapped
+ShellTransport.open = tapped
 importlib.import_module("tests.crashing" if "KILL_AT" in os.environ else "sealrun.__main__")

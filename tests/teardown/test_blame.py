@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealrun.teardown.blame import node_failed, own_results
-from tests.orchestrator.scoring.made import result
+from tests.orchestrator.results.made import result
 
 KINDS = {
     "invalid": (200, "invalid: the answer's type is not noul"),

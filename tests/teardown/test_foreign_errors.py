@@ -6,7 +6,7 @@ from sealrun.runners.nodes.owned import LocalNode
 from tests.lab import SECRET
 
 
-@pytest.mark.parametrize("method", ["is_account", "survey"])
+@pytest.mark.parametrize("method", ["is_account", "list_resources"])
 def test_it_ends_with_a_receipt_and_exit_5(lab, monkeypatch, method):
     def broken(*_):
         raise KeyError(SECRET)

@@ -196,7 +196,7 @@ def test_what_the_provider_keeps_is_never_called_gone(lab, rent_from, fault):
     verda.fault(fault)
     lab.row(top='node = "verda"')
     left = lab.run("smoke", "toy", expect=5).attempt.receipt["teardown"]["resources"]
-    assert "volume" in {sighting["kind"] for sighting in left if sighting["state"] == "present"}
+    assert "volume" in {status["kind"] for status in left if status["state"] == "present"}
 
 
 @pytest.mark.soak

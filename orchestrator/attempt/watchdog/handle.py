@@ -30,7 +30,7 @@ class Watchdog:
             "controller": os.getpid(),
             "python_path": [os.path.abspath(entry) for entry in sys.path],
             "settings": workspace.settings.model_dump(mode="json"),
-            "rental": journal.intent.rental.model_dump(mode="json"),
+            "rental": journal.config.rental.model_dump(mode="json"),
             "attempt": folder.key,
             "access_file": workspace.relative(folder.access_file),
             "overdue_in_s": (journal.lease_ends_at + MARGIN - now()).total_seconds(),
@@ -60,7 +60,7 @@ class Watchdog:
         except (OSError, SealrunError) as error:
             raise SealrunError(
                 f"the rental's watchdog did not start: {redact_error(error)}",
-                mend=f"Check that {sys.executable} can be run, and that memory is free.",
+                hint=f"Check that {sys.executable} can be run, and that memory is free.",
             ) from error
         self._watching = ours, journal
 

@@ -5,11 +5,9 @@ from collections import defaultdict
 from string import ascii_uppercase
 
 from sealrun.manifests.evidence.receipt import Check, Habits
-from sealrun.manifests.inputs.chat.tables import PLACEHOLDER, Decisions
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.items import Item, Question
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.gates.checks import Rules, check, rule
 from sealrun.orchestrator.protocols.base import Ask, Call, sample
@@ -20,6 +18,8 @@ from sealrun.orchestrator.protocols.systemone.protocol import SystemOne
 from sealrun.orchestrator.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
+from sealrun.tasks.jevbench.items import Item, Question
+from sealrun.tasks.questions.tables import PLACEHOLDER, Decisions
 
 
 def _text(value: object) -> str:
@@ -125,7 +125,7 @@ class ChatDecisions(SpeaksChat, SystemOne):
                     kind
                 ]
         problems = [f"{', '.join(kinds)}: {why}" for why, kinds in failed.items()]
-        mend = "Change the prompt, `max_tokens` or `probabilities` under [decisions]."
+        hint = "Change the prompt, `max_tokens` or `probabilities` under [decisions]."
         question, text = made.question(), made.text(pool.longest)
         long, shorter, short = (
             self._in_the_prompt(made.request(part, question))
@@ -133,6 +133,6 @@ class ChatDecisions(SpeaksChat, SystemOne):
         )
         return [
             *checks,
-            check("gives-probabilities", problems, f"for {', '.join(made.types)}", mend),
+            check("gives-probabilities", problems, f"for {', '.join(made.types)}", hint),
             *smoke.long_input_checks(ask, self, long, shorter, short)[0],
         ]

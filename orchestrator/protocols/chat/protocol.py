@@ -6,23 +6,23 @@ from collections.abc import Iterable
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.chat.items import ChatItem, Messages
-from sealrun.manifests.inputs.chat.settings import MOST_ANSWER_TOKENS, ChatSettings, PublicSettings
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
-from sealrun.manifests.inputs.profiles import Profile
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.gates.checks import Rules, check, rule
 from sealrun.orchestrator.protocols import rejections
 from sealrun.orchestrator.protocols.base import Ask, Call, Credits, Grading, Mark, Sample, sample
 from sealrun.orchestrator.protocols.chat import smoke
-from sealrun.orchestrator.protocols.chat.grading import credits_for, tokens_written
 from sealrun.orchestrator.protocols.chat.habits import with_reasoning
 from sealrun.orchestrator.protocols.chat.room import largest_limit, limit_for
 from sealrun.orchestrator.protocols.chat.speaking import SpeaksChat
 from sealrun.orchestrator.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
+from sealrun.tasks.jevbench.profile import Profile
+from sealrun.tasks.questions.grading import credits_for, tokens_written
+from sealrun.tasks.questions.items import ChatItem, Messages
+from sealrun.tasks.questions.settings import MOST_ANSWER_TOKENS, ChatSettings, PublicSettings
 
 # Enough to show a pace, and cheap.
 _SHORT, _TIMED = 16, 64
@@ -55,8 +55,8 @@ class ChatProtocol(SpeaksChat):
     def unfit_for(self, pool: PoolRecord) -> tuple[str, str] | None:
         if pool.chat:
             return None
-        mend = "Choose a chat pool, or say under [decisions] how to ask these (docs/chat.md)."
-        return "holds System One items, and the row speaks chat", mend
+        hint = "Choose a chat pool, or say under [decisions] how to ask these (docs/chat.md)."
+        return "holds System One items, and the row speaks chat", hint
 
     def request(self, item: AnyItem) -> Request:
         assert isinstance(item, ChatItem)
@@ -224,8 +224,8 @@ class ChatProtocol(SpeaksChat):
         if made is None:
             return check(name, [], f"not tried: it took no limit of {allowed}", tried=False)
         seen = f"it wrote {tokens_written(made):,} tokens, where {allowed} were allowed"
-        mend = "If it knows the limit by the other name, set `max_tokens_field` under [chat]."
-        return check(name, [seen] if tokens_written(made) > allowed else [], seen, mend)
+        hint = "If it knows the limit by the other name, set `max_tokens_field` under [chat]."
+        return check(name, [seen] if tokens_written(made) > allowed else [], seen, hint)
 
     def _takes_max_tokens(self, samples: list[Sample], limit: int) -> Check:
         name = "takes-max-tokens"
@@ -236,8 +236,8 @@ class ChatProtocol(SpeaksChat):
             f"with a limit of {limit:,} tokens, {len(failed.request.body):,} bytes to "
             f"POST {self.path} got no answer: {failed.verdict(self.judge).error}"
         )
-        mend = (
+        hint = (
             "The model's context must hold an item and `max_tokens`. Give the server a longer one, "
             f"or seal the items with a lower --max-tokens. {rejections.how_to_waive(name)}"
         )
-        return check(name, [problem], "", mend, exchange=smoke.shown(failed))
+        return check(name, [problem], "", hint, exchange=smoke.shown(failed))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sealrun.manifests.evidence.receipt import Habits
 from sealrun.orchestrator.protocols.base import Sample
 from sealrun.orchestrator.protocols.chat import smoke
-from sealrun.runners.agent.protocols.base import Judge
+from sealrun.runners.agent.protocols.base import ResponseParser
 
 _SMALLEST_LIMIT, _MOST_NAMED = 256, 4
 _NAMES_THE_LIMIT = re.compile(r"max\w{0,20}tokens|(?:output|completion)[ _]tokens", re.I)
@@ -25,14 +25,16 @@ def limit_for(habits: Habits, size: int) -> int | None:
     return None if habits.takes_no_limit else max(_SMALLEST_LIMIT, habits.max_tokens - size // 2)
 
 
-def _is_about_the_limit(reply: Sample, judge: Judge) -> bool:
+def _is_about_the_limit(reply: Sample, judge: ResponseParser) -> bool:
     return not smoke.is_completed(reply, judge) and (
         reply.verdict(judge).ending == "too-long"
         or bool(_NAMES_THE_LIMIT.search(str(smoke.shown(reply)["reply"])))
     )
 
 
-def largest_limit(ask: Callable[[int], Sample], judge: Judge, most: int) -> tuple[int, Sample]:
+def largest_limit(
+    ask: Callable[[int], Sample], judge: ResponseParser, most: int
+) -> tuple[int, Sample]:
     """Up to `most`, and the reply under it. If it takes none, `most` and its refusal."""
     first = reply = ask(limit := most)
     lower = {2**power for power in range(8, 16)}

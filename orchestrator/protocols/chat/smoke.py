@@ -11,7 +11,7 @@ from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
 from sealrun.orchestrator.protocols import rejections
 from sealrun.orchestrator.protocols.base import Ask, Protocol, Sample, excerpt, sample
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.protocols.base import Invalid, Judge
+from sealrun.runners.agent.protocols.base import Invalid, ResponseParser
 from sealrun.runners.agent.protocols.chat_replies import Completion, ServerError, read_completion
 from sealrun.runners.client.requests import Synthetic
 
@@ -57,11 +57,11 @@ def shown(one: Sample) -> Json:
     return one.shown() | {"reply": reply}
 
 
-def completion_of(one: Sample, judge: Judge) -> Completion | None:
+def completion_of(one: Sample, judge: ResponseParser) -> Completion | None:
     return read_completion(one.exchange.body) if one.verdict(judge).kept else None
 
 
-def is_completed(one: Sample, judge: Judge) -> bool:
+def is_completed(one: Sample, judge: ResponseParser) -> bool:
     """A completion, or an error which says that reasoning took all the tokens."""
     verdict = one.verdict(judge)
     return verdict.kept is not None or verdict.ending == "cut-off"
@@ -76,10 +76,10 @@ def reply_checks(samples: Sequence[Sample], protocol: Protocol) -> list[Check]:
         problem = rejections.problem(
             protocol, len(failed), len(samples), first.verdict(judge).error
         )
-        mend = _mend(first, protocol)
+        hint = _mend(first, protocol)
         if len(failed) < len(samples):
-            mend += f" {rejections.how_to_waive('answers-chat')}"
-        answers = check("answers-chat", [problem], "", mend, exchange=shown(first))
+            hint += f" {rejections.how_to_waive('answers-chat')}"
+        answers = check("answers-chat", [problem], "", hint, exchange=shown(first))
     if not (whole := [made for one in samples if (made := completion_of(one, judge))]):
         return [answers]
     wants_usage = row.mapping.usage == "reported"
@@ -114,7 +114,7 @@ def _mend(failed: Sample, protocol: Protocol) -> str:
         return f"If this model takes no such `{sent[0]}`, set omit = [{omitted}] under [api]."
     if b"max_completion_tokens" in words and row.chat.max_tokens_field == "max_tokens":
         return 'Set max_tokens_field = "max_completion_tokens" under [chat].'
-    return rejections.mend(row, failed.exchange)
+    return rejections.hint(row, failed.exchange)
 
 
 def long_input_checks(
@@ -128,14 +128,14 @@ def long_input_checks(
     verdict, status = first.verdict(judge), first.exchange.status
     if not is_completed(first, judge) and verdict.outcome != "refused":
         problem = f"{sent} got neither an answer nor a refusal: {verdict.error}"
-        mend = rejections.long_input_mend(
+        hint = rejections.long_input_hint(
             status, "The server must answer long input, or refuse it."
         )
-        return [check(name, [problem], "", mend, exchange=shown(first))], False
+        return [check(name, [problem], "", hint, exchange=shown(first))], False
     if not is_completed(after, judge):
         problem = f"the request after {sent} was not answered"
-        mend = f"{READ_THE_LOG} {rejections.how_to_waive(name)}"
-        return [check(name, [problem], "", mend, exchange=shown(after))], False
+        hint = f"{READ_THE_LOG} {rejections.how_to_waive(name)}"
+        return [check(name, [problem], "", hint, exchange=shown(after))], False
     answered = verdict.outcome != "refused"
     survives = check(
         name, [], f"{sent} were {'answered' if answered else 'refused'}", status=status
@@ -144,7 +144,7 @@ def long_input_checks(
 
 
 def _reads_long_input(
-    ask: Ask, judge: Judge, long: Sample, shorter: Synthetic, short: Sample
+    ask: Ask, judge: ResponseParser, long: Sample, shorter: Synthetic, short: Sample
 ) -> Check:
     name, sizes = "reads-long-input", [len(r.body) for r in (short.request, shorter, long.request)]
     if sizes[2] < _SHORTEST_TRUNCATED:

@@ -8,9 +8,7 @@ from typing import NamedTuple
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check
-from sealrun.manifests.inputs.chat.items import Messages
 from sealrun.manifests.inputs.pools import PoolRecord
-from sealrun.manifests.inputs.systemone.tables import Mapping
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.protocols.base import Ask, Protocol, Sample, sample
 from sealrun.orchestrator.protocols.chat import smoke
@@ -18,7 +16,9 @@ from sealrun.orchestrator.protocols.own_count import own_count_of_reply
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.protocols.base import Invalid
 from sealrun.runners.agent.protocols.chat_replies import read_completion
-from sealrun.runners.agent.wire.passes import JudgeSettings
+from sealrun.runners.agent.wire.passes import ParserSettings
+from sealrun.tasks.jevbench.tables import Mapping
+from sealrun.tasks.questions.items import Messages
 
 
 class SpeaksChat(Protocol):
@@ -28,13 +28,13 @@ class SpeaksChat(Protocol):
         return "/v1/chat/completions" if route == Mapping().route else route
 
     @property
-    def judge_settings(self) -> JudgeSettings:
+    def parser_settings(self) -> ParserSettings:
         settings = self.row.model_dump(include={"refusals"})
         if self.row.decisions:
             settings["probabilities"] = self.row.decisions.probabilities
             if self.habits:
                 settings |= self.habits.model_dump(include={"reasoning", "reasoning_end"})
-        return JudgeSettings(protocol="chat", settings=settings)
+        return ParserSettings(protocol="chat", settings=settings)
 
     def body(self, messages: Messages, generation: Json) -> bytes:
         row = self.row

@@ -8,16 +8,17 @@ from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.items import AnyItem
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
-from sealrun.manifests.inputs.profiles import Profile
-from sealrun.manifests.inputs.systemone.items import Item, request_body
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.protocols.base import Ask, Call, Mark, Protocol
-from sealrun.orchestrator.protocols.systemone import marking, smoke
+from sealrun.orchestrator.protocols.systemone import smoke
 from sealrun.orchestrator.protocols.systemone.convention import find_convention
 from sealrun.orchestrator.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.wire.passes import JudgeSettings
+from sealrun.runners.agent.wire.passes import ParserSettings
 from sealrun.runners.client.requests import Request, Synthetic
+from sealrun.tasks.jevbench import grading
+from sealrun.tasks.jevbench.items import Item, request_body
+from sealrun.tasks.jevbench.profile import Profile
 
 _WARM_UP = 2
 
@@ -34,14 +35,14 @@ class SystemOne(Protocol):
         return self.row.mapping.route
 
     @property
-    def judge_settings(self) -> JudgeSettings:
+    def parser_settings(self) -> ParserSettings:
         settings = self.row.model_dump(include={"mapping", "refusals"})
         settings["hosted"] = self.row.api is not None
-        return JudgeSettings(protocol="systemone", settings=settings)
+        return ParserSettings(protocol="systemone", settings=settings)
 
     def unfit_for(self, pool: PoolRecord) -> tuple[str, str] | None:
-        mend = 'If the system speaks chat, put protocol = "chat" at the top of the row.'
-        return ("holds chat items, and the row speaks System One", mend) if pool.chat else None
+        hint = 'If the system speaks chat, put protocol = "chat" at the top of the row.'
+        return ("holds chat items, and the row speaks System One", hint) if pool.chat else None
 
     def request(self, item: AnyItem) -> Request:
         assert isinstance(item, Item)
@@ -70,7 +71,7 @@ class SystemOne(Protocol):
 
     def mark(self, item: AnyItem, result: ItemResult, profile: Profile) -> Mark:
         assert isinstance(item, Item)
-        return marking.mark(item, result, profile)
+        return grading.mark(item, result, profile)
 
     def synthetic(self, text: str, pool: PoolRecord | None = None, number: int = 0) -> Synthetic:
         made = Synthesizer(self.row, text, pool)

@@ -7,16 +7,16 @@ from functools import partial
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.items import LARGEST_REQUEST, Question
-from sealrun.manifests.inputs.systemone.tables import Probe
 from sealrun.orchestrator.gates.checks import Rules, check, rule
 from sealrun.orchestrator.protocols import rejections
 from sealrun.orchestrator.protocols.base import Ask, Protocol, Sample, sample
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.protocols import systemone as answers
-from sealrun.runners.agent.protocols.base import Invalid, Judge
+from sealrun.runners.agent.protocols.base import Invalid, ResponseParser
 from sealrun.runners.client.requests import Synthetic
+from sealrun.tasks.jevbench.items import LARGEST_REQUEST, Question
+from sealrun.tasks.jevbench.tables import Probe
 
 _MOST_OPTION_COUNTS = 12
 # Each departure that a mapping can meet. One is suggested only if it would pass the check.
@@ -171,7 +171,7 @@ def _with_an_answer(samples: list[Sample]) -> list[Sample]:
 
 
 def _with_use_of_assets(
-    passed: Check, ask: Ask, made: synthetic.Synthesizer, judge: Judge
+    passed: Check, ask: Ask, made: synthetic.Synthesizer, judge: ResponseParser
 ) -> Check:
     """Most servers skip a key that they do not know, and answer as if there were no image."""
     text, question = made.text(80), made.question()
@@ -217,11 +217,11 @@ def _protocol_check(
         return check(name, [], f"held for all {len(samples)} requests")
     first, why = failures[0]
     form = next((form for form, request in forms.items() if request is first.request), None)
-    mend = _mend(name, samples, protocol.row, first, form)
+    hint = _mend(name, samples, protocol.row, first, form)
     if name == _ANSWERS and len(failures) < len(samples) and not form:
-        mend += f" {rejections.how_to_waive(name)}"
+        hint += f" {rejections.how_to_waive(name)}"
     problem = rejections.problem(protocol, len(failures), len(samples), why)
-    return check(name, [problem], "", mend, exchange=first.shown())
+    return check(name, [problem], "", hint, exchange=first.shown())
 
 
 def _mend(name: str, samples: list[Sample], row: Row, first: Sample, form: str | None) -> str:
@@ -231,7 +231,7 @@ def _mend(name: str, samples: list[Sample], row: Row, first: Sample, form: str |
             f'refused_forms = ["{form}"] at the top of the row.'
         )
     if first.exchange.status != 200:
-        return rejections.mend(row, first.exchange)
+        return rejections.hint(row, first.exchange)
     mapping = row.mapping.model_dump()
     for departure in _DEPARTURES:
         if not _failures(name, samples, mapping | departure):
@@ -242,7 +242,11 @@ def _mend(name: str, samples: list[Sample], row: Row, first: Sample, form: str |
 
 
 def _survives_long_input(
-    ask: Ask, made: synthetic.Synthesizer, judge: Judge, pool: PoolRecord, question: Question
+    ask: Ask,
+    made: synthetic.Synthesizer,
+    judge: ResponseParser,
+    pool: PoolRecord,
+    question: Question,
 ) -> Check:
     name, longest = "survives-long-input", pool.longest
     assets = None
@@ -254,13 +258,13 @@ def _survives_long_input(
     # Whether an answer is valid is for the other checks to say.
     if status != 200 and verdict.outcome != "refused":
         otherwise = "The server must answer long input, or refuse it with 422."
-        mend = rejections.long_input_mend(status, otherwise)
+        hint = rejections.long_input_hint(status, otherwise)
         problem = f"{sent} got neither an answer nor a refusal: {verdict.error}"
-        return check(name, [problem], "", mend, exchange=long.shown())
+        return check(name, [problem], "", hint, exchange=long.shown())
     if after.exchange.status != 200:
         problem = f"the request after {sent} was not answered"
-        mend = f"{_THEIRS} {rejections.how_to_waive(name)}"
-        return check(name, [problem], "", mend, exchange=after.shown())
+        hint = f"{_THEIRS} {rejections.how_to_waive(name)}"
+        return check(name, [problem], "", hint, exchange=after.shown())
     truncated = None
     if status == 200 and verdict.usage:
         (half,) = sample(ask, [made.sized(question, longest // 2, assets)])
@@ -272,7 +276,7 @@ def _survives_long_input(
     return check(name, [], detail, status=status, likely_truncation=truncated)
 
 
-def _own_probe(probe: Probe, one: Sample, judge: Judge) -> Check:
+def _own_probe(probe: Probe, one: Sample, judge: ResponseParser) -> Check:
     verdict, problems = one.verdict(judge), []
     if verdict.outcome != ("refused" if probe.refused else "answered"):
         problems.append(verdict.error or "it was answered, not refused")
@@ -284,5 +288,5 @@ def _own_probe(probe: Probe, one: Sample, judge: Judge) -> Check:
             for label, expected in probe.probabilities.items()
             if abs((found := verdict.probabilities[label]) - expected) > probe.tolerance
         ]
-    mend = "If the expectation is wrong, change the probe and record that with `retry --why`."
-    return check(f"probe:{probe.name}", problems, "as expected", mend, exchange=one.shown())
+    hint = "If the expectation is wrong, change the probe and record that with `retry --why`."
+    return check(f"probe:{probe.name}", problems, "as expected", hint, exchange=one.shown())

@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Callable
 
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.items import MOST_LEVELS, Question, request_body
-from sealrun.manifests.inputs.systemone.needs import Needs
 from sealrun.runners.client.requests import Synthetic
+from sealrun.tasks.jevbench.items import MOST_LEVELS, Question, request_body
+from sealrun.tasks.jevbench.needs import Needs
 
 _WORDS = """
     the a parcel ticket garden winter market window river morning letter station bridge

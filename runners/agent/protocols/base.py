@@ -53,7 +53,7 @@ class Verdict:
         return self.outcome != "failed" or self.ending == "cut-off"
 
 
-class Judge(ABC):
+class ResponseParser(ABC):
     @abstractmethod
     def verdict(self, status: int | None, body: bytes, shape: Json) -> Verdict:
         """`shape` is what the protocol noted about the request."""

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.protocols import systemone
-from sealrun.runners.agent.protocols.base import REPORTS_AN_ERROR, Invalid, Judge, Verdict
+from sealrun.runners.agent.protocols.base import REPORTS_AN_ERROR, Invalid, ResponseParser, Verdict
 from sealrun.runners.agent.protocols.chat_replies import (
     Completion,
     ServerError,
@@ -23,7 +23,7 @@ _UNHEARD = ("lost", "not sent", "no connection")
 
 
 @dataclass(frozen=True)
-class ChatJudge(Judge):
+class ChatParser(ResponseParser):
     refusals: list[Json]
     # For decision items: "json" or "logprobs".
     probabilities: str | None = None

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sealrun.runners.agent.protocols.base import Judge
-from sealrun.runners.agent.protocols.chat import ChatJudge
-from sealrun.runners.agent.protocols.systemone import SystemOneJudge
-from sealrun.runners.agent.wire.passes import JudgeSettings
+from sealrun.runners.agent.protocols.base import ResponseParser
+from sealrun.runners.agent.protocols.chat import ChatParser
+from sealrun.runners.agent.protocols.systemone import SystemOneParser
+from sealrun.runners.agent.wire.passes import ParserSettings
 
-_JUDGES: dict[str, Callable[..., Judge]] = {"systemone": SystemOneJudge, "chat": ChatJudge}
+_PARSERS: dict[str, Callable[..., ResponseParser]] = {
+    "systemone": SystemOneParser,
+    "chat": ChatParser,
+}
 
 
-def judge_for(judge: JudgeSettings) -> Judge:
-    return _JUDGES[judge["protocol"]](**judge["settings"])
+def parser_for(judge: ParserSettings) -> ResponseParser:
+    return _PARSERS[judge["protocol"]](**judge["settings"])

@@ -13,7 +13,7 @@ from sealrun.runners.agent.protocols.base import (
     NOT_JSON,
     REPORTS_AN_ERROR,
     Invalid,
-    Judge,
+    ResponseParser,
     Verdict,
 )
 from sealrun.runners.agent.protocols.errors import refusal_in
@@ -147,7 +147,7 @@ def _if_plain(value: object) -> object:
 
 
 @dataclass(frozen=True)
-class SystemOneJudge(Judge):
+class SystemOneParser(ResponseParser):
     mapping: dict[str, str]
     refusals: list[Json]
     # A server of the row's own declares its refusals. A provider's gateway has words of its own.

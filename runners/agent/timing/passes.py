@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from sealrun.runners.agent.common import AgentError, Json
 from sealrun.runners.agent.probes.conditions import Watch
-from sealrun.runners.agent.protocols.base import FAILURES_IN_A_ROW, STOP_STATUSES, Judge
+from sealrun.runners.agent.protocols.base import FAILURES_IN_A_ROW, STOP_STATUSES, ResponseParser
 from sealrun.runners.agent.staging.hashing import StreamHash
 from sealrun.runners.agent.timing.client import TIMEOUT, Client, Exchange
 from sealrun.runners.agent.wire.passes import PassAccount, Replies
@@ -33,7 +33,7 @@ class Pass:
         is_alive: Callable[[], bool],
         route: str,
         timeout_s: float,
-        judge: Judge | None,
+        judge: ResponseParser | None,
         control: bytes | None = None,
     ) -> None:
         self._client, self._is_alive = client, is_alive

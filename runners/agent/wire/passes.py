@@ -9,13 +9,13 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.wire.conditions import Reading
 
 
-class JudgeSettings(TypedDict):
+class ParserSettings(TypedDict):
     protocol: str
     settings: Json
 
 
 class StopRule(TypedDict):
-    judge: JudgeSettings
+    judge: ParserSettings
     # A synthetic request. While the system answers that, failures in a row stop nothing.
     control: str | None
 

@@ -10,9 +10,9 @@ from functools import cached_property
 from sealrun.manifests.errors import ProviderFailed, ProviderRefused, StillNeeded
 from sealrun.manifests.evidence.rentals import Needs, Tag
 from sealrun.manifests.inputs.settings import SlurmSettings
-from sealrun.runners.links.base import FROM_MEMORY, agent_archive
-from sealrun.runners.links.slurm import SubmitHost
-from sealrun.runners.nodes.providers.credentials import account_name
+from sealrun.runners.providers.credentials import account_name
+from sealrun.runners.transports.base import FROM_MEMORY, agent_archive
+from sealrun.runners.transports.slurm import SubmitHost
 
 # Any other state, also one that is new to us, may still hold or get a node.
 ENDED = {
@@ -68,12 +68,12 @@ class Cluster:
         command = self._host.command("timeout", "-s", "KILL", str(_COMMAND_S), program, *arguments)
         status, output, errors = self._host.link.run(command, stdin)
         if status == _NOT_FOUND:
-            mend = "Set the node's `programs` to the folder that holds it, or give a `login` host."
-            raise StillNeeded(f"Slurm's {program} was not found", mend=mend)
+            hint = "Set the node's `programs` to the folder that holds it, or give a `login` host."
+            raise StillNeeded(f"Slurm's {program} was not found", hint=hint)
         if status:
             said = " ".join(errors.decode(errors="replace").split())[-300:]
             raise ProviderFailed(
-                f"Slurm's {program} failed with status {status}", mend=f"It said: {said}"
+                f"Slurm's {program} failed with status {status}", hint=f"It said: {said}"
             )
         return output.decode(errors="replace")
 
@@ -134,7 +134,7 @@ class Cluster:
         except ProviderFailed as error:
             raise ProviderRefused(
                 "Slurm would not take the job",
-                mend=f"{error.mend}. Check the node's settings, and the row's lease and hardware.",
+                hint=f"{error.mend}. Check the node's settings, and the row's lease and hardware.",
             ) from error
 
     def submit(self, tag: Tag, folder: str, needs: Needs, lease_s: float) -> str:

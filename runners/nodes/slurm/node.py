@@ -10,7 +10,7 @@ from sealrun.manifests.errors import NodeFailed, ProviderFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import Allocation
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, Sighting, Tag
+from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import SlurmSettings
 from sealrun.manifests.logs import log
@@ -18,13 +18,13 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.runners import stopping
 from sealrun.runners.agent import main
 from sealrun.runners.agent.serving.slurm_job import LOCAL_FILE_SYSTEMS
-from sealrun.runners.links.base import Link, LinkDown
-from sealrun.runners.links.local import LocalLink
-from sealrun.runners.links.slurm import CLUSTER_VARIABLES, SlurmLink, SubmitHost
 from sealrun.runners.nodes.base import Access, Node
-from sealrun.runners.nodes.providers.resources import ids_of, remove_each, sighting, tags_among
 from sealrun.runners.nodes.slurm.cluster import ENDED, Cluster, Job
 from sealrun.runners.nodes.ssh import OwnLogin
+from sealrun.runners.providers.resources import ids_of, remove_each, status, tags_among
+from sealrun.runners.transports.base import LinkDown, Transport
+from sealrun.runners.transports.local import LocalTransport
+from sealrun.runners.transports.slurm import CLUSTER_VARIABLES, SlurmTransport, SubmitHost
 
 _CHECK_PYTHON = "Check that the node's `python` is Python 3.10 or newer on the compute nodes."
 
@@ -41,7 +41,7 @@ class SlurmNode(Node):
         super().__init__(name, "slurm", settings)
         login = settings.login
         self._login = OwnLogin(f"nodes.{name}.login", login, workspace) if login else None
-        link = self._login.link if self._login else LocalLink(also=CLUSTER_VARIABLES)
+        link = self._login.link if self._login else LocalTransport(also=CLUSTER_VARIABLES)
         self._host = SubmitHost(link, settings.programs)
         self._cluster = Cluster(self._host, settings)
         self._told_to_end: dict[str, float] = {}
@@ -58,7 +58,7 @@ class SlurmNode(Node):
     def rent(
         self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
     ) -> Access:
-        rental, tag = journal.intent.rental, journal.tag
+        rental, tag = journal.config.rental, journal.tag
         lease_s = (rental.lease_ends_at - rental.started_at).total_seconds() - self.queue_s
         if self._login:
             self._login.note_in(journal)
@@ -100,7 +100,7 @@ class SlurmNode(Node):
                 since = f"then {error.cause}"
             if time.monotonic() > deadline:
                 cause = f"the job may or may not have been queued: {doubt.cause}, and {since}"
-                raise ProviderFailed(cause, mend=doubt.mend)
+                raise ProviderFailed(cause, hint=doubt.mend)
             stopping.pause(self.poll_s)
 
     def _living(self, job_id: str, tag: Tag) -> Job:
@@ -108,8 +108,8 @@ class SlurmNode(Node):
         if job is None:
             raise NodeFailed(f"job {job_id} has ended: Slurm no longer lists it")
         if job.has_ended or job.state == "COMPLETING":
-            mend = _CHECK_PYTHON if job.state == "FAILED" else ""
-            raise NodeFailed(f"job {job_id} has ended: Slurm shows it as {job.state}", mend=mend)
+            hint = _CHECK_PYTHON if job.state == "FAILED" else ""
+            raise NodeFailed(f"job {job_id} has ended: Slurm shows it as {job.state}", hint=hint)
         return job
 
     def _await_start(self, job_id: str, tag: Tag) -> Job:
@@ -119,14 +119,14 @@ class SlurmNode(Node):
                 job = self._living(job_id, tag)
                 if job.state == "RUNNING":
                     return job
-                mend = f"Slurm's reason was: {job.reason}."
+                hint = f"Slurm's reason was: {job.reason}."
                 log.info("queued", job=job_id, reason=job.reason)
             except (ProviderFailed, LinkDown) as error:
-                mend = f"At last, {error.cause}."
+                hint = f"At last, {error.cause}."
             if time.monotonic() > deadline:
                 raise NodeFailed(
                     f"job {job_id} had not started after {self.queue_s:g} s in the queue",
-                    mend=f"{mend} Try later, or raise the node's `queue_timeout`.",
+                    hint=f"{hint} Try later, or raise the node's `queue_timeout`.",
                 )
             stopping.pause(pause)
             pause = min(pause * 2, self.poll_s)
@@ -134,43 +134,43 @@ class SlurmNode(Node):
     def _require_terms(self, job: Job) -> int:
         """A cluster may rewrite what was asked for. Returns the seconds that the job has left."""
         if job.oversubscribe != "NO" or self._cluster.neighbours(job):
-            mend = "Choose a `partition` that honours --exclusive."
-            raise NodeFailed(f"job {job.id} does not have its node to itself", mend=mend)
+            hint = "Choose a `partition` that honours --exclusive."
+            raise NodeFailed(f"job {job.id} does not have its node to itself", hint=hint)
         if job.seconds_left is None:
-            mend = "Choose a `partition` that honours --time."
-            raise NodeFailed(f"job {job.id} has no time limit", mend=mend)
+            hint = "Choose a `partition` that honours --time."
+            raise NodeFailed(f"job {job.id} has no time limit", hint=hint)
         return job.seconds_left
 
-    def _require_own_disk(self, link: Link) -> None:
+    def _require_own_disk(self, link: Transport) -> None:
         kind = link.agent_command(main.file_system, self.settings.work_dir)
         if kind not in LOCAL_FILE_SYSTEMS:
             raise NodeFailed(
                 f"`work_dir` lies on a file system of type {kind}, which may be shared",
-                mend=f"Set `work_dir` under [nodes.{self.name}] to a disk of the compute node.",
+                hint=f"Set `work_dir` under [nodes.{self.name}] to a disk of the compute node.",
             )
 
-    def link(self, journal: Journal, access: Access) -> Link:
+    def link(self, journal: Journal, access: Access) -> Transport:
         if not (jobs := ids_of(journal.resources, "job")):
             raise NodeFailed("the attempt has no job")
         check = partial(self._require_running, jobs[0], journal.tag)
-        return SlurmLink(self._host, jobs[0], self.settings.python, check)
+        return SlurmTransport(self._host, jobs[0], self.settings.python, check)
 
     def _require_running(self, job_id: str, tag: Tag) -> None:
         try:
             self._living(job_id, tag)
         except ProviderFailed as error:
-            raise LinkDown(error.cause, mend=error.mend) from error
+            raise LinkDown(error.cause, hint=error.mend) from error
 
-    def survey(self, tag: Tag, known: Collection[Resource]) -> list[Sighting]:
+    def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         jobs = {job.id: job for job in self._cluster.own_jobs()}
         tagged = [job.id for job in jobs.values() if job.name == str(tag)]
         wanted = dict.fromkeys(ids_of(known, "job") + tagged)
-        return [_sighting(job_id, jobs.get(job_id), tag) for job_id in wanted]
+        return [_status(job_id, jobs.get(job_id), tag) for job_id in wanted]
 
-    def remove(self, tag: Tag, present: Collection[Sighting]) -> None:
+    def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
         states = {job.id: job.state for job in self._cluster.own_jobs(tag) if not job.has_ended}
 
-        def end(seen: Sighting) -> None:
+        def end(seen: ResourceStatus) -> None:
             waited = time.monotonic() - self._told_to_end.setdefault(seen.id, time.monotonic())
             if states.get(seen.id, "COMPLETING") != "COMPLETING":
                 gently = states[seen.id] == "RUNNING" and waited < self.gentle_s
@@ -185,16 +185,16 @@ class SlurmNode(Node):
         self._host.link.close()
 
 
-def _sighting(job_id: str, job: Job | None, tag: Tag) -> Sighting:
+def _status(job_id: str, job: Job | None, tag: Tag) -> ResourceStatus:
     unseen = "its folder was not read back"
     if job is None:
-        return sighting("job", job_id, "gone", f"Slurm answered, and lists it no more; {unseen}")
+        return status("job", job_id, "gone", f"Slurm answered, and lists it no more; {unseen}")
     if job.name != str(tag) and not job.has_ended:
         # Renamed, or its number was used again. We cannot tell which, so it is not touched.
-        return sighting("job", job_id, "unknown", "a job of this number runs under another name")
+        return status("job", job_id, "unknown", "a job of this number runs under another name")
     if not job.has_ended:
-        return sighting("job", job_id, "present", "Slurm shows that it has not ended")
+        return status("job", job_id, "present", "Slurm shows that it has not ended")
     if job.name != str(tag):
-        return sighting("job", job_id, "gone", f"the job of this number has ended; {unseen}")
+        return status("job", job_id, "gone", f"the job of this number has ended; {unseen}")
     caveat = "" if job.state == "COMPLETED" else f"; {unseen}"
-    return sighting("job", job_id, "gone", f"Slurm shows it as {ENDED[job.state]}{caveat}")
+    return status("job", job_id, "gone", f"Slurm shows it as {ENDED[job.state]}{caveat}")

@@ -4,10 +4,10 @@ import shlex
 import pytest
 from typer.testing import CliRunner
 
+from sealrun.cli import app
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.chat.scorers import Scorer
 from sealrun.manifests.inputs.item_files import read_items
-from sealrun.orchestrator.cli import app
+from sealrun.tasks.questions.scorers import Scorer
 
 
 @pytest.fixture

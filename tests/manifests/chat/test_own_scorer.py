@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.chat.scorers import Scorer
-from sealrun.manifests.inputs.chat.scorers.own import packages, process
-from sealrun.manifests.inputs.chat.scorers.own.bundle import Bundle, Manifest
+from sealrun.tasks.questions.scorers import Scorer
+from sealrun.tasks.questions.scorers.own import packages, process
+from sealrun.tasks.questions.scorers.own.bundle import Bundle, Manifest
 from tests.parts.needs import need_program
 
 HEAD = "import glob, importlib, os, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sealrun.manifests.inputs.chat.items import ChatItem
-from sealrun.manifests.inputs.chat.scorers import Scorer, maths
-from sealrun.manifests.inputs.chat.settings import ChatSettings
+from sealrun.tasks.questions.items import ChatItem
+from sealrun.tasks.questions.scorers import Scorer, maths
+from sealrun.tasks.questions.settings import ChatSettings
 
 CHOICES = ["Red", "Green", "Blue", "B cells", "42", "Six", "Seven", "Eight", "Nine"]
 

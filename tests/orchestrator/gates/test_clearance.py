@@ -3,10 +3,10 @@
 import pytest
 
 from sealrun.manifests.evidence.journal import SANDBOX_GATES
-from sealrun.manifests.inputs.systemone.items import Item
 from sealrun.orchestrator.gates.clearance import _JUDGED, Clearance, Passed, SealedItems
 from sealrun.runners.client.passes import Passes
 from sealrun.runners.client.requests import Request
+from sealrun.tasks.jevbench.items import Item
 from tests.lab import SECRET, make_items
 
 PASSED = [Passed(gate, "one", _JUDGED) for gate in SANDBOX_GATES]

@@ -79,11 +79,11 @@ def test_silent_truncation_is_refused_until_it_is_waived(theirs, reads):
         (400, "default is not a valid model ID", "Correct `model`"),
     ],
 )
-def test_one_cause_prints_once_with_the_path_and_the_servers_words(theirs, status, words, mend):
+def test_one_cause_prints_once_with_the_path_and_the_servers_words(theirs, status, words, hint):
     theirs.seal()
     theirs.server.answer = lambda _: error(status, words)
     said = refused(theirs, "answers-chat")
-    assert [said.count(text) for text in ("Failed ", "/v1/chat/completions", words, mend)] == [
+    assert [said.count(text) for text in ("Failed ", "/v1/chat/completions", words, hint)] == [
         1
     ] * 4
     assert "[[refusals]]" not in said

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealrun.manifests.inputs.row import Mapping
-from sealrun.runners.agent.protocols.systemone import SystemOneJudge
+from sealrun.runners.agent.protocols.systemone import SystemOneParser
 
 LABELS = {"noul": ["no", "yes"], "choice": ["b", "a"], "score": ["0", "1"]}
 
 
 def verdict(kind, fields, usage="null", **mapping):
     body = f'{{"answers": {{"decision": {{"type": "{kind}", {fields}}}}}, "usage": {usage}}}'
-    return SystemOneJudge(Mapping(**mapping).model_dump(), []).verdict(
+    return SystemOneParser(Mapping(**mapping).model_dump(), []).verdict(
         200, body.encode(), {"kind": kind, "labels": LABELS[kind]}
     )
 

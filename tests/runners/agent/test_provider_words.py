@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from sealrun.runners.agent.protocols.chat import ChatJudge
-from sealrun.runners.agent.protocols.systemone import SystemOneJudge
+from sealrun.runners.agent.protocols.chat import ChatParser
+from sealrun.runners.agent.protocols.systemone import SystemOneParser
 from tests.parts.chat_server import event
 
 NOUL = {"kind": "noul", "labels": ["no", "yes"]}
@@ -40,7 +40,7 @@ BLOCKED = {
 
 def verdicts(status, message):
     body = json.dumps({"error": {"message": message}}).encode()
-    judges = ChatJudge([]), SystemOneJudge(MAPPING, [], hosted=True)
+    judges = ChatParser([]), SystemOneParser(MAPPING, [], hosted=True)
     return {((v := judge.verdict(status, body, NOUL)).outcome, v.ending) for judge in judges}
 
 
@@ -82,19 +82,19 @@ def test_an_outage_in_like_words_is_no_refusal(status, message):
     ],
 )
 def test_an_answer_that_a_filter_ends_is_a_refusal_when_it_is_read_back_too(last):
-    verdict = ChatJudge([]).verdict(200, event({"content": "42"}) + last, {})
-    assert verdict.outcome == ChatJudge([]).verdict(200, verdict.kept, {}).outcome == "refused"
+    verdict = ChatParser([]).verdict(200, event({"content": "42"}) + last, {})
+    assert verdict.outcome == ChatParser([]).verdict(200, verdict.kept, {}).outcome == "refused"
 
 
 def test_a_models_own_words_are_not_taken_for_an_errors():
     body = event({"content": "The context window"}, "error", error={"message": "It broke."})
-    verdict = ChatJudge([]).verdict(200, body, {})
+    verdict = ChatParser([]).verdict(200, body, {})
     assert verdict.error == "invalid: the reply reports an error"
 
 
 def test_an_error_is_read_by_its_own_code_and_without_the_item_that_it_repeats():
     def outcome(status, **error):
-        return ChatJudge([]).verdict(status, json.dumps({"error": error}).encode(), {}).outcome
+        return ChatParser([]).verdict(status, json.dumps({"error": error}).encode(), {}).outcome
 
     echo = {"flagged_input": "The shop is unavailable"}
     assert outcome(403, message="Your input was flagged", metadata=echo) == "refused"
@@ -105,4 +105,4 @@ def test_an_error_is_read_by_its_own_code_and_without_the_item_that_it_repeats()
 def test_a_blank_piece_is_no_first_token():
     blank = event({"content": " "})
     body = blank + event({"content": "42"}, "stop")
-    assert ChatJudge([]).verdict(200, body, {}).first_token_at > len(blank)
+    assert ChatParser([]).verdict(200, body, {}).first_token_at > len(blank)

@@ -7,8 +7,8 @@ from sealrun.manifests.errors import ProviderFailed
 from sealrun.manifests.evidence.rentals import Needs, Resource, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import LiumSettings, VerdaSettings
-from sealrun.runners.nodes.providers.lium.provider import Lium
-from sealrun.runners.nodes.providers.verda.provider import Verda
+from sealrun.runners.providers.lium.provider import Lium
+from sealrun.runners.providers.verda.provider import Verda
 from tests.standins import LiumStandIn, NoMachines, VerdaStandIn
 
 PUBLIC_KEY = "ssh-ed25519 placeholder"
@@ -24,8 +24,8 @@ def new_tag(lease=timedelta(minutes=90)):
     return Tag.new("0123abcd", now() + lease)
 
 
-def states(sightings):
-    return {seen.kind: seen.state for seen in sightings}
+def states(statuses):
+    return {seen.kind: seen.state for seen in statuses}
 
 
 class Journal:
@@ -79,23 +79,23 @@ class Rental:
         assert address
         return address
 
-    def survey(self):
-        sightings = self.provider.survey(self.tag, self.journal.known)
-        for seen in sightings:
+    def list_resources(self):
+        statuses = self.provider.list_resources(self.tag, self.journal.known)
+        for seen in statuses:
             self.journal.created(Resource(kind=seen.kind, id=seen.id))
-        return sightings
+        return statuses
 
     def remove(self):
-        self.provider.remove([seen for seen in self.survey() if seen.state == "present"])
+        self.provider.remove([seen for seen in self.list_resources() if seen.state == "present"])
 
     def release(self, forgiving=False):
         """Whether everything was read back as gone."""
         for _ in range(ROUNDS):
             with suppress(ProviderFailed) if forgiving else nullcontext():
-                sightings = self.survey()
-                if all(seen.state == "gone" for seen in sightings):
+                statuses = self.list_resources()
+                if all(seen.state == "gone" for seen in statuses):
                     return True
-                self.provider.remove([seen for seen in sightings if seen.state == "present"])
+                self.provider.remove([seen for seen in statuses if seen.state == "present"])
         return False
 
     def ends_clean(self):

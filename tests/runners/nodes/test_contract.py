@@ -45,7 +45,7 @@ def test_a_measurement_ends_with_everything_read_back_as_gone(lab, node):
     ran = lab.run("measure", "toy", "--node", node.name)
     receipt = ran.attempt.receipt
     assert (ran["status"], ran["items"]["answered"]) == ("complete", 12)
-    assert {sighting["state"] for sighting in receipt["teardown"]["resources"]} == {"gone"}
+    assert {status["state"] for status in receipt["teardown"]["resources"]} == {"gone"}
     assert receipt["shred"]["done"]
     assert receipt["shred"]["traces"]["found"] == {}
     assert receipt["rental"]["kind"] == node.kind
@@ -74,7 +74,7 @@ def test_a_live_attempt_is_left_alone_and_a_dead_one_is_finished(lab, node):
     (tag,) = ours(lab, node)
     assert [one["result"] for one in lab.reap()] == ["left alone"]
     assert lab.run("audit", "--live")["rentals"][0]["teardown"] == "running"
-    assert "present" in {sighting.state for sighting in node.survey(Tag.parse(tag), [])}
+    assert "present" in {status.state for status in node.list_resources(Tag.parse(tag), [])}
 
     lab.end_watchdogs()
     process.kill()

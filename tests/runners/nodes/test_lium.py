@@ -8,8 +8,8 @@ import pytest
 
 from sealrun.manifests.errors import NodeFailed, ProviderFailed, ProviderRefused
 from sealrun.manifests.evidence.rentals import Needs
-from sealrun.runners.nodes.providers.base import SshAddress
-from sealrun.runners.nodes.providers.lium.provider import parse_ssh_command
+from sealrun.runners.providers.base import SshAddress
+from sealrun.runners.providers.lium.provider import parse_ssh_command
 from tests.runners.nodes.renting import H100, Journal, new_tag, renting, states
 
 
@@ -191,7 +191,7 @@ def test_a_lease_that_has_ended_rents_nothing(rental):
 def test_a_pod_ended_by_its_time_limit_is_confirmed_gone(rental):
     rental.start()
     rental.standin.fault("ttl_fires")
-    assert set(states(rental.survey()).values()) == {"gone"}
+    assert set(states(rental.list_resources()).values()) == {"gone"}
 
 
 def test_a_rent_repeated_on_the_way_makes_one_pod(rental):
@@ -232,14 +232,14 @@ def test_a_vanished_pod_whose_id_was_never_learnt_is_found_in_the_events(rental)
     pod = rental.create()
     while rental.provider.tags():
         pass
-    (seen,) = rental.provider.survey(rental.tag, [])
+    (seen,) = rental.provider.list_resources(rental.tag, [])
     assert (seen.id, seen.state) == (pod.id, "gone")
 
 
 def test_a_pod_that_is_not_listed_yet_is_found_in_the_events(rental):
     rental.standin.fault("late_listing", polls=99)
     rental.create()
-    assert states(rental.provider.survey(rental.tag, []))["instance"] == "present"
+    assert states(rental.provider.list_resources(rental.tag, []))["instance"] == "present"
 
 
 def test_a_pod_that_vanished_without_a_record_is_not_gone(rental):
@@ -247,7 +247,7 @@ def test_a_pod_that_vanished_without_a_record_is_not_gone(rental):
     rental.standin.fault("creation_failed")
     rental.create()
     assert not rental.release()
-    assert states(rental.survey())["instance"] == "unknown"
+    assert states(rental.list_resources())["instance"] == "unknown"
 
 
 def test_the_statement_proves_a_removal_that_the_events_lack(rental):
@@ -260,7 +260,7 @@ def test_a_pod_that_is_being_deleted_is_present(rental):
     rental.start()
     rental.standin.fault("slow_deleting")
     rental.remove()
-    assert states(rental.survey())["instance"] == "present"
+    assert states(rental.list_resources())["instance"] == "present"
     assert rental.ends_clean()
 
 
@@ -275,7 +275,7 @@ def test_a_state_conflict_is_asked_again(rental, old_errors):
 def test_backups_made_against_our_wish_are_found_on_every_page(rental):
     rental.standin.fault("backups_on", count=101)
     rental.start()
-    assert [seen.kind for seen in rental.survey()].count("backup") == 101
+    assert [seen.kind for seen in rental.list_resources()].count("backup") == 101
     assert rental.ends_clean()
 
 

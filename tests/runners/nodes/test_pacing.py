@@ -4,8 +4,8 @@ import pytest
 
 from sealrun.manifests.evidence.rentals import Needs
 from sealrun.manifests.inputs.settings import VerdaSettings
-from sealrun.runners.nodes.providers import pacing
-from sealrun.runners.nodes.providers.verda.provider import Verda
+from sealrun.runners.providers import pacing
+from sealrun.runners.providers.verda.provider import Verda
 from tests.standins import VerdaStandIn
 from tests.standins.machines import NoMachines
 

@@ -11,8 +11,8 @@ import pytest
 
 from sealrun.manifests.errors import BadInput, NodeFailed, ProviderFailed, ProviderRefused
 from sealrun.manifests.evidence.rentals import Needs, Resource
-from sealrun.runners.nodes.providers.api import TRIES
-from sealrun.runners.nodes.providers.base import OutOfStock, SshAddress
+from sealrun.runners.providers.api import TRIES
+from sealrun.runners.providers.base import OutOfStock, SshAddress
 from tests.runners.nodes.renting import H100, KINDS, Journal, new_tag, renting, states
 
 # What is created before the instance, and the list that shows instances.
@@ -38,7 +38,7 @@ def rental(request, monkeypatch):
 def pauses(monkeypatch):
     asked_for = []
     monkeypatch.setattr(time, "sleep", asked_for.append)
-    monkeypatch.setattr("sealrun.runners.nodes.providers.pacing.Pace.hold", lambda *_: None)
+    monkeypatch.setattr("sealrun.runners.providers.pacing.Pace.hold", lambda *_: None)
     return asked_for
 
 
@@ -238,7 +238,7 @@ def test_could_not_ask_is_never_gone(rental):
     rental.standin.down = True
     rental.standin.requests.clear()
     with pytest.raises(ProviderFailed, match="502") as failed:
-        rental.survey()
+        rental.list_resources()
     assert "<" not in str(failed.value)
     assert len(rental.standin.requests) == TRIES
 
@@ -247,13 +247,13 @@ def test_a_gateways_404_is_not_gone(rental):
     rental.start()
     rental.standin.fault("html_502", status=404, times=None)
     with pytest.raises(ProviderFailed, match="404"):
-        rental.survey()
+        rental.list_resources()
 
 
-@pytest.mark.parametrize("method", ["tags", "survey", "offers"])
+@pytest.mark.parametrize("method", ["tags", "list_resources", "offers"])
 def test_a_200_that_is_not_a_list_is_not_an_empty_list(rental, method):
     rental.standin.fault("not_a_list")
-    arguments = {"tags": (), "survey": (rental.tag, []), "offers": (H100,)}[method]
+    arguments = {"tags": (), "list_resources": (rental.tag, []), "offers": (H100,)}[method]
     with pytest.raises(ProviderFailed, match="not a list"):
         getattr(rental.provider, method)(*arguments)
 
@@ -263,13 +263,13 @@ def test_gone_needs_a_valid_list_as_well_as_the_id(rental):
     assert rental.ends_clean()
     rental.standin.fault("not_a_list", path=INSTANCES[rental.kind])
     with pytest.raises(ProviderFailed):
-        rental.survey()
+        rental.list_resources()
 
 
 def test_a_broken_list_does_not_keep_the_instance_billing(rental):
     rental.start()
     rental.standin.fault("not_a_list")
-    assert states(rental.survey())[FIRST_CREATED[rental.kind]] == "unknown"
+    assert states(rental.list_resources())[FIRST_CREATED[rental.kind]] == "unknown"
     assert not rental.release(forgiving=True)
     assert "instance" not in rental.held()
 
@@ -277,14 +277,14 @@ def test_a_broken_list_does_not_keep_the_instance_billing(rental):
 def test_an_instance_that_is_not_listed_yet_is_present(rental):
     rental.standin.fault("late_listing", polls=99)
     rental.create()
-    assert states(rental.survey())["instance"] == "present"
+    assert states(rental.list_resources())["instance"] == "present"
 
 
 def test_an_unknown_status_is_neither_ready_nor_dead_nor_repeated(rental):
     rental.standin.fault("unknown_status", polls=99)
     rental.create()
     assert rental.wait() is None
-    (instance,) = [seen for seen in rental.survey() if seen.kind == "instance"]
+    (instance,) = [seen for seen in rental.list_resources() if seen.kind == "instance"]
     assert (instance.state, instance.seen) == ("present", "in a state that is new to sealrun")
     assert rental.ends_clean()
 
@@ -319,7 +319,7 @@ def test_an_accepted_delete_is_not_taken_for_gone(rental):
     rental.start()
     rental.standin.fault("delete_ignored")
     assert not rental.release()
-    assert states(rental.survey())["instance"] == "present"
+    assert states(rental.list_resources())["instance"] == "present"
 
 
 @pytest.mark.parametrize("looks", [0, 1, 2, 5])
@@ -346,7 +346,7 @@ def test_other_peoples_machines_are_left_alone(rental):
 def test_not_found_in_another_account_is_not_gone(rental):
     rental.start()
     rental.connect(rental.standin.environment(other_account=True))
-    assert states(rental.survey())["instance"] == "unknown"
+    assert states(rental.list_resources())["instance"] == "unknown"
     assert not rental.provider.recognises(rental.instance)
 
 
@@ -354,15 +354,15 @@ def test_a_survey_changes_nothing_and_covers_each_known_resource_once(rental):
     rental.start()
     rental.journal.known.append(Resource(kind="files", id="/var/tmp/x"))
     rental.standin.requests.clear()
-    sightings = rental.provider.survey(rental.tag, rental.journal.known * 2)
-    assert sorted(seen.id for seen in sightings) == sorted(r.id for r in rental.journal.known)
-    assert states(sightings)["files"] == "unknown"
+    statuses = rental.provider.list_resources(rental.tag, rental.journal.known * 2)
+    assert sorted(seen.id for seen in statuses) == sorted(r.id for r in rental.journal.known)
+    assert states(statuses)["files"] == "unknown"
     assert {request.method for request in rental.standin.requests} == {"GET"}
 
 
 def test_removing_what_is_already_gone_is_harmless(rental):
     rental.start()
-    stale = rental.survey()
+    stale = rental.list_resources()
     assert rental.ends_clean()
     rental.provider.remove(stale)
     assert rental.ends_clean()
@@ -370,7 +370,7 @@ def test_removing_what_is_already_gone_is_harmless(rental):
 
 def test_one_failed_deletion_does_not_stop_the_others(rental):
     rental.start()
-    present = rental.survey()
+    present = rental.list_resources()
     rental.standin.fault("html_502", path=INSTANCES[rental.kind], times=None)
     with pytest.raises(ProviderFailed, match="502"):
         rental.provider.remove(present)
@@ -385,7 +385,7 @@ def test_an_echoed_secret_reaches_no_message_or_log(rental, caplog, logged_in):
         rental.start()
     rental.standin.fault("echo_secrets")
     with pytest.raises(ProviderFailed, match="hidden") as failed:
-        rental.survey()
+        rental.list_resources()
     written = "".join(traceback.format_exception(failed.value)) + failed.value.mend + caplog.text
     token = rental.standin.requests[-1].headers.get("authorization", "").removeprefix("Bearer ")
     secrets = [*rental.standin.environment().values(), token]

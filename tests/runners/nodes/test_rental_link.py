@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives import hashes
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.runners import stopping
-from sealrun.runners.links.base import LinkDown
-from sealrun.runners.links.rental import RentalLink
-from sealrun.runners.nodes.providers.base import SshAddress
+from sealrun.runners.providers.base import SshAddress
+from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.rental import RentalTransport
 from tests.lab import CHECKOUT, make_items, wait_for
 from tests.nodes import files_holding
 from tests.parts.host_disk import new_key
@@ -53,7 +53,7 @@ def link_to(pins):
 
     def make(host, port=22, key=KEY):
         address = SshAddress(getattr(host, "address", host), port, "root")
-        link = RentalLink(address, key, lambda: pins[0] if pins else None, check)
+        link = RentalTransport(address, key, lambda: pins[0] if pins else None, check)
         return stack.enter_context(closing(link))
 
     with ExitStack() as stack:
@@ -188,7 +188,7 @@ def test_a_port_without_a_working_sshd_is_explained_and_nothing_is_logged(
 
 
 def test_a_stop_ends_the_wait_for_a_login(link_to, monkeypatch):
-    monkeypatch.setattr("sealrun.runners.links.rental.CONNECT_S", 600)
+    monkeypatch.setattr("sealrun.runners.transports.rental.CONNECT_S", 600)
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as threads:
         stop, link = threading.Event(), link_to(*silent.getsockname())
 
@@ -205,7 +205,7 @@ def test_a_stop_ends_the_wait_for_a_login(link_to, monkeypatch):
 
 
 def test_a_quiet_link_stays_up_and_a_dead_one_is_noticed_and_made_anew(host, link_to, monkeypatch):
-    monkeypatch.setattr("sealrun.runners.links.rental.KEEPALIVE_S", 0.25)
+    monkeypatch.setattr("sealrun.runners.transports.rental.KEEPALIVE_S", 0.25)
     before = set(threading.enumerate())
     link = link_to(host)
     assert link.run(["sleep", "1.6"])[0] == 0

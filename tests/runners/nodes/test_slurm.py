@@ -163,7 +163,7 @@ def test_from_tags_alone_only_our_own_expired_jobs_are_ended(lab, slurm):
     assert cluster.states() == {orphan: "CANCELLED"} | dict.fromkeys(others, "PENDING")
 
     with closing(node_named(lab.workspace, "slurm")) as node:
-        renamed = node.survey(expired, [Resource(kind="job", id=others[1])])[0]
+        renamed = node.list_resources(expired, [Resource(kind="job", id=others[1])])[0]
         node.remove(expired, [renamed])
     assert (renamed.state, cluster.states()[others[1]]) == ("unknown", "PENDING")
 

@@ -143,7 +143,7 @@ def test_a_changed_host_key_is_refused_before_anything_is_sent(lab, ssh_host):
 
 def test_a_machine_that_vanishes_stays_unconfirmed(lab, ssh_host, monkeypatch):
     monkeypatch.setattr("sealrun.runners.nodes.ssh.SshNode.release_timeout_s", 0.1)
-    monkeypatch.setattr("sealrun.runners.links.ssh_config.CONNECT_S", 1)
+    monkeypatch.setattr("sealrun.runners.transports.ssh_config.CONNECT_S", 1)
     host = ssh_host(settings={"reconnect_timeout": "1s"})
     lab.row()
     lab.run("smoke", "toy", "--keep", "5m")

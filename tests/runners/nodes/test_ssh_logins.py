@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from sealrun.manifests.errors import BadInput, NodeFailed
 from sealrun.manifests.io.digests import sha256_json
-from sealrun.runners.links.base import LinkDown
-from sealrun.runners.links.rental import RentalLink
-from sealrun.runners.nodes.providers.base import SshAddress
+from sealrun.runners.providers.base import SshAddress
+from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.rental import RentalTransport
 from tests.lab import CHECKOUT, wait_for
 from tests.parts.host_disk import HOST_KEY, new_key
 from tests.parts.hosts import Network
@@ -148,7 +148,7 @@ def test_nothing_of_the_users_applies_to_a_rented_machine(desk, host, monkeypatc
     monkeypatch.setenv("SSH_AUTH_SOCK", str(desk.home / "agent"))
     desk.configure("ProxyCommand false")
     address = SshAddress(host.address, host.port, "root")
-    link = RentalLink(address, new_key()[0], lambda: None, pytest.fail)
+    link = RentalTransport(address, new_key()[0], lambda: None, pytest.fail)
     with closing(link), pytest.raises(LinkDown, match="the node accepted none"):
         link.run(["true"])
 
@@ -248,7 +248,7 @@ def link(request, desk, spare):
         yield desk.login(spare).link
         return
     address = SshAddress(spare.address, spare.port, "root")
-    with closing(RentalLink(address, KEY, lambda: None, lambda _: None)) as made:
+    with closing(RentalTransport(address, KEY, lambda: None, lambda _: None)) as made:
         yield made
 
 
@@ -270,7 +270,7 @@ def test_a_login_that_runs_nothing_is_explained(link, spare, monkeypatch):
         link.run(["true"])
     assert "log in as ubuntu" in refusal.value.mend
     set_login(spare, "bash", "cat >/dev/null")
-    monkeypatch.setattr("sealrun.runners.links.shell._LOGIN_SCRIPTS_S", 1)
+    monkeypatch.setattr("sealrun.runners.transports.shell._LOGIN_SCRIPTS_S", 1)
     with pytest.raises(LinkDown, match="login scripts did not end"):
         link.run(["true"])
 

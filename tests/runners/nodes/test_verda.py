@@ -172,7 +172,7 @@ def test_a_token_is_renewed_when_its_time_is_up(rental):
 
 def test_a_token_that_ends_early_does_not_stop_teardown(rental):
     rental.start()
-    present = rental.survey()
+    present = rental.list_resources()
     rental.standin.fault("token_expired")
     rental.provider.remove(present)
     assert rental.ends_clean()
@@ -255,7 +255,7 @@ def test_a_volume_in_the_trash_is_present(rental, from_the_tag_alone):
     assert not rental.release()
     if from_the_tag_alone:
         rental.journal = Journal()
-    (left,) = [seen for seen in rental.survey() if seen.state != "gone"]
+    (left,) = [seen for seen in rental.list_resources() if seen.state != "gone"]
     assert (left.kind, left.state, "trash" in left.seen) == ("volume", "present", True)
     assert rental.provider.tags() == {rental.tag}
 
@@ -279,12 +279,14 @@ def test_an_eviction_leaves_no_disk_behind(rental, spot, left):
 def test_a_script_is_found_beyond_the_first_page(rental):
     rental.standin.fault("many_scripts", oldest=str(rental.tag))
     assert rental.provider.tags() == {rental.tag}
-    assert states(rental.survey()) == {"script": "present"}
+    assert states(rental.list_resources()) == {"script": "present"}
     assert rental.ends_clean()
     assert len(rental.sent("DELETE")) == 1
 
 
 def test_an_id_stays_inside_its_segment_of_the_path(rental):
-    (seen,) = rental.provider.survey(rental.tag, [Resource(kind="instance", id="../balance")])
+    (seen,) = rental.provider.list_resources(
+        rental.tag, [Resource(kind="instance", id="../balance")]
+    )
     assert seen.state == "unknown"
     assert rental.sent("GET", "/balance") == []

@@ -11,7 +11,7 @@ from sealrun.runners.agent.probes.processes import all_pids, status_of
 from sealrun.runners.agent.sandbox.cleanup import agents_of, wipe
 from sealrun.runners.agent.serving.service import Service
 from sealrun.runners.client.host import Host
-from sealrun.runners.links.local import LocalLink
+from sealrun.runners.transports.local import LocalTransport
 from tests.lab import make_items, wait_for
 from tests.parts.needs import need_root
 
@@ -46,7 +46,7 @@ def test_a_container_dies_with_a_killed_agent(lab, engine):
 
 def test_an_agent_that_is_stopped_dies_when_its_lease_is_over():
     root = f"/var/tmp/sealrun-test-{os.urandom(8).hex()}"
-    host = Host.start(LocalLink(), root, lease_s=60, reserve_s=0, reconnect_s=1)
+    host = Host.start(LocalTransport(), root, lease_s=60, reserve_s=0, reconnect_s=1)
     (agent,) = agents_of(host.layout)
     host.agent.call(Service.lease, 1)
     os.kill(agent, signal.SIGSTOP)

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from sealrun.manifests.evidence.shred import Shred, Traces
-from sealrun.orchestrator.reporting.shred_words import shred_words
+from sealrun.orchestrator.render.shred_words import shred_words
 from sealrun.runners.agent.probes import traces, work_dir
 from sealrun.runners.agent.sandbox.engine import Engine
-from sealrun.runners.links.base import FROM_MEMORY, agent_archive
+from sealrun.runners.transports.base import FROM_MEMORY, agent_archive
 from tests.hostile.test_machines import small_disk
 from tests.parts.needs import need_root
 

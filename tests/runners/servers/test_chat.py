@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 import tokenizers
 
-from sealrun.runners.agent.protocols.chat import ChatJudge
+from sealrun.runners.agent.protocols.chat import ChatParser
 from sealrun.runners.agent.protocols.chat_replies import read_completion
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers._http import JsonServer
@@ -53,4 +53,4 @@ def test_it_streams_stops_and_refuses_as_our_judge_expects(tmp_path):
     assert (streamed.streamed, streamed.answer, streamed.finish) == (True, whole.answer, "length")
     assert whole.usage == {"input_tokens": 2, "output_tokens": 6}
     assert (stopped.answer, stopped.finish) == (whole.answer.partition(stop)[0], "stop")
-    assert ChatJudge([]).verdict(long.status, long.body, {}).ending == "too-long"
+    assert ChatParser([]).verdict(long.status, long.body, {}).ending == "too-long"

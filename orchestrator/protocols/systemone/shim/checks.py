@@ -7,12 +7,12 @@ from string import ascii_uppercase
 
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.shim import Shim
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
 from sealrun.orchestrator.protocols.base import Call
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.orchestrator.protocols.systemone.shim.client import CASES, Case, NoEvidence, ShimClient
 from sealrun.runners.agent.common import Json
+from sealrun.tasks.jevbench.shim import Shim
 
 _FLOAT_ERROR = 1e-9
 _ENGINE_FLAGS = (
@@ -67,7 +67,7 @@ def rules(shim: Shim) -> Rules:
 class Finding:
     problems: list[str]
     detail: str
-    mend: str
+    hint: str
     evidence: Json = field(default_factory=dict)
 
 
@@ -79,7 +79,7 @@ def checks(call: Call, row: Row, shim: Shim) -> list[Check]:
             found: Finding = getattr(probes, name.replace("-", "_"))()
         except NoEvidence as lack:
             found = Finding([str(lack)], "", READ_THE_LOG)
-        made.append(check(name, found.problems, found.detail, found.mend, **found.evidence))
+        made.append(check(name, found.problems, found.detail, found.hint, **found.evidence))
     return made
 
 
@@ -158,8 +158,8 @@ class _Probes:
             trace, given = self.client.traced(case)
             ours = self._readout(case, trace.logprobs, trace.labels.values())
             gaps[case.name] = _largest_gap(ours, given)
-        mend = "This is a fault in sealrun's shim, not in the row. Please report it."
-        return _within(gaps, _rounding(self.shim), mend)
+        hint = "This is a fault in sealrun's shim, not in the row. Please report it."
+        return _within(gaps, _rounding(self.shim), hint)
 
     def readout_matches_the_engine(self) -> Finding:
         gaps = {
@@ -169,11 +169,11 @@ class _Probes:
             )
             for case in CASES
         }
-        mend = (
+        hint = (
             "If the readout is exact and the gap is small, the engine's answers vary from call to "
             "call: raise `engine_noise` under [shim.tolerances], and give the reason to `retry`."
         )
-        return _within(gaps, self.shim.tolerances.engine_noise + _rounding(self.shim), mend)
+        return _within(gaps, self.shim.tolerances.engine_noise + _rounding(self.shim), hint)
 
     def usage_matches_the_engine(self) -> Finding:
         problems = []
@@ -186,8 +186,8 @@ class _Probes:
                     f"the {case.name} has {sent} tokens, but the shim reports {reported} "
                     f"and the engine {counted}"
                 )
-        mend = "The engine must take the token ids as they are, and neither add nor cut any."
-        return Finding(problems[:1], f"the counts agree on {len(CASES)} questions", mend)
+        hint = "The engine must take the token ids as they are, and neither add nor cut any."
+        return Finding(problems[:1], f"the counts agree on {len(CASES)} questions", hint)
 
     def over_limit_is_refused(self) -> Finding:
         # No tokenizer joins digits that a space parts.
@@ -213,8 +213,8 @@ class _Probes:
         )
 
 
-def _within(gaps: dict[str, float], tolerance: float, mend: str) -> Finding:
+def _within(gaps: dict[str, float], tolerance: float, hint: str) -> Finding:
     worst = max(gaps, key=gaps.__getitem__)
     detail = f"the largest gap is {gaps[worst]:.2g}, on the {worst}"
     problems = [f"{detail}; {tolerance:g} is allowed"] if gaps[worst] > tolerance else []
-    return Finding(problems, detail, mend, {"gaps": gaps})
+    return Finding(problems, detail, hint, {"gaps": gaps})

@@ -8,14 +8,14 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.inputs.systemone.items import Question, request_body
-from sealrun.manifests.inputs.systemone.shim import Shim
 from sealrun.orchestrator.protocols.base import Call
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.protocols.base import Verdict
-from sealrun.runners.agent.protocols.systemone import SystemOneJudge
+from sealrun.runners.agent.protocols.systemone import SystemOneParser
 from sealrun.runners.agent.timing.client import Exchange
+from sealrun.tasks.jevbench.items import Question, request_body
+from sealrun.tasks.jevbench.shim import Shim
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -139,7 +139,7 @@ class ShimClient:
         return verdict
 
     def _judged(self, status: int | None, body: bytes, question: Question) -> Verdict:
-        judge = SystemOneJudge(self._row.mapping.model_dump(), [])
+        judge = SystemOneParser(self._row.mapping.model_dump(), [])
         return judge.verdict(status, body, question.shape)
 
     def traced(self, case: Case) -> tuple[Trace, dict[str, float]]:

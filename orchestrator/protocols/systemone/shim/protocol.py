@@ -12,7 +12,6 @@ from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.results import read_results
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import ROW_FILE, Row
-from sealrun.manifests.inputs.systemone.shim import Shim
 from sealrun.manifests.io.files import pretty_json
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.protocols.base import Ask, Call
@@ -21,6 +20,7 @@ from sealrun.orchestrator.protocols.systemone.shim import checks, counts
 from sealrun.orchestrator.protocols.systemone.shim.words import resolved_words
 from sealrun.runners.agent.common import Json
 from sealrun.runners.sources import standalone
+from sealrun.tasks.jevbench.shim import Shim
 
 SETTINGS_FILE = "shim.json"
 AUDIT_FILE = "shim-audit.jsonl"
@@ -49,11 +49,11 @@ class ShimmedSystemOne(SystemOne):
             raise BadInput(
                 f"shim.tokenizer: no [[weights]] are named {shim.tokenizer!r}",
                 place=folder / ROW_FILE,
-                mend=f"Name those with tokenizer.json. The row has: {', '.join(names) or 'none'}.",
+                hint=f"Name those with tokenizer.json. The row has: {', '.join(names) or 'none'}.",
             )
         if departures := row.mapping.model_dump(exclude_defaults=True):
             cause = f"mapping.{min(departures)}: the shim keeps to the protocol, and needs none"
-            raise BadInput(cause, place=folder / ROW_FILE, mend="Remove [mapping].")
+            raise BadInput(cause, place=folder / ROW_FILE, hint="Remove [mapping].")
         return shim.model_dump(exclude={"base_model", "tokenizer", "sources", "tolerances"}) | {
             "words": resolved_words(shim, folder),
             "tokenizer_folder": f"/models/{shim.tokenizer}",

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.systemone.shim import Shim, WordSource
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_bytes
 from sealrun.manifests.io.parsing import did_you_mean
+from sealrun.tasks.jevbench.shim import Shim, WordSource
 
 _LARGEST_SOURCE = 2**20
 # Each `+` can double a string.
@@ -40,23 +40,23 @@ def resolved_words(shim: Shim, folder: Path) -> _Words:
 def _read(source: WordSource, path: Path) -> dict[str, str]:
     if source.sha256 is None and not path.exists():
         return {}
-    data = read_bytes(path, mend=f"Save {source.origin} there.")
+    data = read_bytes(path, hint=f"Save {source.origin} there.")
     digest = sha256(data)
     if source.sha256 is None:
-        mend = f'If it is {source.origin}, add sha256 = "{digest}" to its [[shim.sources]].'
-        raise BadInput("is there, but not pinned", place=path, mend=mend)
+        hint = f'If it is {source.origin}, add sha256 = "{digest}" to its [[shim.sources]].'
+        raise BadInput("is there, but not pinned", place=path, hint=hint)
     if digest != source.sha256:
         cause = f"has the SHA-256 {digest}, but the row pins {source.sha256}"
-        raise BadInput(cause, place=path, mend=f"Save {source.origin} there, byte for byte.")
+        raise BadInput(cause, place=path, hint=f"Save {source.origin} there, byte for byte.")
     if len(data) > _LARGEST_SOURCE:
-        raise BadInput("is larger than 1 MiB", place=path, mend="Is it the right file?")
+        raise BadInput("is larger than 1 MiB", place=path, hint="Is it the right file?")
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(data)
         return {word: _select(module, selector, path) for word, selector in source.words.items()}
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        mend = "Name the Python file itself, or copy its strings into [shim.words]."
-        raise BadInput(f"cannot be read as Python: {error}", place=path, mend=mend) from error
+        hint = "Name the Python file itself, or copy its strings into [shim.words]."
+        raise BadInput(f"cannot be read as Python: {error}", place=path, hint=hint) from error
 
 
 def _select(module: ast.Module, selector: str, path: Path) -> str:
@@ -69,10 +69,10 @@ def _select(module: ast.Module, selector: str, path: Path) -> str:
             if key not in entries:
                 hint = did_you_mean(key, entries) or f" It has: {', '.join(entries) or 'none'}."
                 cause = f"{selector}: there is no literal {key!r}.{hint}"
-                raise BadInput(cause, place=path, mend=_SELECTORS)
+                raise BadInput(cause, place=path, hint=_SELECTORS)
             found = entries[key]
     if not isinstance(found, str) or re.search(r"[\ud800-\udfff]", found):
-        raise BadInput(f"{selector} is not a string of text", place=path, mend=_SELECTORS)
+        raise BadInput(f"{selector} is not a string of text", place=path, hint=_SELECTORS)
     return found
 
 
@@ -146,13 +146,13 @@ def _nth_string(module: ast.Module, name: str, number: int, path: Path) -> str:
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
     if name not in functions:
         cause = f"has no function {name!r}.{did_you_mean(name, functions)}"
-        raise BadInput(cause, place=path, mend=_SELECTORS)
+        raise BadInput(cause, place=path, hint=_SELECTORS)
     body = functions[name].body[ast.get_docstring(functions[name]) is not None :]
     strings = [text for statement in body for text in _strings(statement)]
     if not 1 <= number <= len(strings):
         listing = "".join(f"\n  {n}: {text[:60]!r}" for n, text in enumerate(strings, 1))
         cause = f"{name} has {len(strings)} strings, so none is number {number}{listing}"
-        raise BadInput(cause, place=path, mend=_SELECTORS)
+        raise BadInput(cause, place=path, hint=_SELECTORS)
     return strings[number - 1]
 
 

@@ -1,0 +1,232 @@
+"""A campaign: finish what died, measure what is left, and end with the audit and the board."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+
+from sealrun.manifests.errors import (
+    BadInput,
+    OverBudget,
+    ProviderFailed,
+    SealrunError,
+    redact_error,
+)
+from sealrun.manifests.evidence.attempts import claim
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.inputs.row import ROW_FILE
+from sealrun.manifests.logs import log
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.attempt.interrupts import Interrupts
+from sealrun.orchestrator.attempt.reap import reap, warn_of
+from sealrun.orchestrator.attempt.run import Finished, attempt
+from sealrun.orchestrator.commands.campaign.remaining import next_step
+from sealrun.orchestrator.commands.campaign.status import CampaignProgress, RowStatus
+from sealrun.orchestrator.plan import bundled
+from sealrun.orchestrator.plan.placement import choose_node
+from sealrun.orchestrator.plan.request import RunRequest
+from sealrun.orchestrator.plan.retry import goes_on_after_a_crash
+from sealrun.orchestrator.plan.rows import load_row, row_folder
+from sealrun.orchestrator.render.board import Board
+from sealrun.orchestrator.render.publish import BoardWriter
+from sealrun.runners.nodes.owned import OwnedNode
+from sealrun.runners.progress import Progress
+from sealrun.teardown.audit import Audit, audit
+
+# For each row in each run, however the infrastructure fails.
+MOST_TRIES = 3
+MOST_AT_ONCE = 64
+_ASK_AGAIN_S = 10
+
+
+@dataclass(frozen=True)
+class Campaign:
+    pool: Pool
+    rows: list[RowStatus]
+    budget_usd: Decimal | None
+    committed_usd: Decimal
+    audit: Audit
+    board: Board
+    board_folder: Path
+
+    @property
+    def ranked(self) -> int:
+        rows, pool = {status.row for status in self.rows}, self.pool.record.sha256
+        entries = (entry for ranking in self.board.rankings for entry in ranking.entries)
+        ours = (e for e in entries if e.score.row in rows and e.score.pool_sha256 == pool)
+        return sum(bool(e.rank or "capped" in e.ranks) for e in ours)
+
+    @property
+    def exit_status(self) -> int:
+        found = {self.audit.exit_status, self.board.exit_status}
+        found |= {status.exit_status for status in self.rows}
+        return next((status for status in (5, 130, 1, 4, 3, 2) if status in found), 0)
+
+
+def all_rows(workspace: Workspace) -> list[str]:
+    """Without the demos, which `init` and a first try leave in a workspace."""
+    folders = [path.parent for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}"))]
+    return [f.name for f in folders if not (f.name.startswith("demo") and bundled.is_untouched(f))]
+
+
+def run_campaign(
+    workspace: Workspace,
+    rows: Sequence[str] | None,
+    order: RunRequest,
+    parallel: int,
+    progress: CampaignProgress,
+    *,
+    retry: bool = False,
+) -> Campaign:
+    """`order` holds what all the rows share, and the budget of them all. No rows means all."""
+    if not (rows := all_rows(workspace) if rows is None else rows):
+        hint = "Start one with `sealrun new NAME`, or name a demo."
+        raise BadInput("holds no row of your own", place=workspace.rows, hint=hint)
+    if not 1 <= parallel <= MOST_AT_ONCE:
+        raise BadInput(f"`parallel` is {parallel}", hint=f"Give 1 to {MOST_AT_ONCE}.")
+    pool = workspace.pool(order.pool or "")
+    order = replace(
+        order, campaign=pool.record.sha256, campaign_usd=order.budget_usd, budget_usd=None
+    )
+    # What would fail every row is said once.
+    _ = workspace.signer
+    _items = pool.open(workspace.pool_key)  # Held, so that every attempt shares this copy.
+    if order.node:
+        workspace.node(order.node)
+    for row in rows:
+        row_folder(workspace, row)
+    with claim(pool.folder) as ours, Interrupts(progress) as interrupts:
+        if not ours:
+            raise BadInput("has a campaign running", place=pool.folder, hint="Wait for its end.")
+        warn_of(reap(workspace, Progress()), progress)
+        ledger, board = workspace.read_ledger(), BoardWriter(workspace)
+        statuses = [RowStatus(row, progress) for row in dict.fromkeys(rows)]
+        spent = ledger.committed_by_row(order.campaign)
+        for status in statuses:
+            status.paid(spent.get(status.row, Decimal(0)))
+        progress.begin(statuses)
+        _Scheduler(workspace, pool, order, board, retry).run(statuses, parallel, interrupts)
+    committed = workspace.read_ledger().committed_usd(order.campaign)
+    return Campaign(
+        pool, statuses, order.campaign_usd, committed, audit(workspace), *board.finish()
+    )
+
+
+class _Scheduler:
+    """One thread for each row in flight, and one that writes reports while others measure."""
+
+    def __init__(
+        self, workspace: Workspace, pool: Pool, order: RunRequest, board: BoardWriter, retry: bool
+    ) -> None:
+        self._retry = retry
+        self._workspace, self._pool, self._order, self._board = workspace, pool, order, board
+        self._stop = threading.Event()
+        self._reporter = ThreadPoolExecutor(1)
+        self._machines: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._changed = threading.Condition()
+        self._trying = self._ended = 0
+
+    def run(self, statuses: list[RowStatus], parallel: int, interrupts: Interrupts) -> None:
+        with self._reporter, ThreadPoolExecutor(parallel) as workers:
+            try:
+                with interrupts.allowed():
+                    for job in [workers.submit(self._run_row, s) for s in statuses]:
+                        job.result()
+            except KeyboardInterrupt:
+                self._stop.set()
+        for status in statuses:
+            if status.status is None:
+                status.end("not started", "the campaign was interrupted", 130)
+
+    def _run_row(self, status: RowStatus) -> None:
+        try:
+            self._measure(status)
+        except OverBudget as error:
+            status.fail("over budget", error)
+        except BadInput as error:
+            status.fail("not started", error)
+        except SealrunError as error:
+            status.fail("failed", error)
+        except Exception as error:
+            log.exception("row-failed", row=status.row)
+            status.end("failed", f"the controller failed: {redact_error(error)}", 4)
+
+    def _measure(self, status: RowStatus) -> None:
+        order, failures, smokes = replace(self._order, row=status.row), 0, 0
+        while not self._stop.is_set():
+            try:
+                step = next_step(self._workspace, order, self._pool, retry=self._retry)
+                if isinstance(step, Receipt):
+                    return self._settle(status, step)
+                if (finished := self._attempt(step, status)) is None:
+                    return None
+            except ProviderFailed:
+                if (failures := failures + 1) >= MOST_TRIES:
+                    raise
+                self._stop.wait(_ASK_AGAIN_S)
+                continue
+            receipt = finished.receipt
+            status.paid(receipt.cost.usd)
+            failures += receipt.fault == "infrastructure"
+            smokes += receipt.status == "passed"
+            node_failed = receipt.fault == "infrastructure"
+            tries_again = (node_failed and failures < MOST_TRIES) or goes_on_after_a_crash(receipt)
+            measures_next = receipt.status == "passed" and smokes == 1
+            if not (tries_again or measures_next):
+                return self._settle(status, receipt)
+            if receipt.fault and (offer := receipt.rental.offer):
+                order = replace(order, avoid=(*order.avoid, offer))
+        return None
+
+    def _settle(self, status: RowStatus, receipt: Receipt) -> None:
+        status.end_with(receipt)
+        if receipt.status == "complete":
+            self._reporter.submit(self._report, receipt)
+
+    def _report(self, receipt: Receipt) -> None:
+        with suppress(SealrunError):  # The board will meet the same error, and say it.
+            if not self._stop.is_set():
+                self._board.prepare(receipt.row, receipt.attempt)
+
+    def _attempt(self, order: RunRequest, status: RowStatus) -> Finished | None:
+        """A row whose worst case does not fit waits until another has cost less than its own."""
+        while not self._stop.is_set():
+            ended_before = self._ended
+            try:
+                with self._alone_on_its_machine(order), self._counted(status):
+                    if not self._stop.is_set():
+                        return attempt(self._workspace, order, status, self._stop, score=False)
+            except OverBudget:
+                status.stage("waiting for budget")
+                with self._changed:
+                    while self._trying and self._ended == ended_before:
+                        self._changed.wait()
+                    if self._ended == ended_before:
+                        raise
+        return None
+
+    @contextmanager
+    def _counted(self, status: RowStatus) -> Iterator[None]:
+        made = len(status.attempts_made)
+        with self._changed:
+            self._trying += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._trying -= 1
+                self._ended += len(status.attempts_made) - made
+                self._changed.notify_all()
+
+    @contextmanager
+    def _alone_on_its_machine(self, order: RunRequest) -> Iterator[None]:
+        row = load_row(self._workspace, order.row)
+        with closing(choose_node(self._workspace, row, order.node)) as node, self._changed:
+            turn = self._machines[node.account()] if isinstance(node, OwnedNode) else nullcontext()
+        with turn:
+            yield

@@ -1,0 +1,120 @@
+"""Looking back: a row's attempts, who has seen which pool, and two attempts side by side."""
+
+from pathlib import Path
+from typing import Any
+
+from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Confirmed, Exposed, Opened
+from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.evidence.registration import differences
+from sealrun.manifests.evidence.results import largest_difference, latency_of
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.attempt.determinism import paired
+from sealrun.orchestrator.results.paired import paired_differences, why_unpaired
+from sealrun.orchestrator.results.records import Rules
+from sealrun.orchestrator.results.runs import Run
+
+Listing = dict[str, Any]
+
+
+def list_attempts(workspace: Workspace, row: str | None) -> list[Listing]:
+    """From the ledger too, so that an attempt whose folder was removed still shows."""
+    keys = {folder.key for folder in workspace.attempts(row)}
+    ledger = workspace.read_ledger()
+    keys |= {fact.key for fact in ledger.facts(Opened) if row in (None, fact.row)}
+    confirmed = {fact.tag for fact in ledger.facts(Confirmed)}
+    if row and not keys:
+        from sealrun.orchestrator.plan.rows import load_row
+
+        load_row(workspace, row)
+    lost = {key: {"status": "lost", "reason": why} for key, why in ledger.lost_attempts().items()}
+    return [
+        _listing(workspace, workspace.attempt(*key), confirmed) | lost.get(key, {})
+        for key in sorted(keys)
+    ]
+
+
+def _listing(workspace: Workspace, folder: AttemptFolder, confirmed: set[str]) -> Listing:
+    listing: Listing = {"row": folder.key[0], "attempt": folder.key[1], "dir": str(folder.path)}
+    listing |= dict.fromkeys(
+        ("mode", "pool", "node", "items", "teardown", "minutes", "usd", "links")
+    )
+    listing |= {"status": "missing", "reason": "its folder was removed", "failed_checks": []}
+    try:
+        if folder.receipt_file.exists():
+            receipt = folder.receipt(workspace.public_key)
+            shown = {"mode", "pool", "status", "reason", "failed_checks", "items", "links"}
+            listing |= receipt.model_dump(mode="json", include=shown) | _totals(receipt)
+            return (
+                listing | {"teardown": "confirmed"} if receipt.rental.tag in confirmed else listing
+            )
+        if folder.path.is_dir():
+            config, live = Journal(folder.path).config, folder.is_live()
+            listing |= {"mode": config.mode, "pool": config.pool, "node": config.rental.node}
+            listing["status"] = "running" if live else "dead"
+            listing["reason"] = "" if live else "no receipt; run `sealrun reap`"
+            if not (live or workspace.made_here(folder)):
+                listing |= {"status": "elsewhere", "reason": "another clone made it; pull"}
+    except (SealrunError, OSError) as error:
+        listing |= {"status": "damaged", "reason": str(error)}
+    return listing
+
+
+def _totals(receipt: Receipt) -> Listing:
+    return {
+        "node": receipt.rental.node,
+        "teardown": receipt.teardown.status,
+        "minutes": round(max(0, (receipt.ended_at - receipt.started_at).total_seconds()) / 60, 2),
+        "usd": f"{receipt.cost.usd:f}",
+    }
+
+
+def list_exposures(workspace: Workspace) -> list[Listing]:
+    exposures = workspace.read_ledger().dated(Exposed)
+    return [{"at": at.isoformat()} | fact.model_dump() for _, at, fact in exposures]
+
+
+def compare(workspace: Workspace, first: Path, second: Path, rules: Rules | None = None) -> Listing:
+    runs = Run.open(workspace, first), Run.open(workspace, second)
+    (a, results_a), (b, results_b) = ((run.receipt, run.stored_results) for run in runs)
+    described = [
+        {
+            "pins": receipt.pins.model_dump(),
+            "row": AttemptFolder(path).row().published(),
+            "node": receipt.rental.node,
+            "sandbox": receipt.launch and receipt.launch.sandbox,
+            "gpus": [card.name for card in receipt.hardware.gpus] if receipt.hardware else [],
+        }
+        for receipt, path in ((a, first), (b, second))
+    ]
+    same_pool = a.pins.pool == b.pins.pool
+    pairs = paired(results_a, results_b) if same_pool else []
+    gaps = [gap for x, y in pairs if (gap := largest_difference(x, y)) is not None]
+    flipped = [x.position for x, y in pairs if x.prediction != y.prediction]
+    return {
+        "attempts": [str(first), str(second)],
+        "same_pins": a.pins == b.pins,
+        "same_pool": same_pool,
+        "differences": differences(*described),
+        "compared": len(pairs),
+        "flipped": len(flipped),
+        "flipped_positions": flipped,
+        "largest_probability_difference": max(gaps, default=None),
+        "mean_probability_difference": sum(gaps) / len(gaps) if gaps else None,
+        "latency": [
+            latency.model_dump() if (latency := latency_of(results)) else None
+            for results in (results_a, results_b)
+        ],
+    } | _scores_apart(*runs, rules or Rules.given(workspace))
+
+
+def _scores_apart(first: Run, second: Run, rules: Rules) -> Listing:
+    """The rest of a comparison needs no pool key, so it does not fail for the lack of one."""
+    try:
+        if not (reason := why_unpaired(first, second)):
+            return {"paired": paired_differences(first, second, rules), "unpaired_because": None}
+    except BadInput as error:
+        reason = str(error)
+    return {"paired": None, "unpaired_because": reason}

@@ -1,0 +1,95 @@
+"""Making a workspace."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import pyrage
+
+from sealrun.manifests import git
+from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.evidence.ledger import LEDGER_FILE
+from sealrun.manifests.evidence.signing import Signer
+from sealrun.manifests.io.files import write_file
+from sealrun.manifests.replies import keep_older_replies
+from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
+from sealrun.orchestrator.commands.seal import Source, seal
+from sealrun.orchestrator.plan import bundled
+from sealrun.runners.progress import Warnings
+
+_SETTINGS = """\
+version = 1
+# Part of the name of everything that this workspace rents.
+id = "{id}"
+
+# The node for rows that name none.
+# node = "gpu"
+
+[budget]
+attempt_usd = 10
+total_usd = 100
+
+# [nodes.gpu]
+# kind = "verda"    # reads VERDA_CLIENT_ID and VERDA_CLIENT_SECRET
+"""
+_MAKEFILE = """\
+SEALRUN ?= sealrun
+# Passed through the environment, so that no value is ever read as shell code.
+export ROW ROWS POOL NODE PARALLEL BUDGET
+OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
+
+.PHONY: measure smoke retry campaign audit
+measure smoke retry:
+\t$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
+\t@$(SEALRUN) $@ $(OPTIONS)
+
+campaign:
+\t$(if $(POOL),,$(error Name a pool, as in: make $@ POOL=draw PARALLEL=4 BUDGET=200))
+\t@set -f; $(SEALRUN) campaign $${ROWS:---all} --pool "$$POOL" --parallel "$${PARALLEL:-1}" \\
+\t\t$(if $(BUDGET),--budget "$$BUDGET") $(if $(NODE),--node "$$NODE")
+
+audit:
+\t@$(SEALRUN) audit
+"""
+
+
+def init(folder: Path) -> Workspace:
+    """Adds what is missing and changes nothing that is there, so it is safe to run again."""
+    workspace = Workspace(folder)
+    for part in (workspace.rows, workspace.pools, workspace.runs):
+        part.mkdir(parents=True, exist_ok=True)
+    with workspace.locked():
+        git.write_rules(workspace.root)
+        _make_keys(workspace)
+        workspace.copy_number()
+        if not (workspace.root / "Makefile").exists():
+            write_file(workspace.root / "Makefile", _MAKEFILE.encode())
+        bundled.install(workspace.rows / "demo")
+    for key in (workspace.signing_key, workspace.pool_key):
+        if not key.exists():
+            Warnings().warn(f"{key} is missing. Copy it from your backup, or from a colleague.")
+    with suppress(BadEvidence), workspace.locked_ledger() as ledger:
+        keep_older_replies(workspace, ledger)
+    if not (workspace.pools / "demo").exists():
+        seal(workspace, Source([bundled.DEMO_ITEMS]), "demo", public=True)
+    # Last, since this file is what makes the folder a workspace.
+    if not (workspace.root / SETTINGS_FILE).exists():
+        write_file(
+            workspace.root / SETTINGS_FILE, _SETTINGS.format(id=secrets.token_hex(4)).encode()
+        )
+    return workspace
+
+
+def _make_keys(workspace: Workspace) -> None:
+    workspace.signing_key.parent.mkdir(mode=0o700, exist_ok=True)
+    if not workspace.signing_pub.exists():
+        if not workspace.signing_key.exists():
+            if (workspace.root / LEDGER_FILE).exists():
+                cause = "is missing, and a new key would not match this workspace's receipts"
+                raise BadInput(cause, place=workspace.signing_key, hint="Restore your backup.")
+            write_file(workspace.signing_key, Signer.generate().pem(), mode=0o600)
+        write_file(workspace.signing_pub, Signer.load(workspace.signing_key).public.pem())
+    if not (workspace.pool_pub.exists() or workspace.pool_key.exists()):
+        identity = pyrage.x25519.Identity.generate()
+        write_file(workspace.pool_key, f"{identity}\n".encode(), mode=0o600)
+        write_file(workspace.pool_pub, f"{identity.to_public()}\n".encode())

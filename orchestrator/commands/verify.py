@@ -1,0 +1,94 @@
+"""`sealrun verify`: choosing whom to trust, and checking one attempt or bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.evidence import verify as evidence
+from sealrun.manifests.evidence.signing import PublicKey
+from sealrun.manifests.evidence.timestamps import load_certificates
+from sealrun.manifests.workspace import Workspace
+
+if TYPE_CHECKING:
+    from sealrun.orchestrator.results.recompute import Recomputation
+
+
+@dataclass(frozen=True)
+class Verification:
+    verified: evidence.Verified
+    authority_checked: bool
+    recomputed: "Recomputation | None"
+
+    @property
+    def checked(self) -> list[str]:
+        found = list(self.verified.checked)
+        if self.recomputed:
+            found.append(
+                f"The revealed pool and replies are as signed, and {self.recomputed.figures:,}"
+                " counts, latencies and scores follow from them to 1e-9."
+            )
+        return found
+
+    @property
+    def signers_word(self) -> list[str]:
+        verified, receipt, said = self.verified, self.verified.receipt, []
+        if receipt.hosted:
+            said.append("That this address was asked, and what it cost.")
+        else:
+            if receipt.launch:
+                said.append(
+                    "That the pinned files are what ran, on that hardware, cut off as the gates "
+                    "recorded."
+                )
+            said.append("What became of the node, and what it cost.")
+        if receipt.stream:
+            said.append("That the replies and their latencies are the system's own.")
+        said.append("What the system had seen before, and that no other attempt is left out.")
+        # A timestamp shows that a document existed by then, and not when the attempt began.
+        is_vouched = verified.timestamped_at and self.authority_checked
+        times = "When the attempt began" if is_vouched else "Every time"
+        frozen = ", and so that the terms were frozen beforehand" if verified.registrations else ""
+        said.append(f"{times}{frozen}.")
+        if self.recomputed is None:
+            said.append("Every count and score. With a revealed pool, --revealed recomputes them.")
+        elif cut := self.recomputed.cut_replies:
+            said.append(f"The answers read from {cut:,} replies that were too long to keep.")
+        return said
+
+
+def verify(
+    folder: Path,
+    workspace: Path | None,
+    key: Path | None,
+    authority: Path | None,
+    revealed: Path | None,
+    scorers: Sequence[Path] = (),
+) -> Verification:
+    """With `key`, no workspace is looked for."""
+    if key:
+        trusted, roots = PublicKey.load(key), []
+    else:
+        found = _own_workspace(workspace)
+        trusted, roots = found.public_key, found.timestamp_roots()
+    roots = load_certificates(authority) if authority else roots
+    verified, recomputed = evidence.verify(folder, trusted, roots), None
+    if revealed:
+        from sealrun.orchestrator.results.recompute import recompute
+
+        try:
+            recomputed = recompute(folder, verified, trusted, revealed, scorers)
+        except BadEvidence as error:
+            raise evidence.NotVerified(folder, [str(error)], trusted.id) from error
+        if recomputed.differences:
+            raise evidence.NotVerified(folder, recomputed.differences, trusted.id)
+    return Verification(verified, bool(roots), recomputed)
+
+
+def _own_workspace(folder: Path | None) -> Workspace:
+    try:
+        return Workspace.find(folder)
+    except BadInput as error:
+        hint = "Give the signer's public key with --key, or run this in your workspace."
+        raise BadInput(error.cause, place=error.place, hint=hint) from error

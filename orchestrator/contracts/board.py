@@ -1,0 +1,5 @@
+"""What a task adds to the board."""
+
+
+class BoardExtras:
+    pass

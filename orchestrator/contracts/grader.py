@@ -1,0 +1,5 @@
+"""From the replies of a run to its metrics."""
+
+
+class Grader:
+    pass

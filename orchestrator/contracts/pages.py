@@ -1,0 +1,5 @@
+"""What a task adds to a report."""
+
+
+class Pages:
+    pass

@@ -1,0 +1,56 @@
+"""What the user asked for."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Self
+
+from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.receipt import Mode, Receipt
+from sealrun.manifests.evidence.rentals import Offer
+from sealrun.manifests.fields import Duration, Usd, UserModel
+from sealrun.manifests.inputs.kinds import SandboxKind
+from sealrun.manifests.io.parsing import validate
+from sealrun.runners.client.terminal import Terminal
+
+
+class _Limits(UserModel):
+    sandbox: SandboxKind | None
+    lease: Duration | None
+    budget_usd: Usd | None
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    row: str
+    mode: Mode = "measure"
+    pool: str | None = None
+    node: str | None = None
+    sandbox: SandboxKind | None = None
+    lease_s: float | None = None
+    budget_usd: Decimal | None = None
+    keep_s: float | None = None
+    again: str | None = None
+    why: str | None = None
+    retry_of: Receipt | None = None
+    resumes: Receipt | None = None
+    # These two are as in the receipt.
+    asked_again: tuple[int, ...] = ()
+    replaces: int | None = None
+    reproduces: AttemptFolder | None = None
+    campaign: str | None = None
+    campaign_usd: Decimal | None = None
+    # Offers that have failed the row. They are taken only if there is no other.
+    avoid: tuple[Offer, ...] = ()
+    draft: bool = False
+    # For the mode "shell".
+    terminal: Terminal | None = None
+
+    @property
+    def freezes_terms(self) -> bool:
+        return not self.draft and self.mode != "shell"
+
+    def within(self, sandbox: object, lease: object, budget_usd: object) -> Self:
+        """With these values from a program, once they are checked."""
+        given = {"sandbox": sandbox, "lease": lease, "budget_usd": budget_usd}
+        got = validate(given, _Limits, place="the arguments", hint="See docs/api.md.")
+        return replace(self, sandbox=got.sandbox, lease_s=got.lease, budget_usd=got.budget_usd)

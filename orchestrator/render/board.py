@@ -1,0 +1,163 @@
+"""The board: for each row and pool the one run that counts, ranked among its like."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
+from sealrun.manifests.evidence.facts import Replaced
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.scores import Replacement
+from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.long_loops import counted
+from sealrun.manifests.workspace import NotOnRecord, Workspace
+from sealrun.orchestrator.render.marks import Mark
+from sealrun.orchestrator.render.ranking import Entry, Ranking
+from sealrun.orchestrator.render.report import Report, for_the_public, outline
+from sealrun.orchestrator.results.records import Rules
+from sealrun.orchestrator.results.runs import Run
+
+
+@dataclass
+class LeftOut:
+    row: str
+    attempt: int
+    why: str
+    exit_status: int
+
+
+@dataclass
+class Board:
+    ledger_head: str
+    key_id: str
+    rankings: list[Ranking] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+
+    @property
+    def exit_status(self) -> int:
+        """A failed check of evidence comes before any other cause."""
+        return min((one.exit_status for one in self.left_out), default=0)
+
+    def named(self) -> dict[str, Ranking]:
+        """Each ranking by a name for its files."""
+        found: dict[str, Ranking] = {}
+        for ranking in self.rankings:
+            stem = ranking.sample.pool + ("-hosted" if ranking.sample.hosted else "")
+            names = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
+            found[next(name for name in names if name not in found)] = ranking
+        return found
+
+    def site_files(self) -> dict[str, Ranking]:
+        return {
+            f"site/{stem}-results.json": r for stem, r in self.named().items() if r.sample.has_axes
+        }
+
+    def placed(self, report: Report) -> Report:
+        """With its ranks and siblings, if it is of a run that counts."""
+        for ranking in self.rankings:
+            for entry in ranking.entries:
+                if entry.report.run.verified.receipt_sha256 == report.run.verified.receipt_sha256:
+                    found = ranking.placed(entry)
+                    return replace(report, standing=found.standing, siblings=found.siblings)
+        return report
+
+    @property
+    def signers(self) -> list[str]:
+        """After `rekey`, there may be several."""
+        runs = (entry.report.run for ranking in self.rankings for entry in ranking.entries)
+        return sorted({link.verified.key_id for run in runs for link in run.attempts})
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "ledger_head": self.ledger_head,
+            "key_id": self.key_id,
+            "rankings": [ranking.data() | ranking.details() for ranking in self.rankings],
+            "left_out": [{"row": o.row, "attempt": o.attempt, "why": o.why} for o in self.left_out],
+        }
+
+
+def make_board(
+    workspace: Workspace,
+    entry_of: Callable[[str, int, Ledger], Entry | None],
+    only_pool: str | None = None,
+) -> Board:
+    ledger, left_out, alike = workspace.read_ledger(), [], defaultdict(list)
+    unrecorded = {folder.key[0]: folder for folder in workspace.unrecorded(ledger)}
+    for folder in unrecorded.values():
+        left_out.append(LeftOut(*folder.key, for_the_public(workspace, NotOnRecord(folder)), 1))
+    for (row, pool), attempt in counted("reading runs", sorted(ledger.counting_attempts().items())):
+        if row in unrecorded or only_pool not in (None, pool):
+            continue
+        try:
+            entry = entry_of(row, attempt, ledger)
+        except SealrunError as error:
+            left_out.append(
+                LeftOut(row, attempt, for_the_public(workspace, error), error.exit_status)
+            )
+            continue
+        if entry:
+            # A run after the pool was revealed does not rank beside those from before.
+            score, public = entry.score, entry.report.run.receipt.pool_is_public
+            kind = score.has_axes, score.hosted is not None
+            alike[pool, public, score.terms.basis, score.terms.profile, kind].append(entry)
+    rankings = sorted(map(Ranking, alike.values()), key=lambda ranking: ranking.title)
+    return Board(workspace.read_ledger().head, workspace.public_key.id, rankings, left_out)
+
+
+def board_of_pool(workspace: Workspace, rules: Rules, pool_sha256: str) -> Board:
+    """For its ranks alone. It signs no score."""
+
+    def entry_of(row: str, attempt: int, ledger: Ledger) -> Entry | None:
+        run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
+        return entry_for(outline(run, rules, ledger, sign=False))
+
+    return make_board(workspace, entry_of, pool_sha256)
+
+
+def entry_for(report: Report) -> Entry | None:
+    """Without the run's items and results: a board holds hundreds of these."""
+    if report.score is None:
+        return None
+    numbers = [note.replaces for note in report.run.verified.records(Replacement).values()]
+    numbers = [report.run.attempts[0].receipt.links.replaces or 0, *numbers]
+    replaced = [Mark(name="replaced", text=f"replaces attempt {n}") for n in numbers if n]
+    brief = replace(report, run=replace(report.run))
+    return Entry(brief, report.score, report.marks + replaced[-1:])
+
+
+def attempt_path(workspace: Workspace, row: str, attempt: int) -> Path:
+    if not (path := workspace.attempt(row, attempt).path).is_dir():
+        raise BadEvidence("is in the ledger, but is missing", place=path)
+    return path
+
+
+def rank_instead(workspace: Workspace, path: Path, why: str) -> Replacement:
+    """Sign the note by which a later complete run takes the place of the row's first."""
+    if not why.strip():
+        raise BadInput("--why is empty", hint="Say why this run counts instead; it is published.")
+    with workspace.locked_ledger() as ledger:
+        run = Run.open(workspace, path, ledger)
+        workspace.require_on_record(ledger, run.receipt.row)
+        receipt = run.receipt
+        if not (run.is_complete and run.folder.path.is_relative_to(workspace.runs)):
+            hint = f"`sealrun attempts {receipt.row}` lists the row's attempts."
+            raise BadInput("is not a complete run of this workspace", place=path, hint=hint)
+        counting = ledger.counting_attempts()[receipt.row, receipt.pins.pool]
+        if counting == receipt.attempt:
+            raise BadInput(
+                "is the run that the board ranks already", place=path, hint="No note is needed."
+            )
+        note = Replacement(replaces=counting, why=why.encode(errors="replace").decode())
+        file = workspace.add_later(run.folder, note)
+        fact = Replaced(
+            path=workspace.relative(file),
+            sha256=sha256_file(file),
+            row=receipt.row,
+            attempt=receipt.attempt,
+        )
+        ledger.add(fact, workspace.signer)
+    return note

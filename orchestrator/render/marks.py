@@ -1,0 +1,78 @@
+"""What a reader must know before comparing a row's figures with another's."""
+
+from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.fields import StoredModel
+from sealrun.orchestrator.render.wording import figure
+from sealrun.orchestrator.results.amendments import Amended
+from sealrun.orchestrator.results.doubts import Doubt
+from sealrun.orchestrator.results.runs import Run
+
+
+class Mark(StoredModel):
+    name: str
+    text: str
+
+
+def _priced(score: Score) -> tuple[int, int]:
+    """The tokens beyond those that were reported."""
+    usage = score.estimate.all_items
+    return usage.imputed_input_tokens, usage.imputed_output_tokens
+
+
+def marks_of(
+    run: Run, score: Score | None, measured_twice: bool, amended: Amended, doubts: list[Doubt]
+) -> list[Mark]:
+    links, first = run.attempts, run.attempts[0].receipt
+    unconfirmed = any(link.verified.teardown.status == "unconfirmed" for link in links)
+    traces = any(link.receipt.shred.traces and link.receipt.shred.traces.found for link in links)
+    found = {
+        "partial": run.has_results and not run.is_complete and "partial run",
+        "teardown-unconfirmed": unconfirmed and "teardown unconfirmed",
+        "trace-on-disk": traces and "trace found on the node's disk",
+        "resumed": len(links) > 1 and f"resumed: {len(links)} attempts",
+        "seen-before": bool(first.again) and "had seen the pool before",
+        "measured-twice": measured_twice and "also measured in another copy of the workspace",
+        "reaped": any(link.receipt.reaped for link in links) and "closed by reap",
+        "tampered": run.receipt.fault == "evidence" and "tampered with",
+        "shared-base": any(w.shared for w in run.row.weights) and "on a shared base",
+        "variant": bool(sibling := amended.row.variant_of or run.row.variant_of)
+        and f"variant of {sibling}",
+        "checks-waived": bool(waived := run.row.waivers.of_checks)
+        and f"waived: {', '.join(waived)}",
+        "amended-later": bool(amended.changed) and f"amended later: {', '.join(amended.changed)}",
+    }
+    if (exposure := first.exposure) and not first.pool_is_public:
+        of_all = f"of {exposure.sealed_items:,} sealed items"
+        found |= {
+            "seen-items": not first.again
+            and exposure.seen > 0
+            and f"had seen {exposure.seen:,} {of_all}",
+            "seen-by-sibling": exposure.seen_by_siblings > 0
+            and f"a sibling had seen {exposure.seen_by_siblings:,} {of_all}",
+            "exposure-unknown": exposure.unknown > 0 and "earlier exposure unknown",
+        }
+    if score:
+        estimate = score.estimate
+        estimated = estimate.common.estimated > 0
+        cost = estimate.times_cap or 0
+        latency = (score.latency.times_cap or 0) if score.latency else 0
+        signed, later = run.verified.records(Score).values(), score.later_scorer
+        old = next((one for one in signed if one.version < score.version), None)
+        found |= {
+            "over-cost-cap": cost > 1 and f"{cost:.3f} times the cost cap",
+            "over-latency-cap": latency > 1 and f"{latency:.3f} times the latency cap",
+            "unpriced": estimate.usd_per_1000 is None and "unpriced",
+            "usage-flagged": len(estimate.flags) > estimated and "token usage flagged",
+            "usage-estimated": estimated and "tokens estimated",
+            "no-gold": not score.with_gold and "no gold",
+            "not-preregistered": not score.preregistered and "not the pre-registered scoring",
+            "repriced": bool(old and _priced(old) != _priced(score))
+            and "priced again, by our own count of its tokens",
+            "rescored": old is not None
+            and old.accuracy != score.accuracy
+            and not later
+            and f"scored again by corrected rules; was {figure('accuracy', old.accuracy)}",
+            "scorer-amended": later is not None and f"scored by a later scorer: {later.scorer}",
+        }
+    found |= {doubt.name: doubt.text for doubt in doubts}
+    return [Mark(name=name, text=text) for name, text in found.items() if text]

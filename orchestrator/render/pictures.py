@@ -1,0 +1,196 @@
+"""A report's pictures, as SVG. They draw only what a receipt or a score already publishes."""
+
+import math
+from collections.abc import Callable, Sequence
+from html import escape
+
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.evidence.scores import ReliabilityBin, SizeBin, Timing
+from sealrun.orchestrator.render.claims import Picture
+from sealrun.orchestrator.render.wording import duration
+
+_WIDTH = 360
+_MOST_TICKS = 5
+
+Scale = Callable[[float], float]
+
+
+class Canvas:
+    def __init__(self, width: int, height: int, left: int) -> None:
+        self.width, self.height = width, height
+        self.left, self.right, self.top, self.bottom = left, width - 20, 16, height - 36
+        self._parts: list[str] = []
+
+    def add(
+        self, tag: str, style: str, inside: str = "", *, tip: str = "", **at: float | str
+    ) -> None:
+        values = {k: f"{v:.1f}" if isinstance(v, float) else v for k, v in at.items()}
+        attributes = "".join(f' {name}="{escape(str(value))}"' for name, value in values.items())
+        content = f"<title>{escape(tip)}</title>" if tip else escape(inside)
+        self._parts.append(f'<{tag} class="{style}"{attributes}>{content}</{tag}>')
+
+    def across(self, scale: Scale, ticks: dict[float, str], title: str) -> None:
+        for value, label in ticks.items():
+            x = scale(value)
+            self.add("line", "grid", x1=x, x2=x, y1=self.top, y2=self.bottom)
+            self.add("text", "middle", label, x=x, y=self.bottom + 14)
+        self.add("text", "middle", title, x=(self.left + self.right) / 2, y=self.height - 4)
+
+    def upward(self, scale: Scale, ticks: dict[float, str]) -> None:
+        for value, label in ticks.items():
+            y = scale(value)
+            self.add("line", "grid", x1=self.left, x2=self.right, y1=y, y2=y)
+            self.add("text", "end", label, x=self.left - 5, y=y + 4)
+
+    def picture(self, name: str, title: str, caption: str) -> Picture:
+        svg = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img" '
+            f'width="{self.width * 4 // 3}" viewBox="0 0 {self.width} {self.height}">'
+            f"<title>{escape(title)}</title>"
+        )
+        return Picture(name, title, caption, svg + "".join(self._parts) + "</svg>")
+
+
+def linear(low: float, high: float, start: float, end: float) -> Scale:
+    return lambda value: start + (end - start) * (value - low) / ((high - low) or 1)
+
+
+def logarithmic(low: float, high: float, start: float, end: float) -> Scale:
+    scale = linear(math.log(low), math.log(high), start, end)
+    return lambda value: scale(math.log(min(max(value, low), high)))
+
+
+def _even_ticks(high: float, least_step: float) -> list[float]:
+    decade = 10 ** math.floor(math.log10(max(high, least_step) / _MOST_TICKS))
+    step = max(
+        least_step,
+        next((decade * n for n in (1, 2, 5) if high / (decade * n) < _MOST_TICKS), decade * 10),
+    )
+    return [step * n for n in range(int(high / step) + 1)]
+
+
+def log_ticks(low: float, high: float) -> list[float]:
+    for steps in ((1, 1.5, 2, 3, 4, 5, 7), (1, 2, 5), (1, 3), (1,)):
+        ticks = [t for e in range(-6, 5) for n in steps if low <= (t := n * 10.0**e) <= high]
+        if len(ticks) <= _MOST_TICKS:
+            break
+    return ticks or [low, high]
+
+
+def _time_ticks(low: float, high: float) -> dict[float, str]:
+    return {tick: duration(tick) for tick in log_ticks(low, high)}
+
+
+def _bytes(size: float) -> str:
+    return next(
+        f"{size / 2**e:g} {u}" for e, u in ((20, "MiB"), (10, "KiB"), (0, "B")) if size >= 2**e
+    )
+
+
+def timeline(receipt: Receipt) -> Picture:
+    bars = [
+        (s.stage, (s.started_at - receipt.started_at).total_seconds(), s.seconds)
+        for s in receipt.stages
+    ]
+    total = max((receipt.ended_at - receipt.started_at).total_seconds(), 0.001)
+    caption = "No time was billed."
+    if billed := receipt.cost.seconds:
+        # A kept node was billed from before this attempt began.
+        until = (receipt.teardown.at - receipt.started_at).total_seconds()
+        bars.append(("billed", until - billed, billed))
+        caption = f"Billed for {duration(billed)}: about USD {receipt.cost.usd:.2f}."
+    canvas = Canvas(_WIDTH, 52 + 16 * len(bars), left=76)
+    canvas.right -= 34
+    x, (unit, name) = (
+        linear(0, total, canvas.left, canvas.right),
+        (60, "minutes") if total > 180 else (1, "seconds"),
+    )
+    canvas.across(
+        x, {t * unit: f"{t:g}" for t in _even_ticks(total / unit, 0.1)}, f"{name} from the start"
+    )
+    for row, (stage, start, seconds) in enumerate(bars):
+        y, left, right = canvas.top + 16 * row, x(max(0, start)), x(min(total, start + seconds))
+        style = {"stream": "main", "billed": "second"}.get(stage, "quiet")
+        canvas.add("rect", style, x=left, y=y + 2, width=max(1.5, right - left), height=11, rx=2)
+        canvas.add("text", "end", stage, x=canvas.left - 6, y=y + 11)
+        canvas.add("text", "start", duration(seconds), x=right + 5, y=y + 11)
+    return canvas.picture(
+        f"timeline-{receipt.attempt}", f"Stages of attempt {receipt.attempt}", caption
+    )
+
+
+def latency_distribution(timing: Timing) -> Picture:
+    bins, canvas = timing.distribution, Canvas(_WIDTH, 220, left=44)
+    low, high, most = bins[0].from_s, bins[-1].to_s, max(b.items for b in bins)
+    x, y = (
+        logarithmic(low, high, canvas.left, canvas.right),
+        linear(0, most, canvas.bottom, canvas.top),
+    )
+    canvas.across(x, _time_ticks(low, high), "raw latency")
+    canvas.upward(y, {count: f"{count:,.0f}" for count in _even_ticks(most, 1)})
+    for one in (b for b in bins if b.items):
+        height, width = max(1.5, canvas.bottom - y(one.items)), x(one.to_s) - x(one.from_s) - 1
+        canvas.add(
+            "rect", "main", x=x(one.from_s), y=canvas.bottom - height, width=width, height=height
+        )
+    for name, side, span in (("p50", "end", timing.raw.p50_s), ("p95", "start", timing.raw.p95_s)):
+        canvas.add("line", "guide", x1=x(span), x2=x(span), y1=4, y2=canvas.bottom)
+        canvas.add("text", side, name, x=x(span) + (3 if side == "start" else -3), y=11)
+    return canvas.picture(
+        "latency", "Latency distribution", "Items in each band, on a logarithmic scale."
+    )
+
+
+def latency_by_size(bins: Sequence[SizeBin]) -> Picture:
+    canvas = Canvas(_WIDTH, 220, left=52)
+    smallest, largest = max(1, bins[0].from_bytes), max(2, bins[-1].to_bytes)
+    low, high = (
+        max(1e-6, min(b.p50_s for b in bins)) / 1.5,
+        max(1e-6, *(b.p95_s for b in bins)) * 1.5,
+    )
+    x, y = (
+        logarithmic(smallest, largest, canvas.left, canvas.right),
+        logarithmic(low, high, canvas.bottom, canvas.top),
+    )
+    powers = range(smallest.bit_length() - 1, largest.bit_length())
+    every = math.ceil(len(powers) / _MOST_TICKS)
+    canvas.across(x, {2**n: _bytes(2**n) for n in powers[::every]}, "size of the request")
+    canvas.upward(y, _time_ticks(low, high))
+    for one in bins:
+        left, right = x(one.from_bytes) + 1, x(one.to_bytes) - 1
+        canvas.add(
+            "rect",
+            "band",
+            x=left,
+            y=y(one.p95_s),
+            width=right - left,
+            height=y(one.p50_s) - y(one.p95_s),
+        )
+        canvas.add("line", "trace", x1=left, x2=right, y1=y(one.p50_s), y2=y(one.p50_s))
+    return canvas.picture(
+        "latency-by-size", "Latency against input size", "Raw p50 as a line, shaded up to p95."
+    )
+
+
+def reliability(kind: str, bins: Sequence[ReliabilityBin]) -> Picture:
+    canvas, ticks = Canvas(250, 236, left=38), {0: "0", 0.5: "50%", 1: "100%"}
+    x, y = linear(0, 1, canvas.left, canvas.right), linear(0, 1, canvas.bottom, canvas.top)
+    canvas.across(x, ticks, "stated probability of yes" if kind == "noul" else "stated confidence")
+    canvas.upward(y, ticks)
+    canvas.add("line", "guide", x1=x(0), y1=y(0), x2=x(1), y2=y(1))
+    canvas.add(
+        "polyline", "trace", points=" ".join(f"{x(b.stated):.1f},{y(b.observed):.1f}" for b in bins)
+    )
+    total = sum(one.items for one in bins)
+    for one in bins:
+        canvas.add(
+            "circle",
+            "main",
+            cx=x(one.stated),
+            cy=y(one.observed),
+            r=2 + 8 * math.sqrt(one.items / total),
+        )
+    what = "it was yes" if kind == "noul" else "it was right"
+    return canvas.picture(
+        f"reliability-{kind}", f"Reliability: {kind}", f"How often {what}, in {total:,} answers."
+    )

@@ -1,0 +1,149 @@
+"""A row's report: all that its evidence says about one run."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.evidence.earlier import earlier_numbers
+from sealrun.manifests.evidence.facts import Exposed, Opened
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.long_loops import counted
+from sealrun.manifests.pool_history import shown_elsewhere
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.render import about_attempts, about_scores, about_systems
+from sealrun.orchestrator.render.about_attempts import Attempts
+from sealrun.orchestrator.render.claims import EvidenceFile, Section
+from sealrun.orchestrator.render.marks import Mark, marks_of
+from sealrun.orchestrator.results.amendments import Amended
+from sealrun.orchestrator.results.doubts import Doubt, doubts_of
+from sealrun.orchestrator.results.method import Method
+from sealrun.orchestrator.results.records import Rules, Scored, score_of
+from sealrun.orchestrator.results.runs import Run, VerifiedAttempt, verified_attempt
+
+# By view of the board: the run's rank, and of how many.
+Standing = dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Report:
+    """An outline has only the first part. A board holds hundreds of those."""
+
+    run: Run
+    amended: Amended
+    method: Method | None
+    scored: Scored | None
+    duplicate_runs: list[Exposed]
+    marks: list[Mark]
+    doubts: list[Doubt]
+
+    standing: Standing = field(default_factory=dict)
+    # The other rows of its family in its ranking, each with the attempt that counts.
+    siblings: dict[str, int] = field(default_factory=dict)
+    attempts: Attempts = field(default_factory=dict)
+    sections: list[Section] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return self.amended.row.title or self.run.receipt.row
+
+    @property
+    def score(self) -> Score | None:
+        return self.scored.score if self.scored else None
+
+    @property
+    def variant_of(self) -> list[str]:
+        """A later amendment can add to these, and takes none away."""
+        found = self.run.attempts[0].receipt.exposure
+        named = [self.run.row.variant_of, self.amended.row.variant_of]
+        return [row for row in dict.fromkeys([*named, *(found.siblings if found else ())]) if row]
+
+    def later(self, key: str) -> str | None:
+        """When a key of the row was changed, if that was after the run began."""
+        if (document := self.amended.changed.get(key)) is None:
+            return None
+        found = document.registration
+        return f"amended later, on {found.at:%Y-%m-%d} by amendment {found.amendment}"
+
+    def data(self) -> dict[str, Any]:
+        receipt, score = self.run.receipt, self.score
+        # The profile is all about the axes.
+        unshown = {"profile"} if score and not score.has_axes else None
+        return {
+            "version": 1,
+            "title": self.title,
+            **receipt.model_dump(include={"row", "attempt", "status", "pool"}),
+            "receipt_sha256": self.run.verified.receipt_sha256,
+            "key_id": self.run.verified.key_id,
+            "marks": [mark.model_dump() for mark in self.marks],
+            **self.amended.row.model_dump(include={"author", "licence", "links"}),
+            "ranks": {view: {"rank": rank, "of": of} for view, (rank, of) in self.standing.items()},
+            "siblings": list(self.siblings),
+            "score": score.model_dump(mode="json", exclude=unshown) if score else None,
+            "claims": {
+                name: claim.model_dump(mode="json")
+                for section in self.sections
+                for name, claim in section.claims.items()
+            },
+        }
+
+
+def outline(run: Run, rules: Rules, ledger: Ledger, *, sign: bool = True) -> Report:
+    """An attempt in which no item got a result has a report too, without scores."""
+    run.workspace.require_on_record(ledger, run.receipt.row)
+    method = rules.for_run(run, ledger) if run.has_results else None
+    scored = score_of(run, method, sign=sign) if method else None
+    own, amended = {link.receipt.attempt for link in run.attempts}, run.amended(ledger)
+    duplicate_runs = shown_elsewhere(run.workspace, ledger, run.receipt.row, own)
+    doubts = doubts_of(run, scored.score) if scored else []
+    marks = marks_of(run, scored.score if scored else None, bool(duplicate_runs), amended, doubts)
+    return Report(run, amended, method, scored, duplicate_runs, marks, doubts)
+
+
+def filled_in(report: Report, ledger: Ledger) -> Report:
+    run, receipt, sections = report.run, report.run.receipt, []
+    if scored := report.scored:
+        score, cite = scored.score, EvidenceFile(receipt.attempt, scored.file, scored.score)
+        sections += [
+            about_scores.scores(score, cite, run.verified.records(Score), receipt.attempt),
+            about_scores.speed(score, cite),
+            about_scores.cost(score, cite),
+        ]
+    attempts = _attempts(run, ledger)
+    sections += [
+        about_systems.items(run, scored),
+        about_attempts.conditions(run),
+        about_systems.system(receipt, run.folder.row()),
+        about_systems.gates(receipt),
+        about_attempts.history(run, attempts, report.duplicate_runs, report.amended),
+    ]
+    filled = [section for section in sections if section.claims]
+    return replace(report, attempts=attempts, sections=filled)
+
+
+def _attempts(run: Run, ledger: Ledger) -> Attempts:
+    workspace, row = run.workspace, run.receipt.row
+    found: dict[int, VerifiedAttempt | str] = {link.receipt.attempt: link for link in run.attempts}
+    numbers = {fact.attempt for fact in ledger.facts(Opened) if fact.row == row}
+    closed, others = ledger.closed(), numbers.union(earlier_numbers(run.receipt)) - found.keys()
+    lost = ledger.lost_attempts()
+    for number in counted("verifying attempts", others):
+        folder = workspace.attempt(row, number)
+        if why := lost.get(folder.key):
+            found[number] = f"it is on record as lost: {why}"
+        elif not folder.path.is_dir():
+            found[number] = "its folder was removed."
+        elif folder.key not in closed:
+            found[number] = "it has no receipt yet."
+        else:
+            try:
+                found[number] = verified_attempt(workspace, ledger, folder.path)
+            except SealrunError as error:
+                found[number] = for_the_public(workspace, error)
+    return dict(sorted(found.items()))
+
+
+def for_the_public(workspace: Workspace, error: SealrunError) -> str:
+    """On one line, and without saying where the workspace lies."""
+    text = str(error).replace(f"{workspace.root}/", "").replace(str(workspace.root), "workspace")
+    return " ".join(text.split())

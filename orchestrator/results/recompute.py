@@ -1,0 +1,155 @@
+"""Recomputing a bundle's figures from a revealed pool, with nothing else."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.results import ItemResult, latency_of
+from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.evidence.signing import PublicKey
+from sealrun.manifests.evidence.verify import Verified, verify
+from sealrun.manifests.inputs.items import Items
+from sealrun.manifests.inputs.pools import items_of
+from sealrun.manifests.io.digests import sha256
+from sealrun.manifests.io.files import read_bytes
+from sealrun.orchestrator.results.method import Method
+from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
+from sealrun.orchestrator.results.scorecard import make_score
+from sealrun.tasks.questions.scorers.own import ScorerFailed, packages
+from sealrun.tasks.questions.scorers.own.bundle import Bundle
+
+ITEMS_FILE = "items.jsonl"
+TOLERANCE = 1e-9
+# These are words, which a later release may choose differently.
+_NOT_FIGURES = {"sealrun", "notes", "flags", "warning"}
+
+
+def replies_file(revealed: Path, row: str, attempt: int) -> Path:
+    return revealed / "runs" / row / f"{attempt:03}" / "raw.jsonl"
+
+
+@dataclass(frozen=True)
+class RevealedRun(BaseRun):
+    revealed: Path
+    # The pool's own scorers that the user has named, and so trusts.
+    scorers: Sequence[Path] = ()
+    # How the packages here differ from those that the scorers pin.
+    other_packages: set[str] = field(default_factory=set)
+
+    def _read_items(self) -> Items:
+        path = self.revealed / ITEMS_FILE
+        plaintext = read_bytes(path, hint="Give the folder that `sealrun reveal` wrote.")
+        if sha256(plaintext) != self.receipt.pins.pool:
+            raise BadEvidence("is not the pool that the receipt pins", place=path)
+        return items_of(plaintext)
+
+    def _own_scorer(self, digest: str) -> Bundle:
+        bundle = Bundle.revealed(self.revealed, digest, list(map(read_bytes, self.scorers)))
+        if bundle is None:
+            raise BadInput(
+                f"the pool has a scorer of its own, with the sha256 {digest}",
+                hint="It is a program, and runs in a sandbox. To allow that, name the revealed "
+                "folder's scorer*.py with --scorer FILE.",
+            )
+        if bundle.is_one_file:  # Format 2 pinned no packages.
+            bundle = bundle.with_packages(packages.imported_by(bundle))
+        else:
+            self.other_packages.update(packages.differences(bundle.manifest.packages))
+        return replace(bundle, is_for_checking=True)
+
+    def blame_other_packages(self) -> None:
+        """With other packages, a failure to recompute says nothing against the signer."""
+        if self.other_packages:
+            found = "; ".join(sorted(self.other_packages))
+            cause = f"the score was not recomputed, and the scorer's packages differ: {found!r}"
+            hint = "Install those that the revealed scorer*.json lists, and verify again."
+            raise BadInput(cause, hint=hint)
+
+    def _raw_file(self, link: VerifiedAttempt) -> Path:
+        path = replies_file(self.revealed, link.receipt.row, link.receipt.attempt)
+        if "private/raw.jsonl" in link.receipt.private and not path.is_file():
+            raise BadEvidence("is missing: the run's replies were not revealed", place=path)
+        return path
+
+
+@dataclass(frozen=True)
+class Recomputation:
+    figures: int
+    differences: list[str]
+    # Replies that were too long to keep, and so could not be judged again.
+    cut_replies: int
+
+
+def recompute(
+    folder: Path, verified: Verified, key: PublicKey, revealed: Path, scorers: Sequence[Path] = ()
+) -> Recomputation:
+    """Every signed score, and the counts and latencies in each receipt of the run."""
+    if not (scores := verified.records(Score)):
+        hint = "Give a bundle of a scored run, as `sealrun export` writes it."
+        raise BadInput("holds no score to recompute", place=folder, hint=hint)
+
+    def find(number: int) -> VerifiedAttempt:
+        path = (folder / "attempts" if verified.is_bundle else folder.parent) / f"{number:03}"
+        return VerifiedAttempt(AttemptFolder(path), verify(path, key, [], private=False))
+
+    run = RevealedRun(
+        chain_to(VerifiedAttempt(AttemptFolder(folder), verified), find), revealed, scorers
+    )
+    pairs = map(_receipt_figures, run.attempts, run.results_by_link)
+    compared = [pair for of_one in pairs for pair in of_one]
+    for name, signed in scores.items():
+        try:
+            made = make_score(run, Method.of(signed))
+        except ScorerFailed as error:
+            run.blame_other_packages()
+            raise BadInput(error.cause, hint="Tell the pool's owner.") from None
+        if "capability" not in signed.model_fields_set:
+            # An earlier release went by the price table's hash, and not by the row's own rate.
+            made = made.replace(preregistered=made.terms == run.registered)
+        ours = made.model_dump(mode="json")
+        compared += _figures(name, signed.model_dump(mode="json", exclude_unset=True), ours)
+    differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if _differ(a, b)]
+    if differences:
+        run.blame_other_packages()
+    return Recomputation(
+        figures=len(compared),
+        differences=differences,
+        cut_replies=sum(bool(r.reply_cut_from and r.status_code == 200) for r in run.results),
+    )
+
+
+Pair = tuple[str, object, object]
+
+
+def _receipt_figures(link: VerifiedAttempt, own: list[ItemResult]) -> Iterator[Pair]:
+    if stream := link.receipt.stream:
+        counts, latency = Counter(str(result.outcome) for result in own), latency_of(own)
+        place = f"attempt {link.receipt.attempt}"
+        for outcome in ("answered", "refused", "failed"):
+            yield f"{place}.items.{outcome}", getattr(stream.items, outcome), counts[outcome]
+        for name, signed in stream.latency or ():
+            ours = int(getattr(latency, name)) / 1e9 if latency else None
+            yield f"{place}.latency.{name}", int(signed) / 1e9, ours
+
+
+def _figures(name: str, signed: object, ours: object) -> Iterator[Pair]:
+    """All that was signed. A later release may compute more."""
+    if isinstance(signed, dict) and isinstance(ours, dict):
+        for key in signed.keys() - _NOT_FIGURES:
+            yield from _figures(f"{name}.{key}", signed[key], ours.get(key))
+    elif isinstance(signed, list) and isinstance(ours, list) and len(signed) <= len(ours):
+        for number, pair in enumerate(zip(signed, ours, strict=False)):
+            yield from _figures(f"{name}.{number}", *pair)
+    else:
+        yield name, signed, ours
+
+
+def _differ(signed: object, ours: object) -> bool:
+    if isinstance(signed, float) and isinstance(ours, float):
+        # One nanosecond is the tolerance itself, so a rounding needs room.
+        return not math.isclose(signed, ours, rel_tol=0, abs_tol=TOLERANCE * 1.001)
+    return signed != ours

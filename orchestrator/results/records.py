@@ -1,0 +1,168 @@
+"""Choosing the rules for a run, and signing its score into the attempt."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.facts import Filed, GapFrozen
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.inputs.prices import PriceTable
+from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.replies import keep_older_replies
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.results.cost import priced_tokens
+from sealrun.orchestrator.results.method import Method
+from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.results.scorecard import make_score
+from sealrun.orchestrator.results.terms import (
+    last_frozen_table,
+    pricing_of,
+    stored_with_hash,
+    table_named,
+)
+from sealrun.tasks.jevbench import formulas
+from sealrun.tasks.jevbench.profile import Profile
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What to score by. Where one is None, each run's pre-registered one holds."""
+
+    profile: Profile | None = None
+    table: PriceTable | None = None
+
+    @classmethod
+    def given(
+        cls, workspace: Workspace, profile: Path | None = None, prices: str | None = None
+    ) -> Self:
+        table = table_named(workspace, prices) if prices else last_frozen_table(workspace)
+        return cls(Profile.load(profile) if profile else None, table)
+
+    def for_run(self, run: Run, ledger: Ledger | None = None) -> Method:
+        workspace, ledger = run.workspace, ledger or run.workspace.read_ledger()
+        pricing = pricing_of(run.receipt.row, run.amended(ledger).row)
+        method = Method(
+            self.profile or stored_with_hash(workspace, Profile, run.registered.profile),
+            self.table or stored_with_hash(workspace, PriceTable, run.registered.prices),
+            None if pricing == run.pricing else pricing,
+            frozen_gaps(ledger, run.receipt.pins.pool),
+            later_scorer=ledger.later_scorer(run.receipt.pins.pool),
+        )
+        return replace(method, version=1) if _keeps_its_signed_rules(run, method) else method
+
+
+def _keeps_its_signed_rules(run: Run, method: Method) -> bool:
+    """A stored run is scored again only where that can change a figure, which takes its replies."""
+    if method.later_scorer or {known.version for known in run.verified.records(Score).values()} != {
+        1
+    }:
+        return False
+    with suppress(BadInput):
+        if run.results and run.pool.chat and run.pool.with_gold:
+            return False
+        long, as_signed = set(run.pool.long_positions), replace(method, version=1).results(run)
+        return priced_tokens(as_signed, long) == priced_tokens(run.results, long)
+    return True
+
+
+def frozen_gaps(ledger: Ledger, pool_sha256: str) -> dict[str, float]:
+    frozen = [fact.gaps for fact in ledger.facts(GapFrozen) if fact.pool_sha256 == pool_sha256]
+    return frozen[-1] if frozen else {}
+
+
+@dataclass(frozen=True)
+class Scored:
+    score: Score
+    # The signed record, from the attempt's folder.
+    file: str
+
+
+def score(workspace: Workspace, path: Path, rules: Rules | None = None) -> Scored:
+    """Always works from the results. A record is added only if none says the same."""
+    run = Run.open(workspace, path)
+    _require_results(run)
+    with workspace.locked_ledger() as ledger:
+        keep_older_replies(workspace, ledger, quickly=True)
+    made = make_score(run, method := (rules or Rules.given(workspace)).for_run(run))
+    _require_the_same_credit(run, method, made)
+    for file, known in reversed(run.verified.records(Score).items()):
+        if (known := _with_counts(run, known)) == _in_the_words_of(known, made):
+            return _signed(run, known, file)
+    return _signed(run, made, None)
+
+
+def _require_the_same_credit(run: Run, method: Method, made: Score) -> None:
+    """Or a scorer that goes by chance could be run until it pleases."""
+    named = method.later_scorer or run.pool.chat
+    for known in run.verified.records(Score).values() if named and named.scorer_sha256 else ():
+        is_alike = (known.version, known.later_scorer) == (made.version, made.later_scorer)
+        if is_alike and known.accuracy != made.accuracy:
+            hint = "Let it depend on the answer and the targets alone, and amend the pool with it."
+            cause = "the pool's scorer now gives other credit than for the signed score"
+            raise BadInput(cause, place=run.folder.path, hint=hint)
+
+
+def _in_the_words_of(known: Score, made: Score) -> Score:
+    """Another release's wording makes no other score."""
+    if known.sealrun == made.sealrun and known.version > 1:
+        return made
+    estimate = made.estimate.replace(flags=known.estimate.flags)
+    return made.replace(sealrun=known.sealrun, notes=known.notes, estimate=estimate)
+
+
+def score_of(run: Run, method: Method, *, sign: bool = True) -> Scored:
+    """The run's last signed score by this method, which is made if there is none."""
+    for file, known in reversed(run.verified.records(Score).items()):
+        if method.gave(known):
+            if sign:
+                _signed(run, known, file)
+            return Scored(with_capability(_with_counts(run, known)), file)
+    made = make_score(run, method)
+    _require_the_same_credit(run, method, made)
+    return _signed(run, made, None) if sign else Scored(made, "")
+
+
+def _with_counts(run: Run, score: Score) -> Score:
+    """An older record lacks a count that the receipts have."""
+    return score if score.version > 1 else score.replace(cut_off=run.cut_off)
+
+
+def with_capability(score: Score) -> Score:
+    """A record from before there was a capability holds the two figures that it is made of."""
+    if (
+        score.capability is None
+        and score.complete
+        and score.intelligence is not None
+        and score.calibration is not None
+    ):
+        return score.replace(capability=formulas.capability(score.intelligence, score.calibration))
+    return score
+
+
+def _require_results(run: Run) -> None:
+    if not run.has_results:
+        receipt = run.receipt
+        raise BadInput(
+            f"has nothing to score: it is a {receipt.mode} attempt that ended as "
+            f"{receipt.status}, and no item has a result that counts",
+            place=run.folder.path,
+            hint=f"`sealrun attempts {receipt.row}` lists the row's attempts.",
+        )
+
+
+def _signed(run: Run, made: Score, file: str | None) -> Scored:
+    """Also enters a record that a crash kept out of the ledger."""
+    workspace, folder = run.workspace, run.folder
+    with workspace.locked_ledger() as ledger:
+        path = folder.path / file if file else workspace.add_later(folder, made)
+        if path.is_relative_to(workspace.runs):
+            filed = Filed(path=workspace.relative(path), sha256=sha256_file(path))
+            if filed.path not in {fact.path for fact in ledger.files()}:
+                ledger.add(filed, workspace.signer)
+    name = path.relative_to(folder.path).as_posix()
+    run.verified.later.setdefault(name, made)
+    run.verified.public_files = sorted({*run.verified.public_files, name})
+    return Scored(made, name)

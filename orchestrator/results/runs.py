@@ -1,0 +1,344 @@
+"""A run as its evidence shows it: an attempt and those that it goes on from, all verified."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.receipt import Counts, Receipt
+from sealrun.manifests.evidence.results import LOST, ItemResult, OwnCount, parse_result
+from sealrun.manifests.evidence.scores import LaterScorer, ScoringTerms
+from sealrun.manifests.evidence.verify import Verified, verify
+from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.pools import Pool, PoolRecord
+from sealrun.manifests.inputs.prices import Pricing
+from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.io.digests import new_sha256
+from sealrun.manifests.long_loops import counted
+from sealrun.manifests.replies import raw_file_of
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.protocols.base import Grading, Protocol
+from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.results.amendments import Amended, amended
+from sealrun.orchestrator.results.own_scorer import pinned_scorer
+from sealrun.orchestrator.results.terms import pricing_of
+from sealrun.orchestrator.results.unmeasured import may_have_unmeasured, unmeasured_in
+from sealrun.runners.agent.protocols.base import Verdict
+from sealrun.runners.agent.timing.client import Exchange
+from sealrun.runners.client.requests import Request
+from sealrun.runners.client.result_writer import judged
+from sealrun.tasks.questions.scorers.own.bundle import Bundle
+
+_RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
+
+
+@dataclass(frozen=True)
+class VerifiedAttempt:
+    folder: AttemptFolder
+    verified: Verified
+
+    @property
+    def receipt(self) -> Receipt:
+        return self.verified.receipt
+
+
+def verified_attempt(workspace: Workspace, ledger: Ledger, path: Path) -> VerifiedAttempt:
+    """An attempt in the workspace's own runs/ must also be all that the ledger says it is."""
+    verified = verify(path, workspace.public_key, workspace.timestamp_roots())
+    receipt = verified.receipt
+    folder = workspace.attempt(receipt.row, receipt.attempt)
+    if path.absolute() != folder.path and path.absolute().parent.parent == workspace.runs:
+        cause = f"holds attempt {receipt.attempt} of {receipt.row}, which belongs elsewhere"
+        raise BadEvidence(cause, place=path, hint=_RESTORE)
+    if path.resolve() != folder.path.resolve():
+        return VerifiedAttempt(AttemptFolder(path.resolve()), verified)
+    if (closed := ledger.closed().get(folder.key)) is None:
+        raise BadEvidence("is not closed in the ledger", place=path, hint="Run `sealrun reap`.")
+    if closed.receipt_sha256 != verified.receipt_sha256:
+        raise BadEvidence("lacks the receipt that the ledger names", place=path, hint=_RESTORE)
+    below = f"{workspace.relative(folder.path)}/"
+    filed = {f.path.removeprefix(below) for f in ledger.files() if f.path.startswith(below)}
+    if dropped := sorted(filed - verified.later.keys()):
+        cause = f"has lost {', '.join(dropped)}, which the ledger names"
+        raise BadEvidence(cause, place=path, hint=_RESTORE)
+    return VerifiedAttempt(folder, verified)
+
+
+@dataclass(frozen=True)
+class BaseRun(ABC):
+    """A run, wherever its items and replies are kept."""
+
+    attempts: list[VerifiedAttempt]
+
+    @property
+    def folder(self) -> AttemptFolder:
+        return self.attempts[-1].folder
+
+    @property
+    def verified(self) -> Verified:
+        return self.attempts[-1].verified
+
+    @property
+    def receipt(self) -> Receipt:
+        return self.verified.receipt
+
+    @property
+    def is_complete(self) -> bool:
+        return self.receipt.status == "complete"
+
+    @property
+    def counts(self) -> Counts:
+        parts = [link.receipt.items for link in self.attempts]
+        sums = {name: sum(getattr(part, name) for part in parts) for name in Counts.model_fields}
+        total = self.receipt.pool_items
+        # An item without a result is released a second time.
+        released = min(total, sums["released"])
+        failed = sums["failed"] - len(self._superseded)
+        return Counts(**sums | {"total": total, "released": released, "failed": failed})
+
+    @property
+    def _receipts(self) -> list[Receipt]:
+        return [link.receipt for link in self.attempts]
+
+    @cached_property
+    def _superseded(self) -> set[int]:
+        """Positions that counted as failed before version 3, and that a later attempt asks."""
+        return {position for receipt in self._receipts for position in receipt.asked_again}
+
+    @property
+    def cut_off(self) -> int:
+        streams = (receipt.stream for receipt in self._receipts)
+        return sum(stream.generation.cut_off for stream in streams if stream and stream.generation)
+
+    @property
+    def sent_again(self) -> int:
+        again = set(self._superseded)
+        for receipt in self._receipts:
+            done = receipt.items.results
+            unmeasured = receipt.stream.unmeasured if receipt.stream else 0
+            again.update(receipt.positions[done : done + unmeasured])
+        return sum(result.tries > 1 or result.position in again for result in self.results)
+
+    @property
+    def has_results(self) -> bool:
+        receipt = self.receipt
+        return (
+            receipt.fault != "evidence" and receipt.stream is not None and self.counts.results > 0
+        )
+
+    @property
+    def registered(self) -> ScoringTerms:
+        """As they stood before the run's first item."""
+        return self.attempts[0].verified.registrations[-1].terms.scoring
+
+    @cached_property
+    def pool(self) -> PoolRecord:
+        return self.folder.pool()
+
+    @cached_property
+    def row(self) -> Row:
+        """As it stood before the run's first item."""
+        return self.attempts[0].folder.row()
+
+    @cached_property
+    def pricing(self) -> Pricing:
+        return pricing_of(self.receipt.row, self.row)
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        probed = [link for link in self.attempts if link.receipt.habits]
+        return self._protocol_in((probed or self.attempts)[-1])
+
+    def _protocol_in(self, link: VerifiedAttempt) -> Protocol:
+        protocol = protocol_of(self.row)
+        protocol.habits = link.receipt.habits
+        return protocol
+
+    @cached_property
+    def items(self) -> Sequence[AnyItem]:
+        return self._read_items()
+
+    @abstractmethod
+    def _read_items(self) -> Sequence[AnyItem]: ...
+
+    @abstractmethod
+    def _raw_file(self, link: VerifiedAttempt) -> Path: ...
+
+    @abstractmethod
+    def _own_scorer(self, digest: str) -> Bundle: ...
+
+    def _stored(self, link: VerifiedAttempt) -> Iterator[ItemResult]:
+        """Without those at the end of the file that a failing node caused."""
+        path, signed = self._raw_file(link), link.receipt.private.get(RAW_FILE)
+        if path.exists() != bool(signed):
+            hint = "Give the attempt under runs/. An exported bundle holds no replies."
+            raise BadInput("is missing, or is not the attempt's own", place=path, hint=hint)
+        # Hashed as it is read, so that what is scored is what was signed.
+        digest, count = new_sha256(), link.receipt.items.results
+        with path.open("rb") if signed else io.BytesIO() as file:
+            for number, line in enumerate(file):
+                digest.update(line)
+                if line.endswith(b"\n") and number < count:
+                    yield _parsed(line, path)
+        if signed and digest.finalize().hex() != signed:
+            raise BadEvidence("is not the file that was signed", place=path, hint=_RESTORE)
+
+    def _counting(self, by_link: Iterable[Iterable[ItemResult]]) -> list[ItemResult]:
+        found = [
+            result
+            for receipt, results in zip(self._receipts, by_link, strict=True)
+            for result in results
+            if result.position not in self._superseded or receipt.asked_again
+        ]
+        return sorted(found, key=lambda result: result.position)
+
+    @cached_property
+    def stored_results(self) -> list[ItemResult]:
+        """As they were judged at the time. Reading them takes no pool key."""
+        return self._counting(
+            (result.without_reply() for result in counted("reading results", self._stored(link)))
+            for link in self.attempts
+        )
+
+    @cached_property
+    def results_by_link(self) -> list[list[ItemResult]]:
+        """Judged again, from the replies as they came."""
+        return list(map(self._judged_in, self.attempts))
+
+    def _judged_in(self, link: VerifiedAttempt) -> list[ItemResult]:
+        stored = counted("judging replies", self._stored(link), link.receipt.items.results)
+        return list(map(partial(self._judged, self._protocol_in(link)), stored))
+
+    @cached_property
+    def results(self) -> list[ItemResult]:
+        """One for each position that has one, in order."""
+        return self._counting(self.results_by_link)
+
+    @property
+    def unmeasured(self) -> list[int]:
+        """Positions that count as failed, without a result of the system's own."""
+        if self._superseded or not any(map(may_have_unmeasured, self._receipts)):
+            return []
+        found = map(unmeasured_in, self._receipts, self.results_by_link)
+        return sorted(position for positions in found for position in positions)
+
+    @cached_property
+    def _truncated_to(self) -> set[int]:
+        """The prompt tokens of an input that the system cut down, as a waived check saw them."""
+        checks = (c for receipt in self._receipts for gate in receipt.gates for c in gate.checks)
+        return {count for check in checks for count in check.evidence.get("truncated_to", ())}
+
+    def _judged(self, protocol: Protocol, result: ItemResult) -> ItemResult:
+        if not 0 < result.position <= len(self.items):
+            raise BadEvidence("has a result that is not the pool's", place=self.folder.path)
+        item, written = self.items[result.position - 1], ""
+        if not result.reply_cut_from:
+            reply = (result.reply or "").encode(errors="surrogateescape")
+            error = None if result.status_code else result.error or LOST
+            exchange = Exchange(result.status_code, reply, None, error)
+            verdict = Request(b"", protocol.shape_of(item)).verdict(protocol.judge, exchange)
+            result, written = result.model_copy(update=_as_then(result, verdict)), verdict.text
+        sent, received = protocol.own_counts(item, result, written)
+        # Without a limit of the pool's, the context may have ended it.
+        used_its_limit = not (written and self.pool.chat and self.pool.chat.max_tokens is None)
+        if result.ending == "cut-off" and result.usage is None and used_its_limit:
+            received = OwnCount(*[max(protocol.most_tokens(self.pool), received.likely)] * 2)
+        update: dict[str, Any] = {"reply": None, "own_counts": (sent, received)}
+        return result.model_copy(
+            update=update | ({"probs": None} if self._is_truncated(result) else {})
+        )
+
+    def _is_truncated(self, result: ItemResult) -> bool:
+        return bool(result.usage and result.usage["input_tokens"] in self._truncated_to)
+
+    @cached_property
+    def _graded(self) -> dict[tuple[int, LaterScorer | None], list[ItemResult]]:
+        return {}
+
+    def graded(self, version: int, later: LaterScorer | None) -> list[ItemResult]:
+        """The results, with the credit that a score of this version gives each answer."""
+        if (version, later) not in self._graded:
+            answered = {r.position for r in self.results if r.ok and not self._is_truncated(r)}
+            replies = (
+                (self.items[result.position - 1], result)
+                for link in self.attempts
+                for result in counted("grading answers", self._stored(link))
+                if result.ok and result.position in answered
+            )
+            earned = self.protocol.credits(replies, Grading(version, later, self._own_scorer))
+            self._graded[version, later] = [
+                r.model_copy(update={"credit": earned[r.position]}) if r.position in earned else r
+                for r in self.results
+            ]
+        return self._graded[version, later]
+
+
+def _as_then(stored: ItemResult, verdict: Verdict) -> dict[str, Any]:
+    """Version 3 reads more of providers' words. An older result keeps the outcome that it had."""
+    if stored.version < 3 and verdict.outcome == "refused" and verdict.kept:
+        return {}
+    if stored.version < 3 and not stored.ok and (verdict.is_served or stored.outcome == "refused"):
+        return {"error": verdict.error or stored.error, "probs": None, "prediction": None}
+    return judged(verdict)
+
+
+def _parsed(line: bytes, path: Path) -> ItemResult:
+    try:
+        return parse_result(line)
+    except (ValueError, RecursionError):
+        raise BadEvidence("holds a line that is no result", place=path, hint=_RESTORE) from None
+
+
+def chain_to(
+    last: VerifiedAttempt, find: Callable[[int], VerifiedAttempt]
+) -> list[VerifiedAttempt]:
+    """An attempt, after those that it goes on from."""
+    links = [last]
+    while before := (receipt := links[0].receipt).links.resumes:
+        link = find(before)
+        named = {earlier.receipt_sha256 for earlier in receipt.earlier_attempts}
+        if link.verified.receipt_sha256 not in named:
+            cause = f"is not the attempt that attempt {receipt.attempt} went on from"
+            raise BadEvidence(cause, place=link.folder.path, hint=_RESTORE)
+        links.insert(0, link)
+    return links
+
+
+@dataclass(frozen=True)
+class Run(BaseRun):
+    """A run of this workspace."""
+
+    workspace: Workspace
+
+    @classmethod
+    def open(cls, workspace: Workspace, path: Path, ledger: Ledger | None = None) -> Self:
+        known = ledger or workspace.read_ledger()
+        last = verified_attempt(workspace, known, path)
+        row = last.receipt.row
+
+        def find(number: int) -> VerifiedAttempt:
+            return verified_attempt(workspace, known, workspace.attempt(row, number).path)
+
+        return cls(chain_to(last, find), workspace)
+
+    def amended(self, ledger: Ledger) -> Amended:
+        return amended(self.workspace, ledger, self.attempts[0].receipt, self.row)
+
+    @property
+    def _sealed_pool(self) -> Pool:
+        return self.workspace.pool_with_hash(self.receipt.pool, self.receipt.pins.pool)
+
+    def _read_items(self) -> Sequence[AnyItem]:
+        return self._sealed_pool.open(self.workspace.pool_key)
+
+    def _own_scorer(self, digest: str) -> Bundle:
+        return pinned_scorer(self.workspace, self._sealed_pool, digest)
+
+    def _raw_file(self, link: VerifiedAttempt) -> Path:
+        return raw_file_of(self.workspace, link.folder, link.receipt.private.get(RAW_FILE))

@@ -1,0 +1,70 @@
+"""An author's repository, fetched on the controller as data. Nothing in it is checked out here."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from sealrun.manifests.errors import BadInput
+
+_MEND = "Check `git` and `ref` under [build], and that this machine can reach the repository."
+_prefetched: dict[tuple[str, str], tempfile.TemporaryDirectory[str]] = {}
+
+
+def _git(url: str, *arguments: str) -> str:
+    careful = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            env=os.environ | careful,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=600,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = f"git did not run to its end ({type(error).__name__})"
+        raise BadInput(cause, place=url, hint="Install git, and check the network.") from error
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[:400]
+        raise BadInput("cannot be fetched", place=url, hint=f"{_MEND} git said: {said}")
+    return done.stdout.decode(errors="replace")
+
+
+def resolve(url: str, ref: str) -> str:
+    if re.fullmatch(r"[0-9a-f]{40}", ref):
+        return ref
+    # An annotated tag is an object of its own; `^{}` names the commit behind it.
+    wanted = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    listed = dict(line.split()[::-1] for line in _git(url, "ls-remote", url, *wanted).splitlines())
+    for name in wanted:
+        if name in listed:
+            return listed[name]
+    raise BadInput(f"has no tag or branch {ref!r}", place=url, hint=_MEND)
+
+
+def prefetch(url: str, commit: str) -> None:
+    """For the next `archive` of this commit."""
+    folder = tempfile.TemporaryDirectory()
+    archive(url, commit, Path(folder.name, "tar"))
+    _prefetched[url, commit] = folder
+
+
+def archive(url: str, commit: str, path: Path) -> None:
+    if folder := _prefetched.pop((url, commit), None):
+        with folder:
+            shutil.move(Path(folder.name, "tar"), path)
+        return
+    with tempfile.TemporaryDirectory() as bare:
+        _git(url, "init", "--quiet", "--bare", bare)
+        try:
+            _git(url, "-C", bare, "fetch", "--quiet", "--depth=1", url, commit)
+        except BadInput:
+            # Some servers hand out only what a tag or branch points at.
+            _git(url, "-C", bare, "fetch", "--quiet", url, "+refs/*:refs/all/*")
+        # This machine's git settings must not change what the commit's files hold.
+        as_committed = ("core.autocrlf=false", "core.eol=lf", f"core.attributesFile={os.devnull}")
+        options = [word for setting in as_committed for word in ("-c", setting)]
+        _git(url, "-C", bare, *options, "archive", "--format=tar", f"--output={path}", commit)

@@ -1,0 +1,198 @@
+"""A link to a rented machine, through paramiko. No config, key or program of the user's applies.
+
+paramiko is only called from background threads. So Ctrl-C never lands inside one of its locks, and
+no wait of ours depends on its timeouts, which go by the wall clock.
+"""
+
+import io
+import logging
+import math
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import paramiko
+from paramiko.packet import Packetizer
+from paramiko.ssh_exception import IncompatiblePeer
+
+from sealrun.manifests.errors import NodeFailed
+from sealrun.runners import stopping
+from sealrun.runners.providers.base import SshAddress
+from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.rental_channel import ChannelCommand, in_background
+from sealrun.runners.transports.shell import (
+    CONNECT_S,
+    KEEPALIVE_S,
+    KEEPALIVES,
+    LOGIN_S,
+    LOST,
+    Connection,
+    RemoteCommand,
+    ShellTransport,
+    last_words,
+)
+
+# GCM is much the fastest in Python. paramiko would also take CBC, 3DES and MD5.
+_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
+_MACS = (
+    "hmac-sha2-256-etm@openssh.com",
+    "hmac-sha2-512-etm@openssh.com",
+    "hmac-sha2-256",
+    "hmac-sha2-512",
+)
+# paramiko logs a traceback for each failure, which we report ourselves.
+_UNHEARD = logging.getLogger(__name__)
+_UNHEARD.setLevel(logging.CRITICAL)
+
+
+class RentalTransport(ShellTransport):
+    def __init__(
+        self,
+        address: SshAddress,
+        private_key: str,
+        pinned: Callable[[], str | None],
+        check_host_key: Callable[[str], None],
+    ) -> None:
+        super().__init__(pinned, check_host_key)
+        self._address, self._private_key = address, private_key
+        self.names = (address.host,)
+
+    def _connect(self) -> Connection:
+        """A host has a key of each type, and may have gained one since the pin was taken."""
+        pin, wrong_key = self._pinned(), None
+        tried: list[str] = []
+        while True:
+            self.close()
+            connection = self._connection = _Connection()
+            connection.log_in(self._address, self._private_key, pin, tried)
+            kind, fingerprint = connection.offered_key or ("", None)
+            # Only after a login: a booting machine may still show its image's key.
+            if connection.is_up and fingerprint:
+                self._check_host_key(fingerprint)
+                return connection
+            if pin and fingerprint and fingerprint != pin:
+                wrong_key = wrong_key or fingerprint
+                tried.append(kind.removesuffix("-cert-v01@openssh.com"))
+                continue
+            if wrong_key and fingerprint != pin:
+                self._check_host_key(wrong_key)
+            raise connection.failure("the login did not complete")
+
+
+class _Listening(Packetizer):
+    has_heard = False
+
+    def read_all(self, n: int, check_rekey: bool = False) -> bytes:
+        data = super().read_all(n, check_rekey)
+        self.has_heard = True
+        return data
+
+
+class _Connection(Connection):
+    def __init__(self) -> None:
+        # The type and fingerprint of the node's host key, if the login got that far.
+        self.offered_key: tuple[str, str] | None = None
+        self._transport: paramiko.Transport | None = None
+        self._socket: socket.socket | None = None
+        self._fault: NodeFailed | None = None
+        self._closed = threading.Event()
+
+    @property
+    def is_up(self) -> bool:
+        transport = self._transport
+        return bool(transport and transport.is_authenticated() and not self._closed.is_set())
+
+    def log_in(self, address: SshAddress, key: str, pin: str | None, not_of: list[str]) -> None:
+        """Gives up at a host key that is not `pin`. It asks for none of the types `not_of`."""
+        settled = threading.Event()
+
+        def serve() -> None:
+            try:
+                self._log_in(address, key, pin, not_of)
+            except Exception as error:
+                self._fault = self._explain(error)
+            settled.set()
+            self._keep_alive()
+            self.close()
+            for opened in (self._transport, self._socket):
+                if opened:
+                    opened.close()
+
+        deadline = time.monotonic() + LOGIN_S
+        in_background(serve)
+        while not (settled.wait(0.1) or self._closed.is_set()) and time.monotonic() < deadline:
+            stopping.check()
+
+    def _log_in(self, address: SshAddress, key: str, pin: str | None, not_of: list[str]) -> None:
+        self._socket = socket.create_connection((address.host, address.port), CONNECT_S)
+        if self._closed.is_set():
+            return
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        transport = self._transport = paramiko.Transport(
+            self._socket, disabled_algorithms={"keys": not_of}, packetizer_class=_Listening
+        )
+        transport.set_log_channel(_UNHEARD.name)
+        options = transport.get_security_options()
+        options.ciphers, options.digests = _CIPHERS, _MACS
+        transport.banner_timeout = CONNECT_S
+        transport.auth_timeout = transport.channel_timeout = math.inf
+        transport.clear_to_send_timeout = math.inf
+        transport.start_client()
+        fingerprint = transport.get_remote_server_key().fingerprint
+        self.offered_key = str(transport.host_key_type), fingerprint
+        if pin in (None, fingerprint):
+            transport.auth_publickey(address.user, paramiko.Ed25519Key(file_obj=io.StringIO(key)))
+
+    def _explain(self, error: Exception) -> NodeFailed:
+        """The cause is published, so only the mend may name a host or quote one."""
+        transport, said = self._transport, last_words(str(error).encode(errors="replace"))
+        is_open = transport and transport.is_active()
+        if isinstance(error, IncompatiblePeer):
+            hint = f"Use an image whose sshd allows AES, and X25519 or ECDH. {said}"
+            return NodeFailed("the node's sshd takes none of our algorithms", hint=hint)
+        # A new machine does this until its keys are installed, so it is worth trying again.
+        if isinstance(error, paramiko.AuthenticationException) and is_open:
+            hint = "Check that the machine's image installs the rental's key for its user."
+            return LinkDown("the node accepted none of our SSH keys", hint=hint)
+        if isinstance(error, socket.gaierror | UnicodeError) and not transport:
+            return _down("its name could not be resolved", said)
+        if isinstance(error, OSError):
+            return _down(error.strerror or "Connection timed out")
+        if transport and not transport.remote_version:
+            return _down("no SSH server answered")
+        return _down("the login did not complete" if is_open else LOST, said)
+
+    def _keep_alive(self) -> None:
+        """paramiko's own keep-alive asks for no reply, so it never finds that a link is dead."""
+        unanswered = 0
+        while self.is_up and not self._closed.wait(KEEPALIVE_S):
+            assert self._transport and isinstance(self._transport.packetizer, _Listening)
+            listening = self._transport.packetizer
+            if listening.has_heard:
+                listening.has_heard, unanswered = False, 0
+            elif (unanswered := unanswered + 1) == KEEPALIVES:
+                self._fault = _down("it stopped answering")
+                return
+            in_background(self._transport.global_request, "keepalive@openssh.com")
+
+    def start(self, line: str, stream: socket.socket) -> RemoteCommand:
+        assert self._transport
+        return ChannelCommand(self._transport, line, stream.dup())
+
+    def failure(self, otherwise: str) -> NodeFailed:
+        fault = self._fault or _down(otherwise)
+        self.close()
+        return fault
+
+    def close(self) -> None:
+        self._closed.set()
+        # This wakes every thread that waits for the node. The login's own thread does the rest.
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _down(cause: str, hint: str = "") -> LinkDown:
+    return LinkDown(f"SSH to the node failed: {cause}", hint=hint)

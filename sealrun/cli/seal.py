@@ -1,0 +1,159 @@
+"""The command that seals a pool."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import sealrun
+from sealrun.cli import options as o
+from sealrun.cli.terminal import session
+from sealrun.manifests.errors import BadInput
+
+_CHAT = "For chat items"
+
+
+def seal(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Items: JSON, CSV or Parquet.")
+    ],
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="The new pool's name.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Seal nothing, and show the first request.")
+    ] = False,
+    gold: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Gold answers, joined by id.")
+    ] = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="The items are no secret, and may be shown again.")
+    ] = False,
+    long_over: o.LongOver = None,
+    long_ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The very long items by id, one on a line.")
+    ] = None,
+    gap: Annotated[
+        float, typer.Option(metavar="G", help="The draw's usual gap between open and sealed.")
+    ] = 0,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Break scores down by this key too.")
+    ] = None,
+    field: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OURS=THEIRS", help="Read the files' column THEIRS as OURS."),
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="Names for a table without a header.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="ID,...", help="Leave these items out.")
+    ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help='The prompt, as "{passage} {question}".', rich_help_panel=_CHAT
+        ),
+    ] = None,
+    unused: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY,...", help="Keys that are meant not to be sent.", rich_help_panel=_CHAT
+        ),
+    ] = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOW",
+            help="Where the file does not tell: letter, text, from-0 or from-1; any or all; "
+            "decimal-point or decimal-comma; last-number.",
+            rich_help_panel=_CHAT,
+        ),
+    ] = None,
+    scorer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="exact, includes, number, math, choice, none, or your FILE.py[:FUNCTION].",
+            rich_help_panel=_CHAT,
+        ),
+    ] = None,
+    scorer_file: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="A file or folder that your scorer reads, if `seal` does not find it.",
+            rich_help_panel=_CHAT,
+        ),
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The system prompt.", rich_help_panel=_CHAT)
+    ] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="The longest answer. Default: the model's context, up to 32,768.",
+            rich_help_panel=_CHAT,
+        ),
+    ] = None,
+    temperature: Annotated[
+        float | None, typer.Option(metavar="T", help="0 by default.", rich_help_panel=_CHAT)
+    ] = None,
+    top_p: Annotated[
+        float | None, typer.Option(metavar="P", help="Sent only if given.", rich_help_panel=_CHAT)
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Sent only if given.", rich_help_panel=_CHAT)
+    ] = None,
+    stop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Ends an answer. Up to four.", rich_help_panel=_CHAT),
+    ] = None,
+    workspace: o.WorkspaceFolder = None,
+    json: o.AsJson = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Check items, encrypt them with age, and pin them by hash."""
+    with session(workspace, json, verbose) as this:
+        from sealrun.cli.text.seal import dry_run_text, sealed_text
+
+        sealed = sealrun.seal(
+            files,
+            pool=pool,
+            workspace=this.given_workspace if dry_run else this.root(),
+            gold=gold or (),
+            public=public,
+            long_over=long_over,
+            long_ids=long_ids,
+            gap=gap,
+            by=by or (),
+            fields=_fields(field or []),
+            scorer=scorer,
+            scorer_files=scorer_file or (),
+            system=system,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_p=top_p,
+            seed=seed,
+            stop=stop or (),
+            template=template,
+            unused=unused or (),
+            targets=targets or (),
+            columns=columns or (),
+            skip=skip or (),
+            dry_run=dry_run,
+        )
+        this.show(sealed, dry_run_text(sealed) if dry_run else sealed_text(sealed))
+
+
+def _fields(given: list[str]) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for pair in given:
+        ours, _, theirs = map(str.strip, pair.partition("="))
+        if not (ours and theirs) or ours in fields:
+            hint = "Give OURS=THEIRS once for each of our names, as in --field expected=answer."
+            raise BadInput(f"--field {pair[:80]} cannot be used", hint=hint)
+        fields[ours] = theirs
+    return fields
+
+
+COMMANDS = (seal,)

@@ -1,0 +1,115 @@
+"""What `verify`, `audit` and `compare` print."""
+
+from typing import Any
+
+from sealrun.cli.terminal import table
+from sealrun.cli.text.scores import paired_text
+from sealrun.manifests.io.markup import csv_text
+from sealrun.orchestrator.commands.verify import Verification
+from sealrun.orchestrator.render.shred_words import shred_words
+from sealrun.teardown.audit import IN_ORDER, Audit, AuditedRental
+
+_AUDIT_COLUMNS = ("row", "attempts", "node", "teardown", "shred", "minutes", "usd")
+
+
+def milliseconds(nanoseconds: str) -> str:
+    return f"{int(nanoseconds) / 1e6:,.2f} ms"
+
+
+def verified_text(found: Verification) -> str:
+    verified, key_id = found.verified, found.verified.key_id
+    receipt, at = verified.receipt, verified.timestamped_at
+    teardown = verified.teardown.status
+    lines = [
+        f"Verified: attempt {receipt.attempt} of {receipt.row}, signed by {key_id}.",
+        f"{len(verified.public_files)} public and {verified.private_files} private files "
+        f"are unchanged.",
+        f"It says: {receipt.status}; {receipt.items.released:,} of {receipt.items.total:,} items "
+        f"released; teardown {teardown}.",
+    ]
+    if at:
+        unchecked = (
+            "" if found.authority_checked else " The authority was NOT checked: give --authority."
+        )
+        lines.append(f"Timestamped {at:%Y-%m-%d %H:%M:%S} UTC.{unchecked}")
+    if not verified.is_bundle:
+        lines.append("This is an attempt's own folder, and not a bundle.")
+    for heading, statements in (
+        ("Checked", found.checked),
+        ("The signer's word", found.signers_word),
+    ):
+        lines += [f"{heading}:", *(f"  {statement}" for statement in statements)]
+    return "\n".join(lines)
+
+
+def _audit_cells(rental: AuditedRental) -> list[object]:
+    first, last = (rental.attempts or [0])[0], (rental.attempts or [0])[-1]
+    attempts = f"{first} to {last}" if first != last else first or None
+    state = rental.teardown if rental.teardown in IN_ORDER else rental.teardown.upper()
+    shred = shred_words(rental.shred)
+    return [
+        rental.row or rental.tag,
+        attempts,
+        rental.node,
+        state,
+        shred,
+        rental.minutes,
+        rental.usd,
+    ]
+
+
+def audit_verdict(audit: Audit) -> str:
+    lines = [f"PROBLEM {problem.what}: {problem.detail}" for problem in audit.problems]
+    if not lines:
+        asked = ", and every node was asked again" if audit.live else ""
+        lines.append(f"Clean: {audit.attempts} attempts are accounted for{asked}.")
+    lines += [f"Note: {note}" for note in audit.notes]
+    if audit.head:
+        lines.append(f"Head of the chain, for publishing: {audit.head}")
+    return "\n".join(lines)
+
+
+def audit_text(audit: Audit) -> str:
+    rows = [_AUDIT_COLUMNS, *map(_audit_cells, audit.rentals)]
+    return f"{table(rows)}\n\n{audit_verdict(audit)}" if audit.rentals else audit_verdict(audit)
+
+
+def audit_csv(audit: Audit) -> str:
+    header: list[object] = [*_AUDIT_COLUMNS, "usd_per_hour", "confirmed_at", "tag", "resources"]
+    rows = [
+        [
+            *_audit_cells(rental),
+            rental.usd_per_hour,
+            rental.confirmed_at and rental.confirmed_at.isoformat(),
+            rental.tag,
+            "; ".join(f"{s.kind} {s.id}: {s.state}" for s in rental.resources),
+        ]
+        for rental in audit.rentals
+    ]
+    return csv_text([header, *rows])
+
+
+def comparison_text(comparison: dict[str, Any]) -> str:
+    lines = ["The pins are the same." if comparison["same_pins"] else "The pins differ."]
+    lines += [f"  {difference}" for difference in comparison["differences"]]
+    if not comparison["same_pool"]:
+        lines.append("The pools differ, so no item can be compared.")
+    else:
+        positions = ", ".join(map(str, comparison["flipped_positions"][:20]))
+        lines.append(
+            f"{comparison['flipped']:,} of {comparison['compared']:,} predictions flipped"
+            + (f", first at positions {positions}." if positions else ".")
+        )
+    if (largest := comparison["largest_probability_difference"]) is not None:
+        mean = comparison["mean_probability_difference"]
+        lines.append(
+            f"Probabilities differ by at most {largest:.6g}, and by {mean:.6g} on average."
+        )
+    spans = ("p50", "p95", "max")
+    rows = [
+        [name, *(milliseconds(latency[f"{span}_ns"]) if latency else None for span in spans)]
+        for name, latency in zip(comparison["attempts"], comparison["latency"], strict=True)
+    ]
+    paired, reason = comparison["paired"], comparison["unpaired_because"]
+    scores = paired_text(paired) if paired else f"The scores cannot be paired: {reason}."
+    return "\n".join([*lines, table([["latency", *spans], *rows]), "", scores])

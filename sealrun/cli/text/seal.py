@@ -1,0 +1,73 @@
+"""What `seal` prints."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sealrun import Result
+from sealrun.cli.terminal import shown_path
+from sealrun.orchestrator.render.wording import counted
+
+_MOST_NAMED = 12
+
+
+def _some(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _by(key: str, counts: dict[str, int]) -> str:
+    return f"  by {key}: {_some([f'{count:,} {name}' for name, count in sorted(counts.items())])}"
+
+
+def scorer_lines(done: Mapping[str, Any]) -> list[str]:
+    packages = [f"{name} {version}" for name, version in done.get("scorer_packages", {}).items()]
+    told = {
+        "sealed as the scorer, and published by `reveal`": done.get("scorer_files"),
+        "sealed by name alone": done.get("scorer_names"),
+        "packages pinned": packages,
+        "the scorer reached for these, and never gets them": done.get("scorer_denied"),
+    }
+    return [f"  {what}: {', '.join(names)}" for what, names in told.items() if names]
+
+
+def _told(sealed: Result) -> list[str]:
+    counts = {"tier": sealed["tiers"], "split": sealed["splits"]} | sealed["groups"]
+    lines = [_by(key, found) for key, found in counts.items()]
+    if chat := sealed["chat"]:
+        fixed = (f"{key} {value}" for key, value in chat.items() if value is not None)
+        lines.append(f"  fixed: {', '.join(fixed)}")
+        if chat["max_tokens"] is None:
+            lines.append("  each model may use its context, up to 32,768 tokens")
+    lines += scorer_lines(sealed.data)
+    if sealed["unsent"]:
+        lines.append(f"  not sent: {', '.join(key[:80] for key in sealed['unsent'][:100])}")
+    assumed = sealed["assumed"].items()
+    return lines + [f"Assumed for {count:,} of them: {text}." for text, count in assumed]
+
+
+def sealed_text(sealed: Result) -> str:
+    lines = [
+        f"Sealed {counted(sealed['items'], 'item')} ({sealed['with_gold']:,} with gold; "
+        f"{len(sealed['long_positions']):,} very long) in {shown_path(Path(sealed['dir']))}.",
+        _by("type", sealed["types"]),
+    ]
+    if assets := sealed["asset_sizes"]:
+        lines.append(f"  with assets: {assets['items']:,}")
+    return "\n".join([*lines, *_told(sealed), f"sha256 of the plaintext: {sealed['sha256']}"])
+
+
+def dry_run_text(tried: Result) -> str:
+    lines = [
+        f"Would seal {counted(tried['items'], 'item')} ({tried['with_gold']:,} with gold). "
+        "Nothing was sealed.",
+        *_told(tried),
+        f"\nThe first request, to POST {tried['route']}. A row gives its own `model`.",
+        tried["body"],
+    ]
+    for message in tried["request"].get("messages", ()):
+        lines += [f"\n[{message['role']}]", message["content"]]
+    if (gold := tried["first_target"]) is not None:
+        shown = ", ".join(gold) if isinstance(gold, list) else gold
+        lines.append(f"\nIts gold, which is never sent: {shown}")
+    return "\n".join(lines)

@@ -1,0 +1,49 @@
+"""G, the field's median gap between the open and the sealed split."""
+
+from statistics import median
+
+from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.evidence.facts import GapFrozen
+from sealrun.manifests.fields import StoredModel
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.render.board import board_of_pool
+from sealrun.orchestrator.results.records import Rules, frozen_gaps
+
+
+class FieldGap(StoredModel):
+    pool: str
+    gap: float
+    # The G that was in force before.
+    before: float
+    gaps: dict[str, float]
+    frozen: bool
+
+
+def field_gap(workspace: Workspace, name: str, *, freeze: bool = False) -> FieldGap:
+    """Over the self-hosted rows with a complete run, from the figures that they publish."""
+    pool = workspace.pool(name)
+    digest = pool.record.sha256
+    board = board_of_pool(workspace, Rules.given(workspace), digest)
+    if board.left_out:
+        cause = "; ".join(f"{o.row}, attempt {o.attempt}: {o.why}" for o in board.left_out)
+        raise BadEvidence(f"the field is not whole: {cause}", hint="Mend that first.")
+    entries = [entry for ranking in board.rankings for entry in ranking.entries]
+    field = [e for e in entries if e.score.gap is not None and not e.score.hosted]
+    field = [e for e in field if not e.doubts_about("capability")]
+    # A row that ran after the pool was revealed had no sealed split.
+    field = [e for e in field if not e.report.run.receipt.pool_is_public] or field
+    if not (gaps := {e.score.row: e.score.gap or 0.0 for e in field}):
+        cause = "has no complete self-hosted run with figures for both an open and a sealed split"
+        hint = "Measure the field first. A pool with one split needs no G."
+        raise BadInput(cause, place=pool.folder, hint=hint)
+    with workspace.locked_ledger() as ledger:
+        before = frozen_gaps(ledger, digest)
+        if freeze and gaps != before:
+            ledger.add(GapFrozen(pool=name, pool_sha256=digest, gaps=gaps), workspace.signer)
+    return FieldGap(
+        pool=name,
+        gap=median(gaps.values()),
+        before=median(before.values()) if before else pool.record.gap,
+        gaps=gaps,
+        frozen=freeze or gaps == before,
+    )

@@ -1,0 +1,90 @@
+"""A scoring profile: every constant of the rules, as data."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sealrun.manifests.evidence.scores import Bootstrap
+from sealrun.manifests.fields import Name, UserModel
+from sealrun.manifests.inputs.frozen import Frozen
+
+AXES = ("intelligence", "calibration", "speed", "cost")
+TIERS = ("easy", "standard", "judge", "hard")
+
+Positive = Annotated[float, Field(gt=0, le=1e9, strict=True)]
+NotNegative = Annotated[float, Field(ge=0, le=1e9, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class TierWeights(UserModel):
+    easy: Positive
+    standard: Positive
+    judge: Positive
+    hard: Positive
+
+
+class IntelligenceRules(UserModel):
+    tier_weights: TierWeights
+    yes_from: Share
+    no_up_to: Share
+    gap_tolerance: NotNegative
+
+    @model_validator(mode="after")
+    def _no_answer_is_both(self) -> Self:
+        if self.no_up_to >= self.yes_from:
+            raise ValueError("`no_up_to` must be below `yes_from`")
+        return self
+
+
+class CalibrationRules(UserModel):
+    bins: int = Field(ge=1, le=100, strict=True)
+    ece_factor: Positive
+    choice_tier: Literal["easy", "standard", "judge", "hard"]
+
+
+class SpeedRules(UserModel):
+    latency_factor: Positive
+    latency_offset_s: NotNegative
+    best_s: Positive
+    points_per_decade: Positive
+    floor: Positive
+    cap_s: Positive
+
+
+class CostRules(UserModel):
+    best_usd: Positive
+    points_per_decade: Positive
+    floor: Positive
+    cap_usd: Positive
+
+
+class AxisWeights(UserModel):
+    intelligence: Positive
+    calibration: Positive
+    speed: Positive
+    cost: Positive
+
+
+class CompositeRules(UserModel):
+    weights: AxisWeights
+    intelligence_floor: Positive
+
+
+class Profile(Frozen):
+    stem = "profile"
+    hint = "Correct the profile; docs/scoring.md lists every key."
+
+    time_limit_s: Positive
+    headline: Name
+    intelligence: IntelligenceRules
+    calibration: CalibrationRules
+    speed: SpeedRules
+    cost: CostRules
+    composites: dict[Name, CompositeRules]
+    bootstrap: Bootstrap
+
+    @model_validator(mode="after")
+    def _the_headline_is_a_composite(self) -> Self:
+        if self.headline not in self.composites:
+            raise ValueError(f"`headline` is {self.headline!r}, which is not under [composites]")
+        return self

@@ -1,0 +1,7 @@
+"""The task's entry point."""
+
+from sealrun.orchestrator.contracts.task import Task
+
+
+class JevBench(Task):
+    pass

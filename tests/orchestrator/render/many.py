@@ -1,0 +1,65 @@
+"""A board of many made-up rows, each a changed copy of one that was measured."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+import numpy as np
+
+from sealrun.orchestrator.render.board import Board, entry_for
+from sealrun.orchestrator.render.marks import Mark
+from sealrun.orchestrator.render.ranking import Ranking
+from sealrun.orchestrator.render.report import outline
+from sealrun.orchestrator.results.records import Rules
+from sealrun.orchestrator.results.runs import Run
+from sealrun.tasks.jevbench import formulas
+
+
+def model_report(workspace, path):
+    return outline(Run.open(workspace, path), Rules(), workspace.read_ledger())
+
+
+def made_up(report, name, capability, usd, seconds, noise=0.0):
+    """`noise` is by how much each resample's figures differ from the row's own."""
+    score, profile = report.score, report.method.profile
+    raw = score.latency.raw.replace(p50_s=seconds, p95_s=seconds)
+    slow = formulas.adjusted(seconds, profile)
+    figures = {
+        "intelligence": capability * 0.8,
+        "calibration": capability * 1.2,
+        "speed": float(formulas.speed([slow], profile)),
+        "cost": float(formulas.cost(usd, profile)),
+    }
+    figures["composite"] = float(formulas.composite(figures, profile.composites["A"], profile))
+    figures |= {"capability": capability, "accuracy": capability / 100}
+    score = score.replace(
+        row=name,
+        **figures,
+        intervals={figure: (0.97 * value, 1.03 * value) for figure, value in figures.items()},
+        latency=score.latency.replace(
+            raw=raw, adjusted=raw.replace(p50_s=slow), times_cap=slow / profile.speed.cap_s
+        ),
+        estimate=score.estimate.replace(
+            usd_per_1000=Decimal(f"{usd:.6f}"), times_cap=usd / profile.cost.cap_usd
+        ),
+    )
+    row = report.amended.row.model_copy(update={"title": f"Made-up {name}"})
+    entry = entry_for(
+        replace(
+            report,
+            scored=replace(report.scored, score=score),
+            amended=replace(report.amended, row=row),
+            marks=[] if score.is_within_caps else [Mark(name="over-cap", text="over a cap")],
+        )
+    )
+    entry.resamples = {n: figures[n] + np.zeros(200) + noise for n in ("capability", "composite")}
+    return entry
+
+
+def board_of(report, count):
+    random, entries = np.random.default_rng(1), []
+    for number in range(count):
+        size, luck, pace = random.uniform(size=3).tolist()
+        capability, usd = 15 + 40 * size + 28 * luck, 0.001 * 300**size
+        seconds, noise = 0.01 * 30**size * 8**pace, random.normal(0, 0.2, 200)
+        entries.append(made_up(report, f"row-{number:03}", capability, usd, seconds, noise))
+    return Board("0" * 64, "a made-up key", [Ranking(entries)])

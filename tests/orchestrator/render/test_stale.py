@@ -1,0 +1,102 @@
+"""No file of an earlier `report` goes on stating a rank, and nobody else's file is touched."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from sealrun.orchestrator.render import publish
+from tests.evidence.operator import PRICED, forget
+from tests.formats.released import second_release
+
+
+def ranked_in(folder, *but):
+    """The files that state a rank, outside the folders named."""
+    files = (p for p in folder.rglob("*") if p.is_file() and not set(but) & set(p.parts))
+    stated = r', rank \d+ of|"rank": \d|data-row='
+    return {str(p.relative_to(folder)) for p in files if re.search(stated, p.read_text())}
+
+
+def damage(attempt):
+    (attempt / "pins/row.json").write_text("{}")
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.soak_except("True")
+def test_a_damaged_row_leaves_no_rank_behind(measured, listed, tmp_path, given):
+    out = tmp_path / "site" if given else measured.root / "reports"
+    options = ["--out", out] * given
+    measured.run("report", *options)
+    for folder in (out, out / "some/where/deep"):
+        measured.run("report", listed, "--out", folder)
+    measured.run("export", listed, "--out", out / "bundles/002")
+    shutil.copytree(out / "listed/002", out / "archive/2026")
+    shutil.copy(out / "site/secret-results.json", out / "site/mine-results.json")
+    for name in ("listed/002/notes.md", "listed/002/pictures/mine.svg", "dear/001/report.md"):
+        (out / name).write_text("Mine.")
+    theirs = [*out.glob("bundles/**/*.*"), *out.glob("archive/**/*.*"), *out.rglob("mine*")]
+    theirs = {path: path.read_bytes() for path in [*theirs, out / "listed/002/notes.md"]}
+
+    for row, number in (("listed", 2), ("dear", 1), ("unpriced", 1)):
+        damage(measured.attempt(number, row).path)
+    measured.run("report", *options, expect=1)
+    assert ranked_in(out, "bundles", "archive", "mine-results.json") == set()
+    assert {path: path.read_bytes() for path in theirs} == theirs
+    assert [path.read_text() for path in out.glob("dear/001/*")] == ["Mine."]
+    assert not (out / "unpriced").exists()
+
+
+def test_a_single_page_follows_the_board_and_goes_with_its_evidence(measured, listed, tmp_path):
+    out, refused = tmp_path / "site", measured.attempt(1, "listed").path
+    measured.run("report", listed, "--out", out / "ada")
+    measured.run("report", refused, "--out", out / "listed/001")
+    assert json.loads((out / "ada/report.json").read_text())["ranks"]["capability"]["of"] == 3
+    damage(measured.attempt(1, "dear").path)
+    measured.run("report", "--out", out, expect=1)
+    assert json.loads((out / "ada/report.json").read_text())["ranks"]["capability"]["of"] == 2
+    assert (out / "listed/001/report.html").exists(), "it states no rank"
+
+    damage(listed)
+    measured.run("report", listed, "--out", out / "unpriced/001", expect=1)
+    assert ranked_in(out / "unpriced"), "that is another run's page"
+    measured.run("report", listed, "--out", out / "ada", expect=1)
+    assert ranked_in(out / "ada") == set()
+
+
+def test_a_ranking_that_goes_by_another_name_leaves_no_files(measured, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(publish.Board, "named", lambda board: {"secret-2": board.rankings[0]})
+        measured.run("report")
+    assert len([*measured.root.glob("reports/*/secret-2-*")]) > 1
+    measured.run("report")
+    assert [*measured.root.glob("reports/*/secret-2-*")] == []
+    assert (measured.root / "reports/site/secret-results.json").exists()
+
+
+@pytest.mark.soak
+def test_a_replaced_run_and_one_that_the_ledger_lost_lose_their_pages(measured):
+    reports, ledger = measured.root / "reports", measured.root / "ledger.jsonl"
+    measured.run("report")
+    before = ledger.read_bytes()
+    again = measured.run("measure", "dear", "--again", "a test")["dir"]
+    measured.run("rank", again, "--why", "a test")
+    measured.run("report")
+    assert [path.name for path in (reports / "dear").iterdir()] == ["002"]
+    ledger.write_bytes(before)
+    forget(measured)
+    measured.run("report", expect=1)
+    assert not (reports / "dear").exists()
+
+
+@pytest.mark.soak
+def test_the_files_that_version_2_wrote_are_known(lab, tmp_path):
+    lab.row(tables=PRICED)
+    old = second_release(tmp_path / "old")
+    for command in (["measure", "toy"], ["report"]):
+        subprocess.run([*old, *command, "--workspace", lab.root], cwd=tmp_path / "old", check=True)
+    assert len(ranked_in(lab.root / "reports")) > 5
+    damage(lab.attempt(1).path)
+    lab.run("report", expect=1)
+    assert {path.stem for path in (lab.root / "reports").iterdir()} == {"board"}
