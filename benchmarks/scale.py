@@ -141,14 +141,14 @@ def _growth(measure, late, early, unit, most):
 def many_attempts(bench):
     measure = bench.command("measure", "one", "--sandbox", "bubblewrap")[len(SEALRUN) :]
     command, workspace = [*_simulated(bench, ["one"], 12, 0, 0), *measure], bench.workspace
-    order, found = RunRequest("one", "measure", sandbox="bubblewrap"), []
+    request, found = RunRequest("one", "measure", sandbox="bubblewrap"), []
     for count in (ATTEMPTS // 10, ATTEMPTS):
         # Only the last three are timed, each in a process of its own.
         with ExitStack() as patches:
             for patch in simulation.simulate(bench.root.parent / "recording", 0, 0):
                 patches.enter_context(patch)
             while len(workspace.attempts("one")) < count - 3:
-                assert attempt(workspace, order, Progress()).score
+                assert attempt(workspace, request, Progress()).score
         seconds = statistics.median(_cpu_seconds(bench, command) for _ in range(3))
         folder, bundle = workspace.attempt("one", count).path, bench.root.parent / f"bundle-{count}"
         bench.run("export", folder, "--out", bundle)

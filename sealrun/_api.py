@@ -149,8 +149,8 @@ def plan(
     from sealrun.orchestrator.plan.preview import preview
     from sealrun.orchestrator.plan.request import RunRequest
 
-    order = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
-    return Result(preview(_workspace(workspace), order))
+    request = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
+    return Result(preview(_workspace(workspace), request))
 
 
 def measure(
@@ -170,14 +170,14 @@ def measure(
     from sealrun.orchestrator.attempt.reap import release_overdue
     from sealrun.orchestrator.attempt.run import attempt
     from sealrun.orchestrator.plan.request import RunRequest
-    from sealrun.orchestrator.plan.retry import resume_order
+    from sealrun.orchestrator.plan.retry import resume_request
 
     found = _workspace(workspace)
-    order = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
+    request = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     if resume:
-        release_overdue(found, order, Warnings())
-        order = resume_order(found, order)
-    return results.of_attempt(attempt(found, order, Warnings(), stop))
+        release_overdue(found, request, Warnings())
+        request = resume_request(found, request)
+    return results.of_attempt(attempt(found, request, Warnings(), stop))
 
 
 def smoke(
@@ -196,8 +196,8 @@ def smoke(
     from sealrun.orchestrator.attempt.run import attempt
     from sealrun.orchestrator.plan.request import RunRequest
 
-    order = RunRequest(row, "smoke", pool, node, draft=draft).within(sandbox, lease, budget_usd)
-    return results.of_attempt(attempt(_workspace(workspace), order, Warnings(), stop))
+    request = RunRequest(row, "smoke", pool, node, draft=draft).within(sandbox, lease, budget_usd)
+    return results.of_attempt(attempt(_workspace(workspace), request, Warnings(), stop))
 
 
 def campaign(
@@ -219,9 +219,11 @@ def campaign(
     from sealrun.orchestrator.plan.request import RunRequest
 
     names = None if rows is None else [rows] if isinstance(rows, str) else list(rows)
-    order = RunRequest("", "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
+    request = RunRequest("", "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     return results.of_campaign(
-        run_campaign(_workspace(workspace), names, order, parallel, CampaignWarnings(), retry=retry)
+        run_campaign(
+            _workspace(workspace), names, request, parallel, CampaignWarnings(), retry=retry
+        )
     )
 
 

@@ -79,7 +79,7 @@ def build(attempt: Attempt, sandbox: Sandbox, delivery: Delivery) -> None:
 def pin_packages(attempt: Attempt) -> None:
     """For when every gate has passed: packages that did not work must not bind the next build."""
     system, built = attempt.plan.system, attempt.journal.last(steps.BUILT)
-    if system.packages is None and built and built.packages and attempt.plan.order.freezes_terms:
+    if system.packages is None and built and built.packages and attempt.plan.request.freezes_terms:
         write_file(system.folder / PACKAGES_FILE, packages_text(built.packages))
 
 

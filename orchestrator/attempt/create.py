@@ -40,16 +40,16 @@ from sealrun.runners.nodes.owned import this_machine
 @contextmanager
 def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
     """The folder appears whole and already claimed, so `reap` never meets half of one."""
-    order, runs = plan.order, workspace.runs / plan.order.row
+    request, runs = plan.request, workspace.runs / plan.request.row
     with ExitStack() as claim:
         with workspace.locked_ledger() as ledger, ExitStack() as cleanup:
             git.write_rules(workspace.root)
-            if order.mode == "measure" and not plan.pool.record.public:
+            if request.mode == "measure" and not plan.pool.record.public:
                 workspace.state().check_writable()
-            check_history(workspace, ledger, order, plan.system, plan.pool)
+            check_history(workspace, ledger, request, plan.system, plan.pool)
             enter_older_pools(workspace, ledger)
             keep_older_replies(workspace, ledger, quickly=True)
-            check_budgets(workspace, ledger, order, plan.placement)
+            check_budgets(workspace, ledger, request, plan.placement)
             kept = cleanup.enter_context(_claim_kept_node(workspace, ledger, plan))
             documents, hashes = _registration(workspace, ledger, plan)
             draft = AttemptFolder(runs / f".opening-{secrets.token_hex(4)}")
@@ -58,7 +58,7 @@ def open_attempt(workspace: Workspace, plan: Plan) -> Iterator[AttemptFolder]:
             claim.enter_context(draft.claimed())
             config = _config(workspace, ledger, plan, hashes)
             journal = _fill(draft, plan, config, documents, kept)
-            folder = workspace.attempt(order.row, journal.config.attempt)
+            folder = workspace.attempt(request.row, journal.config.attempt)
             workspace.state().add_attempt(*folder.key)
             draft.path.rename(folder.path)
             sync_folder(runs)
@@ -75,20 +75,20 @@ def _claim_kept_node(
     if plan.placement.kept_by is None:
         yield None
         return
-    folder = workspace.attempt(plan.order.row, plan.placement.kept_by.attempt)
+    folder = workspace.attempt(plan.request.row, plan.placement.kept_by.attempt)
     with folder.claimed() as ours:
-        if not ours or kept_node(workspace, ledger, plan.order.row) != folder:
+        if not ours or kept_node(workspace, ledger, plan.request.row) != folder:
             raise BadInput("the kept node has just expired or been taken", hint="Run this again.")
         yield folder
 
 
 def _registration(workspace: Workspace, ledger: Ledger, plan: Plan) -> tuple[list[Path], list[str]]:
-    if not plan.order.freezes_terms:
+    if not plan.request.freezes_terms:
         return [], []
-    if original := plan.order.reproduces:
+    if original := plan.request.reproduces:
         hashes = original.receipt(workspace.public_key).preregistration
         return sorted((original.path / REGISTRATION).iterdir()), hashes
-    documents = Registrar(workspace, ledger, plan.system, plan.pool).register(plan.order.why)
+    documents = Registrar(workspace, ledger, plan.system, plan.pool).register(plan.request.why)
     return [f for document in documents for f in document.files()], [d.sha256 for d in documents]
 
 
@@ -101,7 +101,7 @@ def _fill(
 ) -> Journal:
     draft.make_private(is_original=True)
     draft.live.mkdir()
-    if plan.order.mode == "measure":
+    if plan.request.mode == "measure":
         workspace = plan.system.workspace
         check_key_pair(workspace.pool_key, workspace.pool_pub)  # Or no reply could be read again.
         write_file(draft.recipient_file, read_bytes(workspace.pool_pub))
@@ -128,7 +128,7 @@ def _fill(
 
 
 def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list[str]) -> RunConfig:
-    order, row, record = plan.order, plan.system.row, plan.pool.record
+    request, row, record = plan.request, plan.system.row, plan.pool.record
     closed = ledger.closed()
     earlier = [
         EarlierAttempt(
@@ -140,37 +140,37 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
             receipt_sha256=end.receipt_sha256 if end else None,
         )
         for fact in ledger.facts(Opened)
-        if fact.row == order.row
+        if fact.row == request.row
     ]
     # A removed attempt's number is never used again.
-    numbers = [a.attempt for a in earlier] + [f.key[1] for f in workspace.attempts(order.row)]
+    numbers = [a.attempt for a in earlier] + [f.key[1] for f in workspace.attempts(request.row)]
     links = _links(workspace, plan)
     listed, older = listed_and_older(earlier, links, plan.placement.rental.tag)
     return RunConfig(
         version=3,
         sealrun=version("sealrun"),
         controller=this_machine(),
-        row=order.row,
+        row=request.row,
         attempt=_next_number(workspace.copy_number(), numbers),
-        mode=order.mode,
+        mode=request.mode,
         pool=plan.pool.folder.name,
         pool_is_public=record.public,
         pool_items=record.items,
         first_position=plan.first_position,
-        asked_again=list(order.asked_again),
+        asked_again=list(request.asked_again),
         pins=plan.system.pins(record),
         sandbox=plan.sandbox,
         rental=plan.placement.rental,
         budget_usd=plan.placement.budget_usd,
-        campaign=order.campaign,
-        keep_s=order.keep_s,
+        campaign=request.campaign,
+        keep_s=request.keep_s,
         preregistration=registration,
         timestamped=workspace.settings.timestamps is not None,
         expected_refusals=plan.expected_refusals,
         mapping=row.mapping.model_dump(exclude_defaults=True),
         waivers=row.waivers.model_dump(exclude_none=True),
         deviations=deviations_of(row),
-        again=order.again,
+        again=request.again,
         links=links,
         earlier_attempts=listed,
         older_attempts=older,
@@ -188,8 +188,8 @@ def _next_number(copy: int, taken: list[int]) -> int:
 
 
 def _links(workspace: Workspace, plan: Plan) -> Links:
-    order, kept_by, changed = plan.order, plan.placement.kept_by, []
-    before = order.retry_of
+    request, kept_by, changed = plan.request, plan.placement.kept_by, []
+    before = request.retry_of
     if before and before.preregistration:
         folder = workspace.attempt(before.row, before.attempt).path / REGISTRATION
         path = folder / f"{stem_of(len(before.preregistration) - 1)}.json"
@@ -201,12 +201,12 @@ def _links(workspace: Workspace, plan: Plan) -> Links:
         ):
             if old != new:
                 changed.append(f"{name}: {old} -> {new}")
-    original = order.reproduces.receipt(workspace.public_key) if order.reproduces else None
+    original = request.reproduces.receipt(workspace.public_key) if request.reproduces else None
     return Links(
         retry_of=before.attempt if before else None,
-        resumes=order.resumes.attempt if order.resumes else None,
+        resumes=request.resumes.attempt if request.resumes else None,
         reproduces=original.attempt if original else None,
-        replaces=order.replaces,
+        replaces=request.replaces,
         node_kept_by=kept_by.attempt if kept_by else None,
         changed=changed,
     )

@@ -35,10 +35,10 @@ def reap(workspace: Workspace, progress: Progress, **options: Any) -> list[Reape
     return _with_hung_ones(workspace, reaped, dry_run=options.get("dry_run", False))
 
 
-def release_overdue(workspace: Workspace, order: RunRequest, progress: Progress) -> None:
-    """If the order would rent. What stays unconfirmed stays booked, and stops nothing."""
+def release_overdue(workspace: Workspace, request: RunRequest, progress: Progress) -> None:
+    """If the request would rent. What stays unconfirmed stays booked, and stops nothing."""
     overdue = overdue_rentals(workspace)
-    if not (overdue and _would_rent(workspace, order, overdue)):
+    if not (overdue and _would_rent(workspace, request, overdue)):
         return
     progress.stage("reap")
     ours = reaper(workspace, Progress())
@@ -54,14 +54,14 @@ def warn_of(reaped: list[Reaped], progress: Progress) -> None:
             progress.warn(f"{one.what}: {one.found}, {one.result}; {one.detail}")
 
 
-def _would_rent(workspace: Workspace, order: RunRequest, overdue: list[Overdue]) -> bool:
-    if order.node is None and any(one.folder.key[0] == order.row for one in overdue):
+def _would_rent(workspace: Workspace, request: RunRequest, overdue: list[Overdue]) -> bool:
+    if request.node is None and any(one.folder.key[0] == request.row for one in overdue):
         return True  # A resume or a retry takes the node of the row's last attempt.
     with suppress(SealrunError):  # The plan will say what is wrong.
-        if order.node:
-            node = node_named(workspace, order.node)
+        if request.node:
+            node = node_named(workspace, request.node)
         else:
-            node = choose_node(workspace, load_row(workspace, order.row), None)
+            node = choose_node(workspace, load_row(workspace, request.row), None)
         with closing(node):
             return node.is_rented
     return False

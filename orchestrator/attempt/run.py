@@ -67,17 +67,17 @@ class Finished:
 
 def attempt(
     workspace: Workspace,
-    order: RunRequest,
+    request: RunRequest,
     progress: Progress,
     stop: threading.Event | None = None,
     *,
     score: bool = True,
 ) -> Finished:
     """Raises only if no attempt was made, or if its receipt could not be written."""
-    if order.campaign is None:  # A campaign has reaped, once for all its rows.
-        release_overdue(workspace, order, progress)
+    if request.campaign is None:  # A campaign has reaped, once for all its rows.
+        release_overdue(workspace, request, progress)
     progress.stage("plan")
-    with closing(Planner(workspace, order)) as planner:
+    with closing(Planner(workspace, request)) as planner:
         plan = planner.run()
         assert plan  # Outside a preview, what is still needed is raised.
         for warning in plan.warnings:
@@ -107,7 +107,9 @@ def attempt(
 
 def _token_counter(plan: Plan, progress: Progress) -> TokenCounter | None:
     """Before the rent, since it may take seconds."""
-    return token_counter(plan.system, plan.pool, progress) if plan.order.mode == "measure" else None
+    return (
+        token_counter(plan.system, plan.pool, progress) if plan.request.mode == "measure" else None
+    )
 
 
 def _with_score(workspace: Workspace, finished: Finished, progress: Progress) -> Finished:
@@ -135,7 +137,7 @@ def _with_score(workspace: Workspace, finished: Finished, progress: Progress) ->
 def _target(attempt: Attempt) -> Target:
     if (api := attempt.plan.system.row.api) and (hosted := attempt.plan.hosted):
         return HostedTarget(attempt, api, hosted)
-    return ShellTarget(attempt) if attempt.plan.order.terminal else SandboxTarget(attempt)
+    return ShellTarget(attempt) if attempt.plan.request.terminal else SandboxTarget(attempt)
 
 
 def _run(

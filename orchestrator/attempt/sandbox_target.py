@@ -124,7 +124,7 @@ class SandboxTarget(Target):
         plan = self.attempt.plan
         excuses = {
             "the node is `local`": isinstance(plan.node.settings, LocalSettings),
-            "no sealed item goes there": plan.order.mode != "measure" or plan.pool.record.public,
+            "no sealed item goes there": plan.request.mode != "measure" or plan.pool.record.public,
             "the row has a waiver": self._row.waivers.swap,
             "the row has a waiver for a host whose owner can read the items anyway": (
                 seen.swap_bytes is None

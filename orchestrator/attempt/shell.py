@@ -32,7 +32,7 @@ class _Step(BaseModel):
 
 class ShellTarget(SandboxTarget):
     def run(self) -> None:
-        terminal = self.attempt.plan.order.terminal
+        terminal = self.attempt.plan.request.terminal
         assert terminal
         self.start()
         self.attempt.enter(steps.SHELL, steps.Nothing())

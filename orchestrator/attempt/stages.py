@@ -37,7 +37,7 @@ class Stages:
     def run(self) -> None:
         target, attempt = self._target, self._attempt
         passed = target.start()
-        if self._plan.order.mode == "probe":
+        if self._plan.request.mode == "probe":
             attempt.enter(steps.PROBE, Nothing())
             pool = self._plan.pool.record
             target.judge("probe", self._protocol.probe(target.ask, self._journal, pool))
@@ -54,7 +54,7 @@ class Stages:
             raise
         passed += [target.judge("time-gate", self._time_checks(projection)), self._hold()]
         pin_packages(attempt)
-        if self._plan.order.mode == "measure":
+        if self._plan.request.mode == "measure":
             clearance = Clearance(target.gates, passed)
             if self._stream(clearance, projection) and target.repeats_items:
                 self._ask_again(clearance)
@@ -148,6 +148,8 @@ class Stages:
             built = self._journal.last(steps.BUILT)
             if not plan.pool.record.public:
                 workspace.state().check_writable()
-            exposure = check_exposure(workspace, ledger, plan.order, plan.system, plan.pool, built)
+            exposure = check_exposure(
+                workspace, ledger, plan.request, plan.system, plan.pool, built
+            )
             ledger.add(exposure_of(self._journal.config, exposure.identities), workspace.signer)
         self._journal.record(steps.EXPOSED, exposure)

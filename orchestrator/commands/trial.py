@@ -86,8 +86,10 @@ def planned_trial(workspace: Workspace, node: str) -> Iterator[Plan]:
     row = _ROW.format(pool=_POOL, gpus=gpus, disk_gb=_DISK_GB, minutes=LEASE_MINUTES)
     write_file(row_file, (_MARK + row).encode())
     try:
-        order = RunRequest(folder.name, node=node, why="The trial is written anew for each rental.")
-        with closing(Planner(workspace, order)) as planner:
+        request = RunRequest(
+            folder.name, node=node, why="The trial is written anew for each rental."
+        )
+        with closing(Planner(workspace, request)) as planner:
             plan = planner.run()
         assert plan  # Outside a preview, what is still needed is raised.
         yield plan

@@ -16,26 +16,26 @@ from sealrun.orchestrator.results.runs import Run
 
 
 def after_disturbed_run(
-    workspace: Workspace, ledger: Ledger, order: RunRequest, system: System, pool: Pool
+    workspace: Workspace, ledger: Ledger, request: RunRequest, system: System, pool: Pool
 ) -> RunRequest:
     """The order, with the run that it replaces if there is one."""
-    if order.mode != "measure" or order.resumes or order.reproduces:
-        return order
-    if (counting := ledger.counting_attempts().get((order.row, pool.record.sha256))) is None:
-        return order
+    if request.mode != "measure" or request.resumes or request.reproduces:
+        return request
+    if (counting := ledger.counting_attempts().get((request.row, pool.record.sha256))) is None:
+        return request
     with suppress(SealrunError):  # Then the usual rule on showing a pool twice holds.
-        run = Run.open(workspace, workspace.attempt(order.row, counting).path, ledger)
+        run = Run.open(workspace, workspace.attempt(request.row, counting).path, ledger)
         has_ended = run.is_complete or run.receipt.fault == "system"
         if not (has_ended and was_slowed(run) and system.ran_in(run.receipt, pool.record)):
-            return order
+            return request
         method = Rules.given(workspace).for_run(run, ledger)
         if (cost := cost_of_disturbance(run, score_of(run, method, sign=False).score)) is None:
-            return order
-        order = replace(order, replaces=counting)
+            return request
+        request = replace(request, replaces=counting)
         # What it was shown since that run needs a reason of the user's.
         facts = ExposureHistory(workspace, ledger, system, pool).facts
         shown = [fact.key for fact in facts if fact.pool_sha256 == pool.record.sha256]
-        if order.again is None and not pool.record.public and shown[-1:] == [run.folder.key]:
+        if request.again is None and not pool.record.public and shown[-1:] == [run.folder.key]:
             why = f"The node was disturbed in attempt {counting}, which may have cost it {cost}."
-            return replace(order, again=why)
-    return order
+            return replace(request, again=why)
+    return request

@@ -114,7 +114,7 @@ class ExposureHistory:
 def check_exposure(
     workspace: Workspace,
     ledger: Ledger,
-    order: RunRequest,
+    request: RunRequest,
     system: System,
     pool: Pool,
     built: Built | None = None,
@@ -123,16 +123,20 @@ def check_exposure(
 
     `built` is this attempt's build: a first build's packages are not known before.
     """
-    if order.again is not None and not order.again.strip():
+    if request.again is not None and not request.again.strip():
         raise BadInput("--again is empty", hint="Give the reason; it is published.")
     history = ExposureHistory(workspace, ledger, system, pool, built)
     facts, keys = history.facts, [fact.key for fact in history.facts]
-    if order.resumes and (resumed := (order.row, order.resumes.attempt)) in keys:
+    if request.resumes and (resumed := (request.row, request.resumes.attempt)) in keys:
         # What came before the run was settled when it began.
         facts = facts[keys.index(resumed) + 1 :]
     found = history.summary(facts)
     same_pool = [fact for fact in facts if fact.pool_sha256 == pool.record.sha256]
-    if pool.record.public or order.again or not (same_pool or 2 * found.seen > found.sealed_items):
+    if (
+        pool.record.public
+        or request.again
+        or not (same_pool or 2 * found.seen > found.sealed_items)
+    ):
         return found
     what = "" if same_pool else f"{found.seen:,} of the {found.sealed_items:,} sealed items of "
     identical = [fact for fact in same_pool or facts if not history.differences.get(fact.key)]

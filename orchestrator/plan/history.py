@@ -15,42 +15,42 @@ from sealrun.orchestrator.plan.system import System, pinned_by
 
 
 def check_history(
-    workspace: Workspace, ledger: Ledger, order: RunRequest, system: System, pool: Pool
+    workspace: Workspace, ledger: Ledger, request: RunRequest, system: System, pool: Pool
 ) -> None:
     """Checked in the plan, and again under the lock."""
     _require_on_record(workspace, ledger, system)
     require_unedited(ledger, pool)
-    if order.resumes and order.resumes.pins_as_built != system.comparable_pins(
-        order.resumes, pool.record
+    if request.resumes and request.resumes.pins_as_built != system.comparable_pins(
+        request.resumes, pool.record
     ):
         hint = "Undo the change to the row, or measure afresh with --again REASON."
         raise BadInput(
-            f"the pins are no longer those of attempt {order.resumes.attempt}", hint=hint
+            f"the pins are no longer those of attempt {request.resumes.attempt}", hint=hint
         )
-    if order.draft and (frozen := Registrar(workspace, ledger, system, pool).documents):
+    if request.draft and (frozen := Registrar(workspace, ledger, system, pool).documents):
         raise BadInput(
             f"the row's terms on {pool.record.name!r} are frozen, so it is too late for a draft",
             place=workspace.relative(frozen[0].path),
-            hint=f'Leave out --draft. After a change: `sealrun retry {order.row} --why "..."`.',
+            hint=f'Leave out --draft. After a change: `sealrun retry {request.row} --why "..."`.',
         )
-    if order.freezes_terms and order.reproduces is None:
-        Registrar(workspace, ledger, system, pool).reason(order.why)
-    if order.mode != "measure":
+    if request.freezes_terms and request.reproduces is None:
+        Registrar(workspace, ledger, system, pool).reason(request.why)
+    if request.mode != "measure":
         return
     require_reveals_on_record(workspace, ledger)
     _require_the_sibling(workspace, ledger, system)
-    check_exposure(workspace, ledger, order, system, pool)
+    check_exposure(workspace, ledger, request, system, pool)
     if system.row.require_smoke:
         smokes = {fact.key for fact in ledger.facts(Opened) if fact.mode == "smoke"}
         smokes -= ledger.lost_attempts().keys()
         passed = [
             workspace.attempt(*key)
             for key, closed in ledger.closed().items()
-            if key in smokes and closed.row == order.row and closed.status == "passed"
+            if key in smokes and closed.row == request.row and closed.status == "passed"
         ]
         receipts = (folder.receipt(workspace.public_key) for folder in reversed(passed))
         if not any(system.ran_in(receipt, pool.record) for receipt in receipts):
-            hint = f"Run `sealrun smoke {order.row} --pool {pool.folder.name}` first."
+            hint = f"Run `sealrun smoke {request.row} --pool {pool.folder.name}` first."
             raise BadInput("the row requires a passed smoke attempt on these pins", hint=hint)
 
 

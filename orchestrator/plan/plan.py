@@ -40,7 +40,7 @@ from sealrun.runners.staging.authorities import trusted_by_builds
 
 @dataclass(frozen=True)
 class Plan:
-    order: RunRequest
+    request: RunRequest
     system: System
     pool: Pool
     # Empty unless the attempt is a measurement: nothing else opens the pool.
@@ -54,7 +54,7 @@ class Plan:
 
     @property
     def first_position(self) -> int:
-        resumed = self.order.resumes
+        resumed = self.request.resumes
         return resumed.stream.next_position if resumed and resumed.stream else 1
 
 
@@ -70,8 +70,8 @@ class Planner:
     In a preview nothing is pinned, and a step that lacks something leaves its results None.
     """
 
-    def __init__(self, workspace: Workspace, order: RunRequest, *, preview: bool = False) -> None:
-        self._workspace, self._order, self._preview = workspace, order, preview
+    def __init__(self, workspace: Workspace, request: RunRequest, *, preview: bool = False) -> None:
+        self._workspace, self._request, self._preview = workspace, request, preview
         self.system: System | None = None
         self.pool: Pool | None = None
         self._items = SealedItems([])
@@ -98,15 +98,15 @@ class Planner:
 
     def run(self) -> Plan | None:
         """None if something is still needed."""
-        workspace, order = self._workspace, self._order
+        workspace, request = self._workspace, self._request
         # Both are needed later, when failing would cost money.
         _ = workspace.signer, workspace.timestamp_roots()
         if (ledger := workspace.read_ledger()).forgotten:
             raise RolledBack(ledger)  # Before pinning writes a file that git may bring back.
-        row = order.reproduces.row() if order.reproduces else load_row(workspace, order.row)
+        row = request.reproduces.row() if request.reproduces else load_row(workspace, request.row)
         # The trial is no model, and is never scored.
-        if row.serve.code != "builtin:trial" and order.mode != "shell":
-            self.warnings += price_warnings(workspace, order.row, row)
+        if row.serve.code != "builtin:trial" and request.mode != "shell":
+            self.warnings += price_warnings(workspace, request.row, row)
         with self._step():
             self._load_system()
         with self._step():
@@ -116,7 +116,7 @@ class Planner:
         if not (self.system and self.pool and self.node and self.sandbox and self.placement):
             return None
         return Plan(
-            self._order,
+            self._request,
             self.system,
             self.pool,
             self._items,
@@ -129,39 +129,39 @@ class Planner:
         )
 
     def _load_system(self) -> None:
-        workspace, order = self._workspace, self._order
-        if order.reproduces:
-            system = System.stored_with(order.reproduces, workspace, order.row)
+        workspace, request = self._workspace, self._request
+        if request.reproduces:
+            system = System.stored_with(request.reproduces, workspace, request.row)
         else:
             system = System.load(
-                workspace, order.row, may_pin=not self._preview, warn=self.warnings.append
+                workspace, request.row, may_pin=not self._preview, warn=self.warnings.append
             )
-        if order.resumes:
-            system = system.as_before_upgrade(order.resumes)
+        if request.resumes:
+            system = system.as_before_upgrade(request.resumes)
         system.weight_folders()
         check_file_names(system)
         self.system = system
 
     def _open_pool(self, row: Row) -> None:
-        workspace, order, system = self._workspace, self._order, self.system
-        if order.reproduces:
-            original = order.reproduces.receipt(workspace.public_key)
+        workspace, request, system = self._workspace, self._request, self.system
+        if request.reproduces:
+            original = request.reproduces.receipt(workspace.public_key)
             pool = workspace.pool_with_hash(original.pool, original.pins.pool)
             if system and system.pins(pool.record) != original.pins:
                 cause, hint = "the code that it pinned is gone", "Restore its private/code folder."
-                raise BadInput(cause, place=order.reproduces.path, hint=hint)
+                raise BadInput(cause, place=request.reproduces.path, hint=hint)
         else:
             # A receipt names a pool, though a shell has no use for one.
-            any_pool = "demo" if order.mode == "shell" and not row.pool else None
-            pool = choose_pool(workspace, row, order.pool or any_pool)
-        if order.mode != "shell" and (unfit := protocol_of(row).unfit_for(pool.record)):
+            any_pool = "demo" if request.mode == "shell" and not row.pool else None
+            pool = choose_pool(workspace, row, request.pool or any_pool)
+        if request.mode != "shell" and (unfit := protocol_of(row).unfit_for(pool.record)):
             raise BadInput(unfit[0], place=pool.folder, hint=unfit[1])
         self.pool = pool
         if system:
             ledger = workspace.read_ledger()
-            order = self._order = after_disturbed_run(workspace, ledger, order, system, pool)
-            check_history(workspace, ledger, order, system, pool)
-        if order.mode == "measure":
+            request = self._request = after_disturbed_run(workspace, ledger, request, system, pool)
+            check_history(workspace, ledger, request, system, pool)
+        if request.mode == "measure":
             items = pool.open(workspace.pool_key)
             pool.check_described(items)
             require_working_scorer(workspace, pool, items)
@@ -169,24 +169,24 @@ class Planner:
             self.expected_refusals = expected_refusals(system, items) if system else None
 
     def _place(self, row: Row) -> None:
-        workspace, order = self._workspace, self._order
-        node = self.node = choose_node(workspace, row, order.node)
+        workspace, request = self._workspace, self._request
+        node = self.node = choose_node(workspace, row, request.node)
         if row.build:
             trusted_by_builds(workspace.root, node.settings)
         if self.pool:
-            check_host(order, row, self.pool, node)
+            check_host(request, row, self.pool, node)
         with self._step():
             if row.api:
                 self._plan_hosted(row, row.api)
             else:
-                self.sandbox = choose_sandbox(workspace, node, row, order.sandbox)
+                self.sandbox = choose_sandbox(workspace, node, row, request.sandbox)
         ledger = workspace.read_ledger()
-        kept = kept_node(workspace, ledger, order.row)
+        kept = kept_node(workspace, ledger, request.row)
         size = self.weight_bytes(row)
         placement = place(
-            workspace, node, row, kept, order.lease_s, order.budget_usd, order.avoid, size
+            workspace, node, row, kept, request.lease_s, request.budget_usd, request.avoid, size
         )
-        check_budgets(workspace, ledger, order, placement)
+        check_budgets(workspace, ledger, request, placement)
         self.placement = placement
         self.warnings += spending_warnings(workspace, node)
 
@@ -196,26 +196,26 @@ class Planner:
         return sum(weights.total_bytes or 0 for weights in snapshots or row.weights)
 
     def _plan_hosted(self, row: Row, api: Api) -> None:
-        if self._order.sandbox or self._order.keep_s or self._order.mode == "shell":
+        if self._request.sandbox or self._request.keep_s or self._request.mode == "shell":
             raise BadInput(
                 "a hosted API has no sandbox and no node",
                 hint="`shell`, --sandbox and --keep are for rows that run on a node.",
             )
-        self.hosted = plan_hosted(self._workspace, self._order.row, row, api)
+        self.hosted = plan_hosted(self._workspace, self._request.row, row, api)
         self.sandbox = "none"
         if self.hosted.assumed_tariff:
             self.warnings.append(NO_TARIFF)
 
 
 def check_budgets(
-    workspace: Workspace, ledger: Ledger, order: RunRequest, placement: Placement
+    workspace: Workspace, ledger: Ledger, request: RunRequest, placement: Placement
 ) -> None:
     check_workspace_cap(workspace, ledger, placement)
-    worst, budget = placement.rental.worst_case_usd, order.campaign_usd
+    worst, budget = placement.rental.worst_case_usd, request.campaign_usd
     if (
         worst
         and budget is not None
-        and (had := ledger.committed_usd(order.campaign)) + worst > budget
+        and (had := ledger.committed_usd(request.campaign)) + worst > budget
     ):
         raise OverBudget(
             f"USD {had:.2f} are spent or booked, so a worst case of USD {worst:.2f} would pass "
@@ -224,8 +224,8 @@ def check_budgets(
         )
 
 
-def check_host(order: RunRequest, row: Row, pool: Pool, node: Node) -> None:
-    sealed = order.mode == "measure" and not pool.record.public
+def check_host(request: RunRequest, row: Row, pool: Pool, node: Node) -> None:
+    sealed = request.mode == "measure" and not pool.record.public
     if sealed and node.untrusted_hosts and not row.waivers.untrusted_host:
         waive = 'untrusted_host = "<why>" under [waivers] in the row'
         if row.api:

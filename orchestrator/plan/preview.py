@@ -14,20 +14,20 @@ from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.services import deviations_of, services_of
 
 
-def preview(workspace: Workspace, order: RunRequest) -> dict[str, Any]:
-    with closing(Planner(workspace, order, preview=True)) as planner:
+def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
+    with closing(Planner(workspace, request, preview=True)) as planner:
         planner.run()
-    row = load_row(workspace, order.row)
+    row = load_row(workspace, request.row)
     system, pool, node, placement = planner.system, planner.pool, planner.node, planner.placement
     rental = placement.rental.model_dump(mode="json") if placement else {}
-    likely, lease_s = None, order.lease_s or row.limits.lease
+    likely, lease_s = None, request.lease_s or row.limits.lease
     if pool and node and placement and not row.api:
         size = planner.weight_bytes(row)
-        likely = estimate(workspace, order.row, row, pool.record, node, placement, size)
+        likely = estimate(workspace, request.row, row, pool.record, node, placement, size)
         if likely.minutes * 60 > lease_s:
             planner.warnings.append(f"The estimate is longer than the lease. {LONGER_LEASE}")
     return {
-        "row": order.row,
+        "row": request.row,
         "pool": pool and pool.record.model_dump(include={"name", "items", "public", "sha256"}),
         "pins": system.pins(pool.record).model_dump() if system and pool else None,
         "expected_refusals": planner.expected_refusals,

@@ -48,59 +48,59 @@ def _closed(workspace: Workspace, row: str) -> Iterator[Receipt]:
 
 
 def _like(
-    workspace: Workspace, order: RunRequest, before: Receipt, *, same_row: bool = False
+    workspace: Workspace, request: RunRequest, before: Receipt, *, same_row: bool = False
 ) -> RunRequest:
     """The earlier attempt's choices, unless a flag or the row now makes another."""
-    row = None if same_row else load_row(workspace, order.row)
+    row = None if same_row else load_row(workspace, request.row)
     if before.sandbox == "none":
-        return replace(order, pool=order.pool or before.pool)
+        return replace(request, pool=request.pool or before.pool)
     sandbox = None if before.sandbox == "auto" or (row and row.sandbox) else before.sandbox
     if row and (row.serve.image or row.api):
         sandbox = None
     return replace(
-        order,
-        pool=order.pool or before.pool,
-        node=order.node or before.rental.node,
-        sandbox=order.sandbox or sandbox,
+        request,
+        pool=request.pool or before.pool,
+        node=request.node or before.rental.node,
+        sandbox=request.sandbox or sandbox,
     )
 
 
-def retry_order(workspace: Workspace, order: RunRequest) -> RunRequest:
+def retry_request(workspace: Workspace, request: RunRequest) -> RunRequest:
     """Repeats the last failed attempt, unless a later one of its kind has succeeded."""
     succeeded: set[str] = set()
-    for before in _settled(workspace, order.row):
+    for before in _settled(workspace, request.row):
         if before.status in ("complete", "passed"):
             succeeded |= {before.mode, "smoke"} if before.mode == "measure" else {before.mode}
         elif before.mode not in (*succeeded, "shell"):
-            if order.keep_s and before.mode == "measure":
-                hint = f"Run `sealrun smoke {order.row} --keep ...` instead."
+            if request.keep_s and before.mode == "measure":
+                hint = f"Run `sealrun smoke {request.row} --keep ...` instead."
                 raise BadInput("a measurement's node is never kept", hint=hint)
-            order = replace(order, mode=before.mode, keep_s=order.keep_s or before.keep_s)
-            order = replace(order, draft=not before.preregistration)
-            if before.links.resumes and not order.again:
-                return replace(resume_order(workspace, order), retry_of=before)
+            request = replace(request, mode=before.mode, keep_s=request.keep_s or before.keep_s)
+            request = replace(request, draft=not before.preregistration)
+            if before.links.resumes and not request.again:
+                return replace(resume_request(workspace, request), retry_of=before)
             # A reason that was given for showing the pool again holds until it was shown.
-            again = order.again or (None if before.stream else before.again)
-            return replace(_like(workspace, order, before), retry_of=before, again=again)
-    hint = f"Run `sealrun smoke {order.row}` or `sealrun measure {order.row}`."
-    raise BadInput(f"{order.row} has no failed attempt to repeat", hint=hint)
+            again = request.again or (None if before.stream else before.again)
+            return replace(_like(workspace, request, before), retry_of=before, again=again)
+    hint = f"Run `sealrun smoke {request.row}` or `sealrun measure {request.row}`."
+    raise BadInput(f"{request.row} has no failed attempt to repeat", hint=hint)
 
 
-def resume_order(workspace: Workspace, order: RunRequest) -> RunRequest:
+def resume_request(workspace: Workspace, request: RunRequest) -> RunRequest:
     streamed = (
         receipt
-        for receipt in _settled(workspace, order.row)
-        if (receipt.stream or receipt.fault == "evidence") and order.pool in (None, receipt.pool)
+        for receipt in _settled(workspace, request.row)
+        if (receipt.stream or receipt.fault == "evidence") and request.pool in (None, receipt.pool)
     )
     before = next(streamed, None)
     if before and before.fault == "evidence":
         hint = "Its results cannot be trusted. To measure afresh, give --again REASON."
         raise BadInput(f"attempt {before.attempt} was tampered with", hint=hint)
     if not before:
-        raise BadInput(f"{order.row} has no run to go on with", hint="Leave out --resume.")
+        raise BadInput(f"{request.row} has no run to go on with", hint="Leave out --resume.")
     if (unranked := run_to_mend(workspace, before)) is not before:
-        again = order.again or f"Attempt {unranked.attempt} had items that were not measured."
-        before, order = unranked, replace(order, again=again)
+        again = request.again or f"Attempt {unranked.attempt} had items that were not measured."
+        before, request = unranked, replace(request, again=again)
     if (asked_again := left_to_ask_again(workspace, before)) is None:
         ended = "is complete" if before.status == "complete" else "was ended by the system itself"
         hint = "Only an interrupted run can go on. To measure afresh, give --again REASON."
@@ -108,8 +108,8 @@ def resume_order(workspace: Workspace, order: RunRequest) -> RunRequest:
     # Without the earlier replies, nobody could score what this one spends the pool on.
     _ = Run.open(workspace, workspace.attempt(before.row, before.attempt).path).stored_results
     replaces = before.attempt if before.status == "complete" else before.links.replaces
-    order = _like(workspace, order, before)
-    return replace(order, resumes=before, asked_again=tuple(asked_again), replaces=replaces)
+    request = _like(workspace, request, before)
+    return replace(request, resumes=before, asked_again=tuple(asked_again), replaces=replaces)
 
 
 def run_to_mend(workspace: Workspace, last: Receipt) -> Receipt:
@@ -142,10 +142,10 @@ def left_to_ask_again(workspace: Workspace, last: Receipt) -> list[int] | None:
     return positions if positions or reached < last.pool_items else None
 
 
-def reproduce_order(workspace: Workspace, folder: Path, order: RunRequest) -> RunRequest:
+def reproduce_request(workspace: Workspace, folder: Path, request: RunRequest) -> RunRequest:
     before = verify(folder, workspace.public_key, workspace.timestamp_roots()).receipt
-    order = replace(order, row=before.row, reproduces=AttemptFolder(folder.resolve()))
-    return _like(workspace, order, before, same_row=True)
+    request = replace(request, row=before.row, reproduces=AttemptFolder(folder.resolve()))
+    return _like(workspace, request, before, same_row=True)
 
 
 def amend(workspace: Workspace, row: str, why: str, pool: str | None) -> Document:
@@ -165,9 +165,9 @@ def amend(workspace: Workspace, row: str, why: str, pool: str | None) -> Documen
         return registrar.register(why)[-1]
 
 
-def probe_order(workspace: Workspace, order: RunRequest) -> RunRequest:
+def probe_request(workspace: Workspace, request: RunRequest) -> RunRequest:
     """A probe or a shell looks into the last attempt, on its pool and node. A kept one stays."""
-    if (last := next(_settled(workspace, order.row), None)) is None:
-        return order
+    if (last := next(_settled(workspace, request.row), None)) is None:
+        return request
     kept = last.keep_s if last.teardown.status == "kept" else None
-    return replace(_like(workspace, order, last), keep_s=order.keep_s or kept)
+    return replace(_like(workspace, request, last), keep_s=request.keep_s or kept)

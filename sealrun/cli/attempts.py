@@ -14,20 +14,20 @@ if TYPE_CHECKING:
     from sealrun.orchestrator.plan.request import RunRequest
 
 
-def _run(this: Session, order: "RunRequest") -> NoReturn:
+def _run(this: Session, request: "RunRequest") -> NoReturn:
     from sealrun.cli.text.attempt import attempt_summary
     from sealrun.orchestrator.attempt.run import attempt
 
     with this.progress() as progress:
-        finished = attempt(this.workspace(), order, progress)
+        finished = attempt(this.workspace(), request, progress)
     this.show(results.of_attempt(finished), attempt_summary(finished))
 
 
-def _without_overdue(this: Session, order: "RunRequest") -> "Workspace":
+def _without_overdue(this: Session, request: "RunRequest") -> "Workspace":
     """For an order that follows from the row's last attempt, which needs its receipt first."""
     from sealrun.orchestrator.attempt.reap import release_overdue
 
-    release_overdue(workspace := this.workspace(), order, Lines())
+    release_overdue(workspace := this.workspace(), request, Lines())
     return workspace
 
 
@@ -49,10 +49,10 @@ def measure(
     """Run every gate, stream the pool, tear down, and write a signed receipt."""
     with session(workspace, json, verbose) as this:
         from sealrun.orchestrator.plan.request import RunRequest
-        from sealrun.orchestrator.plan.retry import resume_order
+        from sealrun.orchestrator.plan.retry import resume_request
 
-        order = RunRequest(row, "measure", pool, node, sandbox, lease, budget, again=again)
-        _run(this, resume_order(_without_overdue(this, order), order) if resume else order)
+        request = RunRequest(row, "measure", pool, node, sandbox, lease, budget, again=again)
+        _run(this, resume_request(_without_overdue(this, request), request) if resume else request)
 
 
 def smoke(
@@ -96,10 +96,10 @@ def retry(
     """Repeat the last failed attempt, with its pool, node, sandbox and --keep."""
     with session(workspace, json, verbose) as this:
         from sealrun.orchestrator.plan.request import RunRequest
-        from sealrun.orchestrator.plan.retry import retry_order
+        from sealrun.orchestrator.plan.retry import retry_request
 
-        order = RunRequest(row, "measure", pool, node, sandbox, lease, budget, keep, again, why)
-        _run(this, retry_order(_without_overdue(this, order), order))
+        request = RunRequest(row, "measure", pool, node, sandbox, lease, budget, keep, again, why)
+        _run(this, retry_request(_without_overdue(this, request), request))
 
 
 def probe(
@@ -117,10 +117,10 @@ def probe(
     """Find how the server numbers its score levels, and leave a receipt to cite."""
     with session(workspace, json, verbose) as this:
         from sealrun.orchestrator.plan.request import RunRequest
-        from sealrun.orchestrator.plan.retry import probe_order
+        from sealrun.orchestrator.plan.retry import probe_request
 
-        order = RunRequest(row, "probe", pool, node, sandbox, lease, budget, keep)
-        _run(this, probe_order(_without_overdue(this, order), order))
+        request = RunRequest(row, "probe", pool, node, sandbox, lease, budget, keep)
+        _run(this, probe_request(_without_overdue(this, request), request))
 
 
 def reproduce(
@@ -137,10 +137,10 @@ def reproduce(
     """Measure again from the pins stored with an attempt, whatever the row says now."""
     with session(workspace, json, verbose) as this:
         from sealrun.orchestrator.plan.request import RunRequest
-        from sealrun.orchestrator.plan.retry import reproduce_order
+        from sealrun.orchestrator.plan.retry import reproduce_request
 
-        order = RunRequest("", "measure", None, node, sandbox, lease, budget, again=again)
-        _run(this, reproduce_order(this.workspace(), folder, order))
+        request = RunRequest("", "measure", None, node, sandbox, lease, budget, again=again)
+        _run(this, reproduce_request(this.workspace(), folder, request))
 
 
 def campaign(
@@ -173,9 +173,11 @@ def campaign(
 
         if bool(rows) == everything:
             raise BadInput("a campaign takes rows or --all", hint="Give one of the two.")
-        order = RunRequest("", "measure", pool, node, sandbox, lease, budget, again=again)
+        request = RunRequest("", "measure", pool, node, sandbox, lease, budget, again=again)
         with campaign_progress(this.verbose) as shown:
-            done = run_campaign(this.workspace(), rows or None, order, parallel, shown, retry=retry)
+            done = run_campaign(
+                this.workspace(), rows or None, request, parallel, shown, retry=retry
+            )
         this.show(results.of_campaign(done), campaign_text(done))
 
 

@@ -44,8 +44,8 @@ def _rent(this: Session, node: str, yes: bool) -> NoReturn:
                 raise BadInput("nothing was rented", hint="Answer y to rent it.")
         with this.progress() as progress:
             # Offers may have moved meanwhile, but never past the price that was shown.
-            order = replace(plan.order, budget_usd=worst)
-            finished = attempt(workspace, order, progress, score=False)
+            request = replace(plan.request, budget_usd=worst)
+            finished = attempt(workspace, request, progress, score=False)
     found, result = assumptions(finished.receipt), results.of_attempt(finished)
     rows = [
         [a.state if a.state == "holds" else a.state.upper(), a.assumption, a.found] for a in found

@@ -102,13 +102,13 @@ def shell(
         from sealrun.cli.text.attempt import attempt_summary
         from sealrun.orchestrator.attempt.run import attempt
         from sealrun.orchestrator.plan.request import RunRequest
-        from sealrun.orchestrator.plan.retry import probe_order
+        from sealrun.orchestrator.plan.retry import probe_request
 
         terminal = OwnTerminal(command or [], sys.stderr if this.as_json else sys.stdout)
-        order = RunRequest(
+        request = RunRequest(
             row, "shell", None, node, sandbox, lease, budget, keep, terminal=terminal
         )
-        finished = attempt(this.workspace(), probe_order(this.workspace(), order), Lines())
+        finished = attempt(this.workspace(), probe_request(this.workspace(), request), Lines())
         this.note(attempt_summary(finished))
         data = results.of_attempt(finished).data | {"command_status": terminal.status}
         this.finish(data, "", finished.exit_status or terminal.status or 0)

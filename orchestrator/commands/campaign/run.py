@@ -77,27 +77,27 @@ def all_rows(workspace: Workspace) -> list[str]:
 def run_campaign(
     workspace: Workspace,
     rows: Sequence[str] | None,
-    order: RunRequest,
+    request: RunRequest,
     parallel: int,
     progress: CampaignProgress,
     *,
     retry: bool = False,
 ) -> Campaign:
-    """`order` holds what all the rows share, and the budget of them all. No rows means all."""
+    """`request` holds what all the rows share, and the budget of them all. No rows means all."""
     if not (rows := all_rows(workspace) if rows is None else rows):
         hint = "Start one with `sealrun new NAME`, or name a demo."
         raise BadInput("holds no row of your own", place=workspace.rows, hint=hint)
     if not 1 <= parallel <= MOST_AT_ONCE:
         raise BadInput(f"`parallel` is {parallel}", hint=f"Give 1 to {MOST_AT_ONCE}.")
-    pool = workspace.pool(order.pool or "")
-    order = replace(
-        order, campaign=pool.record.sha256, campaign_usd=order.budget_usd, budget_usd=None
+    pool = workspace.pool(request.pool or "")
+    request = replace(
+        request, campaign=pool.record.sha256, campaign_usd=request.budget_usd, budget_usd=None
     )
     # What would fail every row is said once.
     _ = workspace.signer
     _items = pool.open(workspace.pool_key)  # Held, so that every attempt shares this copy.
-    if order.node:
-        workspace.node(order.node)
+    if request.node:
+        workspace.node(request.node)
     for row in rows:
         row_folder(workspace, row)
     with claim(pool.folder) as ours, Interrupts(progress) as interrupts:
@@ -106,14 +106,14 @@ def run_campaign(
         warn_of(reap(workspace, Progress()), progress)
         ledger, board = workspace.read_ledger(), BoardWriter(workspace)
         statuses = [RowStatus(row, progress) for row in dict.fromkeys(rows)]
-        spent = ledger.committed_by_row(order.campaign)
+        spent = ledger.committed_by_row(request.campaign)
         for status in statuses:
             status.paid(spent.get(status.row, Decimal(0)))
         progress.begin(statuses)
-        _Scheduler(workspace, pool, order, board, retry).run(statuses, parallel, interrupts)
-    committed = workspace.read_ledger().committed_usd(order.campaign)
+        _Scheduler(workspace, pool, request, board, retry).run(statuses, parallel, interrupts)
+    committed = workspace.read_ledger().committed_usd(request.campaign)
     return Campaign(
-        pool, statuses, order.campaign_usd, committed, audit(workspace), *board.finish()
+        pool, statuses, request.campaign_usd, committed, audit(workspace), *board.finish()
     )
 
 
@@ -121,10 +121,10 @@ class _Scheduler:
     """One thread for each row in flight, and one that writes reports while others measure."""
 
     def __init__(
-        self, workspace: Workspace, pool: Pool, order: RunRequest, board: BoardWriter, retry: bool
+        self, workspace: Workspace, pool: Pool, request: RunRequest, board: BoardWriter, retry: bool
     ) -> None:
         self._retry = retry
-        self._workspace, self._pool, self._order, self._board = workspace, pool, order, board
+        self._workspace, self._pool, self._request, self._board = workspace, pool, request, board
         self._stop = threading.Event()
         self._reporter = ThreadPoolExecutor(1)
         self._machines: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -157,10 +157,10 @@ class _Scheduler:
             status.end("failed", f"the controller failed: {redact_error(error)}", 4)
 
     def _measure(self, status: RowStatus) -> None:
-        order, failures, smokes = replace(self._order, row=status.row), 0, 0
+        request, failures, smokes = replace(self._request, row=status.row), 0, 0
         while not self._stop.is_set():
             try:
-                step = next_step(self._workspace, order, self._pool, retry=self._retry)
+                step = next_step(self._workspace, request, self._pool, retry=self._retry)
                 if isinstance(step, Receipt):
                     return self._settle(status, step)
                 if (finished := self._attempt(step, status)) is None:
@@ -180,7 +180,7 @@ class _Scheduler:
             if not (tries_again or measures_next):
                 return self._settle(status, receipt)
             if receipt.fault and (offer := receipt.rental.offer):
-                order = replace(order, avoid=(*order.avoid, offer))
+                request = replace(request, avoid=(*request.avoid, offer))
         return None
 
     def _settle(self, status: RowStatus, receipt: Receipt) -> None:
@@ -193,14 +193,14 @@ class _Scheduler:
             if not self._stop.is_set():
                 self._board.prepare(receipt.row, receipt.attempt)
 
-    def _attempt(self, order: RunRequest, status: RowStatus) -> Finished | None:
+    def _attempt(self, request: RunRequest, status: RowStatus) -> Finished | None:
         """A row whose worst case does not fit waits until another has cost less than its own."""
         while not self._stop.is_set():
             ended_before = self._ended
             try:
-                with self._alone_on_its_machine(order), self._counted(status):
+                with self._alone_on_its_machine(request), self._counted(status):
                     if not self._stop.is_set():
-                        return attempt(self._workspace, order, status, self._stop, score=False)
+                        return attempt(self._workspace, request, status, self._stop, score=False)
             except OverBudget:
                 status.stage("waiting for budget")
                 with self._changed:
@@ -224,9 +224,9 @@ class _Scheduler:
                 self._changed.notify_all()
 
     @contextmanager
-    def _alone_on_its_machine(self, order: RunRequest) -> Iterator[None]:
-        row = load_row(self._workspace, order.row)
-        with closing(choose_node(self._workspace, row, order.node)) as node, self._changed:
+    def _alone_on_its_machine(self, request: RunRequest) -> Iterator[None]:
+        row = load_row(self._workspace, request.row)
+        with closing(choose_node(self._workspace, row, request.node)) as node, self._changed:
             turn = self._machines[node.account()] if isinstance(node, OwnedNode) else nullcontext()
         with turn:
             yield
