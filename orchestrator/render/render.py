@@ -1,16 +1,10 @@
 """Reports and the board as files: HTML, Markdown, JSON and CSV."""
 
-import base64
 import json
 from collections.abc import Callable, Iterable
-from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.markup import (
     code_span,
@@ -27,8 +21,7 @@ from sealrun.orchestrator.render.board_pictures import frontier_pictures
 from sealrun.orchestrator.render.claims import Claim, Evidence, Picture
 from sealrun.orchestrator.render.disclosure import Disclosure, disclosure
 from sealrun.orchestrator.render.report import Report
-
-_TEMPLATES = Path(__file__).with_name("templates")
+from sealrun.orchestrator.render.templating import asset, render
 
 Files = dict[str, bytes]
 # The address of an attempt's file, as seen from the page.
@@ -40,27 +33,8 @@ def place_of(row: str, attempt: int) -> str:
     return f"{row}/{attempt:03}"
 
 
-@cache
-def _asset(name: str) -> str:
-    return (_TEMPLATES / name).read_text(encoding="utf-8")
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-
-
 def _page(template: str, **values: Any) -> bytes:
-    script = base64.b64encode(bytes.fromhex(sha256(_asset("board.js").encode()))).decode()
-    page = _templates().get_template(template)
-    helpers = {"w": w, "s": s, "asset": _asset, "place_of": place_of}
-    return page_bytes(page.render(script_hash=script, **helpers, **values))
+    return page_bytes(render(template, s=s, place_of=place_of, **values))
 
 
 def _by_file(evidence: list[Evidence]) -> list[tuple[int, str, dict[str, Any]]]:
@@ -94,7 +68,7 @@ def report_files(report: Report, locate: Locate, *, beside_siblings: bool = Fals
 
 
 def _picture_files(pictures: Iterable[Picture]) -> Files:
-    style = f"<style>{_asset('colours.css')}{_asset('plots.css')}</style><title>"
+    style = f"<style>{asset('colours.css')}{asset('plots.css')}</style><title>"
     return {
         f"pictures/{picture.name}.svg": page_bytes(picture.svg.replace("<title>", style, 1))
         for picture in pictures

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from sealrun.manifests.evidence.node import Hardware
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Offer
-from sealrun.manifests.evidence.scores import Interval
+from sealrun.manifests.evidence.scores import Interval, Metric
 
 NONE = "\N{EN DASH}"
 ESTIMATED = "estimated, not charged"
@@ -33,16 +33,47 @@ def span(name: str, interval: Interval | None) -> str:
     return " to ".join(figure(name, end) for end in interval) if interval else ""
 
 
+def metric_label(metric: Metric) -> str:
+    return metric.name.replace("_", " ").capitalize()
+
+
+def metric_value(metric: Metric, value: float | None, *, signed: bool = False) -> str:
+    """With its unit. `signed` is for a difference."""
+    if value is None:
+        return NONE
+    sign = "+" * signed
+    if metric.unit in ("share", "points"):
+        return f"{value:{sign}.1{'%' if metric.unit == 'share' else 'f'}}"
+    digits = ",.0f" if 1e3 <= abs(value) < 1e15 else ".4g"
+    return f"{value:{sign}{digits}} {metric.unit}".rstrip()
+
+
+def metric_interval(metric: Metric, interval: Interval | None, *, signed: bool = False) -> str:
+    return " to ".join(metric_value(metric, end, signed=signed) for end in interval or ())
+
+
+def interval_name(level: float) -> str:
+    return f"{level * 100:g}% interval"
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
 
 
-def dollars(usd: Decimal | None) -> str:
+def dollar_amount(usd: Decimal | None) -> str:
     if usd is None:
         return NONE
-    return f"USD {usd:.6f}" if usd >= Decimal("0.0001") else f"USD {usd:.2e}"
+    return f"{usd:.6f}" if usd >= Decimal("0.0001") else f"{usd:.2e}"
+
+
+def dollars(usd: Decimal | None) -> str:
+    return NONE if usd is None else f"USD {dollar_amount(usd)}"
+
+
+def rate(per_second: float | None) -> str:
+    return NONE if per_second is None else f"{per_second:,.1f}"
 
 
 def moment(at: datetime) -> str:
