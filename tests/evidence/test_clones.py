@@ -91,7 +91,7 @@ def test_git_takes_all_of_the_evidence_and_none_of_the_secrets(lab, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("damage", "mend"),
+    ("damage", "hint"),
     [
         (lambda t: f"<<<<<<< HEAD\n{t}", "marker lines"),
         (lambda t: t.replace("\n", "\r\n"), "autocrlf"),

@@ -242,7 +242,7 @@ def test_services_start_in_order_and_each_is_watched(lab, sandbox):
 
 
 @pytest.mark.parametrize(
-    ("start", "mend"),
+    ("start", "hint"),
     [
         ("open('/models/cache', 'w')", "writes to a read-only path"),
         ("import urllib.request as u; u.urlopen('http://hub.invalid')", "download at start-up"),

@@ -62,7 +62,7 @@ def test_code_that_changes_on_its_way_is_refused(lab, refused, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("habit", "check", "mend"),
+    ("habit", "check", "hint"),
     [
         ("one_based", "score-keys-are-indices", 'score_keys = "one-based"'),
         ("list", "score-keys-are-indices", 'score_probabilities = "list"'),

@@ -72,7 +72,7 @@ def test_silent_truncation_is_refused_until_it_is_waived(theirs, reads):
 
 
 @pytest.mark.parametrize(
-    ("status", "words", "mend"),
+    ("status", "words", "hint"),
     [
         (404, "Unknown request URL", "Check `url`"),
         (404, "The model `default` does not exist or you do not have access", "Correct `model`"),
