@@ -7,7 +7,7 @@ export ROW ROWS POOL NODE PARALLEL BUDGET PROVIDER
 unexport PYTHONDONTWRITEBYTECODE
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
-.PHONY: measure smoke retry campaign audit quick test test-vm lint rehearse conformance bench soak fuzz lock to-run to-test
+.PHONY: measure smoke retry campaign audit quick test test-slow test-vm lint rehearse conformance bench soak fuzz lock to-run to-test
 
 measure smoke retry: to-run workspace/sealrun.toml
 	$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
@@ -26,7 +26,11 @@ quick: to-test
 	$(BIN)/pytest -q -n 2 -m quick
 
 test: lint
-	$(BIN)/pytest -n 4 --dist worksteal -m "not soak"
+	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
+
+# The tests of whole promises that take too long for every change.
+test-slow: to-test
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 # A node with systemd and cgroup v2, in QEMU. It is too slow for CI.
 test-vm: to-test
@@ -43,7 +47,6 @@ soak: to-test
 	$(BIN)/python -m tests.soak machines
 	$(BIN)/python -m tests.soak team --attempts 300
 	$(BIN)/python -m tests.soak scores --attempts 300
-	$(BIN)/pytest -n 3 --dist worksteal -m soak
 
 # atheris is kept apart from the locked packages, since CI does not run it.
 fuzz: to-test

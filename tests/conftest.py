@@ -29,16 +29,13 @@ def is_quick(test):
     functions += [one.func for name in test.fixturenames for one in fixtures(name, test) or ()]
     named = {*test.fixturenames, *(name for one in functions for name in one.__code__.co_names)}
     slow = any(test.path.is_relative_to(CHECKOUT / "tests" / folder) for folder in SLOW_FOLDERS)
-    return not (slow or named & REAL_PARTS or test.get_closest_marker("soak"))
+    return not (slow or named & REAL_PARTS or test.get_closest_marker("slow"))
 
 
 # Before `-m` chooses.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for test in items:
-        kept = test.get_closest_marker("soak_except")
-        if kept and not any(word in test.callspec.id for word in kept.args):
-            test.add_marker("soak")
         if is_quick(test):
             test.add_marker("quick")
 

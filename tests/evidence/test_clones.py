@@ -4,6 +4,7 @@ import pytest
 
 from tests.evidence.operator import PRICED, UNSEEN, clone, commit, exposure_claim, git, killed, pull
 from tests.lab import make_items
+from tests.marks import slow
 
 
 @pytest.fixture
@@ -94,10 +95,9 @@ def test_git_takes_all_of_the_evidence_and_none_of_the_secrets(lab, tmp_path):
     ("damage", "hint"),
     [
         (lambda t: f"<<<<<<< HEAD\n{t}", "marker lines"),
-        (lambda t: t.replace("\n", "\r\n"), "autocrlf"),
+        slow(lambda t: t.replace("\n", "\r\n"), "autocrlf"),
     ],
 )
-@pytest.mark.soak_except("marker lines")
 def test_reap_releases_although_the_ledger_cannot_be_read(lab, damage, hint):
     from sealrun.runners.agent import main
     from sealrun.runners.transports.local import LocalTransport
@@ -118,8 +118,7 @@ def test_reap_releases_although_the_ledger_cannot_be_read(lab, damage, hint):
     lab.run("audit", "--live")
 
 
-@pytest.mark.parametrize("lost", [False, True])
-@pytest.mark.soak_except("True")
+@pytest.mark.parametrize("lost", [slow(False), True])
 def test_a_signing_key_can_be_replaced(lab, tmp_path, lost):
     lab.row(tables=PRICED)
     old = lab.run("measure", "toy")["dir"]

@@ -8,6 +8,7 @@ import pytest
 from sealrun.manifests.io.digests import sha256
 from tests.evidence.operator import PRICED, UNSEEN, cut_lines, edit_json, exposure_claim, forget
 from tests.lab import make_items
+from tests.marks import slow
 from tests.nodes import files_holding
 
 
@@ -98,8 +99,7 @@ def test_sealing_again_does_not_bless_an_edit(lab):
     lab.run("seal", path, "--pool", "secret", "--public", expect=2)
 
 
-@pytest.mark.parametrize("step", ["opened", "exposed"])
-@pytest.mark.soak_except("exposed")
+@pytest.mark.parametrize("step", [slow("opened"), "exposed"])
 def test_an_attempt_that_the_ledger_lacks_stops_its_row_until_it_is_mended(measured, step):
     lab, ledger = measured, measured.root / "ledger.jsonl"
     second = lab.run("measure", "toy", "--again", "a test")["dir"]

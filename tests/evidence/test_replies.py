@@ -19,6 +19,7 @@ from tests.evidence.operator import (
     pull,
 )
 from tests.lab import SECRET, Lab, make_items, wait_for
+from tests.marks import slow
 from tests.parts.needs import need_program
 
 
@@ -80,8 +81,7 @@ def test_without_its_replies_a_run_spends_and_retires_no_pool(lab, tmp_path):
     assert other.run("reveal", "secret", "--out", tmp_path / "out")["missing"] == ["runs/toy/001"]
 
 
-@pytest.mark.parametrize("where", ["cleaned", "adopted"])
-@pytest.mark.soak_except("cleaned")
+@pytest.mark.parametrize("where", ["cleaned", slow("adopted")])
 def test_a_killed_run_goes_on_from_what_was_committed(lab, where):
     lab.row(tables=PRICED)
     killed(lab, "before:streamed", "measure", "toy")
@@ -109,7 +109,7 @@ def test_replies_that_came_just_before_a_kill_outlast_the_node(lab):
     assert lab.attempt(1).receipt["items"]["answered"] == len(raw) > 0
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_forged_batch_is_not_taken_for_replies(lab):
     lab.row()
     killed(lab, "before:streamed", "measure", "toy")
@@ -149,7 +149,7 @@ def test_another_clones_attempt_is_left_alone_and_its_receipt_merges(lab):
     assert other.run("score", other.attempt(1).path)["complete"]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_an_adopted_copy_from_before_the_items_counts_as_a_showing(lab):
     lab.row()
     killed(lab, "after:hold", "measure", "toy")

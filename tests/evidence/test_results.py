@@ -8,6 +8,7 @@ import pytest
 
 from tests.evidence.operator import PRICED, cut_lines, edit_json, edit_lines, killed
 from tests.lab import make_items, read_lines, wait_for
+from tests.marks import slow
 
 GOLD = [str(item["expected"]) for item in make_items()]
 
@@ -37,10 +38,10 @@ EDITS = {
     "the journal's end": lambda a: cut_lines(a / "journal.jsonl", '"step":"streamed"'),
     "all since the hold": back_to_the_hold,
 }
+TRIED_ALWAYS = ("predictions", "the price", "the journal's end")
 
 
-@pytest.mark.parametrize("edit", EDITS)
-@pytest.mark.soak_except("predictions", "the price", "journal's end")
+@pytest.mark.parametrize("edit", [one if one in TRIED_ALWAYS else slow(one) for one in EDITS])
 def test_an_edited_attempt_is_released_and_never_scored(lab, edit):
     lab.row(tables=PRICED)
     killed(lab, "after:determinism", "measure", "toy")
@@ -95,7 +96,7 @@ def test_what_is_merely_added_is_not_signed(lab):
     assert json.loads((attempt.path / "gates/smoke.json").read_text())["checks"]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_results_edited_under_a_living_controller_are_caught_too(lab):
     lab.seal(make_items(30))
     lab.row("toy", "delay=0.05", tables=PRICED)

@@ -53,7 +53,7 @@ def test_a_rolled_back_clone_does_nothing_until_the_loss_is_on_record(lab, tmp_p
     other.run("audit")
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_evidence_that_was_recorded_as_lost_may_come_back(lab):
     lab.row(tables=PRICED)
     commit(lab)
@@ -112,7 +112,7 @@ def test_a_clone_that_cannot_remember_shows_no_sealed_item(lab, monkeypatch):
     assert "XDG_STATE_HOME" in lab.run("measure", "toy", expect=2).stderr
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_rollback_across_a_new_key_hides_no_showing(lab):
     lab.row(tables=PRICED)
     commit(lab)
@@ -126,7 +126,7 @@ def test_a_rollback_across_a_new_key_hides_no_showing(lab):
     assert "already seen" in lab.run("measure", "toy", expect=2).stderr
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["during", "after"])
 def test_a_reset_that_meets_a_run_half_way(lab, when):
     lab.seal(make_items(cues={2: "stall"}))

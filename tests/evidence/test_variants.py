@@ -52,7 +52,7 @@ def test_a_declared_variant_is_measured_and_linked_to_its_sibling(lab):
         assert "may be the system" in lab.run("measure", "third", expect=2).stderr
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_the_first_of_a_family_may_follow_its_variant(lab):
     lab.row("first")
     lab.row("second", "noul=0.7", top='variant_of = "first"')
@@ -74,7 +74,7 @@ def test_a_stored_exposure_is_recognised(sample, tmp_path):
     assert 'variant_of = "toy"' in lab.run("plan", "copy", expect=2).stderr
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.parametrize("first_by", ["this release", "version 2"])
 def test_respelled_install_lines_make_no_new_system(lab, network, tmp_path, first_by):
     def row(name, install, module="toy"):

@@ -84,7 +84,7 @@ def test_a_clear_scorer_is_encrypted_and_its_packages_pinned(lab, old, tmp_path,
     assert "has other files" in lab.run("score", stored["dir"], expect=2).text
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_clear_scorer_gets_no_module_that_was_never_pinned(lab, old, tmp_path):  # noqa: F811
     source = "try:\n    from helper import score\nexcept ImportError:\n    score = lambda a, t: 0"
     (mine := tmp_path / "mine.py").write_text(source)

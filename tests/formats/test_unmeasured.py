@@ -119,7 +119,7 @@ def test_an_item_that_was_lost_in_flight_is_asked_by_a_campaign(lab, old, tmp_pa
     recomputes(lab, tmp_path, stored["dir"], lab.attempt(3).path)
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_an_honest_run_keeps_its_score_and_one_that_under_reported_is_priced_again(
     lab, old, tmp_path
 ):

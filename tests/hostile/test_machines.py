@@ -13,6 +13,7 @@ import pytest
 from sealrun.runners.agent.common import Layout
 from sealrun.runners.agent.serving.service import Service
 from tests.lab import SECRET, Lab, make_items, wait_for
+from tests.marks import slow
 from tests.nodes import files_holding
 from tests.parts.gpu import Gpu
 from tests.parts.needs import need_program, need_root
@@ -43,7 +44,7 @@ def stuck_at_item_52(lab, *options):
     return process
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_full_disk_on_the_controller_loses_no_result_and_no_receipt(tmp_path):
     need_program("bwrap")
     with small_disk(tmp_path / "disk", "40M") as disk:
@@ -82,12 +83,11 @@ def test_a_full_disk_on_the_node(lab, ssh_host):
 @pytest.mark.parametrize(
     ("mishap", "sandbox_kind", "reason"),
     [
-        ("restart_docker", "docker", "Docker stopped the sandbox"),
+        slow("restart_docker", "docker", "Docker stopped the sandbox"),
         ("reboot", "docker", "nothing answers"),
-        ("reboot", "bubblewrap", "nothing answers"),
+        slow("reboot", "bubblewrap", "nothing answers"),
     ],
 )
-@pytest.mark.soak_except("reboot-docker")
 def test_the_system_is_not_blamed_and_the_run_goes_on(lab, ssh_host, mishap, sandbox_kind, reason):
     host = ssh_host(docker=sandbox_kind == "docker")
     process = stuck_at_item_52(lab)
@@ -121,8 +121,7 @@ def test_a_crash_just_before_the_first_item_is_no_exposure(lab):
     assert lab.run("measure", "toy")["status"] == "complete"
 
 
-@pytest.mark.parametrize("ending", ["signal", "lease"])
-@pytest.mark.soak_except("signal")
+@pytest.mark.parametrize("ending", ["signal", slow("lease")])
 def test_a_run_whose_last_item_was_cut_off_is_not_complete(lab, ending):
     lab.seal(make_items(12, {12: "!stalls"}))
     # With no length, a reply that we cut off looks like one that has ended.
@@ -146,7 +145,7 @@ def test_a_second_ctrl_c_does_not_stop_the_teardown(lab):
 
 
 @pytest.mark.parametrize("step", ["+400d", "-400d"])
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_step_of_the_controllers_clock_changes_no_lease_or_cost(lab, rent_from, tmp_path, step):
     need_program("faketime")
     library = subprocess.check_output(

@@ -14,6 +14,7 @@ from sealrun.runners.agent.sandbox import out
 from sealrun.runners.agent.sandbox import running as agent_sandbox
 from sealrun.runners.agent.timing.client import EARLY
 from tests.lab import SECRET, make_items
+from tests.marks import slow
 from tests.parts.needs import need_root
 
 NOT_JSON, NO_NUMBER = "not JSON in UTF-8", "not a number from 0 to 1"
@@ -47,7 +48,7 @@ def on_noul_items(cues):
     return make_items(54 + 3 * len(cues), cued), cued
 
 
-@pytest.mark.soak_except("bubblewrap")
+@pytest.mark.parametrize("sandbox", ["bubblewrap", slow("docker")], indirect=True)
 def test_each_bad_reply_costs_its_own_item_and_no_other(hostile, sandbox):
     items, cued = on_noul_items(REPLIES)
     ran = hostile(items)
@@ -141,8 +142,18 @@ def test_it_cannot_exhaust_the_node(hostile, sandbox, tmp_path):
     assert processes_with(f"mark={tmp_path}") == []
 
 
-@pytest.mark.parametrize("cue", ["memory", "core", "killall"])
-@pytest.mark.soak_except("bubblewrap-core", "bubblewrap-killall", "docker-memory")
+@pytest.mark.parametrize(
+    ("sandbox", "cue"),
+    [
+        slow("bubblewrap", "memory"),
+        ("bubblewrap", "core"),
+        ("bubblewrap", "killall"),
+        ("docker", "memory"),
+        slow("docker", "core"),
+        slow("docker", "killall"),
+    ],
+    indirect=["sandbox"],
+)
 def test_its_death_is_its_own_fault_and_leaves_no_core(hostile, sandbox, cue):
     need_root("be sure of a cgroup")
     ran = hostile(make_items(12, {5: f"!{cue}"}), limits='memory = "100M"', expect=4)

@@ -13,6 +13,7 @@ from sealrun.manifests.io.digests import sha256_file
 from sealrun.orchestrator.plan.system import System
 from sealrun.runners.staging.delivery import Delivery
 from tests.lab import SECRET, Lab, make_items
+from tests.marks import slow
 from tests.orchestrator.test_building import system_python
 from tests.parts.registry import Registry
 from tests.parts.wheels import write_wheel
@@ -96,8 +97,7 @@ TOOL = {
 }
 
 
-@pytest.mark.parametrize("in_image", [False, True])
-@pytest.mark.soak_except("False")
+@pytest.mark.parametrize("in_image", [False, slow(True)])
 def test_a_lock_is_installed_as_pip_would(lab, tmp_path, request, in_image):
     wheel = write_wheel(tmp_path / "wheels", "tool", TOOL)
     lab.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheel.parent)}

@@ -12,6 +12,7 @@ import pytest
 from sealrun.manifests.inputs.row import Build
 from sealrun.runners.agent.staging.proxy import is_own, is_public
 from tests.lab import TOY_SERVER
+from tests.marks import slow
 from tests.parts.needs import need_program
 from tests.parts.wheels import write_wheel
 
@@ -99,8 +100,7 @@ def authors_row(lab, repository, targets, install=None):
     return folder
 
 
-@pytest.mark.parametrize(("kind", "user"), [("docker", None), ("bubblewrap", "tester")])
-@pytest.mark.soak_except("docker")
+@pytest.mark.parametrize(("kind", "user"), [("docker", None), slow("bubblewrap", "tester")])
 def test_an_authors_package_is_built_behind_the_fence_and_measured(
     lab, ssh_host, index, tmp_path, kind, user
 ):
@@ -134,7 +134,7 @@ def test_an_authors_package_is_built_behind_the_fence_and_measured(
     assert list((host.disk / "var/tmp").iterdir()) == []
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_the_first_builds_list_becomes_a_pin(lab, ssh_host, index, tmp_path):
     ssh_host(settings={"package_index": index.url})
     nothing = {"read": [], "write": [], "fetch": [], "connect": index.server_address}
@@ -226,7 +226,7 @@ LISTENS = "import http.server as h, time; time.sleep(0.5); "
 LISTENS += "h.HTTPServer(('', {0}), h.SimpleHTTPRequestHandler)"
 
 
-@pytest.mark.soak_except("docker")
+@pytest.mark.parametrize("sandbox", [slow("bubblewrap"), "docker"], indirect=True)
 def test_services_start_in_order_and_each_is_watched(lab, sandbox):
     needs = "import socket; socket.create_connection(('127.0.0.1', {0})).close(); "
     first = service("first", 9001, f"{LISTENS.format(9001)}.serve_forever()", ready="/")
@@ -245,11 +245,10 @@ def test_services_start_in_order_and_each_is_watched(lab, sandbox):
     ("start", "hint"),
     [
         ("open('/models/cache', 'w')", "writes to a read-only path"),
-        ("import urllib.request as u; u.urlopen('http://hub.invalid')", "download at start-up"),
-        ("b'x' * 2**30", "ran out of memory"),
+        slow("import urllib.request as u; u.urlopen('http://hub.invalid')", "download at start-up"),
+        slow("b'x' * 2**30", "ran out of memory"),
     ],
 )
-@pytest.mark.soak_except("/models/cache")
 def test_common_failures_at_start_up_come_with_their_mend(lab, ssh_host, start, hint):
     ssh_host()
     lab.row("toy", f"before={start}", tables='[limits]\nmemory = "100M"', weights=True)

@@ -40,7 +40,7 @@ def most_at_once(lab, weight):
     return max(accumulate(changes))
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_twelve_rows_survive_a_bad_row_a_lost_node_and_a_killed_controller(lab, rent_from):
     verda = rent_from("verda", reconnect_timeout="1s")
     lab.seal(make_items(90))
@@ -100,7 +100,7 @@ def test_the_infrastructure_gets_another_offer_and_three_tries(lab, rent_from):
     assert verda.holdings() == []
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_rows_take_turns_on_your_own_machine_and_an_amended_row_is_tried_again(lab):
     lab.row("careful", top="require_smoke = true", weights=True)
     lab.row("odd", "one_based", weights=True)
@@ -116,7 +116,7 @@ def test_rows_take_turns_on_your_own_machine_and_an_amended_row_is_tried_again(l
     assert made == {"broken": [], "careful": [], "odd": [2]}
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_retry_and_again_take_up_rows_that_were_left(lab):
     lab.seal(make_items(12, dict.fromkeys((4, 5, 6), "!400")))
     lab.row("stopped", weights=True)

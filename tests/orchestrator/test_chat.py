@@ -16,6 +16,7 @@ from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from tests.evidence.operator import killed
 from tests.lab import SECRET, make_items
+from tests.marks import slow
 from tests.parts import chat_server
 from tests.parts.hosted import hosted_api
 from tests.parts.mirror import HubMirror
@@ -119,8 +120,7 @@ def test_reap_knows_the_limit_with_which_the_items_were_sent(lab):
     assert receipt["stream"]["sent_sha256"] == receipt["stream"]["received_sha256"] is not None
 
 
-@pytest.mark.parametrize(("default", "rank"), [(20, None), (4000, 1)])
-@pytest.mark.soak_except("None")
+@pytest.mark.parametrize(("default", "rank"), [(20, None), slow(4000, 1)])
 def test_a_row_that_a_default_cut_off_is_not_ranked(lab, default, rank):
     items = [{"input": f"{'long ' * 300}say:{'so ' * 30}{n}", "target": n} for n in range(8)]
     lab.seal(items, "chat", "--scorer=number")

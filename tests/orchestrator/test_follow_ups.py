@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from tests.lab import SECRET, make_items, wait_for
+from tests.marks import slow
 from tests.parts.mirror import HubMirror
 
 
@@ -35,7 +36,7 @@ def test_a_retry_is_a_new_linked_attempt_that_shows_what_changed(lab):
     assert "no failed attempt" in lab.run("retry", "toy", expect=2).stderr
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_twelve_smoke_attempts_on_a_kept_node_rent_once_and_download_once(lab, network, rent_from):
     with HubMirror(network.gateway) as mirror:
         mirror.add("org/model", "a" * 40, {"model.safetensors": b"w" * 5000}, lfs=lambda _: True)
@@ -72,7 +73,7 @@ def test_twelve_smoke_attempts_on_a_kept_node_rent_once_and_download_once(lab, n
     assert (rental["attempts"], Decimal(rental["usd"])) == (list(range(1, 14)), total)
 
 
-@pytest.mark.soak_except("docker")
+@pytest.mark.parametrize("sandbox", [slow("bubblewrap"), "docker"], indirect=True)
 def test_a_kept_node_is_checked_again_and_never_goes_to_another_row(lab, sandbox):
     folder = lab.row(weights=True)
     lab.row("other")

@@ -9,6 +9,7 @@ import pytest
 
 from tests.evidence.operator import clone, commit
 from tests.lab import SECRET, make_items, wait_for
+from tests.marks import slow
 
 
 def test_a_measurement_reaches_its_last_item_and_verifies(lab, sandbox):
@@ -142,8 +143,16 @@ def test_a_system_that_never_listens_fails_at_its_start_timeout(lab):
     assert "did not open port 8000" in lab.run("measure", "toy", expect=4)["reason"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.soak_except("bubblewrap-2", "docker-15")
+@pytest.mark.parametrize(
+    ("sandbox", "number"),
+    [
+        ("bubblewrap", signal.SIGINT),
+        slow("bubblewrap", signal.SIGTERM),
+        slow("docker", signal.SIGINT),
+        ("docker", signal.SIGTERM),
+    ],
+    indirect=["sandbox"],
+)
 def test_a_signal_shreds_releases_and_writes_the_receipt(lab, sandbox, number):
     lab.seal(make_items(12, {6: "!hang"}))
     lab.row()

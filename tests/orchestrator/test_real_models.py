@@ -10,6 +10,7 @@ import pytest
 
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS, ROWS
 from tests.lab import CHECKOUT, read_lines
+from tests.marks import slow
 from tests.parts.needs import lacking, need_program
 
 
@@ -22,7 +23,7 @@ def draw(count, long_ones):
     return items
 
 
-@pytest.mark.soak_except("bubblewrap")
+@pytest.mark.parametrize("sandbox", ["bubblewrap", slow("docker")], indirect=True)
 def test_the_demo_answers_well_refuses_long_items_and_is_the_same_again(lab, sandbox):
     items = draw(36, [7, 8, 9])
     lab.seal(items, "draw", "--public")
@@ -55,7 +56,7 @@ def test_the_demo_function_is_short_and_has_the_demos_pins():
         assert (folder / name).read_bytes() == (ROWS / "demo" / name).read_bytes()
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_classone_is_refused_probed_amended_in_one_check_and_measured(lab):
     row, long_ones = "classone-standalone", [11, 12, 13, 90]

@@ -9,6 +9,7 @@ import pytest
 from sealrun.orchestrator.plan import bundled
 from tests.evidence.operator import forget
 from tests.lab import make_items, toml_table
+from tests.marks import slow
 from tests.parts.authority import authority
 
 ONE_BASED = '[mapping]\nscore_keys = "one-based"'
@@ -31,8 +32,7 @@ def test_the_first_attempt_freezes_json_markdown_and_a_checksum(lab):
     assert "score-keys-are-indices" in markdown
 
 
-@pytest.mark.parametrize("change", ["row", "code", "weights"])
-@pytest.mark.soak_except("row", "weights")
+@pytest.mark.parametrize("change", ["row", slow("code"), "weights"])
 def test_any_change_stops_the_next_attempt_until_it_is_amended(lab, change):
     folder = lab.row(weights=True)
     lab.run("smoke", "toy")
@@ -104,13 +104,12 @@ def test_a_bundled_row_follows_an_upgrade_until_somebody_changes_it(lab, tmp_pat
     ("habit", "declared", "check"),
     [
         ("one_based", 'score_keys = "one-based"', "score-keys-are-indices"),
-        ("list", 'score_probabilities = "list"', "score-keys-are-indices"),
-        ("noul_field=p_yes", 'noul_field = "p_yes"', "noul-in-range"),
-        ("no_usage", 'usage = "absent"', "usage-is-reported"),
+        slow("list", 'score_probabilities = "list"', "score-keys-are-indices"),
+        slow("noul_field=p_yes", 'noul_field = "p_yes"', "noul-in-range"),
+        slow("no_usage", 'usage = "absent"', "usage-is-reported"),
         ("route=/decide", 'route = "/decide"', "answers-every-type"),
     ],
 )
-@pytest.mark.soak_except("one_based", "route")
 def test_a_mapping_changes_one_check_and_makes_it_exact(lab, habit, declared, check):
     lab.row()
     plain = lab.run("measure", "toy").attempt.raw

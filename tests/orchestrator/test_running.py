@@ -10,6 +10,7 @@ import time
 import pytest
 
 from tests.lab import CHECKOUT, SECRET, make_items, wait_for
+from tests.marks import slow
 
 SLOW_START = "before=print('loading \\x1b[2J shard 1', flush=True)\ntime.sleep(600)"
 
@@ -75,7 +76,7 @@ def shell(lab, *words, **streams):
     return subprocess.Popen(command, env=os.environ | lab.env, cwd=CHECKOUT, **streams)
 
 
-@pytest.mark.soak_except("docker")
+@pytest.mark.parametrize("sandbox", [slow("bubblewrap"), "docker"], indirect=True)
 def test_a_command_runs_in_the_rows_sandbox_without_the_pools_key(lab, sandbox):
     lab.row("toy", serve='env = {MINE = "yes"}', weights=True)
     lab.workspace.pool_key.unlink()

@@ -42,7 +42,7 @@ def test_demo_lora_answers_refuses_long_input_and_reconciles(lab):
     assert lab.run("verify", ran["dir"])["verified"]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_an_all_zero_adapter_is_refused_before_any_item(lab, crossed):
     lab.seal(make_items(3))
     lab.run("plan", "demo-lora")

@@ -21,7 +21,7 @@ for started in range(50):
 """
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_an_engine_pulls_by_digest_and_leaves_nothing():
     with Registry() as registry, DockerEngine() as engine:
         image = registry.push_python_image(env=["GREETING=hello"], volumes=["/data"])

@@ -3,6 +3,7 @@
 import pytest
 
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
+from tests.marks import slow
 from tests.parts.mirror import HubMirror
 
 COMMIT = "c0ffee" + "0" * 34
@@ -27,8 +28,7 @@ def smoke(lab, expect=0):
     return lab.finish(lab.start("smoke", "toy", "-v"), expect)
 
 
-@pytest.mark.parametrize("downloads", ["node", "auto"])
-@pytest.mark.soak_except("node")
+@pytest.mark.parametrize("downloads", ["node", slow("auto")])
 def test_the_node_downloads_the_large_files_itself(lab, ssh_host, mirror, downloads):
     mirror.add("org/model", COMMIT, FILES, token=TOKEN, gated=True, lfs=lambda p: "tensors" in p)
     host = ssh_host(settings={"downloads": downloads})

@@ -12,7 +12,7 @@ CARELESS = "from sealrun.orchestrator.attempt.retries import Asking\nAsking._set
 @pytest.mark.parametrize(
     ("failing", "broken"), [([b"text 30 "], scores.BROKEN[0]), ([b"text 3"], scores.BROKEN[1])]
 )
-@pytest.mark.soak
+@pytest.mark.slow
 def test_each_broken_promise_is_counted(tmp_path, monkeypatch, failing, broken):
     (tmp_path / "sitecustomize.py").write_text(CARELESS)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.lab import make_items
+from tests.marks import slow
 from tests.nodes import WAIVER
 
 
@@ -29,21 +30,27 @@ def public_row(lab):
     lab.row(pool="open", tables=WAIVER)
 
 
+WHILE_RENTING = "before:opened after:create#2 before:created#2 before:host-key"
+WHILE_CLOSING = "after:stream before:shredded before:released before:closed"
+
+
 @pytest.mark.usefixtures("public_row")
 @pytest.mark.parametrize(
-    "moments",
+    ("provider", "moments"),
     [
-        "before:opened after:create#2 before:created#2 before:host-key",
-        "after:stream before:shredded before:released before:closed",
+        ("verda", WHILE_RENTING),
+        slow("verda", WHILE_CLOSING),
+        slow("lium", WHILE_RENTING),
+        slow("lium", WHILE_CLOSING),
     ],
+    indirect=["provider"],
 )
-@pytest.mark.soak_except("verda-before")
 def test_killed_at_the_hardest_moments(lab, provider, moments):
     for moment in moments.split():
         assert crash_and_reap(lab, provider, moment), f"{moment} never came"
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.usefixtures("public_row")
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -55,7 +62,7 @@ def test_killed_at_every_step(lab, provider, when):
     assert steps > 35
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_reap_itself_can_be_killed(lab, rent_from):
     verda = rent_from("verda")
     lab.row(top='node = "verda"')

@@ -57,13 +57,13 @@ def test_every_command_says_so_once_and_one_that_would_rent_releases_it_first(
     assert (held, lab.run("attempts").stderr) == ([[]], "")
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_retry_finishes_the_dead_attempt_itself(lab, left):
     assert lab.run("retry", "toy", expect=4)["links"]["retry_of"] == 1
     assert left.holdings() == []
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_one_whose_folder_is_gone_is_found_by_its_tag(lab, left, monkeypatch):
     shutil.rmtree(lab.attempt(1).path)
     a_day_later(monkeypatch)

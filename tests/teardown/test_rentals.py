@@ -13,6 +13,7 @@ from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.fields import now
 from tests.lab import Lab, make_items, wait_for
+from tests.marks import slow
 from tests.nodes import WAIVER, files_holding
 from tests.parts.nvidia_tools import HOLDER_MIB
 from tests.rehearse import KINDS, rehearsal
@@ -25,7 +26,7 @@ def instances_made(standin):
 
 
 # The node contract covers each kind at every change.
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_rehearsal(lab, kind):
     with rehearsal(lab, kind):
@@ -115,8 +116,16 @@ def test_credentials_reach_no_node_log_or_receipt(lab, provider, crossed):
         assert files_holding(lab.root, secret) == files_holding(host.disk, secret) == []
 
 
-@pytest.mark.parametrize("fault", ["create_reply_lost", "running_before_sshd"])
-@pytest.mark.soak_except("lium-running", "verda-create")
+@pytest.mark.parametrize(
+    ("provider", "fault"),
+    [
+        ("verda", "create_reply_lost"),
+        slow("verda", "running_before_sshd"),
+        slow("lium", "create_reply_lost"),
+        ("lium", "running_before_sshd"),
+    ],
+    indirect=["provider"],
+)
 def test_a_rough_start_still_gives_one_machine(lab, provider, fault):
     lab.row()
     provider.fault(fault)
@@ -142,7 +151,7 @@ def test_a_machine_that_is_not_ready_is_given_back(lab, rent_from, fault, reason
     assert verda.holdings() == []
 
 
-@pytest.mark.soak_except("verda")
+@pytest.mark.parametrize("provider", ["verda", slow("lium")], indirect=True)
 def test_a_host_key_that_changes_is_never_logged_in_to_again(lab, provider):
     lab.row(tables=WAIVER)
     lab.run("smoke", "toy", "--keep", "5m")
@@ -153,7 +162,7 @@ def test_a_host_key_that_changes_is_never_logged_in_to_again(lab, provider):
     assert provider.holdings() == []
 
 
-@pytest.mark.soak_except("verda")
+@pytest.mark.parametrize("provider", ["verda", slow("lium")], indirect=True)
 def test_with_the_api_down_at_teardown_audit_stays_red_until_reap_confirms(lab, provider):
     lab.row(tables=WAIVER)
 
@@ -199,7 +208,7 @@ def test_what_the_provider_keeps_is_never_called_gone(lab, rent_from, fault):
     assert "volume" in {status["kind"] for status in left if status["state"] == "present"}
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_lost_machine_is_the_infrastructures_fault_and_the_run_can_go_on(lab, rent_from):
     verda = rent_from("verda", reconnect_timeout="1s")
     lab.seal(make_items(70, {52: "!stalls"}))

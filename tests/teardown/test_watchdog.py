@@ -15,7 +15,6 @@ from tests.lab import make_items, wait_for
 from tests.nodes import files_holding, provider_node
 from tests.standins.machines import NoMachines
 
-soak = pytest.mark.soak
 # The least that leaves time to rent, beside the 30 s for the shred.
 SHORT_LEASE = "--lease", "45s"
 
@@ -62,7 +61,7 @@ def assert_ended(lab, standin):
     assert lab.run("audit", "--live").stderr == ""
 
 
-@soak
+@pytest.mark.slow
 def test_a_killed_controllers_attempt_is_ended_as_reap_would(lab, verda):
     process = lab.start("measure", "toy", start_new_session=True)
     wait_for(lambda: len(lab.attempt(1).raw) == 3, "three results")
@@ -94,7 +93,7 @@ def test_nothing_is_rented_if_it_cannot_start(lab, booting, monkeypatch):
     assert booting.creates == []
 
 
-@soak
+@pytest.mark.slow
 def test_a_closed_terminal_and_then_a_kill_of_the_whole_session(lab, booting):
     ours, theirs = os.openpty()
 
@@ -132,7 +131,7 @@ def test_a_kill_between_a_create_and_its_reply(lab, booting):
     assert_ended(lab, booting)
 
 
-@soak
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["alone", "fork"])
 def test_a_program_that_dies(lab, booting, how):
     ours, theirs = os.pipe()[::-1]
@@ -147,7 +146,7 @@ def test_a_program_that_dies(lab, booting, how):
     assert (lab.attempt(1).path / "receipt.json").exists() == (how == "alone")
 
 
-@soak
+@pytest.mark.slow
 def test_a_campaign_with_many_rentals(lab, booting):
     rows = [lab.row(f"row-{number}", weights=True).name for number in range(6)]
     process = lab.start("campaign", *rows, "--pool", "secret", "--parallel", 6)
@@ -157,7 +156,7 @@ def test_a_campaign_with_many_rentals(lab, booting):
     assert all(lab.attempt(1, row).receipt["reaped"] for row in rows)
 
 
-@soak
+@pytest.mark.slow
 def test_a_kept_node_is_released_when_its_time_is_up_and_not_under_the_next_attempt(lab, verda):
     lab.run("smoke", "toy", "--keep", "8s")
     (first,) = lab.watchdogs()
@@ -174,7 +173,7 @@ def test_a_kept_node_is_released_when_its_time_is_up_and_not_under_the_next_atte
     assert lab.run("audit")["rentals"][-1]["shred"]["done"]
 
 
-@soak
+@pytest.mark.slow
 @pytest.mark.parametrize("why", ["reap", "shutdown"])
 def test_it_does_not_sit_out_the_time_of_a_kept_node(lab, verda, why):
     lab.run("smoke", "toy", "--keep", "20m")
@@ -185,7 +184,7 @@ def test_it_does_not_sit_out_the_time_of_a_kept_node(lab, verda, why):
     assert_ended(lab, verda)
 
 
-@soak
+@pytest.mark.slow
 def test_an_unconfirmed_teardown_is_tried_again_and_again(lab, booting):
     process = renting(lab)
     booting.down = True
@@ -198,7 +197,7 @@ def test_an_unconfirmed_teardown_is_tried_again_and_again(lab, booting):
     assert_ended(lab, booting)
 
 
-@soak
+@pytest.mark.slow
 def test_it_gives_up_after_a_day_and_later_commands_say_so(lab, booting, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys, time\n"
@@ -213,7 +212,7 @@ def test_it_gives_up_after_a_day_and_later_commands_say_so(lab, booting, tmp_pat
     assert "its teardown is unconfirmed" in lab.run("attempts").stderr
 
 
-@soak
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["watchdog", "reap"])
 def test_a_suspended_controller_loses_its_machine_after_the_lease(lab, booting, by):
     process = renting(lab, *SHORT_LEASE)
@@ -229,7 +228,7 @@ def test_a_suspended_controller_loses_its_machine_after_the_lease(lab, booting, 
     assert_ended(lab, booting)
 
 
-@soak
+@pytest.mark.slow
 def test_a_lock_that_is_never_let_go_does_not_keep_the_machine(lab, booting):
     process = renting(lab, *SHORT_LEASE)
     with lab.workspace.locked():
@@ -247,7 +246,7 @@ def _git_clean(root, flags):
     git("clean", flags)
 
 
-@soak
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", ["renamed", "deleted", "-fd", "-fdx", "other settings"])
 def test_whatever_becomes_of_the_workspace(lab, booting, mishap):
     process, settings = renting(lab), (lab.root / "sealrun.toml").read_text()
@@ -270,7 +269,7 @@ def test_whatever_becomes_of_the_workspace(lab, booting, mishap):
         assert len(lab.workspace.read_ledger().facts(Confirmed)) == 1
 
 
-@soak
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [0, 5])
 def test_a_reap_that_races_with_it_waits_and_tells_the_truth(lab, booting, status):
     kill(lab, renting(lab))
@@ -288,7 +287,7 @@ def test_a_reap_that_races_with_it_waits_and_tells_the_truth(lab, booting, statu
     assert bool(booting.holdings()) == bool(status)
 
 
-@soak
+@pytest.mark.slow
 def test_a_command_node_has_one_too(lab):
     lab.row(top='node = "command"')
     with provider_node(lab, NoMachines(), "command") as cloud:

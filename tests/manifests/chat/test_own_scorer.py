@@ -15,6 +15,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.tasks.questions.scorers import Scorer
 from sealrun.tasks.questions.scorers.own import packages, process
 from sealrun.tasks.questions.scorers.own.bundle import Bundle, Manifest
+from tests.marks import slow
 from tests.parts.needs import need_program
 
 HEAD = "import glob, importlib, os, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
@@ -180,12 +181,11 @@ def test_what_only_running_it_shows_is_taken_too(tried, credit):
     [
         ("len(open('ARTXE'[::-1].lower()).read())", "--scorer-file extra adds it", "extra"),
         ("os.path.exists('by/' + a)", "by/… in line 7", "by"),
-        ("len(glob.glob('b' + 'y/*'))", "--scorer-file by adds it", "by"),
-        ("importlib.import_module('LATE'.lower()).X", "the module late", "late.py"),
+        slow("len(glob.glob('b' + 'y/*'))", "--scorer-file by adds it", "by"),
+        slow("importlib.import_module('LATE'.lower()).X", "the module late", "late.py"),
     ],
     ids=["opened", "by-answer", "listed", "imported"],
 )
-@pytest.mark.soak_except("opened", "by-answer")
 def test_a_missed_file_gives_no_credit_though_it_is_caught(tried, credit, expression, said, more):
     files = {"extra": "1", "by/zq": "", "late.py": "X = 1"}
     with pytest.raises(BadInput, match=said) as caught:
@@ -255,19 +255,18 @@ def test_one_process_gives_partial_credit_to_a_whole_run(tried, credit):
     ("source", "said"),
     [
         ("def score(a, t):\n    return len(a) / len(a)", "Error in line 2, for the answer ''"),
-        ("def score(a, t): raise KeyError(a, t)", "KeyError in line 1"),
+        slow("def score(a, t): raise KeyError(a, t)", "KeyError in line 1"),
         ("def score(a, t): return a", "gave a str"),
-        ("def score(a, t): return 2", "outside 0 to 1"),
-        ("def score(a, t): return float('nan')", "outside 0 to 1"),
-        ("def other(a, t): return True", "AttributeError"),
-        ("\ndef score(", "SyntaxError in line 2"),
-        ("import absent", "ModuleNotFoundError in line 1, without absent"),
+        slow("def score(a, t): return 2", "outside 0 to 1"),
+        slow("def score(a, t): return float('nan')", "outside 0 to 1"),
+        slow("def other(a, t): return True", "AttributeError"),
+        slow("\ndef score(", "SyntaxError in line 2"),
+        slow("import absent", "ModuleNotFoundError in line 1, without absent"),
         ("def score(a, t): open(t[0] + '.txt')", "without ….txt"),
         ("import os\ndef score(a, t): os._exit(0)", "process ended"),
     ],
     ids=lambda value: value.split()[-1],
 )
-@pytest.mark.soak_except("''", "str", ".txt", "ended")
 def test_a_faulty_scorer_is_found_before_it_is_pinned(tried, source, said):
     with pytest.raises(BadInput, match=re.escape(said)) as caught:
         tried(source, golds=[["zq"]])
@@ -301,7 +300,7 @@ def test_a_package_is_pinned_with_those_that_it_requires(tried, credit, tmp_path
             packages.require(pinned, "p")
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

@@ -65,7 +65,7 @@ def test_a_missed_file_leaves_the_run_unscored_until_it_is_added(theirs, lab):
     assert "late, mine.py" in said and "25.0%" in said
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_changed_package_stops_all_scoring_until_it_is_pinned(theirs, lab, tmp_path, monkeypatch):
     install(site := tmp_path / "site")
     monkeypatch.syspath_prepend(site)

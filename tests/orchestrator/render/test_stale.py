@@ -10,6 +10,7 @@ import pytest
 from sealrun.orchestrator.render import publish
 from tests.evidence.operator import PRICED, forget
 from tests.formats.released import second_release
+from tests.marks import slow
 
 
 def ranked_in(folder, *but):
@@ -23,8 +24,7 @@ def damage(attempt):
     (attempt / "pins/row.json").write_text("{}")
 
 
-@pytest.mark.parametrize("given", [False, True])
-@pytest.mark.soak_except("True")
+@pytest.mark.parametrize("given", [slow(False), True])
 def test_a_damaged_row_leaves_no_rank_behind(measured, listed, tmp_path, given):
     out = tmp_path / "site" if given else measured.root / "reports"
     options = ["--out", out] * given
@@ -75,7 +75,7 @@ def test_a_ranking_that_goes_by_another_name_leaves_no_files(measured, monkeypat
     assert (measured.root / "reports/site/secret-results.json").exists()
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_replaced_run_and_one_that_the_ledger_lost_lose_their_pages(measured):
     reports, ledger = measured.root / "reports", measured.root / "ledger.jsonl"
     measured.run("report")
@@ -90,7 +90,7 @@ def test_a_replaced_run_and_one_that_the_ledger_lost_lose_their_pages(measured):
     assert not (reports / "dear").exists()
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_the_files_that_version_2_wrote_are_known(lab, tmp_path):
     lab.row(tables=PRICED)
     old = second_release(tmp_path / "old")

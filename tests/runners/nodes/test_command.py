@@ -153,7 +153,7 @@ def test_an_exists_command_that_cannot_see_the_machine_confirms_nothing(lab, clo
 
 
 @pytest.mark.usefixtures("few_rounds")
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_failed_destroy_stays_unconfirmed_until_reaped_in_the_same_account(lab, cloud):
     fails_after_creating(cloud)
     cloud.instead["destroy"] = lambda _: (0, "it only says so")
@@ -195,7 +195,7 @@ _HANGING = {"create": ["sh", "-c", _HANGS, "sh", "$(id); *"]}
     ],
     indirect=["cloud"],
 )
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_create_that_hangs_is_ended_by_its_limit_or_by_the_user(lab, cloud, status):
     process = lab.start("smoke", "toy")
     got = lab.root / "got"
@@ -218,7 +218,7 @@ def test_orphans_are_found_by_the_list_and_a_broken_list_is_not_an_empty_one(lab
 
 
 @settings(list=None)
-@pytest.mark.soak
+@pytest.mark.slow
 def test_without_a_list_the_plan_warns_and_only_machines_made_here_are_seen(lab, cloud):
     assert "no `list` command" in lab.run("plan", "toy")["warnings"][-1]
     unseen = add_orphan(lab, cloud)
@@ -231,7 +231,7 @@ def test_without_a_list_the_plan_warns_and_only_machines_made_here_are_seen(lab,
     assert list(cloud.machines) == [str(unseen)]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_machine_without_the_declared_card_is_not_used(lab, rent_from):
     cloud = rent_from("command", gpu="B200")
     lab.row(top='node = "command"', tables="[hardware]\ngpus = 1")
@@ -239,7 +239,7 @@ def test_a_machine_without_the_declared_card_is_not_used(lab, rent_from):
     assert ("1 x B200" in ran["reason"], ran["teardown"], cloud.machines) == (True, "confirmed", {})
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_kept_machine_serves_the_next_attempt(lab, rent_from):
     cloud = rent_from("command")
     lab.row(top='node = "command"')

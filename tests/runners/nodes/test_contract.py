@@ -8,6 +8,7 @@ import pytest
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.runners.nodes.registry import node_named
 from tests.lab import SECRET, make_items, wait_for
+from tests.marks import slow
 from tests.nodes import WAIVER, add_slurm_node
 from tests.parts.needs import need_program
 
@@ -56,7 +57,9 @@ def test_a_measurement_ends_with_everything_read_back_as_gone(lab, node):
     assert lab.run("audit", "--live")["rentals"][0]["teardown"] == "confirmed"
 
 
-@pytest.mark.soak_except("local", "ssh", "lium")
+@pytest.mark.parametrize(
+    "node", ["local", "ssh", slow("slurm"), slow("verda"), "lium", slow("command")], indirect=True
+)
 def test_a_refusal_sends_nothing_and_leaves_nothing(lab, node, crossed):
     lab.row("toy", "one_based", tables=WAIVER)
     assert lab.run("measure", "toy", "--node", node.name, expect=3)["teardown"] == "confirmed"
@@ -65,7 +68,11 @@ def test_a_refusal_sends_nothing_and_leaves_nothing(lab, node, crossed):
     assert ours(lab, node) == set()
 
 
-@pytest.mark.soak_except("local", "verda")
+@pytest.mark.parametrize(
+    "node",
+    ["local", slow("ssh"), slow("slurm"), "verda", slow("lium"), slow("command")],
+    indirect=True,
+)
 def test_a_live_attempt_is_left_alone_and_a_dead_one_is_finished(lab, node):
     lab.seal(make_items(12, {4: "!hang"}))
     lab.row(tables=WAIVER)
@@ -96,7 +103,7 @@ def test_a_live_attempt_is_left_alone_and_a_dead_one_is_finished(lab, node):
     assert [line for line in said if "of another workspace" not in line] == []
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.parametrize("node", ["slurm", "command"], indirect=True)
 @pytest.mark.parametrize(
     "kill_at", ["after:create", "before:created", "before:install", "after:ready", "after:release"]

@@ -220,7 +220,7 @@ def test_a_quiet_link_stays_up_and_a_dead_one_is_noticed_and_made_anew(host, lin
     wait_for(lambda: set(threading.enumerate()) <= before, "the link's threads to end")
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_rental_needs_no_ssh_keeps_its_key_private_and_outlasts_a_dropped_link(
     lab, rent_from, tmp_path
 ):
@@ -242,7 +242,7 @@ def test_a_rental_needs_no_ssh_keeps_its_key_private_and_outlasts_a_dropped_link
     assert ran.attempt.receipt["host_key"] == pinned
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_shell_runs_on_a_rented_machine(lab, rent_from):
     rent_from("verda")
     lab.row(top='node = "verda"')

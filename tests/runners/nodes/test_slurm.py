@@ -105,7 +105,7 @@ def test_what_slurm_would_refuse_is_refused_in_the_plan(lab, slurm):
     assert (cluster.states(), list((lab.root / "runs").iterdir())) == ({}, [])
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_job_that_does_not_start_in_time_is_taken_out_of_the_queue(lab, slurm):
     cluster = slurm(settings={"queue_timeout": "500ms"})
     ahead = cluster.submit("ahead")
@@ -128,7 +128,7 @@ def test_a_work_dir_that_is_not_known_to_be_local_gets_nothing(lab, slurm):
 
 
 @pytest.mark.usefixtures("few_rounds")
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_controller_killed_at_sbatch_is_reaped_but_not_while_slurm_cannot_be_asked(lab, slurm):
     cluster = slurm()
     cluster.run("scontrol", "update", "partitionname=main", "state=down")
@@ -185,7 +185,7 @@ def test_without_slurm_a_plan_says_what_is_missing(lab, tmp_path):
     assert "scontrol was not found" in lab.run("plan", "toy")["still_needed"][-1]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_kept_job_serves_the_next_attempt_and_clears_up_after_a_killed_one(lab, slurm):
     cluster = slurm()
     past = now() - timedelta(hours=1)
@@ -201,7 +201,7 @@ def test_a_kept_job_serves_the_next_attempt_and_clears_up_after_a_killed_one(lab
     assert (list(cluster.states().values()), folders(cluster)) == (["COMPLETED"], [str(foreign)])
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_job_that_sees_a_card_that_it_was_not_given_uses_none(lab, slurm):
     slurm(gpu=Gpu(count=3), cards=[1, 2])
     lab.row(tables="[hardware]\ngpus = 1")
@@ -210,7 +210,7 @@ def test_a_job_that_sees_a_card_that_it_was_not_given_uses_none(lab, slurm):
     assert ("launch" in ran.attempt.steps, ran["teardown"]) == (False, "confirmed")
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_job_that_nobody_claims_ends_by_itself(lab, slurm):
     cluster = slurm(settings={"idle_timeout": "1s"})
     lab.row()
@@ -220,7 +220,7 @@ def test_a_job_that_nobody_claims_ends_by_itself(lab, slurm):
     assert [one["result"] for one in lab.reap()] == ["confirmed"]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_slurms_time_limit_ends_a_dead_controllers_job_and_it_wipes(lab, slurm):
     cluster = slurm()
     hanging_measurement(lab).kill()
@@ -232,7 +232,7 @@ def test_slurms_time_limit_ends_a_dead_controllers_job_and_it_wipes(lab, slurm):
     assert "its time limit" in our_job(lab.attempt(1))["seen"]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_the_agent_and_the_system_do_not_outlive_a_job_that_is_killed_outright(lab, slurm):
     cluster = slurm()
     hanging_measurement(lab).kill()
@@ -243,7 +243,7 @@ def test_the_agent_and_the_system_do_not_outlive_a_job_that_is_killed_outright(l
     assert files_holding(cluster.host.disk, SECRET) == []
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_job_that_does_not_end_when_asked_is_cancelled(lab, slurm, monkeypatch):
     monkeypatch.setattr("sealrun.runners.nodes.slurm.node.SlurmNode.gentle_s", 0.5)
     cluster = slurm()
@@ -254,7 +254,7 @@ def test_a_job_that_does_not_end_when_asked_is_cancelled(lab, slurm, monkeypatch
     assert cluster.states() == {job: "CANCELLED"}
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_dead_agent_is_started_anew_for_the_shred(lab, slurm):
     cluster = slurm()
     process = hanging_measurement(lab)
@@ -264,7 +264,7 @@ def test_a_dead_agent_is_started_anew_for_the_shred(lab, slurm):
     assert (list(cluster.states().values()), folders(cluster)) == (["COMPLETED"], [])
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_run_outlasts_a_dropped_login_and_a_restart_of_slurmctld(lab, slurm):
     cluster = slurm()
     items = make_items(1500)
@@ -281,7 +281,7 @@ def test_a_run_outlasts_a_dropped_login_and_a_restart_of_slurmctld(lab, slurm):
     assert lab.finish(process, 0).attempt.seen == texts + texts[:50]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_stopped_slurmctld_leaves_the_teardown_unconfirmed(lab, slurm):
     cluster = slurm(settings={"release_timeout": "15s"}, message_timeout=5)
     lab.row()
@@ -293,7 +293,7 @@ def test_a_stopped_slurmctld_leaves_the_teardown_unconfirmed(lab, slurm):
     lab.run("audit", "--live")
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "said"),
     [({"partition": "crowded"}, "its node to itself"), ({"python": "python2"}, "Python 3.10")],

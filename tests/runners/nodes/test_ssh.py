@@ -7,6 +7,7 @@ import pytest
 
 from sealrun.manifests.io.digests import sha256
 from tests.lab import SECRET, make_items, wait_for
+from tests.marks import slow
 from tests.nodes import add_ssh_node_behind_jump_host, files_holding
 from tests.parts.hosts import Gpu
 from tests.parts.mirror import HubMirror
@@ -38,9 +39,15 @@ def engine_holdings(host):
     return [host.run([*docker, *listing]).stdout for listing in (["ps", "-aq"], ["images", "-aq"])]
 
 
-@pytest.mark.parametrize("user", [None, "tester"])
-@pytest.mark.parametrize("kind", ["docker", "bubblewrap"])
-@pytest.mark.soak_except("docker-tester", "bubblewrap-None")
+@pytest.mark.parametrize(
+    ("kind", "user"),
+    [
+        slow("docker", None),
+        ("docker", "tester"),
+        ("bubblewrap", None),
+        slow("bubblewrap", "tester"),
+    ],
+)
 def test_the_machine_is_left_as_it_was_found(lab, ssh_host, kind, user):
     host = ssh_host(user=user)
     (host.disk / "var/tmp/theirs").write_text("not ours")
@@ -105,8 +112,7 @@ def test_a_docker_log_file_would_be_found_by_the_search(lab, ssh_host, monkeypat
     assert traces["found"] == {"/var/lib/docker/containers": 1}
 
 
-@pytest.mark.parametrize("outage", ["cut for ten seconds", "dropped twice"])
-@pytest.mark.soak_except("dropped twice")
+@pytest.mark.parametrize("outage", [slow("cut for ten seconds"), "dropped twice"])
 def test_a_broken_link_loses_no_item_and_repeats_none(lab, ssh_host, outage):
     host = ssh_host()
     items = make_items(1500)
@@ -171,7 +177,7 @@ def test_the_agent_wipes_the_items_by_itself_when_the_lease_ends(lab, ssh_host):
     assert stream["items"]["released"] >= 4
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_the_node_downloads_its_weights_and_resumes_a_broken_transfer(lab, ssh_host, mirror):
     add_model(mirror)
     host = ssh_host(settings={"downloads": "node"})
@@ -235,7 +241,7 @@ def test_an_images_variables_volumes_and_entry_point_do_not_apply(lab, network, 
     assert engine_holdings(host) == ["", ""]
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_public_image_is_pulled_once_and_checked_each_time(lab, network, ssh_host):
     host = ssh_host(settings={"downloads": "node", "cache_dir": "/var/tmp/cache"})
 
@@ -268,9 +274,9 @@ def test_weights_can_appear_as_an_offline_hub_cache(lab, ssh_host, mirror):
     assert json.loads(run(lab, "smoke", "toy").attempt.out("f")) == [COMMIT, sorted(WEIGHTS)]
 
 
-@pytest.mark.parametrize("kind", ["docker", "bubblewrap"])
-@pytest.mark.parametrize("gpus", [0, 1])
-@pytest.mark.soak_except("0-bubblewrap", "1-docker")
+@pytest.mark.parametrize(
+    ("gpus", "kind"), [slow(0, "docker"), (0, "bubblewrap"), (1, "docker"), slow(1, "bubblewrap")]
+)
 def test_only_the_gpus_that_the_row_asks_for_are_passed_through(lab, ssh_host, kind, gpus):
     ssh_host(gpu=Gpu(count=2))
     report = (
@@ -282,8 +288,7 @@ def test_only_the_gpus_that_the_row_asks_for_are_passed_through(lab, ssh_host, k
     assert attempt.receipt["shred"]["gpu_free"] == (True if gpus else None)
 
 
-@pytest.mark.parametrize("mishap", ["busy", "lost"])
-@pytest.mark.soak_except("busy")
+@pytest.mark.parametrize("mishap", ["busy", slow("lost")])
 def test_the_gpu_is_checked_again_afterwards(lab, ssh_host, mishap):
     host = ssh_host(gpu=Gpu())
     lab.seal(make_items(12, {4: "!hang"}))

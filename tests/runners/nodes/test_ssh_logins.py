@@ -17,6 +17,7 @@ from sealrun.runners.providers.base import SshAddress
 from sealrun.runners.transports.base import LinkDown
 from sealrun.runners.transports.rental import RentalTransport
 from tests.lab import CHECKOUT, wait_for
+from tests.marks import slow
 from tests.parts.host_disk import HOST_KEY, new_key
 from tests.parts.hosts import Network
 from tests.parts.needs import need_program
@@ -252,8 +253,15 @@ def link(request, desk, spare):
         yield made
 
 
-@pytest.mark.parametrize("shell", LOGIN_SCRIPTS)
-@pytest.mark.soak_except("own", "tcsh")
+@pytest.mark.parametrize(
+    ("link", "shell"),
+    [
+        *(("own", shell) for shell in LOGIN_SCRIPTS),
+        ("rented", "tcsh"),
+        *(slow("rented", shell) for shell in LOGIN_SCRIPTS if shell != "tcsh"),
+    ],
+    indirect=["link"],
+)
 def test_any_login_shell_and_its_scripts_leave_commands_intact(link, spare, shell):
     set_login(spare, shell, NOISE)
     word, data = 'it\'s "a" \\ \\\\ !x $HOME `y` {a,b} * é\n\n', os.urandom(2**20)
