@@ -71,7 +71,7 @@ class PinnedImage(UserModel):
 
 def loose_image(row: Row) -> str | None:
     """The row's image, if it is named in a way that `pin` has to resolve."""
-    image = row.serve.image
+    image = row.image
     return image if image and not is_pinned_image(image) else None
 
 
@@ -102,7 +102,7 @@ class ModelManifest(UserModel):
             raise BadInput(cause, place=path, hint=hint)
         image = manifest.image
         # An attempt's copy of the row has the resolved image.
-        if row.serve.image not in (image.name, image.resolved) if image else loose_image(row):
+        if row.image not in (image.name, image.resolved) if image else loose_image(row):
             cause = "was pinned from another `image` than the row's"
             raise BadInput(cause, place=path, hint=hint)
         manifest.check_totals(row, path)

@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
 from sealrun.manifests.evidence.rentals import Needs
 from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Size, Usd, UserModel
@@ -28,7 +29,7 @@ from sealrun.tasks.questions.tables import Chat, Decisions, refuse_fixed_fields
 ROW_FILE = "row.toml"
 # Of our server in front of a function. No server of a row's own is likely to want it.
 FUNCTION_PORT = 18411
-_NOT_HOSTED = ("serve", "services", "shim", "environment", "build", "hardware", "node", "sandbox")
+_NEED_A_NODE = ("serve", "services", "shim", "environment", "build", "hardware", "node", "sandbox")
 CREDENTIAL_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|AUTH))(_|$)", re.I
 )
@@ -268,8 +269,9 @@ class Row(UserModel):
     environment: Environment | None = None
     build: Build | None = None
     services: list[Service] = Field(default_factory=list)
+    # A row has exactly one of these two.
     api: Api | None = None
-    serve: Serve
+    serve: Serve | None = Field(None, validate_default=True)
     shim: Shim | None = None
     chat: Chat = Chat()
     decisions: Decisions | None = None
@@ -285,19 +287,21 @@ class Row(UserModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _hosted_runs_nothing(cls, data: Any) -> Any:
-        """A hosted row gets a [serve] that only names the model, which every request needs."""
-        if not (isinstance(data, dict) and isinstance(api := data.get("api"), dict)):
-            return data
-        if clash := [key for key in _NOT_HOSTED if data.get(key)]:
+    def _api_needs_no_node(cls, data: Any) -> Any:
+        has_api = isinstance(data, dict) and isinstance(data.get("api"), dict)
+        if has_api and (clash := [key for key in _NEED_A_NODE if data.get(key)]):
             raise ValueError(f"[api] runs nothing on a node, so it cannot go with `{clash[0]}`")
-        return data | {"serve": {"model": str(api.get("model", "default"))}}
+        return data
 
     @field_validator("serve")
     @classmethod
-    def _can_start(cls, serve: Serve, info: ValidationInfo) -> Serve:
+    def _can_start(cls, serve: Serve | None, info: ValidationInfo) -> Serve | None:
         # An [api] that was refused is absent from the data, and has its own message.
-        return serve if info.data.get("api", True) else serve.with_one_way_to_start()
+        if info.data.get("api", True):
+            return None
+        if serve is None:
+            raise PydanticKnownError("missing")
+        return serve.with_one_way_to_start()
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -309,20 +313,21 @@ class Row(UserModel):
             names = Counter(entry.name for entry in entries)
             if twice := [name for name, count in names.items() if count > 1]:
                 raise ValueError(f"two [[{table}]] are named {twice[0]!r}")
-        if self.serve.image and self.environment and not self.environment.python:
+        if self.image and self.environment and not self.environment.python:
             raise ValueError("with an image, [environment] needs the image's `python` version")
         if self.build and self.environment:
             raise ValueError("[build] and [environment] each make the environment; keep one")
         if self.build and not self.author_code:
             raise ValueError("[build] runs the author's code, so author_code cannot be false")
         ports = [part.port for part in (*self.services, self.serve, self.shim) if part]
-        if len(set(ports)) < len(ports) or (self.serve.function and FUNCTION_PORT in ports):
+        if len(set(ports)) < len(ports) or (self.function and FUNCTION_PORT in ports):
             raise ValueError("two services have the same port")
         return self
 
     @model_validator(mode="after")
     def _serve_fits(self) -> Self:
-        serve = self.serve
+        if (serve := self.serve) is None:
+            return self
         if serve.function and self.shim:
             raise ValueError("[shim] stands in front of an engine, not of a `function`")
         if serve.function and self.mapping.model_dump(exclude_defaults=True, exclude={"usage"}):
@@ -332,7 +337,7 @@ class Row(UserModel):
         return self
 
     def with_image(self, image: str) -> Self:
-        return self.model_copy(update={"serve": self.serve.model_copy(update={"image": image})})
+        return self.model_copy(update={"serve": self.server.model_copy(update={"image": image})})
 
     @model_validator(mode="after")
     def _tables_fit_the_protocol(self) -> Self:
@@ -344,7 +349,7 @@ class Row(UserModel):
             return self
         mapped = self.mapping.model_dump(exclude_defaults=True, exclude={"route", "usage"})
         others = [key for key in ("shim", "probes", "refused_forms") if getattr(self, key)]
-        if others := [*others, *mapped, *(["function"] if self.serve.function else [])]:
+        if others := [*others, *mapped, *(["function"] if self.function else [])]:
             raise ValueError(f'`{others[0]}` is for System One, not for protocol = "chat"')
         if self.api and self.chat.extra:
             raise ValueError("a hosted row has its `extra` under [api]")
@@ -352,13 +357,36 @@ class Row(UserModel):
         return self
 
     @property
+    def server(self) -> Serve:
+        """For the code that runs a row on a node."""
+        assert self.serve
+        return self.serve
+
+    @property
+    def model(self) -> str:
+        """The name that requests ask for."""
+        return (self.api or self.server).model
+
+    @property
+    def image(self) -> str | None:
+        return self.serve.image if self.serve else None
+
+    @property
+    def code(self) -> str | None:
+        return self.serve.code if self.serve else None
+
+    @property
+    def function(self) -> str | None:
+        return self.serve.function if self.serve else None
+
+    @property
     def port(self) -> int:
         """Where the items go."""
-        return FUNCTION_PORT if self.serve.function else (self.shim or self.serve).port
+        return FUNCTION_PORT if self.function else (self.shim or self.server).port
 
     @property
     def ready(self) -> str | None:
-        return "/health" if self.shim or self.serve.function else self.serve.ready
+        return "/health" if self.shim or self.function else self.server.ready
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -370,8 +398,6 @@ class Row(UserModel):
         Defaults are left out, so that a key added by a later release changes no row's hash.
         """
         hidden: dict[str, Any] = dict.fromkeys(("pool", "node", "sandbox"), True)
-        if self.api:
-            hidden["serve"] = True
         hidden["expected_refusals"] = {"items": {"__all__": {"id"}}}
         return {"version": self.version} | self.model_dump(
             mode="json", exclude_defaults=True, exclude=hidden

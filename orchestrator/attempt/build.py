@@ -49,7 +49,7 @@ def build(attempt: Attempt, sandbox: Sandbox, delivery: Delivery) -> None:
     recipe, package = system.row.build, system.manifest.package
     assert recipe
     described = recipe.model_dump() | {"commit": package.commit if package else None}
-    key = sha256_json([described, system.row.serve.image, sandbox.kind])
+    key = sha256_json([described, system.row.image, sandbox.kind])
     made, traffic = agent.call(StagedFiles.last_build, key), None
     reused = made is not None and system.packages in (None, made.packages)
     if not (made and reused):

@@ -25,7 +25,7 @@ def install(
 ) -> None:
     host, row = sandbox.host, attempt.plan.system.row
     agent, version = host.agent, ".".join(python.split(".")[:2])
-    key = sha256_json([[wheel.sha256 for wheel in wheels], version, row.serve.image, sandbox.kind])
+    key = sha256_json([[wheel.sha256 for wheel in wheels], version, row.image, sandbox.kind])
     if agent.call(StagedFiles.is_installed, key):
         return
     checks = inventory_checks(host.inventory({"wheels": wheels}), host.facts.hasher)

@@ -29,7 +29,7 @@ def prefetch(plan: Plan, progress: Progress) -> None:
         _wheels(system.row, system.lock, by_node)
     if package := system.manifest.package:
         git.prefetch(package.git, package.commit)
-    if (image := system.row.serve.image) and not by_node:
+    if (image := system.row.image) and not by_node:
         from sealrun.runners.sandboxes.docker_images import pull_here
 
         # The node may have the image already. If not, the stage says what went wrong.

@@ -15,10 +15,10 @@ def preflight(attempt: Attempt, node: ReadyNode) -> None:
     known = attempt.plan.placement.image_variables if machine.architecture == "x86_64" else None
     needs = needs_of(row, known)
     check_cuda(row, needs, machine.cuda)
-    if row.serve.image is None:
+    if row.image is None:
         check_python(row, machine.system_python, machine.pythons)
     elif python_of(row) or (needs.gpus and known is None):
-        needs = _check_image(attempt, node, row.serve.image)
+        needs = _check_image(attempt, node, row.image)
     if needs.cuda and machine.cuda is None:
         attempt.progress.warn(f"The driver does not say whether it supports CUDA {needs.cuda}.")
 

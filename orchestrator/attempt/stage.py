@@ -37,7 +37,7 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
     delivery = Delivery(host, settings)
     snapshots = system.manifest.snapshots
     trees = {f"models/{snapshot.name}": snapshot.files for snapshot in snapshots}
-    if system.row.serve.code:
+    if system.row.code:
         trees["code"] = system.code_pins
     if system.first_party:
         trees["sealrun"] = system.first_party_pins
@@ -51,7 +51,7 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
 
     def wheels(lock: Lock) -> None:
         hardware = host.facts.hardware
-        glibc = IMAGE_GLIBC if system.row.serve.image else hardware.glibc
+        glibc = IMAGE_GLIBC if system.row.image else hardware.glibc
         platform = Platform(_python(system.row, host), hardware.architecture, glibc)
         listed, files = gather_wheels(lock, platform, node_downloads(settings))
         allowed = {digest for package in lock.packages for digest in package.hashes}

@@ -81,7 +81,7 @@ def _text(source: WeightSource, weights_gb: float, config: dict[str, Any]) -> st
         exclude = {json.dumps(source.exclude)}
 
         [serve]
-        image = "{stock.serve.image}"
+        image = "{stock.image}"
         command = [
             "python3", "-m", "vllm.entrypoints.openai.api_server",
             "--model", "/models/base", "--served-model-name", "base",

@@ -97,7 +97,7 @@ class Pinned:
 
     @property
     def _is_builtin(self) -> bool:
-        return (self.row.serve.code or "").startswith("builtin:")
+        return (self.row.code or "").startswith("builtin:")
 
     @property
     def _install(self) -> tuple[list[str], list[str]]:
@@ -127,7 +127,7 @@ class Pinned:
 
     def _sources(self) -> Iterator[tuple[str, object]]:
         """Each thing in which the author's own part may lie."""
-        row, serve = self.row, self.row.serve
+        row, serve = self.row, self.row.server
         if package := self.manifest.package:
             yield "commit", package.commit
             address = re.sub(r"^\w+://([^/]*@)?|(\.git)?/*$", "", package.git)
@@ -159,7 +159,7 @@ class Pinned:
 
     def _starts_its_code(self, started: str | None) -> bool:
         modules = {re.split("[./]", path)[0] for path in self.code}
-        return started in modules or any("/code" in word for word in self.row.serve.command)
+        return started in modules or any("/code" in word for word in self.row.server.command)
 
     def differences(self, other: "Pinned") -> list[str]:
         """The parts that may make the two answer differently. Without any, they are one system."""
@@ -169,7 +169,7 @@ class Pinned:
         return [name for name in ours if ours[name] != theirs[name]]
 
     def _parts(self) -> dict[str, object]:
-        row, serve = self.row, self.row.serve
+        row, serve = self.row, self.row.server
         processes = [*row.services, serve]
         ports = [process.port for process in processes]
         shim = row.shim and row.shim.model_dump(exclude={"port", "tolerances"})
@@ -208,6 +208,6 @@ def identity(row: Row, manifest: ModelManifest, code: str | None, environment: s
         return sha256_json([row.api.url, row.api.model])
     weights = sorted({file.sha256 for snapshot in manifest.snapshots for file in snapshot.files})
     commit = manifest.package.commit if manifest.package else None
-    started = row.serve.function or row.serve.command
-    installed = [environment, row.serve.image, started, row.build and row.build.install]
+    started = row.function or row.server.command
+    installed = [environment, row.image, started, row.build and row.build.install]
     return sha256_json(weights or commit or code or installed)

@@ -18,7 +18,7 @@ def python_of(row: Row) -> str | None:
 
 def needs_of(row: Row, image: Mapping[str, str] | None = None, download_bytes: int = 0) -> Needs:
     """`image` has the variables of the row's image, where they are known."""
-    needs, variables = row.hardware.needs, {**(image or {}), **row.serve.env}
+    needs, variables = row.hardware.needs, {**(image or {}), **(row.serve.env if row.serve else {})}
     versions = [needs.cuda] if needs.cuda else []
     if variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() not in ("1", "t", "true"):
         # Its other alternatives count on compatibility libraries, which we cannot vouch for.
@@ -30,7 +30,7 @@ def needs_of(row: Row, image: Mapping[str, str] | None = None, download_bytes: i
     return replace(
         needs,
         cuda=max(versions, key=Version, default=None) if needs.gpus else None,
-        python=None if row.serve.image else python_of(row),
+        python=None if row.image else python_of(row),
         download_bytes=download_bytes,
     )
 
@@ -50,11 +50,11 @@ def check_python(row: Row, default: str | None, named: Collection[str]) -> None:
     default = default and ".".join(default.split(".")[:2])
     if wanted in (None, default):
         return
-    commands = " ".join(word for part in (row.serve, *row.services) for word in part.command)
+    commands = " ".join(word for part in (row.server, *row.services) for word in part.command)
     # A build finds its Python by name. An [environment] gets the one that the command names.
     if wanted in named and (row.build or f"python{wanted}" in commands):
         return
-    table, where = "build" if row.build else "environment", "image" if row.serve.image else "node"
+    table, where = "build" if row.build else "environment", "image" if row.image else "node"
     has = f"the {where}'s python3 is {default}" if default else f"the {where} has no python3"
     hint = "Give the row an image with that Python, or use a node that has it."
     raise NodeFailed(

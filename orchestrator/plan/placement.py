@@ -59,22 +59,20 @@ def choose_sandbox(
     workspace: Workspace, node: Node, row: Row, flag: SandboxKind | None
 ) -> SandboxKind | Literal["auto"]:
     """`auto` is left open only for a machine that we have not seen yet."""
-    kind: SandboxKind | Literal["auto"] = "docker" if row.serve.image or node.is_rented else "auto"
+    kind: SandboxKind | Literal["auto"] = "docker" if row.image or node.is_rented else "auto"
     kind = flag or row.sandbox or kind
     if node.only_sandbox and kind not in ("auto", node.only_sandbox):
         raise BadInput(
             f"node {node.name} runs rows in {node.only_sandbox} only, and so without an image",
             hint="Choose another node, or give the row an [environment] or a [build] instead.",
         )
-    if node.only_sandbox and not row.serve.image:
+    if node.only_sandbox and not row.image:
         return node.only_sandbox
-    if kind == "bubblewrap" and row.serve.image:
+    if kind == "bubblewrap" and row.image:
         raise BadInput("bubblewrap cannot run the row's image", hint="Use --sandbox docker.")
     if not isinstance(node.settings, LocalSettings):
         return kind
-    if not row.serve.image and any(
-        map(workspace.root.is_relative_to, machine.system_tree().mounts)
-    ):
+    if not row.image and any(map(workspace.root.is_relative_to, machine.system_tree().mounts)):
         cause = "lies inside the system's own folders, which the sandbox can read"
         raise BadInput(cause, place=workspace.root, hint="Move the workspace out of /usr.")
     try:
@@ -100,12 +98,12 @@ def _check_this_machine(row: Row, settings: LocalSettings) -> None:
         return
     here = machine.describe()
     choose_cards(here.gpus, needs)
-    if row.serve.image is None:
+    if row.image is None:
         check_python(row, here.system_python, here.pythons)
     else:
         from sealrun.runners.sandboxes.docker_images import local_image
 
-        record = local_image(settings, row.serve.image) or {}
+        record = local_image(settings, row.image) or {}
         needs = needs_of(row, variables_of(record.get("Config")))
     check_cuda(row, needs, here.cuda)
 
@@ -141,8 +139,8 @@ def place(
         cause = f"a lease of {lease_s:g} s leaves nothing beside {node.reserve_s:g} s for the shred"
         raise BadInput(cause, hint="Raise `lease` under [limits].")
     image = None
-    if node.is_rented and row.serve.image and row.hardware.needs.gpus:
-        image = registry_variables(row.serve.image)
+    if node.is_rented and row.image and row.hardware.needs.gpus:
+        image = registry_variables(row.image)
     needs = needs_of(row, image, download_bytes)
     offers, worst = (
         _affordable(node, needs, lease_s, budget, avoid) if node.is_rented else ([], Decimal(0))

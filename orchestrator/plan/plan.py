@@ -105,7 +105,7 @@ class Planner:
             raise RolledBack(ledger)  # Before pinning writes a file that git may bring back.
         row = request.reproduces.row() if request.reproduces else load_row(workspace, request.row)
         # The trial is no model, and is never scored.
-        if row.serve.code != "builtin:trial" and request.mode != "shell":
+        if row.code != "builtin:trial" and request.mode != "shell":
             self.warnings += price_warnings(workspace, request.row, row)
         with self._step():
             self._load_system()

@@ -37,7 +37,7 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         "hardware": row.hardware.model_dump(exclude_defaults=True),
         "cuda": needs_of(row, placement.image_variables if placement else None).cuda,
         "hosted": planner.hosted and planner.hosted.model_dump(mode="json"),
-        "image": row.serve.image,
+        "image": row.image,
         "weights": [weights.model_dump(exclude_defaults=True) for weights in row.weights],
         "node": node and {"name": node.name, "kind": node.kind},
         "sandbox": planner.sandbox,

@@ -13,15 +13,15 @@ _FUNCTION_SERVER = ("_http.py", "_systemone.py", "function")
 
 
 def _serve(row: Row) -> StartedService:
-    if function := row.serve.function:
+    if function := row.function:
         command = ["python3", "/sealrun", function, str(row.port)]
         return StartedService(name="serve", command=command, port=row.port, ready=row.ready)
-    return StartedService(name="serve", **dict(row.serve))
+    return StartedService(name="serve", **dict(row.server))
 
 
 def services_of(row: Row) -> list[StartedService]:
     """In the order in which they start."""
-    if row.api:
+    if row.serve is None:
         return []
     own = [StartedService(**dict(service)) for service in row.services]
     return [*own, _serve(row), *protocol_of(row).services()]
@@ -30,7 +30,7 @@ def services_of(row: Row) -> list[StartedService]:
 def first_party_files(row: Row, folder: Path) -> dict[str, bytes]:
     """They are mounted read-only at /sealrun."""
     files = {}
-    if row.serve.function:
+    if row.function:
         files = standalone(*(f"runners/servers/{part}" for part in _FUNCTION_SERVER))
         files["__main__.py"] = files.pop("sealrun/runners/servers/function/__main__.py")
     if len(services := services_of(row)) > 1:

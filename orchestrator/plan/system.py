@@ -118,7 +118,7 @@ class System:
         cls, workspace: Workspace, name: str, *, may_pin: bool, warn: Warn = log.warning
     ) -> Self:
         row, folder = load_row(workspace, name), workspace.rows / name
-        code = _code_files(folder, row.serve.code)
+        code = _code_files(folder, row.code)
         lock = Lock.load(folder / row.environment.lock) if row.environment else None
         if (folder / MANIFEST_FILE).exists():
             manifest = ModelManifest.load(folder / MANIFEST_FILE, row)
@@ -142,7 +142,7 @@ class System:
         manifest = ModelManifest.load(attempt.pins / MANIFEST_FILE, row)
         lock = Lock.load(attempt.pins / _LOCK_FILE) if row.environment else None
         stored = attempt.code.is_dir()
-        code = list_folder(attempt.code) if stored else _code_files(folder, row.serve.code)
+        code = list_folder(attempt.code) if stored else _code_files(folder, row.code)
         ours = attempt.private / FIRST_PARTY
         first_party = (
             {path: file.read_bytes() for path, file in list_folder(ours).items()}
@@ -162,7 +162,7 @@ class System:
         store_scoring(self.workspace, attempt)
         if self.lock:
             write_file(attempt.pins / _LOCK_FILE, self.lock.text.encode())
-        if self.row.serve.code:
+        if self.row.code:
             write_file(attempt.pins / _CODE_FILE, checksum_listing(self.code_hashes))
         if self.packages and self.packages_are_pinned:
             write_file(attempt.pins / PACKAGES_FILE, packages_text(self.packages))
@@ -199,8 +199,8 @@ class System:
         }
 
     def pins(self, pool: PoolRecord) -> Pins:
-        serve, snapshots = self.row.serve, self.manifest.snapshots
-        code = tree_sha256(self.code_pins) if serve.code else None
+        row, snapshots = self.row, self.manifest.snapshots
+        code = tree_sha256(self.code_pins) if row.code else None
         environment = sha256(self.lock.text.encode()) if self.lock else None
         commit = self.manifest.package.commit if self.manifest.package else None
         packages = self.packages if self.packages_are_pinned else None
@@ -209,7 +209,7 @@ class System:
             manifest=sha256(pretty_json(self.manifest.published())),
             code=code,
             environment=environment,
-            image=serve.image,
+            image=row.image,
             first_party=tree_sha256(self.first_party_pins) if self.first_party else None,
             source_commit=commit,
             packages=sha256(packages_text(packages)) if packages else None,
@@ -241,7 +241,7 @@ class System:
 
     @property
     def has_builtin_code(self) -> bool:
-        return (self.row.serve.code or "").startswith(_BUILTIN)
+        return (self.row.code or "").startswith(_BUILTIN)
 
     def without_our_files(self, pins: Pins) -> Pins:
         """The pins that an upgrade of sealrun leaves alone."""

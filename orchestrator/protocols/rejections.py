@@ -24,7 +24,7 @@ def problem(protocol: Protocol, failed: int, sent: int, why: str | None) -> str:
 def hint(row: Row, exchange: Exchange) -> str:
     table = "[api]" if row.api else "[serve]"
     if _NO_SUCH_MODEL.search(exchange.body):
-        return f"The server has no model {row.serve.model!r}. Correct `model` under {table}."
+        return f"The server has no model {row.model!r}. Correct `model` under {table}."
     if exchange.status in _NO_SUCH_ROUTE:
         first = f"Check {'`url` and ' if row.api else ''}`model` under {table}."
         return f'{first} If the server has another route, declare route = "/..." under [mapping].'

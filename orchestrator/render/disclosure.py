@@ -276,8 +276,8 @@ def _system(report: Report) -> Iterator[Line]:
     if receipt.mapping:
         yield Need.FACT, f"We mapped its answers: {'; '.join(w.pairs(receipt.mapping))}."
     commands = about_systems.commands(receipt)
-    if row.serve.function:
-        yield Need.FACT, f"Our own server called the function {row.serve.function}."
+    if row.function:
+        yield Need.FACT, f"Our own server called the function {row.function}."
         commands = [command for command in commands if not command.startswith("serve: ")]
     for command in commands:
         yield Need.DETAIL, f"Command of {command}."

@@ -122,8 +122,8 @@ class Sandbox(ABC):
             pinned["/env"] = layout.environment
         if any(weights.hub_cache for weights in row.weights):
             pinned["/hub"], variables["HF_HUB_CACHE"] = layout.hub, "/hub"
-        folder = "/code" if row.serve.code else None
-        spec = self._spec(sandbox_id, row, command, folder, variables | row.serve.env, pinned)
+        folder = "/code" if row.code else None
+        spec = self._spec(sandbox_id, row, command, folder, variables | row.server.env, pinned)
         if cards:
             found = self.host.agent.call(GpuCalls.gpu_devices, [card.uuid for card in cards])
             spec = replace(spec, cards=cards, devices=found.devices, groups=found.groups)
@@ -134,7 +134,7 @@ class Sandbox(ABC):
         layout = self.host.layout
         pinned = {"/build": layout.tree("build")}
         spec = self._spec(secrets.token_hex(8), row, command, None, variables, pinned)
-        certificates = {} if row.serve.image else self.host.facts.system_tree.certificates
+        certificates = {} if row.image else self.host.facts.system_tree.certificates
         spec = replace(spec, writable={"/env": layout.environment}, etc=spec.etc | certificates)
         return self._begin(spec, canary="")
 

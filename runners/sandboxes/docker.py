@@ -56,14 +56,14 @@ class Docker(Sandbox):
     def stage_image(self, row: Row) -> StagedImage:
         self.host.agent.call(SandboxCalls.use_engine, socket_of(self._settings))
         engine = self._version["Version"]
-        if row.serve.image is None:
+        if row.image is None:
             self._image = {"Id": empty_image(self._api, self.host)}
             return StagedImage(source="the node's own system", engine=engine)
-        self._image, source = pinned_image(self._api, self.host, self._settings, row.serve.image)
+        self._image, source = pinned_image(self._api, self.host, self._settings, row.image)
         return StagedImage(source=source, engine=engine, id=self._image["Id"])
 
     def cache_image(self, row: Row) -> dict[str, str]:
-        if (image := row.serve.image) and keep_in_cache(self.host, self._settings, image):
+        if (image := row.image) and keep_in_cache(self.host, self._settings, image):
             return {"image": image.rpartition(":")[2]}
         return {}
 
@@ -87,7 +87,7 @@ class Docker(Sandbox):
                 self._start_broker(spec, container, pid)
 
     def _create_system(self, spec: SandboxSpec) -> str:
-        config, serve = self._image.get("Config") or {}, spec.row.serve
+        config, serve = self._image.get("Config") or {}, spec.row.server
         inherited = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
         search_paths = {name: inherited[name] for name in _SEARCH_PATHS if name in inherited}
         mounts = {path: spec.etc[path] for path in spec.etc.keys() - {"/etc/hosts"}}

@@ -39,7 +39,7 @@ class SpeaksChat(Protocol):
     def body(self, messages: Messages, generation: Json) -> bytes:
         row = self.row
         named = {"max_tokens": row.chat.max_tokens_field}
-        request = {"model": row.serve.model, "messages": messages, "stream": True}
+        request = {"model": row.model, "messages": messages, "stream": True}
         if row.mapping.usage == "reported":
             request["stream_options"] = {"include_usage": True}
         request |= {named.get(key, key): value for key, value in generation.items()}

@@ -46,7 +46,7 @@ class SystemOne(Protocol):
 
     def request(self, item: AnyItem) -> Request:
         assert isinstance(item, Item)
-        body = request_body(self.row.serve.model, item.state, item.question, item.assets)
+        body = request_body(self.row.model, item.state, item.question, item.assets)
         return Request(body, item.question.shape)
 
     def shape_of(self, item: AnyItem) -> Json:

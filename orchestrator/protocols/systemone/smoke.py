@@ -120,7 +120,7 @@ def rules(row: Row) -> Rules:
             refusals=[refusal.model_dump() for refusal in row.refusals],
         ),
     }
-    if row.serve.function and mapping.usage == "reported":
+    if row.function and mapping.usage == "reported":
         rules["usage-is-reported"] = rule("usage, if the function reports it, is two whole counts")
     for probe in row.probes:
         expected = probe.model_dump(exclude={"name"})
@@ -149,7 +149,7 @@ def smoke_checks(ask: Ask, protocol: Protocol, pool: PoolRecord) -> list[Check]:
     )
     if "assets" in forms and checks[0].passed:
         checks[0] = _with_use_of_assets(checks[0], ask, made, judge)
-    if row.serve.function and not any(one.verdict(judge).usage for one in samples):
+    if row.function and not any(one.verdict(judge).usage for one in samples):
         absent = check("usage-is-reported", [], "the function reports no usage")
         checks = [absent if one.name == absent.name else one for one in checks]
     # Last, because it is the one most likely to take the system down.

@@ -50,7 +50,7 @@ QUESTIONS: dict[str, Callable[[int], Question]] = {"noul": noul, "choice": choic
 
 
 def request(row: Row, state: object, question: Question, assets: object = None) -> Synthetic:
-    return Synthetic(request_body(row.serve.model, state, question, assets), question.shape)
+    return Synthetic(request_body(row.model, state, question, assets), question.shape)
 
 
 def _described(question: Question, text: Callable[[object], object]) -> Question:

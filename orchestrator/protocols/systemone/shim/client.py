@@ -125,7 +125,7 @@ class ShimClient:
             raise NoEvidence(f"{who} gave a reply with no usable {place[:80]}") from error
 
     def _body(self, case: Case) -> bytes:
-        return request_body(self._row.serve.model, case.state, case.question)
+        return request_body(self._row.model, case.state, case.question)
 
     def asked(self, case: Case) -> Exchange:
         """By the route that the items take."""
@@ -156,7 +156,7 @@ class ShimClient:
     def tokens(self, text: str) -> list[int]:
         request = {"model": self._shim.model, "prompt": text, "add_special_tokens": False}
         body = json.dumps(request).encode()
-        return self._read(self._row.serve.port, "/tokenize", body, _Tokens).tokens
+        return self._read(self._row.server.port, "/tokenize", body, _Tokens).tokens
 
     def completed(self, model: str, prompt: list[int], allowed: Sequence[int]) -> Completed:
         request = {
@@ -169,7 +169,7 @@ class ShimClient:
             "return_tokens_as_token_ids": True,
         }
         body = json.dumps(request).encode()
-        reply = self._read(self._row.serve.port, "/v1/completions", body, _Completion)
+        reply = self._read(self._row.server.port, "/v1/completions", body, _Completion)
         top = reply.choices[0].logprobs.top_logprobs[0]
         try:
             logprobs = {int(k.removeprefix("token_id:")): v for k, v in top.items() if v > _PADDING}

@@ -57,7 +57,7 @@ class ShimmedSystemOne(SystemOne):
         return shim.model_dump(exclude={"base_model", "tokenizer", "sources", "tolerances"}) | {
             "words": resolved_words(shim, folder),
             "tokenizer_folder": f"/models/{shim.tokenizer}",
-            "engine_port": row.serve.port,
+            "engine_port": row.server.port,
             "timeout_s": row.limits.request_timeout,
         }
 
@@ -80,7 +80,7 @@ class ShimmedSystemOne(SystemOne):
 
     @contextmanager
     def around_scored_pass(self, call: Call, journal: Journal, raw_file: Path) -> Iterator[None]:
-        ports = self._shim.port, self.row.serve.port
+        ports = self._shim.port, self.row.server.port
         before = counts.read_counters(call, *ports)
         yield
         after = counts.read_counters(call, *ports)
