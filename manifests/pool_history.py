@@ -13,7 +13,7 @@ from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.facts import Exposed, Fingerprinted, Revealed, Sealed
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.age import decrypt, encrypt
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool, PoolRecord
 from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.files import read_bytes, write_file
@@ -29,7 +29,7 @@ class Fingerprint(NamedTuple):
     is_sealed: bool
 
 
-def fingerprints(items: Sequence[AnyItem]) -> list[Fingerprint]:
+def fingerprints(items: Sequence[Item]) -> list[Fingerprint]:
     each = counted("fingerprinting items", items)
     return [Fingerprint(sha256(item.content())[:32], item.split != "open") for item in each]
 
@@ -92,7 +92,7 @@ def enter_older_pools(workspace: Workspace, ledger: Ledger) -> None:
         ledger.add(fact, workspace.signer)
 
 
-def enter_pool(workspace: Workspace, ledger: Ledger, pool: Pool, items: Sequence[AnyItem]) -> None:
+def enter_pool(workspace: Workspace, ledger: Ledger, pool: Pool, items: Sequence[Item]) -> None:
     """One that `seal` has just written, or found written already."""
     fact, known = _fact(pool.record), ledger.facts(Sealed)
     if fact not in known:
@@ -103,7 +103,7 @@ def enter_pool(workspace: Workspace, ledger: Ledger, pool: Pool, items: Sequence
 
 
 def _enter_fingerprints(
-    workspace: Workspace, ledger: Ledger, pool: Pool, items: Sequence[AnyItem]
+    workspace: Workspace, ledger: Ledger, pool: Pool, items: Sequence[Item]
 ) -> None:
     digest = pool.record.sha256
     if digest in {fact.pool_sha256 for fact in ledger.facts(Fingerprinted)}:

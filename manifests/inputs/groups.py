@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.item_format import folded
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.long_loops import counted
 
@@ -17,7 +17,7 @@ LONGEST_NAME = 64
 _ALWAYS = ("family", "type", "tier", "split")
 
 
-def groups_of(items: Sequence[AnyItem], breakdowns: Sequence[str]) -> list[Groups]:
+def groups_of(items: Sequence[Item], breakdowns: Sequence[str]) -> list[Groups]:
     """For each item of a whole pool. A key puts every item in a group, or none."""
     texts, given = set[str](), {key: list[str]() for key in ("family", *breakdowns)}
     for item in counted("grouping items", items):
@@ -36,7 +36,7 @@ def groups_of(items: Sequence[AnyItem], breakdowns: Sequence[str]) -> list[Group
     return [tuple((key, names[n]) for key, names in columns.items()) for n in range(len(items))]
 
 
-def checked_breakdowns(items: Sequence[AnyItem], keys: Sequence[str]) -> list[str]:
+def checked_breakdowns(items: Sequence[Item], keys: Sequence[str]) -> list[str]:
     if "type" in keys and any("type" in (item.model_extra or ()) for item in items):
         cause = "--by type: that is sealrun's name for the type of question"
         raise BadInput(cause, hint="Rename yours, as in --field family=type.")
@@ -60,19 +60,19 @@ def checked_breakdowns(items: Sequence[AnyItem], keys: Sequence[str]) -> list[st
     return breakdowns
 
 
-def _keys(item: AnyItem) -> list[str]:
+def _keys(item: Item) -> list[str]:
     own = {key: value for key, value in item if key not in item.secret_keys}
     return [*own, *(f"{key}.{k}" for key, v in own.items() if isinstance(v, dict) for k in v)]
 
 
-def _value(item: AnyItem, key: str) -> object:
+def _value(item: Item, key: str) -> object:
     value: object = dict(item)
     for part in [key] if key in (item.model_extra or ()) else key.split("."):
         value = value.get(part) if isinstance(value, dict) else None
     return value
 
 
-def _name(item: AnyItem, key: str) -> str:
+def _name(item: Item, key: str) -> str:
     value = _value(item, key)
     if isinstance(value, float) and value.is_integer():
         value = int(value)

@@ -18,7 +18,7 @@ from sealrun.manifests.evidence.scores import Basis, TaskPin
 from sealrun.manifests.fields import Sha256, StoredModel, now
 from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
 from sealrun.manifests.inputs.groups import checked_breakdowns
-from sealrun.manifests.inputs.items import AnyItem, Items, Line
+from sealrun.manifests.inputs.items import Item, Items, Line
 from sealrun.manifests.io.digests import new_sha256, sha256, sha256_file, sha256_json
 from sealrun.manifests.io.files import (
     LARGEST_FILE,
@@ -26,15 +26,14 @@ from sealrun.manifests.io.files import (
     pretty_json,
     write_file,
 )
-from sealrun.manifests.io.json_text import STRICT_JSON
 from sealrun.manifests.io.parsing import load_json
 from sealrun.manifests.long_loops import counted
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.needs import Needs, rounded_up
 from sealrun.tasks.questions.items import LINE_START, ChatItem
 from sealrun.tasks.questions.scorers.own import store
 from sealrun.tasks.questions.scorers.own.bundle import Bundle
-from sealrun.tasks.questions.settings import ChatSettings, PublicSettings
+from sealrun.tasks.questions.settings import PublicSettings
 
 RECORD_FILE = "pool.json"
 SEALED_FILE = "items.jsonl.age"
@@ -56,8 +55,10 @@ class _Outline(NamedTuple):
     excluded: bool
 
     @classmethod
-    def of(cls, item: AnyItem) -> Self:
-        labels, excluded = (item.labels, item.excluded) if isinstance(item, Item) else ((), False)
+    def of(cls, item: Item) -> Self:
+        labels, excluded = (
+            (item.labels, item.excluded) if isinstance(item, DecisionItem) else ((), False)
+        )
         return cls(item.size, len(labels), item.expected is not None, excluded)
 
 
@@ -118,7 +119,7 @@ class Pool:
     def seal(
         cls,
         folder: Path,
-        items: Sequence[AnyItem],
+        items: Sequence[Item],
         recipient: Path,
         *,
         public: bool,
@@ -209,10 +210,11 @@ class Pool:
             items = _IN_USE[key] = items_of(self.plaintext(key_file))
         return items
 
-    def check_described(self, items: Sequence[AnyItem]) -> None:
+    def check_described(self, items: Sequence[Item]) -> None:
         """The gates go by the record alone, so nothing may be sent that it does not list."""
         if "assets" not in self.record.forms and any(
-            isinstance(item, Item) and item.assets for item in counted("checking items", items)
+            isinstance(item, DecisionItem) and item.assets
+            for item in counted("checking items", items)
         ):
             cause = (
                 f"its items have assets, which an earlier release left out of {RECORD_FILE} "
@@ -256,16 +258,13 @@ def _lines(plaintext: bytes) -> Iterator[memoryview]:
 
 def items_of(plaintext: bytes) -> Items:
     lines = counted("opening the pool", _lines(plaintext), plaintext.count(b"\n"))
-    if not plaintext.startswith(LINE_START):
-        return Items.of_lines(lines, None)
-    first = STRICT_JSON.decode(str(next(_lines(plaintext)), "utf-8"))
-    return Items.of_lines(lines, ChatSettings.model_validate(first["sealrun"]))
+    return Items.of_lines(lines, ChatItem if plaintext.startswith(LINE_START) else DecisionItem)
 
 
 def _needs(items: Items) -> Needs:
     each = counted("describing items", items)
-    if isinstance(items[0], Item):
-        return Needs.of(item for item in each if isinstance(item, Item))
+    if isinstance(items[0], DecisionItem):
+        return Needs.of(item for item in each if isinstance(item, DecisionItem))
     forms = {form for item in each if isinstance(item, ChatItem) for form in item.forms}
     return Needs(
         types={"chat": len(items)},

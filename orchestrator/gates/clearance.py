@@ -12,7 +12,7 @@ from sealrun.manifests.errors import Fault, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check, Gate, GateName
-from sealrun.manifests.inputs.items import AnyItem, Items
+from sealrun.manifests.inputs.items import Item, Items
 from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.runners.client.requests import MadeOnDemand, Request, Sendable
 
@@ -76,20 +76,20 @@ class _Cleared(Sendable):
 
 
 class SealedItems:
-    def __init__(self, items: Sequence[AnyItem]) -> None:
+    def __init__(self, items: Sequence[Item]) -> None:
         self.__items = items if isinstance(items, Items) else Items.of(items)
 
     def release(
         self,
         clearance: Clearance,
-        request_of: Callable[[AnyItem], Request],
+        request_of: Callable[[Item], Request],
         positions: Sequence[int],
     ) -> tuple[list[str], Sequence[Sendable]]:
         """The ids and the requests of a part of the pool."""
         if not isinstance(clearance, Clearance):
             raise TypeError("items are released only against a Clearance")
 
-        def cleared(item: AnyItem) -> Sendable:
+        def cleared(item: Item) -> Sendable:
             request = request_of(item)
             return _Cleared(request.body, request.shape, clearance.target_id)
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.row import ROW_FILE, ListedItem
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.plan.tokens import count_tokens, load_tokenizer
 from sealrun.orchestrator.protocols.registry import protocol_of
 
 
-def expected_refusals(system: System, items: Sequence[AnyItem]) -> list[int] | None:
+def expected_refusals(system: System, items: Sequence[Item]) -> list[int] | None:
     """Positions, counted from 1."""
     declared = system.row.expected_refusals
     if declared is None:
@@ -23,7 +23,7 @@ def expected_refusals(system: System, items: Sequence[AnyItem]) -> list[int] | N
     return [position for position, count in enumerate(counts, 1) if count > room]
 
 
-def _position(system: System, listed: ListedItem, items: Sequence[AnyItem]) -> int:
+def _position(system: System, listed: ListedItem, items: Sequence[Item]) -> int:
     place, hint = system.folder / ROW_FILE, "Correct [expected_refusals]. Positions count from 1."
     if listed.position > len(items):
         raise BadInput(f"the pool has no position {listed.position}", place=place, hint=hint)

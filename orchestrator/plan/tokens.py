@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
@@ -31,13 +31,13 @@ def _named(row: Row) -> str | None:
 class TokenCounter:
     """Gives each result the counts of what was sent and received."""
 
-    def __init__(self, tokenizer: Any, protocol: Protocol, items: Sequence[AnyItem]) -> None:
+    def __init__(self, tokenizer: Any, protocol: Protocol, items: Sequence[Item]) -> None:
         self._tokenizer, self._protocol, self._items = tokenizer, protocol, items
         self._ahead: list[int] = []
 
     @classmethod
     def of(
-        cls, row: Row, manifest: ModelManifest, folder: Path, items: Sequence[AnyItem]
+        cls, row: Row, manifest: ModelManifest, folder: Path, items: Sequence[Item]
     ) -> Self | None:
         """With the tokenizer that the row names, or else the first among its weights."""
         pinned = (f"{s.name}/{file.path}" for s in manifest.snapshots for file in s.files)
@@ -98,7 +98,7 @@ def load_tokenizer(row: Row, manifest: ModelManifest, folder: Path, name: str) -
 
 
 def count_tokens(
-    tokenizer: Any, protocol: Protocol, items: Sequence[AnyItem], state_only: bool
+    tokenizer: Any, protocol: Protocol, items: Sequence[Item], state_only: bool
 ) -> list[int]:
     each = counted("counting tokens", items)
     texts = (protocol.text_of(item, state_only=state_only) for item in each)

@@ -15,7 +15,7 @@ from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult, OwnCount
 from sealrun.manifests.evidence.scores import LaterScorer
 from sealrun.manifests.inputs.groups import groups_of
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.long_loops import counted
@@ -135,24 +135,22 @@ class Protocol(ABC):
         """Why the row cannot be asked this pool's items, and the mend."""
 
     @abstractmethod
-    def request(self, item: AnyItem) -> Request:
+    def request(self, item: Item) -> Request:
         """All that the system is shown of an item."""
 
-    def shape_of(self, item: AnyItem) -> Json:
+    def shape_of(self, item: Item) -> Json:
         """Its request's, for scoring, which has no use for the body."""
         return self.request(item).shape
 
     @abstractmethod
-    def text_of(self, item: AnyItem, *, state_only: bool) -> str:
+    def text_of(self, item: Item, *, state_only: bool) -> str:
         """What a tokenizer should count."""
 
     @abstractmethod
-    def words_of(self, item: AnyItem) -> tuple[str, str]:
+    def words_of(self, item: Item) -> tuple[str, str]:
         """Without a request's punctuation: what no system can answer without, and the rest."""
 
-    def own_counts(
-        self, item: AnyItem, result: ItemResult, written: str
-    ) -> tuple[OwnCount, OwnCount]:
+    def own_counts(self, item: Item, result: ItemResult, written: str) -> tuple[OwnCount, OwnCount]:
         """Of what was sent, and of what was `written` in reply."""
         usage, words = result.usage or {}, self.words_of(item)
         essential = result.counted_essential_tokens
@@ -173,16 +171,16 @@ class Protocol(ABC):
             written, usage.get("output_tokens"), result.pieces, result.counted_output_tokens
         )
 
-    def credits(self, replies: Iterable[tuple[AnyItem, ItemResult]], grading: Grading) -> Credits:
+    def credits(self, replies: Iterable[tuple[Item, ItemResult]], grading: Grading) -> Credits:
         """Where `mark` needs more of a reply than its result keeps."""
         return {}
 
     @abstractmethod
-    def mark(self, item: AnyItem, result: ItemResult, profile: Profile) -> Mark: ...
+    def mark(self, item: Item, result: ItemResult, profile: Profile) -> Mark: ...
 
     def marks(
         self,
-        items: Sequence[AnyItem],
+        items: Sequence[Item],
         results: Sequence[ItemResult],
         profile: Profile,
         pool: PoolRecord,

@@ -15,7 +15,7 @@ from sealrun.manifests.evidence.receipt import Counts, Receipt
 from sealrun.manifests.evidence.results import LOST, ItemResult, OwnCount, parse_result
 from sealrun.manifests.evidence.scores import LaterScorer, ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.inputs.row import Row
@@ -161,11 +161,11 @@ class BaseRun(ABC):
         return protocol
 
     @cached_property
-    def items(self) -> Sequence[AnyItem]:
+    def items(self) -> Sequence[Item]:
         return self._read_items()
 
     @abstractmethod
-    def _read_items(self) -> Sequence[AnyItem]: ...
+    def _read_items(self) -> Sequence[Item]: ...
 
     @abstractmethod
     def _raw_file(self, link: VerifiedAttempt) -> Path: ...
@@ -334,7 +334,7 @@ class Run(BaseRun):
     def _sealed_pool(self) -> Pool:
         return self.workspace.pool_with_hash(self.receipt.pool, self.receipt.pins.pool)
 
-    def _read_items(self) -> Sequence[AnyItem]:
+    def _read_items(self) -> Sequence[Item]:
         return self._sealed_pool.open(self.workspace.pool_key)
 
     def _own_scorer(self, digest: str) -> Bundle:

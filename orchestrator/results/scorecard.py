@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from importlib.metadata import version
 
 from sealrun.manifests.evidence.scores import Group, Interval, Score, TypeCalibration
+from sealrun.manifests.inputs.items import TIERS
 from sealrun.orchestrator.results.bins import (
     SMALLEST_CELL,
     coarsened,
@@ -19,7 +20,7 @@ from sealrun.orchestrator.results.figures import GroupName, MarkedRun, group_nam
 from sealrun.orchestrator.results.generation import generation_of
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun
-from sealrun.tasks.jevbench.profile import AXES, TIERS
+from sealrun.tasks.jevbench.profile import AXES
 from sealrun.tasks.questions.scorers.own import ScorerFailed
 
 HEADLINES = ("capability", *AXES, "composite", "accuracy")

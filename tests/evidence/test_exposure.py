@@ -44,9 +44,9 @@ def test_an_overlap_is_counted_from_fingerprints_that_confirm_no_guess(measured)
     assert exposure_claim(lab, ran["dir"]) == ["It had been sent 4 of these 14 items before."]
     assert exposure_claim(lab, lab.attempt(1).path) == [UNSEEN]
 
-    from sealrun.tasks.jevbench.items import Item
+    from sealrun.tasks.jevbench.items import DecisionItem
 
-    guess = sha256(Item.model_validate(items[0]).content())[:16]
+    guess = sha256(DecisionItem.model_validate(items[0]).content())[:16]
     assert files_holding(lab.root, guess) == []
     next(lab.root.glob(f"fingerprints/{ran.attempt.receipt['pins']['pool'][:16]}*")).unlink()
     lab.run("measure", "toy", "--again", "a test", expect=1)

@@ -12,7 +12,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
-from sealrun.tasks.jevbench.items import Item, Question
+from sealrun.tasks.jevbench.items import DecisionItem, Question
 from tests.lab import CHECKOUT, make_items
 
 SERVE = {"command": ["mock"], "port": 8000, "model": "jev-latest"}
@@ -34,9 +34,10 @@ def items():
         ("Fine", synthetic.score(10)),
     ]
     unusual = [
-        Item(id=str(n), state=s, question=q, labels=q.labels) for n, (s, q) in enumerate(asked)
+        DecisionItem(id=str(n), state=s, question=q, labels=q.labels)
+        for n, (s, q) in enumerate(asked)
     ]
-    return [*map(Item.model_validate, make_items(6)), *unusual]
+    return [*map(DecisionItem.model_validate, make_items(6)), *unusual]
 
 
 @pytest.fixture(scope="module")

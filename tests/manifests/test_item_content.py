@@ -3,7 +3,7 @@
 import pytest
 
 from sealrun.manifests.io.json_text import STRICT_JSON
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 
 SAVED = """{"id": "a", "state": {"t": "caf\u00e9 au lait", "n": [1000, 19.9]}, "labels": ["x", "y"],
 "question": {"type": "choice", "instructions": "Which?", "criteria": {"x": "X", "y": null}},
@@ -11,7 +11,7 @@ SAVED = """{"id": "a", "state": {"t": "caf\u00e9 au lait", "n": [1000, 19.9]}, "
 
 
 def content(text):
-    return Item.model_validate(STRICT_JSON.decode(text)).content()
+    return DecisionItem.model_validate(STRICT_JSON.decode(text)).content()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers import _systemone
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 from tests.orchestrator.results.made import PROFILE, result
 
 PROTOCOL = protocol_of(Row.model_validate({"serve": {"command": ["x"], "port": 8000}}))
@@ -68,7 +68,10 @@ def asked():
 
 def items_of(*questions, **more):
     more = {"state": ["s"], "assets": None} | more
-    return [Item(id=str(n), question=q, labels=q.labels, **more) for n, q in enumerate(questions)]
+    return [
+        DecisionItem(id=str(n), question=q, labels=q.labels, **more)
+        for n, q in enumerate(questions)
+    ]
 
 
 @pytest.fixture

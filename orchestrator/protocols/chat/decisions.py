@@ -5,7 +5,7 @@ from collections import defaultdict
 from string import ascii_uppercase
 
 from sealrun.manifests.evidence.receipt import Check, Habits
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.json_text import as_typed
@@ -18,7 +18,7 @@ from sealrun.orchestrator.protocols.systemone.protocol import SystemOne
 from sealrun.orchestrator.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
-from sealrun.tasks.jevbench.items import Item, Question
+from sealrun.tasks.jevbench.items import DecisionItem, Question
 from sealrun.tasks.questions.tables import PLACEHOLDER, Decisions
 
 
@@ -77,8 +77,8 @@ class ChatDecisions(SpeaksChat, SystemOne):
         ]
         return self.body(messages, generation)
 
-    def request(self, item: AnyItem) -> Request:
-        assert isinstance(item, Item)
+    def request(self, item: Item) -> Request:
+        assert isinstance(item, DecisionItem)
         return Request(self._asking(item.state, item.question), self._shape(item.question))
 
     def _shape(self, question: Question) -> Json:

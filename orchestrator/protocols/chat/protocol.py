@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.gates.checks import Rules, check, rule
@@ -58,26 +58,26 @@ class ChatProtocol(SpeaksChat):
         hint = "Choose a chat pool, or say under [decisions] how to ask these (docs/chat.md)."
         return "holds System One items, and the row speaks chat", hint
 
-    def request(self, item: AnyItem) -> Request:
+    def request(self, item: Item) -> Request:
         assert isinstance(item, ChatItem)
         settings = item.sealrun
         return Request(*self._request(item.messages, settings))
 
-    def shape_of(self, item: AnyItem) -> Json:
+    def shape_of(self, item: Item) -> Json:
         return {}
 
-    def text_of(self, item: AnyItem, *, state_only: bool) -> str:
+    def text_of(self, item: Item, *, state_only: bool) -> str:
         assert isinstance(item, ChatItem)
         return item.sent_text
 
-    def words_of(self, item: AnyItem) -> tuple[str, str]:
+    def words_of(self, item: Item) -> tuple[str, str]:
         return self.text_of(item, state_only=False), ""
 
-    def credits(self, replies: Iterable[tuple[AnyItem, ItemResult]], grading: Grading) -> Credits:
+    def credits(self, replies: Iterable[tuple[Item, ItemResult]], grading: Grading) -> Credits:
         is_unchecked = "keeps-to-max-tokens" in self.row.waivers.of_checks
         return credits_for(replies, grading, self.habits, may_pass_limit=is_unchecked)
 
-    def mark(self, item: AnyItem, result: ItemResult, profile: Profile) -> Mark:
+    def mark(self, item: Item, result: ItemResult, profile: Profile) -> Mark:
         assert isinstance(item, ChatItem)
         place = item.tier or "standard", item.split or "sealed"
         if item.expected is None:

@@ -6,7 +6,7 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.protocols.base import Ask, Call, Mark, Protocol
@@ -17,7 +17,7 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.wire.passes import ParserSettings
 from sealrun.runners.client.requests import Request, Synthetic
 from sealrun.tasks.jevbench import grading
-from sealrun.tasks.jevbench.items import Item, request_body
+from sealrun.tasks.jevbench.items import DecisionItem, request_body
 from sealrun.tasks.jevbench.profile import Profile
 
 _WARM_UP = 2
@@ -44,33 +44,33 @@ class SystemOne(Protocol):
         hint = 'If the system speaks chat, put protocol = "chat" at the top of the row.'
         return ("holds chat items, and the row speaks System One", hint) if pool.chat else None
 
-    def request(self, item: AnyItem) -> Request:
-        assert isinstance(item, Item)
+    def request(self, item: Item) -> Request:
+        assert isinstance(item, DecisionItem)
         body = request_body(self.row.model, item.state, item.question, item.assets)
         return Request(body, item.question.shape)
 
-    def shape_of(self, item: AnyItem) -> Json:
-        assert isinstance(item, Item)
+    def shape_of(self, item: Item) -> Json:
+        assert isinstance(item, DecisionItem)
         return item.question.shape
 
-    def text_of(self, item: AnyItem, *, state_only: bool) -> str:
-        assert isinstance(item, Item)
+    def text_of(self, item: Item, *, state_only: bool) -> str:
+        assert isinstance(item, DecisionItem)
         question = [] if state_only else [item.question.instructions, item.question.criteria or ""]
         return "\n".join(
             p if isinstance(p, str) else json.dumps(p, ensure_ascii=False, separators=(",", ":"))
             for p in (item.state, *question)
         )
 
-    def words_of(self, item: AnyItem) -> tuple[str, str]:
+    def words_of(self, item: Item) -> tuple[str, str]:
         """A system that embeds the state and each option has no use for the instructions."""
-        assert isinstance(item, Item)
+        assert isinstance(item, DecisionItem)
         options = item.question.criteria
         if item.question.type == "choice":
             options = [about or name.replace("_", " ") for name, about in options.items()]
         return _values([item.state, options]), _values(item.question.instructions)
 
-    def mark(self, item: AnyItem, result: ItemResult, profile: Profile) -> Mark:
-        assert isinstance(item, Item)
+    def mark(self, item: Item, result: ItemResult, profile: Profile) -> Mark:
+        assert isinstance(item, DecisionItem)
         return grading.mark(item, result, profile)
 
     def synthetic(self, text: str, pool: PoolRecord | None = None, number: int = 0) -> Synthetic:

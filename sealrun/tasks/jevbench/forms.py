@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 
 Form = Literal[
     "array-state",
@@ -14,7 +14,7 @@ Form = Literal[
 ]
 
 
-def forms_of(item: Item) -> list[Form]:
+def forms_of(item: DecisionItem) -> list[Form]:
     question = item.question
     criteria: Any = question.criteria or ()
     descriptions = list(criteria.values() if isinstance(criteria, dict) else criteria)

@@ -6,11 +6,11 @@ from itertools import accumulate
 
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.orchestrator.protocols.base import Mark, is_late
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.profile import Profile
 
 
-def mark(item: Item, result: ItemResult, profile: Profile) -> Mark:
+def mark(item: DecisionItem, result: ItemResult, profile: Profile) -> Mark:
     kind, late = item.question.type, is_late(result, profile)
     marked = Mark(kind, item.tier or "standard", item.split or "sealed", late)
     if item.expected is None or item.excluded:

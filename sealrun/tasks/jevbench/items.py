@@ -1,18 +1,20 @@
 """Test items, and the one place where an item becomes a request."""
 
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
 from sealrun.manifests.fields import UserModel
+from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.io.json_text import STRICT_JSON, as_typed, canonical
 
 QuestionType = Literal["noul", "choice", "score"]
-Tier = Literal["easy", "standard", "judge", "hard"]
 LARGEST_REQUEST = 16 * 2**20
 MOST_OPTIONS = 255
 MOST_LEVELS = 10
+# A pool's hash covers this order.
+_LINE = ("id", "family", "tier", "split", "group", "state", "question", "labels", "expected")
 _GOLD_KEYS = frozenset({"expected", "label", "ground_truth", "answer_key"})
 
 
@@ -67,15 +69,10 @@ class Question(UserModel):
         return question if self.criteria is None else question | {"criteria": self.criteria}
 
 
-class Item(UserModel):
-    # Item files carry other people's bookkeeping too. It is sealed along, and never sent.
-    model_config = ConfigDict(extra="allow")
-    secret_keys: ClassVar = ("id", "task_id", "state", "question", "labels", "expected", "assets")
+class DecisionItem(Item):
+    public_keys = ("family", "group", "provenance")
 
-    id: str = Field(min_length=1)
     family: Any = None
-    tier: Tier | None = None
-    split: Literal["open", "sealed"] | None = None
     group: Any = None
     state: State
     question: Question
@@ -96,6 +93,10 @@ class Item(UserModel):
     def assets(self) -> Any:
         """Not a field, which would move it within the line, and so change old pools' hashes."""
         return (self.model_extra or {}).get("assets") or None
+
+    @property
+    def secret_keys(self) -> tuple[str, ...]:
+        return (*super().secret_keys, "assets")
 
     @property
     def unsent_keys(self) -> list[str]:
@@ -134,7 +135,8 @@ class Item(UserModel):
         return canonical([self.state, *asked]).encode()
 
     def line(self) -> bytes:
-        record = {key: value for key, value in self if value is not None}
+        values = dict.fromkeys(_LINE) | dict(self)
+        record = {key: value for key, value in values.items() if value is not None}
         record["question"] = self.question.wire()
         return as_typed(record, space=" ") + b"\n"
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.tasks.jevbench.forms import forms_of
-from sealrun.tasks.jevbench.items import LARGEST_REQUEST, MOST_LEVELS, Item
+from sealrun.tasks.jevbench.items import LARGEST_REQUEST, MOST_LEVELS, DecisionItem
 
 
 class AssetSizes(StoredModel):
@@ -33,7 +33,7 @@ class Needs(StoredModel):
     asset_sizes: AssetSizes | None = None
 
     @staticmethod
-    def of(items: Iterable[Item]) -> "Needs":
+    def of(items: Iterable[DecisionItem]) -> "Needs":
         types, forms, non_ascii, asset_sizes = Counter[str](), Counter[str](), False, []
         counts: dict[str, set[int]] = {"choice": set(), "score": set(), "noul": set()}
         for item in items:

@@ -9,7 +9,6 @@ from sealrun.manifests.fields import Name, UserModel
 from sealrun.manifests.inputs.frozen import Frozen
 
 AXES = ("intelligence", "calibration", "speed", "cost")
-TIERS = ("easy", "standard", "judge", "hard")
 
 Positive = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 NotNegative = Annotated[float, Field(ge=0, le=1e9, strict=True)]

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import get_args
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.item_format import (
@@ -16,15 +15,15 @@ from sealrun.manifests.inputs.item_format import (
     respelled,
     taken,
 )
+from sealrun.manifests.inputs.items import TIERS
 from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.parsing import did_you_mean, validate
 from sealrun.manifests.io.records import CORRECT_IT, Record
 from sealrun.tasks.jevbench import frames
 from sealrun.tasks.jevbench.items import (
     LARGEST_REQUEST,
-    Item,
+    DecisionItem,
     Question,
-    Tier,
     request_body,
 )
 
@@ -38,8 +37,12 @@ _ASSET_FORM = (
 )
 
 
-class SystemOneFormat(ItemFormat[Item]):
-    columns = (*Item.model_fields, "assets", *(f"question.{key}" for key in Question.model_fields))
+class SystemOneFormat(ItemFormat[DecisionItem]):
+    columns = (
+        *DecisionItem.model_fields,
+        "assets",
+        *(f"question.{key}" for key in Question.model_fields),
+    )
     shown_keys = ("state", "question", "question.type")
     gold_key = "expected"
     long_keys = ("state",)
@@ -72,22 +75,22 @@ class SystemOneFormat(ItemFormat[Item]):
     def refuse_mistyped_keys(self, entry: Entry) -> None:
         """Unknown keys are kept, so a typo in an optional one would lose it without a word."""
         record = entry.record
-        absent = [name for name in Item.model_fields if name not in record and name != "id"]
-        for key in (key for key in record if key not in Item.model_fields):
+        absent = [name for name in DecisionItem.model_fields if name not in record and name != "id"]
+        for key in (key for key in record if key not in DecisionItem.model_fields):
             hint = did_you_mean(key, absent, cutoff=0.8)
             if key.lower() in _OTHER_NAMES_FOR_GOLD and "expected" in absent:
                 hint = " The gold answer goes under 'expected'."
             if folded(key) == "assets" and "assets" not in record:
                 hint = " Did you mean 'assets'?"
             if hint:
-                hint = f"Rename it, or give --field OURS={key[:80]}."
                 cause = f"{key[:80]!r} is not a known key.{hint}"
+                hint = f"Rename it, or give --field OURS={key[:80]}."
                 raise BadInput(cause, place=entry.place, hint=hint)
 
-    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[Item]:
+    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[DecisionItem]:
         return (self._item(*pair, assumed) for pair in taken(entries))
 
-    def _item(self, identifier: str, entry: Entry, assumed: Assumed) -> Item:
+    def _item(self, identifier: str, entry: Entry, assumed: Assumed) -> DecisionItem:
         self.refuse_mistyped_keys(entry)
         place, expected = entry.place, entry.record.get("expected")
         record = entry.record | {"id": identifier}
@@ -107,7 +110,7 @@ class SystemOneFormat(ItemFormat[Item]):
         if re.search(r"[\ud800-\udfff]", json.dumps(names, ensure_ascii=False)):
             cause = "holds half of a surrogate pair in an id, a label or other bookkeeping"
             raise BadInput(cause, place=place, hint=CORRECT_IT)
-        item = validate(record, Item, place=place, hint=CORRECT_IT)
+        item = validate(record, DecisionItem, place=place, hint=CORRECT_IT)
         if item.assets:
             _check_assets(item, place)
         said = {
@@ -124,7 +127,7 @@ class SystemOneFormat(ItemFormat[Item]):
 
 def _tier_from_the_name(records: Sequence[Record], path: Path, assumed: Assumed) -> None:
     """JevBench keeps each tier in a file of that name."""
-    named = set(re.findall("[a-z]+", path.name.lower())) & set(get_args(Tier))
+    named = set(re.findall("[a-z]+", path.name.lower())) & set(TIERS)
     # Standard is what no tier means anyway, and writing it in would change the pool's hash.
     if len(named) != 1 or (tier := named.pop()) == "standard":
         return
@@ -149,7 +152,7 @@ def _option_meant(given: object, options: list[str], place: str) -> str | None:
     return fitting[0] if fitting else None
 
 
-def _check_assets(item: Item, place: str) -> None:
+def _check_assets(item: DecisionItem, place: str) -> None:
     if not isinstance(item.assets, dict):
         raise BadInput("`assets` must map names to images", place=place, hint=_ASSET_FORM)
     for name, asset in item.assets.items():

@@ -7,7 +7,7 @@ from itertools import chain
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Habits
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.items import AnyItem
+from sealrun.manifests.inputs.items import Item
 from sealrun.orchestrator.protocols.base import Credits, Grading
 from sealrun.orchestrator.protocols.own_count import own_count_of_reply
 from sealrun.runners.agent.protocols.base import Invalid
@@ -28,7 +28,7 @@ def tokens_written(made: Completion) -> int:
 
 
 def credits_for(
-    replies: Iterable[tuple[AnyItem, ItemResult]],
+    replies: Iterable[tuple[Item, ItemResult]],
     grading: Grading,
     habits: Habits | None,
     *,

@@ -1,14 +1,14 @@
 """Chat items, and the one place where one becomes the messages that a system is shown."""
 
 from string import ascii_uppercase
-from typing import Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.item_format import value_at
+from sealrun.manifests.inputs.items import SPLITS, TIERS, Item, Parser, Split, Tier
 from sealrun.manifests.io.json_text import as_typed, canonical
-from sealrun.tasks.jevbench.items import Tier
 from sealrun.tasks.questions.settings import ChatSettings
 from sealrun.tasks.questions.template import keys_in, rendered, unsent
 
@@ -21,7 +21,6 @@ _HOW_TO_CHOOSE_ALL = (
     'One or more may be right. End your reply with the line "ANSWER: X", where X is the letters of '
     "all that are, separated by commas."
 )
-_SPLITS = {"open": "open", "public": "open", "sealed": "sealed", "private": "sealed"}
 _LONGEST_LABEL = 40
 
 
@@ -31,13 +30,14 @@ class Message(UserModel):
     name: str | None = None
 
 
-class ChatItem(UserModel):
-    # Any other column is sealed along, and never sent.
-    model_config = ConfigDict(extra="allow")
-    secret_keys: ClassVar = ("id", "task_id", "sealrun", "input", "choices", "target", "ideal")
+class ChatItem(Item):
+    if not TYPE_CHECKING:
+        # No fields here: a file's own columns of these names are sealed as they came.
+        expected: ClassVar
+        tier: ClassVar
+        split: ClassVar
 
     sealrun: ChatSettings
-    id: str = Field(min_length=1)
     # Only with a template can it be empty.
     input: list[Message]
     choices: list[str] | None = Field(None, min_length=2, max_length=len(LETTERS))
@@ -47,15 +47,19 @@ class ChatItem(UserModel):
         return str((self.model_extra or {}).get(key)).strip().lower()
 
     @property
-    def tier(self) -> str | None:
-        return self._word("tier") if self._word("tier") in get_args(Tier) else None
+    def secret_keys(self) -> tuple[str, ...]:
+        return (*super().secret_keys, "ideal")
 
-    @property
-    def split(self) -> str | None:
-        """A data set's own, such as "test", says nothing of secrecy."""
-        return _SPLITS.get(self._word("split"))
+    @property  # type: ignore[misc]
+    def tier(self) -> Tier | None:
+        word = self._word("tier")
+        return word if word in TIERS else None
 
-    @property
+    @property  # type: ignore[misc]
+    def split(self) -> Split | None:
+        return SPLITS.get(self._word("split"))
+
+    @property  # type: ignore[misc]
     def expected(self) -> list[str] | None:
         return self.target if self.target and self.sealrun.scorer != "none" else None
 
@@ -158,7 +162,12 @@ class ChatItem(UserModel):
         return canonical([self._asked or [m.content for m in self.input], self.choices]).encode()
 
     def line(self) -> bytes:
-        record: dict[str, Any] = {key: value for key, value in self if value is not None}
+        record: dict[str, Any] = {"sealrun": None} | {k: v for k, v in self if v is not None}
         record["sealrun"] = self.sealrun.model_dump(exclude_none=True)
         record["input"] = [message.model_dump(exclude_none=True) for message in self.input]
         return as_typed(record, space=" ") + b"\n"
+
+    @classmethod
+    def parser(cls, first: dict[str, Any]) -> Parser:
+        shared = {"sealrun": ChatSettings.model_validate(first["sealrun"])}
+        return lambda record: cls.model_validate(record | shared)

@@ -6,11 +6,11 @@ from sealrun.manifests.evidence.journal import SANDBOX_GATES
 from sealrun.orchestrator.gates.clearance import _JUDGED, Clearance, Passed, SealedItems
 from sealrun.runners.client.passes import Passes
 from sealrun.runners.client.requests import Request
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 from tests.lab import SECRET, make_items
 
 PASSED = [Passed(gate, "one", _JUDGED) for gate in SANDBOX_GATES]
-ITEMS = SealedItems([Item.model_validate(item) for item in make_items(3)])
+ITEMS = SealedItems([DecisionItem.model_validate(item) for item in make_items(3)])
 
 
 def request_of(item):

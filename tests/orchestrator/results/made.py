@@ -4,7 +4,7 @@ from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.prices import PriceTable, Pricing
 from sealrun.orchestrator.results.figures import MarkedRun
 from sealrun.tasks.jevbench.grading import mark
-from sealrun.tasks.jevbench.items import Item
+from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.profile import Profile
 
 PROFILE = Profile.bundled()
@@ -37,7 +37,7 @@ def case(kind, gold, answer, *, count=None, tier=None, split=None, seconds=0.1):
         labels = [*("abcdefghij" if kind == "choice" else "0123456789")[: count or len(answer)]]
         criteria = dict.fromkeys(labels) if kind == "choice" else labels
     question = {"type": kind, "instructions": "?", "criteria": criteria}
-    item = Item(
+    item = DecisionItem(
         id="x", state="", question=question, labels=labels, expected=gold, tier=tier, split=split
     )
     return item, answer and dict(zip(labels, answer, strict=True)), seconds

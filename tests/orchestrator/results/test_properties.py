@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from sealrun.manifests.inputs.items import TIERS
 from sealrun.orchestrator.results.bins import SMALLEST_CELL, merged, withheld
 from sealrun.orchestrator.results.bootstrap import interval, resampled
-from sealrun.tasks.jevbench.profile import AXES, TIERS
+from sealrun.tasks.jevbench.profile import AXES
 from tests.orchestrator.results.made import PROFILE, case, figures, run_of
 
 POOL = "ab" * 32
