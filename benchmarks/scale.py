@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 from benchmarks import simulation
 from benchmarks.rig import SEALRUN, Figure, median_seconds, timed
+from sealrun.manifests.progress import ignore
 from sealrun.orchestrator.attempt.run import attempt
 from sealrun.orchestrator.plan.request import RunRequest
-from sealrun.runners.progress import Progress
 from tests.lab import make_items
 
 ROWS, ATTEMPTS = 200, 300
@@ -148,7 +148,7 @@ def many_attempts(bench):
             for patch in simulation.simulate(bench.root.parent / "recording", 0, 0):
                 patches.enter_context(patch)
             while len(workspace.attempts("one")) < count - 3:
-                assert attempt(workspace, request, Progress()).score
+                assert attempt(workspace, request, ignore).score
         seconds = statistics.median(_cpu_seconds(bench, command) for _ in range(3))
         folder, bundle = workspace.attempt("one", count).path, bench.root.parent / f"bundle-{count}"
         bench.run("export", folder, "--out", bundle)

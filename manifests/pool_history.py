@@ -17,7 +17,7 @@ from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool, PoolRecord
 from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.files import read_bytes, write_file
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 
 # In a revealed pool's folder. Without it, a ledger that lost its last line would look whole.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from sealrun import _results as results
 from sealrun._results import Result
 from sealrun.manifests.errors import BadInput
-from sealrun.runners.progress import Warnings
+from sealrun.manifests.progress import current_listener, warn
 
 if TYPE_CHECKING:
     from sealrun.manifests.workspace import Workspace
@@ -39,7 +39,7 @@ def _names(given: str | Iterable[str]) -> list[str]:
 def _announce_overdue(folder: AnyPath | None) -> None:
     from sealrun.teardown.overdue import announce
 
-    announce(_path(folder), Warnings().warn)
+    announce(_path(folder), warn)
 
 
 def _workspace(folder: AnyPath | None) -> Workspace:
@@ -175,9 +175,9 @@ def measure(
     found = _workspace(workspace)
     request = RunRequest(row, "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     if resume:
-        release_overdue(found, request, Warnings())
+        release_overdue(found, request, current_listener())
         request = resume_request(found, request)
-    return results.of_attempt(attempt(found, request, Warnings(), stop))
+    return results.of_attempt(attempt(found, request, current_listener(), stop))
 
 
 def smoke(
@@ -197,7 +197,7 @@ def smoke(
     from sealrun.orchestrator.plan.request import RunRequest
 
     request = RunRequest(row, "smoke", pool, node, draft=draft).within(sandbox, lease, budget_usd)
-    return results.of_attempt(attempt(_workspace(workspace), request, Warnings(), stop))
+    return results.of_attempt(attempt(_workspace(workspace), request, current_listener(), stop))
 
 
 def campaign(
@@ -215,14 +215,13 @@ def campaign(
 ) -> Result:
     """Measure these rows, or else all but the demos, under one budget. Then audit and rank."""
     from sealrun.orchestrator.commands.campaign.run import run_campaign
-    from sealrun.orchestrator.commands.campaign.status import CampaignWarnings
     from sealrun.orchestrator.plan.request import RunRequest
 
     names = None if rows is None else [rows] if isinstance(rows, str) else list(rows)
     request = RunRequest("", "measure", pool, node, again=again).within(sandbox, lease, budget_usd)
     return results.of_campaign(
         run_campaign(
-            _workspace(workspace), names, request, parallel, CampaignWarnings(), retry=retry
+            _workspace(workspace), names, request, parallel, current_listener(), retry=retry
         )
     )
 
@@ -271,7 +270,7 @@ def reap(
     return results.of_reap(
         reap(
             found,
-            Warnings(),
+            current_listener(),
             dry_run=dry_run,
             kept=kept,
             any_workspace=any_workspace,

@@ -35,7 +35,7 @@ from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import StoredModel, Usd, now
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import RESTORE_REPLIES, is_here, not_kept
 from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
 from sealrun.runners.nodes.hosted import HOSTED

@@ -16,6 +16,7 @@ from sealrun.manifests.evidence.results import read_results
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
 from sealrun.manifests.logs import log
+from sealrun.manifests.progress import Listener, StageStarted, Warned
 from sealrun.manifests.replies import keep_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.agent.serving.service import Service
@@ -23,7 +24,6 @@ from sealrun.runners.client.host import Host
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of, settle, with_only
 from sealrun.runners.nodes.base import Access, Node
-from sealrun.runners.progress import Progress
 from sealrun.teardown.blame import explain, node_failed, own_results
 from sealrun.teardown.filing import file_receipt
 from sealrun.teardown.release import release, unconfirmed
@@ -33,10 +33,10 @@ from sealrun.teardown.tampering import tampering
 
 class Closing:
     def __init__(
-        self, workspace: Workspace, folder: AttemptFolder, journal: Journal, progress: Progress
+        self, workspace: Workspace, folder: AttemptFolder, journal: Journal, on_progress: Listener
     ) -> None:
         self._workspace, self._folder, self._journal = workspace, folder, journal
-        self._progress = progress
+        self._on_progress = on_progress
         self._kept: Release | None = None
 
     def tear_down(
@@ -64,7 +64,7 @@ class Closing:
 
     def sign(self) -> Receipt:
         journal = self._journal
-        self._progress.stage("receipt")
+        self._on_progress(StageStarted("receipt"))
         self._folder.hold_space(0)
         if tampered := tampering(self._workspace, self._folder, journal):
             journal.record(steps.ENDED, tampered)
@@ -72,7 +72,7 @@ class Closing:
             keep_replies(self._workspace, ledger, self._folder)
         journal.enter(steps.RECEIPT)
         receipt = self._folder.close(journal, self._workspace.signer)
-        file_receipt(self._workspace, self._folder, self._progress)
+        file_receipt(self._workspace, self._folder, self._on_progress)
         return receipt
 
     @contextmanager
@@ -82,10 +82,10 @@ class Closing:
             yield
         except Exception as error:
             log.exception("shred-failed")
-            self._progress.warn(f"The shred broke off: {redact_error(error)}")
+            self._on_progress(Warned(f"The shred broke off: {redact_error(error)}"))
 
     def _enter(self, stage: steps.Step[steps.Nothing]) -> None:
-        self._progress.stage(stage.name)
+        self._on_progress(StageStarted(stage.name))
         self._journal.record_if_possible(stage, steps.Nothing())
 
     def _end_and_shred(

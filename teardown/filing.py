@@ -8,11 +8,11 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX, Timestamp
 from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.progress import Listener, Warned
 from sealrun.manifests.workspace import Workspace
-from sealrun.runners.progress import Progress
 
 
-def file_receipt(workspace: Workspace, folder: AttemptFolder, progress: Progress) -> None:
+def file_receipt(workspace: Workspace, folder: AttemptFolder, on_progress: Listener) -> None:
     """Safe to repeat."""
     receipt = folder.receipt(workspace.public_key)
     if receipt.teardown.status == "confirmed":
@@ -21,7 +21,7 @@ def file_receipt(workspace: Workspace, folder: AttemptFolder, progress: Progress
         if folder.key not in ledger.closed():
             enter_end(workspace, ledger, folder, receipt)
     if receipt.timestamped and not folder.has_timestamp():
-        _add_timestamp(workspace, folder, progress)
+        _add_timestamp(workspace, folder, on_progress)
 
 
 def enter_end(
@@ -52,13 +52,13 @@ def enter_end(
     ledger.add(closed, workspace.signer)
 
 
-def _add_timestamp(workspace: Workspace, folder: AttemptFolder, progress: Progress) -> None:
+def _add_timestamp(workspace: Workspace, folder: AttemptFolder, on_progress: Listener) -> None:
     from sealrun.runners.staging.timestamps import timestamp
 
     try:
         stamped = timestamp(workspace, folder.receipt_file.read_bytes())
     except SealrunError as error:
-        progress.warn(f"The receipt has no timestamp yet: {error}. Run `sealrun reap` later.")
+        on_progress(Warned(f"The receipt has no timestamp yet: {error}. Run `sealrun reap` later."))
         return
     if stamped:
         token, at = stamped

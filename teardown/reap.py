@@ -14,13 +14,13 @@ from sealrun.manifests.evidence.receipt import Confirmation, Outcome, Receipt, R
 from sealrun.manifests.evidence.rentals import Resource
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
+from sealrun.manifests.progress import Listener, Warned
 from sealrun.manifests.replies import restore_open_attempt
 from sealrun.manifests.workspace import RolledBack, Workspace
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.nodes.owned import this_machine
 from sealrun.runners.nodes.registry import node_named
-from sealrun.runners.progress import Progress
 from sealrun.teardown.close import Closing
 from sealrun.teardown.filing import file_receipt
 from sealrun.teardown.losses import recover
@@ -68,7 +68,7 @@ class Reaper:
     def __init__(
         self,
         workspace: Workspace,
-        progress: Progress,
+        on_progress: Listener,
         writer_for: WriterFor,
         *,
         dry_run: bool = False,
@@ -81,7 +81,7 @@ class Reaper:
     ) -> None:
         if any(words is not None and not words.strip() for words in (lost, traces_removed)):
             raise BadInput("the reason is empty", hint="Say what happened; it goes on record.")
-        self._workspace, self._progress, self._writer_for = workspace, progress, writer_for
+        self._workspace, self._on_progress, self._writer_for = workspace, on_progress, writer_for
         self._reaped: list[Reaped] = []
         self._reenter, self._adopt = reenter, adopt
         self._lost, self._traces_removed = lost, traces_removed
@@ -123,7 +123,9 @@ class Reaper:
         taken = [folder for folder in folders if not self._take_turn(folder, wait=False)]
         for folder in taken:
             what = self._workspace.relative(folder.path)
-            self._progress.warn(f"Waiting for a watchdog or another `reap`, at work on {what}.")
+            self._on_progress(
+                Warned(f"Waiting for a watchdog or another `reap`, at work on {what}.")
+            )
             self._take_turn(folder, wait=True)
         return self._reaped
 
@@ -192,7 +194,7 @@ class Reaper:
         with self._noting_damage(what, "an attempt that the ledger lacks"):
             if not self._dry_run:
                 self._require_opened(journal, adopt=False)
-                file_receipt(self._workspace, folder, self._progress)
+                file_receipt(self._workspace, folder, self._on_progress)
             holder = self._workspace.read_ledger().holders().get(receipt.rental.tag)
             is_holder = holder is not None and holder.key == folder.key
         if receipt.teardown.status == "confirmed" or not is_holder:
@@ -240,7 +242,7 @@ class Reaper:
                 assume_the_worst(self._workspace, journal)
         if not journal.has(steps.RELEASED) or (on_record and not journal.has(steps.REAP)):
             journal.record_if_possible(steps.REAP, steps.Nothing())
-        ending = Closing(self._workspace, folder, journal, self._progress)
+        ending = Closing(self._workspace, folder, journal, self._on_progress)
         with self._node_of(journal) as node:
             if writable:
                 ending.tear_down(node, _DIED if is_ours else ADOPTED, self._writer(folder, journal))
@@ -273,7 +275,7 @@ class Reaper:
         try:
             return self._writer_for(folder, config)
         except SealrunError as error:
-            self._progress.warn(f"Results still on the node cannot be saved: {error}")
+            self._on_progress(Warned(f"Results still on the node cannot be saved: {error}"))
             return None
 
     def _remove(

@@ -14,7 +14,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.results import LOST, ItemResult, parse_result, read_lines
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.io.files import append_lines
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 
 # A lost node takes the items that wait on it along, and they count as shown.
 _MOST_WAITING_SHARE = 0.03

@@ -7,7 +7,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.item_format import folded
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.io.parsing import did_you_mean
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 
 Groups = tuple[tuple[str, str], ...]
 

@@ -12,7 +12,7 @@ from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.io.records import CORRECT_IT, TO_JSON, Record, read_records
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.tasks.jevbench.reading import SystemOneFormat
 from sealrun.tasks.questions.keys import USUAL_NAMES, usual_fields
 from sealrun.tasks.questions.reading import ChatFormat

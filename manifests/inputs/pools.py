@@ -27,7 +27,7 @@ from sealrun.manifests.io.files import (
     write_file,
 )
 from sealrun.manifests.io.parsing import load_json
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.needs import Needs, rounded_up
 from sealrun.tasks.questions.items import LINE_START, ChatItem

@@ -15,6 +15,7 @@ from sealrun.manifests.inputs.row import Build
 from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.manifests.io.trees import list_folder, pin_files
+from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.diagnosis import likely_mend, log_tail
 from sealrun.orchestrator.attempt.target import Attempt
 from sealrun.orchestrator.gates.inventory import inventory_checks
@@ -123,9 +124,9 @@ def await_exit(attempt: Attempt, sandbox: Sandbox, what: str) -> None:
     log = LogCopy(agent, attempt.folder.private / BUILD_LOG)
     while not agent.call(SandboxCalls.await_exit, seconds=0.5):
         log.catch_up()
-        attempt.progress.waiting_for(log.after(what))
+        attempt.on_progress(WaitingFor(log.after(what)))
     log.catch_up()
-    attempt.progress.waiting_for("the files to arrive")
+    attempt.on_progress(WaitingFor("the files to arrive"))
 
 
 def _run(attempt: Attempt, sandbox: Sandbox) -> tuple[bytes, ProxyTraffic | None, bool]:

@@ -13,6 +13,7 @@ from sealrun.manifests.evidence.receipt import Check, Stream
 from sealrun.manifests.evidence.results import may_be_billed
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.api import Api
+from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.retries import Asking, Reply, Tally
 from sealrun.orchestrator.attempt.target import Attempt, Target
 from sealrun.orchestrator.gates.clearance import Passed
@@ -111,7 +112,9 @@ class HostedTarget(Target):
         self._says_finish |= verdict.kept is not None and not verdict.lacks_finish
         broke_off = verdict.error in BROKE_OFF or (verdict.lacks_finish and self._says_finish)
         reply = Reply(exchange, verdict, is_whole=exchange.status == 200 and not broke_off)
-        self.attempt.progress.waiting_for("answers" if reply.is_own else "the provider to recover")
+        self.attempt.on_progress(
+            WaitingFor("answers" if reply.is_own else "the provider to recover")
+        )
         return reply
 
     def _control(self) -> Reply:

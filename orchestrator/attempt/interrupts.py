@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Self
 
-from sealrun.runners.progress import Progress
+from sealrun.manifests.progress import Listener, Warned
 from sealrun.runners.stopping import stopped_by
 
 
 class Interrupts:
-    def __init__(self, progress: Progress, stop: threading.Event | None = None) -> None:
-        self._progress, self._stop = progress, stop
+    def __init__(self, on_progress: Listener, stop: threading.Event | None = None) -> None:
+        self._on_progress, self._stop = on_progress, stop
         self._open = self._pending = False
         self._handlers: dict[int, signal._HANDLER] = {}
 
@@ -35,7 +35,7 @@ class Interrupts:
             raise KeyboardInterrupt
         # From a thread, because the signal may have come in the middle of a write.
         message = "Finishing the teardown first. If you must kill sealrun, run `sealrun reap` next."
-        threading.Thread(target=self._progress.warn, args=(message,), daemon=True).start()
+        threading.Thread(target=self._on_progress, args=(Warned(message),), daemon=True).start()
 
     @contextmanager
     def allowed(self, stop: threading.Event | None = None) -> Iterator[None]:

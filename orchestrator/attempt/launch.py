@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.progress import Listener, WaitingFor
 from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_mend
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.attempt.target import Attempt
@@ -18,7 +19,6 @@ from sealrun.runners.agent.wire.sandbox import Start
 from sealrun.runners.agent.wire.staging import HubRepository
 from sealrun.runners.client.host import Host
 from sealrun.runners.client.log_copy import LogCopy
-from sealrun.runners.progress import Progress
 from sealrun.runners.sandboxes.base import SandboxSpec
 
 _LOADING = 503
@@ -44,12 +44,12 @@ def launch(
     return ready.sandbox.launch(sandbox_id, row, command, trees, ready.cards, attempt.canary)
 
 
-def await_ready(host: Host, row: Row, log: LogCopy, progress: Progress) -> None:
+def await_ready(host: Host, row: Row, log: LogCopy, on_progress: Listener) -> None:
     timeout = row.limits.start_timeout
     deadline = time.monotonic() + timeout
     while (start := _progress(host, row)).state != "ready":
         log.catch_up()
-        progress.waiting_for(log.after(f"the system to be ready on port {row.port}"))
+        on_progress(WaitingFor(log.after(f"the system to be ready on port {row.port}")))
         ports = ", ".join(start.listening)
         if start.state == "dead":
             seen = f"it had listened on {ports}" if ports else "it was not seen listening"

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.receipt import RunConfig
 from sealrun.manifests.fields import StoredModel
-from sealrun.runners.progress import Progress
+from sealrun.manifests.progress import Advanced, Event, Listener, StageStarted, WaitingFor
 
 _STATUS_FILE, _STOP_FILE = "status.json", "stop"
 _TICK_S = 0.25
@@ -47,11 +46,11 @@ def ask_to_stop(folder: AttemptFolder) -> None:
     (folder.live / _STOP_FILE).touch()
 
 
-class Live(Progress):
-    """Passes all on to `shown`."""
+class Live:
+    """A listener that keeps the status file, and passes the events on."""
 
-    def __init__(self, folder: AttemptFolder, shown: Progress) -> None:
-        self._folder, self._shown = folder.live, shown
+    def __init__(self, folder: AttemptFolder, on_progress: Listener) -> None:
+        self._folder, self._on_progress = folder.live, on_progress
         self._doing = Doing(stage="plan")
         self.stop, self._ended = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -73,22 +72,16 @@ class Live(Progress):
                     (draft := self._folder / "status.new").write_text(doing.model_dump_json())
                     draft.replace(self._folder / _STATUS_FILE)
                     written = doing
-            self._shown.waiting_for(doing.waiting_for)
+            self._on_progress(WaitingFor(doing.waiting_for))
             self._ended.wait(_TICK_S)
 
-    def opened(self, config: RunConfig) -> None:
-        self._shown.opened(config)
-
-    def stage(self, name: str) -> None:
-        self._doing = Doing(stage=name, waiting_for=_AWAITED.get(name, ""))
-        self._shown.stage(name)
-
-    def advance(self, done: int, total: int, unit: str) -> None:
-        self._doing = self._doing.replace(done=done, total=total, unit=unit)
-        self._shown.advance(done, total, unit)
-
-    def waiting_for(self, what: str) -> None:
-        self._doing = self._doing.replace(waiting_for=what)
-
-    def warn(self, message: str) -> None:
-        self._shown.warn(message)
+    def __call__(self, event: Event) -> None:
+        match event:
+            case StageStarted(name):
+                self._doing = Doing(stage=name, waiting_for=_AWAITED.get(name, ""))
+            case Advanced(done, total, unit):
+                self._doing = self._doing.replace(done=done, total=total, unit=unit)
+            case WaitingFor(what):
+                self._doing = self._doing.replace(waiting_for=what)
+                return  # The next tick passes it on.
+        self._on_progress(event)

@@ -7,20 +7,20 @@ from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import Snapshot
 from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.progress import Listener, StageStarted
 from sealrun.orchestrator.plan.needs import python_of
 from sealrun.orchestrator.plan.plan import Plan
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
-from sealrun.runners.progress import Progress
 from sealrun.runners.staging import git, hub
 from sealrun.runners.staging.delivery import node_downloads
 from sealrun.runners.staging.indexes import gather_wheels
 from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform
 
 
-def prefetch(plan: Plan, progress: Progress) -> None:
+def prefetch(plan: Plan, on_progress: Listener) -> None:
     if not plan.node.on_demand or plan.placement.kept_by:
         return
-    progress.stage("prefetch")
+    on_progress(StageStarted("prefetch"))
     system, by_node = plan.system, node_downloads(plan.node.settings)
     for snapshot in system.manifest.snapshots:
         if snapshot.repo:

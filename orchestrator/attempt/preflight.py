@@ -3,6 +3,7 @@
 import re
 
 from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.progress import Warned
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.attempt.target import Attempt
 from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of, python_of
@@ -20,7 +21,9 @@ def preflight(attempt: Attempt, node: ReadyNode) -> None:
     elif python_of(row) or (needs.gpus and known is None):
         needs = _check_image(attempt, node, row.image)
     if needs.cuda and machine.cuda is None:
-        attempt.progress.warn(f"The driver does not say whether it supports CUDA {needs.cuda}.")
+        attempt.on_progress(
+            Warned(f"The driver does not say whether it supports CUDA {needs.cuda}.")
+        )
 
 
 def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> Needs:

@@ -11,6 +11,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import RunConfig
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
+from sealrun.manifests.progress import Listener, StageStarted, Warned, ignore
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import choose_node
 from sealrun.orchestrator.plan.request import RunRequest
@@ -20,38 +21,37 @@ from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.client.requests import MadeOnDemand
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.registry import node_named
-from sealrun.runners.progress import Progress
 from sealrun.teardown.orphans import Reaped, noting_failure
 from sealrun.teardown.overdue import MARGIN, Overdue, overdue_rentals, release_by_tag
 from sealrun.teardown.reap import Reaper
 
 
-def reaper(workspace: Workspace, progress: Progress, **options: Any) -> Reaper:
-    return Reaper(workspace, progress, partial(_writer, workspace), **options)
+def reaper(workspace: Workspace, on_progress: Listener, **options: Any) -> Reaper:
+    return Reaper(workspace, on_progress, partial(_writer, workspace), **options)
 
 
-def reap(workspace: Workspace, progress: Progress, **options: Any) -> list[Reaped]:
-    reaped = reaper(workspace, progress, **options).run()
+def reap(workspace: Workspace, on_progress: Listener, **options: Any) -> list[Reaped]:
+    reaped = reaper(workspace, on_progress, **options).run()
     return _with_hung_ones(workspace, reaped, dry_run=options.get("dry_run", False))
 
 
-def release_overdue(workspace: Workspace, request: RunRequest, progress: Progress) -> None:
+def release_overdue(workspace: Workspace, request: RunRequest, on_progress: Listener) -> None:
     """If the request would rent. What stays unconfirmed stays booked, and stops nothing."""
     overdue = overdue_rentals(workspace)
     if not (overdue and _would_rent(workspace, request, overdue)):
         return
-    progress.stage("reap")
-    ours = reaper(workspace, Progress())
+    on_progress(StageStarted("reap"))
+    ours = reaper(workspace, ignore)
     # Without its journal, a machine is found only by asking every node.
     all_known = all(one.rental for one in overdue)
     reaped = ours.finish([one.folder for one in overdue]) if all_known else ours.run()
-    warn_of(_with_hung_ones(workspace, reaped, dry_run=False), progress)
+    warn_of(_with_hung_ones(workspace, reaped, dry_run=False), on_progress)
 
 
-def warn_of(reaped: list[Reaped], progress: Progress) -> None:
+def warn_of(reaped: list[Reaped], on_progress: Listener) -> None:
     for one in reaped:
         if one.result != "left alone":
-            progress.warn(f"{one.what}: {one.found}, {one.result}; {one.detail}")
+            on_progress(Warned(f"{one.what}: {one.found}, {one.result}; {one.detail}"))
 
 
 def _would_rent(workspace: Workspace, request: RunRequest, overdue: list[Overdue]) -> bool:

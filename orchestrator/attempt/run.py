@@ -13,6 +13,7 @@ from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
 from sealrun.manifests.evidence.receipt import Outcome, Receipt
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.io.files import write_file
+from sealrun.manifests.progress import AttemptOpened, Listener, StageStarted, Warned
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.create import open_attempt
 from sealrun.orchestrator.attempt.hosted_target import HostedTarget
@@ -31,7 +32,6 @@ from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.tokens import TokenCounter, token_counter
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.nodes.base import Access
-from sealrun.runners.progress import Progress
 from sealrun.tasks.questions.scorers.own import ScorerFailed
 from sealrun.teardown.close import Closing
 
@@ -68,51 +68,53 @@ class Finished:
 def attempt(
     workspace: Workspace,
     request: RunRequest,
-    progress: Progress,
+    on_progress: Listener,
     stop: threading.Event | None = None,
     *,
     score: bool = True,
 ) -> Finished:
     """Raises only if no attempt was made, or if its receipt could not be written."""
     if request.campaign is None:  # A campaign has reaped, once for all its rows.
-        release_overdue(workspace, request, progress)
-    progress.stage("plan")
+        release_overdue(workspace, request, on_progress)
+    on_progress(StageStarted("plan"))
     with closing(Planner(workspace, request)) as planner:
         plan = planner.run()
         assert plan  # Outside a preview, what is still needed is raised.
         for warning in plan.warnings:
-            progress.warn(warning)
+            on_progress(Warned(warning))
         planned_at = time.monotonic()
-        prefetch(plan, progress)
+        prefetch(plan, on_progress)
         if time.monotonic() - planned_at > _FRESH_PLAN_S:
             planner.close()
             plan = planner.run()
             assert plan
-        counter = _token_counter(plan, progress)
+        counter = _token_counter(plan, on_progress)
         with (
-            Interrupts(progress, stop) as interrupts,
+            Interrupts(on_progress, stop) as interrupts,
             # It hears of the end only when the folder is free.
             closing(Watchdog()) as watchdog,
             open_attempt(workspace, plan) as folder,
             workspace.held() as held,
         ):
             ours = held.attempt(*folder.key)
-            with closing(Live(ours, progress)) as live:
+            with closing(Live(ours, on_progress)) as live:
                 finished = _run(held, plan, ours, counter, live, interrupts, watchdog)
             if not workspace.root.exists():
                 workspace = Workspace(held.root)
             finished = replace(finished, folder=workspace.attempt(*folder.key))
-    return _with_score(workspace, finished, progress) if score else finished
+    return _with_score(workspace, finished, on_progress) if score else finished
 
 
-def _token_counter(plan: Plan, progress: Progress) -> TokenCounter | None:
+def _token_counter(plan: Plan, on_progress: Listener) -> TokenCounter | None:
     """Before the rent, since it may take seconds."""
     return (
-        token_counter(plan.system, plan.pool, progress) if plan.request.mode == "measure" else None
+        token_counter(plan.system, plan.pool, on_progress)
+        if plan.request.mode == "measure"
+        else None
     )
 
 
-def _with_score(workspace: Workspace, finished: Finished, progress: Progress) -> Finished:
+def _with_score(workspace: Workspace, finished: Finished, on_progress: Listener) -> Finished:
     """Scoring can be done again later, so no failure of it may cost the attempt its summary."""
     if (
         finished.receipt.status == "interrupted"
@@ -120,7 +122,7 @@ def _with_score(workspace: Workspace, finished: Finished, progress: Progress) ->
         or not finished.receipt.items.results
     ):
         return finished
-    progress.stage("score")
+    on_progress(StageStarted("score"))
     try:
         from sealrun.orchestrator.results import records
 
@@ -128,8 +130,10 @@ def _with_score(workspace: Workspace, finished: Finished, progress: Progress) ->
     except Exception as error:
         cause = redact_error(error)
         again = f"To try again: sealrun score {finished.folder.path}"
-        progress.warn(
-            f"Not scored: {cause}. {error.mend if isinstance(error, ScorerFailed) else again}"
+        on_progress(
+            Warned(
+                f"Not scored: {cause}. {error.mend if isinstance(error, ScorerFailed) else again}"
+            )
         )
         return finished
 
@@ -159,7 +163,8 @@ def _run(
         if not plan.node.ends_by_itself:
             watchdog.start(workspace, folder, journal)
         with interrupts.allowed(live.stop):
-            live.opened(journal.config)
+            offer = journal.config.rental.offer
+            live(AttemptOpened(journal.config.attempt, offer.usd_per_hour if offer else None))
             if isinstance(target, ShellTarget):
                 target.run()
             else:

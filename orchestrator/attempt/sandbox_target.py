@@ -88,7 +88,7 @@ class SandboxTarget(Target):
 
     def _launch(self, trees: Collection[str]) -> list[StartedService]:
         self._spec = launch(self.attempt, self._node, self.id, trees, command_of(self._row))
-        await_ready(self._node.host, self._row, self._log, self.attempt.progress)
+        await_ready(self._node.host, self._row, self._log, self.attempt.on_progress)
         self._log.catch_up()
         return services_of(self._row)
 

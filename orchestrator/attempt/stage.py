@@ -9,6 +9,7 @@ from sealrun.manifests.evidence.staging import StagedImage, Staging
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.trees import PinnedFile, on_disk, pin_files
+from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.build import build
 from sealrun.orchestrator.attempt.install import install
 from sealrun.orchestrator.attempt.rent import ReadyNode
@@ -73,7 +74,7 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
 
     def show() -> None:
         staged = host.agent.call(StagedFiles.staged_bytes)
-        attempt.progress.advance(staged, delivery.total_bytes, "bytes")
+        attempt.on_progress(Advanced(staged, delivery.total_bytes, "bytes"))
 
     code = {path: folder.code / on_disk(path) for path in system.code}
     ours = {path: folder.private / FIRST_PARTY / path for path in system.first_party}

@@ -8,6 +8,7 @@ from sealrun.manifests.evidence.facts import exposure_of
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.result_log import ResultLog
 from sealrun.manifests.evidence.steps import Nothing, Streaming
+from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.build import pin_packages
 from sealrun.orchestrator.attempt.determinism import compare_passes, first_results
 from sealrun.orchestrator.attempt.target import Target
@@ -112,7 +113,7 @@ class Stages:
 
         def take(start: int, exchanges: Sequence[Exchange]) -> int:
             log.append(writer.results(start, exchanges), sends_more=True)
-            attempt.progress.advance(start + len(exchanges), len(requests), "items")
+            attempt.on_progress(Advanced(start + len(exchanges), len(requests), "items"))
             return log.most_sent
 
         with protocol.around_scored_pass(target.call, self._journal, attempt.folder.raw_file):

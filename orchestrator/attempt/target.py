@@ -10,6 +10,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check, GateName, Stream
 from sealrun.manifests.evidence.steps import Data, Step
+from sealrun.manifests.progress import Listener, StageStarted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.clearance import Passed, judge
 from sealrun.orchestrator.plan.plan import Plan
@@ -18,7 +19,6 @@ from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.passes import Take
 from sealrun.runners.client.requests import Sendable, Synthetic
 from sealrun.runners.client.result_writer import ResultWriter
-from sealrun.runners.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Attempt:
     protocol: Protocol
     folder: AttemptFolder
     journal: Journal
-    progress: Progress
+    on_progress: Listener
     # It travels with the requests, and is searched for in the shred.
     canary: str
 
     def enter(self, stage: Step[Data], data: Data) -> None:
         self.journal.record(stage, data)
-        self.progress.stage(stage.name)
+        self.on_progress(StageStarted(stage.name))
 
 
 class Target(ABC):

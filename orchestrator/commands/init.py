@@ -11,11 +11,11 @@ from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
 from sealrun.manifests.evidence.signing import Signer
 from sealrun.manifests.io.files import write_file
+from sealrun.manifests.progress import warn
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 from sealrun.orchestrator.commands.seal import Source, seal
 from sealrun.orchestrator.plan import bundled
-from sealrun.runners.progress import Warnings
 
 _SETTINGS = """\
 version = 1
@@ -67,7 +67,7 @@ def init(folder: Path) -> Workspace:
         bundled.install(workspace.rows / "demo")
     for key in (workspace.signing_key, workspace.pool_key):
         if not key.exists():
-            Warnings().warn(f"{key} is missing. Copy it from your backup, or from a colleague.")
+            warn(f"{key} is missing. Copy it from your backup, or from a colleague.")
     with suppress(BadEvidence), workspace.locked_ledger() as ledger:
         keep_older_replies(workspace, ledger)
     if not (workspace.pools / "demo").exists():

@@ -16,12 +16,11 @@ from sealrun.manifests.inputs.pools import LONG_OVER_BYTES, Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.tables import SEPARATORS
-from sealrun.manifests.long_loops import counted
 from sealrun.manifests.pool_history import enter_older_pools, enter_pool
+from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.runners.progress import Warnings
 from sealrun.tasks.questions.items import ChatItem
 
 
@@ -93,7 +92,7 @@ def _read(
     finally:
         read = [*source.files, *source.gold, *filter(None, [long_ids])]
         read += source.chat["scorer"].paths if "scorer" in source.chat else []
-        in_git = keep_out_of_git(workspace, pool, read, Warnings().warn) if workspace else []
+        in_git = keep_out_of_git(workspace, pool, read, warn) if workspace else []
     return items, assumed, in_git
 
 

@@ -18,7 +18,7 @@ from sealrun.orchestrator.results.runs import Run
 def after_disturbed_run(
     workspace: Workspace, ledger: Ledger, request: RunRequest, system: System, pool: Pool
 ) -> RunRequest:
-    """The order, with the run that it replaces if there is one."""
+    """The request, with the run that it replaces if there is one."""
     if request.mode != "measure" or request.resumes or request.reproduces:
         return request
     if (counting := ledger.counting_attempts().get((request.row, pool.record.sha256))) is None:

@@ -11,13 +11,12 @@ from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import Listener, Warned, counted
 from sealrun.orchestrator.plan.pin import weight_files
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.protocols.base import Protocol
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.protocols.base import Verdict
-from sealrun.runners.progress import Progress
 
 # A tokenizer takes some hundred bytes of memory for each character.
 _BATCH_CHARACTERS = 2**18
@@ -70,7 +69,7 @@ class TokenCounter:
         return _lengths(self._tokenizer, [text], special=False)[0]
 
 
-def token_counter(system: System, pool: Pool, progress: Progress) -> TokenCounter | None:
+def token_counter(system: System, pool: Pool, on_progress: Listener) -> TokenCounter | None:
     try:
         items = pool.open(system.workspace.pool_key)
         if counter := TokenCounter.of(system.row, system.manifest, system.folder, items):
@@ -79,7 +78,7 @@ def token_counter(system: System, pool: Pool, progress: Progress) -> TokenCounte
     except SealrunError as error:
         if _named(system.row):
             raise
-        progress.warn(f"The system's token counts will be checked by size alone: {error}.")
+        on_progress(Warned(f"The system's token counts will be checked by size alone: {error}."))
         return None
 
 

@@ -18,7 +18,7 @@ from sealrun.manifests.inputs.groups import groups_of
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.protocols.own_count import own_count, own_count_of_reply
 from sealrun.runners.agent.common import Json

@@ -12,7 +12,7 @@ from sealrun.manifests.evidence.facts import Replaced
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import NotOnRecord, Workspace
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.ranking import Entry, Ranking

@@ -22,7 +22,7 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json, read_bytes, write_file
 from sealrun.manifests.io.trees import checksum_listing
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import RolledBack, Workspace
 from sealrun.orchestrator.render import stale
@@ -41,7 +41,6 @@ from sealrun.orchestrator.results.bootstrap import resampled
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
 from sealrun.orchestrator.results.scorecard import marked
-from sealrun.runners.progress import Warnings
 from sealrun.tasks.jevbench.site import site_results
 
 
@@ -80,7 +79,7 @@ def _warn_of_unsigned_words(report: Report) -> None:
         row = Row.load(report.run.workspace.rows / name / ROW_FILE)
         known = {*report.run.row.deviations, *report.amended.row.deviations}
         if not known.issuperset(row.deviations):
-            Warnings().warn(
+            warn(
                 f"{name} has a deviation that is on no record of this run, and so not in its "
                 f'disclosure. If it holds for the run: sealrun amend {name} --why "..."'
             )

@@ -8,8 +8,8 @@ from sealrun.manifests.evidence.earlier import earlier_numbers
 from sealrun.manifests.evidence.facts import Exposed, Opened
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
-from sealrun.manifests.long_loops import counted
 from sealrun.manifests.pool_history import shown_elsewhere
+from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render import about_attempts, about_scores, about_systems
 from sealrun.orchestrator.render.about_attempts import Attempts

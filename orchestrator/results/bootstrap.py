@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sealrun.manifests.evidence.scores import Interval
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.orchestrator.results.figures import MarkedRun, Picks, Values
 
 _PICKS_AT_ONCE = 2**20

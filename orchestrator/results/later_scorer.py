@@ -8,11 +8,11 @@ from sealrun.manifests.evidence.facts import ScorerAmended
 from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.progress import warn
 from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.results.records import Rules, score_of
 from sealrun.orchestrator.results.runs import Run
-from sealrun.runners.progress import Warnings
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.scorers import Scorer
 from sealrun.tasks.questions.scorers.own import store
@@ -28,7 +28,7 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
         _require_fit(workspace, pool, scorer)
     finally:
         if not pool.record.public:
-            keep_out_of_git(workspace, pool.record.name, scorer.paths, Warnings().warn)
+            keep_out_of_git(workspace, pool.record.name, scorer.paths, warn)
     later = LaterScorer(
         scorer=scorer.name,
         scorer_sha256=scorer.sha256,

@@ -20,7 +20,7 @@ from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import new_sha256
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.protocols.base import Grading, Protocol

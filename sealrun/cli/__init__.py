@@ -23,6 +23,7 @@ from sealrun.cli import (
     seal,
 )
 from sealrun.cli.terminal import Lines
+from sealrun.manifests.progress import Warned
 
 app = typer.Typer(
     help="Measure a model on sealed items, and leave evidence that a sceptic can check.\n\n"
@@ -65,5 +66,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # What the API warns of is printed as the commands' own warnings are.
-    warnings.showwarning = lambda message, *_, **__: Lines().warn(str(message))
+    warnings.showwarning = lambda message, *_, **__: Lines()(Warned(str(message)))
     app(prog_name="sealrun")

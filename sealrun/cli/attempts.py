@@ -164,17 +164,14 @@ def campaign(
 ) -> None:
     """Measure many rows, then audit and write the board. Run again, it does what is left."""
     with session(workspace, json, verbose) as this:
-        from sealrun.cli.text.campaign import (
-            campaign_progress,
-            campaign_text,
-        )
+        from sealrun.cli.text.campaign import campaign_text
         from sealrun.orchestrator.commands.campaign.run import run_campaign
         from sealrun.orchestrator.plan.request import RunRequest
 
         if bool(rows) == everything:
             raise BadInput("a campaign takes rows or --all", hint="Give one of the two.")
         request = RunRequest("", "measure", pool, node, sandbox, lease, budget, again=again)
-        with campaign_progress(this.verbose) as shown:
+        with this.progress("table") as shown:
             done = run_campaign(
                 this.workspace(), rows or None, request, parallel, shown, retry=retry
             )

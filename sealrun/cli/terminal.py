@@ -9,15 +9,26 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import typer
 
 from sealrun import Result
 from sealrun.cli.options import BEFORE_COMMAND
 from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.long_loops import on_progress
-from sealrun.runners.progress import Progress
+from sealrun.manifests.progress import (
+    Advanced,
+    Counted,
+    Event,
+    Listener,
+    RowChanged,
+    StageStarted,
+    WaitingFor,
+    Warned,
+    current_listener,
+    listening,
+    warn,
+)
 
 if TYPE_CHECKING:
     from sealrun.manifests.workspace import Workspace
@@ -57,51 +68,50 @@ def amount(done: int, total: int, unit: str) -> str:
     return f"{done / 1e6:,.1f} of {total / 1e6:,.1f} MB" if done < total else ""
 
 
-class Lines(Progress):
-    """Progress for a log file."""
+class Lines:
+    """A listener that prints plain lines, as for a log file."""
 
     def __init__(self) -> None:
-        self._started = self._last_line = time.monotonic()
+        self._started = self._last_line = self._last_counted = self._last_count = time.monotonic()
         self._count = self._awaited = ""
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case StageStarted(name):
+                self._count = self._awaited = ""
+                self._line(name)
+            case Advanced(done, total, unit):
+                self._count = amount(done, total, unit)
+                self._remind()
+            case WaitingFor(what):
+                self._awaited = what and f"waiting for {what}"
+                self._remind()
+            case RowChanged(row, attempt, stage, advanced=None) if stage != "waiting":
+                self._line(f"{row}{f' {attempt}' if attempt else ''}: {stage}, USD {event.usd:.2f}")
+            case Counted():
+                self._show_count(event)
+            case Warned(message):
+                _write(f"Warning: {plain(message)}", to_stderr=True)
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
         _write(f"[{self._last_line - self._started:6.1f} s] {plain(text)}", to_stderr=True)
-
-    def stage(self, name: str) -> None:
-        self._count = self._awaited = ""
-        self._line(name)
-
-    def advance(self, done: int, total: int, unit: str) -> None:
-        self._count = amount(done, total, unit)
-        self._remind()
-
-    def waiting_for(self, what: str) -> None:
-        self._awaited = what and f"waiting for {what}"
-        self._remind()
 
     def _remind(self) -> None:
         text = "; ".join(filter(None, [self._count, self._awaited]))
         if text and time.monotonic() - self._last_line > _LINE_EVERY_S:
             self._line(f"  {text}")
 
-    def warn(self, message: str) -> None:
-        _write(f"Warning: {plain(message)}", to_stderr=True)
-
-
-class _Counts:
-    """A line now and then from the loops over a large pool or workspace. Brief work gets none."""
-
-    def __init__(self) -> None:
-        self._heard = self._last_line = time.monotonic()
-
-    def __call__(self, what: str, done: int, total: int | None) -> None:
-        before, self._heard = self._heard, time.monotonic()
-        if self._heard - before > _LINE_EVERY_S:
-            self._last_line = self._heard
-        if self._heard - self._last_line >= _COUNT_EVERY_S:
-            self._last_line = self._heard
-            _write(f"  {what}: {done:,}" + (f" of {total:,}" if total else ""), to_stderr=True)
+    def _show_count(self, event: Counted) -> None:
+        """Brief work gets no line, and a loop that starts after a pause starts the wait anew."""
+        before, now = self._last_counted, time.monotonic()
+        self._last_counted = now
+        if now - before > _LINE_EVERY_S:
+            self._last_count = now
+        if now - self._last_count >= _COUNT_EVERY_S:
+            self._last_count = now
+            of_total = f" of {event.total:,}" if event.total else ""
+            _write(f"  {event.what}: {event.done:,}{of_total}", to_stderr=True)
 
 
 class Session:
@@ -120,14 +130,16 @@ class Session:
         return workspace
 
     @contextmanager
-    def progress(self) -> Iterator[Progress]:
+    def progress(self, display: Literal["bars", "table"] = "bars") -> Iterator[Listener]:
+        """On a terminal, a live display takes the place of the lines."""
         if self.verbose or not sys.stderr.isatty():
-            yield Lines()
+            yield current_listener()
             return
-        from sealrun.cli.bars import bars
+        from sealrun.cli import displays
 
-        with bars() as progress:
-            yield progress
+        shown = displays.StageBars() if display == "bars" else displays.CampaignTable()
+        with shown, listening(shown):
+            yield shown
 
     def root(self) -> Path:
         return self.workspace().root
@@ -166,7 +178,7 @@ def session(workspace: Path | None, as_json: bool, verbose: bool) -> Iterator[Se
     try:
         from sealrun.teardown.overdue import announced_once
 
-        with announced_once(current.given_workspace, Lines().warn), on_progress(_Counts()):
+        with listening(Lines()), announced_once(current.given_workspace, warn):
             yield current
     except SealrunError as error:
         current.fail(error)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from sealrun.cli import terminal
-from sealrun.manifests import long_loops
+from sealrun.manifests import progress
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs import item_format, items
 from sealrun.manifests.inputs.item_files import read_items
@@ -166,7 +166,7 @@ def test_requests_are_made_as_they_are_needed_and_hashed_in_order(monkeypatch):
 def test_long_work_says_how_far_it_is(lab, monkeypatch):
     lab.row()
     assert "judging replies" not in lab.run("measure", "toy").stderr
-    monkeypatch.setattr(long_loops, "_TELL_EVERY_S", 0)
+    monkeypatch.setattr(progress, "_COUNT_EVERY_S", 0)
     monkeypatch.setattr(terminal, "_COUNT_EVERY_S", 0)
     before, _, scoring = lab.run("measure", "toy", "--again", "test").stderr.partition("] score\n")
     assert "  opening the pool: 11 of 12\n" in before

@@ -18,9 +18,9 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Rental
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import Settings
+from sealrun.manifests.progress import ignore
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.reap import reaper
-from sealrun.runners.progress import Progress
 from sealrun.teardown.overdue import release_by_tag
 
 # Any command that asks whether an attempt is live holds its lock for a moment.
@@ -61,7 +61,7 @@ class Tasks:
 
     def _reap(self) -> set[str]:
         with suppress(Exception):  # Whatever state the workspace is in, the release comes next.
-            reaped = reaper(self._workspace, Progress(), kept=True).finish([self._holder()])
+            reaped = reaper(self._workspace, ignore, kept=True).finish([self._holder()])
             return {one.result for one in reaped}
         return set()
 

@@ -21,12 +21,13 @@ from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.logs import log
+from sealrun.manifests.progress import Event, Listener, StageStarted, Warned, ignore
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.interrupts import Interrupts
 from sealrun.orchestrator.attempt.reap import reap, warn_of
 from sealrun.orchestrator.attempt.run import Finished, attempt
 from sealrun.orchestrator.commands.campaign.remaining import next_step
-from sealrun.orchestrator.commands.campaign.status import CampaignProgress, RowStatus
+from sealrun.orchestrator.commands.campaign.status import RowStatus
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.plan.placement import choose_node
 from sealrun.orchestrator.plan.request import RunRequest
@@ -35,7 +36,6 @@ from sealrun.orchestrator.plan.rows import load_row, row_folder
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.publish import BoardWriter
 from sealrun.runners.nodes.owned import OwnedNode
-from sealrun.runners.progress import Progress
 from sealrun.teardown.audit import Audit, audit
 
 # For each row in each run, however the infrastructure fails.
@@ -79,7 +79,7 @@ def run_campaign(
     rows: Sequence[str] | None,
     request: RunRequest,
     parallel: int,
-    progress: CampaignProgress,
+    on_progress: Listener,
     *,
     retry: bool = False,
 ) -> Campaign:
@@ -100,21 +100,38 @@ def run_campaign(
         workspace.node(request.node)
     for row in rows:
         row_folder(workspace, row)
-    with claim(pool.folder) as ours, Interrupts(progress) as interrupts:
+    on_progress = _each_warning_once(on_progress)
+    with claim(pool.folder) as ours, Interrupts(on_progress) as interrupts:
         if not ours:
             raise BadInput("has a campaign running", place=pool.folder, hint="Wait for its end.")
-        warn_of(reap(workspace, Progress()), progress)
+        warn_of(reap(workspace, ignore), on_progress)
         ledger, board = workspace.read_ledger(), BoardWriter(workspace)
-        statuses = [RowStatus(row, progress) for row in dict.fromkeys(rows)]
         spent = ledger.committed_by_row(request.campaign)
+        statuses = [
+            RowStatus(row, on_progress, spent.get(row, Decimal(0))) for row in dict.fromkeys(rows)
+        ]
         for status in statuses:
-            status.paid(spent.get(status.row, Decimal(0)))
-        progress.begin(statuses)
+            status.report()
         _Scheduler(workspace, pool, request, board, retry).run(statuses, parallel, interrupts)
     committed = workspace.read_ledger().committed_usd(request.campaign)
     return Campaign(
         pool, statuses, request.campaign_usd, committed, audit(workspace), *board.finish()
     )
+
+
+def _each_warning_once(on_progress: Listener) -> Listener:
+    """Also passes on one event at a time, whatever threads they come from."""
+    warned, lock = set[Warned](), threading.Lock()
+
+    def listener(event: Event) -> None:
+        with lock:
+            if isinstance(event, Warned):
+                if event in warned:
+                    return
+                warned.add(event)
+            on_progress(event)
+
+    return listener
 
 
 class _Scheduler:
@@ -202,7 +219,7 @@ class _Scheduler:
                     if not self._stop.is_set():
                         return attempt(self._workspace, request, status, self._stop, score=False)
             except OverBudget:
-                status.stage("waiting for budget")
+                status(StageStarted("waiting for budget"))
                 with self._changed:
                     while self._trying and self._ended == ended_before:
                         self._changed.wait()

@@ -1,76 +1,73 @@
-"""The status of each row in a campaign, and how changes to it are reported."""
+"""The status of a row in a campaign."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.journal import cost_of
-from sealrun.manifests.evidence.receipt import Receipt, RunConfig
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.progress import (
+    Advanced,
+    AttemptOpened,
+    Event,
+    Listener,
+    RowChanged,
+    StageStarted,
+    Warned,
+)
 from sealrun.orchestrator.attempt.run import EXIT_STATUSES
-from sealrun.runners.progress import Progress, Warnings
-
-
-class CampaignProgress(Progress):
-    """Says nothing. The command line has ones that print."""
-
-    def begin(self, rows: Sequence["RowStatus"]) -> None:
-        """These change in place from now on."""
-
-    def changed(self, row: "RowStatus") -> None:
-        """Called from the row's own thread."""
-
-
-class CampaignWarnings(Warnings, CampaignProgress):
-    """Says only the warnings."""
 
 
 @dataclass
-class RowStatus(Progress):
+class RowStatus:
+    """Listens to the row's attempts, and sends their events on as `RowChanged`."""
+
     row: str
-    progress: CampaignProgress
-    # Where it is while `status` is None.
-    doing: str = "waiting"
-    count: str = ""
+    on_progress: Listener
+    # Over this run of the campaign and the earlier ones.
+    spent_usd: Decimal
     status: str | None = None
     reason: str = ""
     exit_status: int = 0
     attempt: int | None = None
     attempts_made: list[int] = field(default_factory=list)
-    # Over this run of the campaign and the earlier ones.
-    spent_usd: Decimal = Decimal(0)
-    _meter: tuple[Decimal, float] | None = None
+    _stage: str = "waiting"
+    _usd_per_hour: Decimal = Decimal(0)
+    _opened_at: float = 0
 
     @property
     def usd(self) -> Decimal:
-        meter = self._meter
-        return self.spent_usd + (cost_of(meter[0], time.monotonic() - meter[1]) if meter else 0)
+        if not self._usd_per_hour:
+            return self.spent_usd
+        return self.spent_usd + cost_of(self._usd_per_hour, time.monotonic() - self._opened_at)
 
-    def stage(self, name: str) -> None:
-        self.doing, self.count = name, ""
-        self.progress.changed(self)
+    def __call__(self, event: Event) -> None:
+        match event:
+            case AttemptOpened(attempt, usd_per_hour):
+                self.attempt = attempt
+                self.attempts_made.append(attempt)
+                self._usd_per_hour, self._opened_at = usd_per_hour or Decimal(0), time.monotonic()
+            case StageStarted(name):
+                self._stage = name
+                self.report()
+            case Advanced():
+                self.report(event)
+            case Warned():
+                self.on_progress(event)
 
-    def advance(self, done: int, total: int, unit: str) -> None:
-        self.count = f"{done:,} of {total:,}" if unit == "items" else f"{done / max(1, total):.0%}"
-
-    def warn(self, message: str) -> None:
-        self.progress.warn(message)
-
-    def opened(self, config: RunConfig) -> None:
-        self.attempt = config.attempt
-        self.attempts_made.append(config.attempt)
-        if offer := config.rental.offer:
-            self._meter = offer.usd_per_hour, time.monotonic()
+    def report(self, advanced: Advanced | None = None) -> None:
+        where = self.row, self.attempt, self._stage, self.status is not None
+        self.on_progress(RowChanged(*where, advanced, self.usd, self._usd_per_hour))
 
     def paid(self, usd: Decimal) -> None:
-        self._meter, self.spent_usd = None, self.spent_usd + usd
+        self._usd_per_hour, self.spent_usd = Decimal(0), self.spent_usd + usd
 
     def end(self, status: str, reason: str, exit_status: int) -> None:
         self.paid(self.usd - self.spent_usd)
         self.status, self.reason, self.exit_status = status, reason, exit_status
-        self.stage(status)
+        self(StageStarted(status))
 
     def end_with(self, receipt: Receipt) -> None:
         self.attempt = receipt.attempt

@@ -9,7 +9,7 @@ from sealrun.manifests.io.json_text import is_too_deep
 from sealrun.manifests.io.parsing import TOO_DEEP
 from sealrun.manifests.io.records import CORRECT_IT, LONGEST_ITEM, Record
 from sealrun.manifests.io.tables import cell_value
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 
 _NESTED = ("question", "labels", "assets", "question.criteria")
 _NUMPY = re.compile(r"""\['[^']*'\s+'|\[\{'[^\n]*\}\n \{'|(\[\{?|\{)'.*': array\(""")

@@ -21,7 +21,7 @@ from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.parsing import did_you_mean, validate
 from sealrun.manifests.io.records import Record
 from sealrun.manifests.io.tables import cell_value
-from sealrun.manifests.long_loops import counted
+from sealrun.manifests.progress import counted
 from sealrun.tasks.jevbench.items import LARGEST_REQUEST
 from sealrun.tasks.questions import keys, shapes, targets
 from sealrun.tasks.questions.items import LETTERS, ChatItem
