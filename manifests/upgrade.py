@@ -1,11 +1,156 @@
 """The only code that knows the older formats. It brings what they stored up to date, on reading.
 
 Nothing is rewritten on disk, since signatures and hashes cover the bytes as they were stored.
+A record that is shown as it was stored gets its `version` from a base class here, with properties
+that say what the version means. Being no fields, they cannot be claimed by a stored key.
 """
 
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final, Literal
+
+from sealrun.manifests.fields import StoredModel
+
+if TYPE_CHECKING:
+    from sealrun.manifests.evidence.facts import Closed, Exposed
+    from sealrun.manifests.evidence.receipt import Receipt, RunConfig
+    from sealrun.manifests.evidence.registration import Rule, Terms
+    from sealrun.manifests.evidence.results import ItemResult
+    from sealrun.manifests.evidence.shred import Traces
 
 Json = dict[str, Any]
+
+# Journals
+
+ENTRY_VERSION: Final = 2
+
+
+class EntryFormat(StoredModel):
+    version: Literal[1, 2]
+
+    @property
+    def starts_a_signed_journal(self) -> bool:
+        """The ledger has the hash of a journal's first line, so none can pose as an older one."""
+        return self.version > 1
+
+
+def receipt_version(config: "RunConfig", *, is_signed: bool) -> int:
+    """That of the release which began the attempt, whichever one closes it."""
+    return config.version if is_signed else 1
+
+
+def most_sent(results: Sequence["ItemResult"], largest_window: int) -> int:
+    """An unsigned journal has no checkpoint to say it. Its window only grew."""
+    heard = sum(not result.was_lost for result in results)
+    return heard + min(largest_window, 4 + 3 * heard)
+
+
+def first_files(config: "RunConfig") -> dict[str, str]:
+    """Those with which an attempt's folder was made. Format 1 has the hash of the row alone."""
+    return config.files or {"pins/row.json": config.pins.row}
+
+
+def is_original(private: Path) -> bool:
+    """Before format 3 an attempt had no mark of its origin. Only the private folder told."""
+    return private.is_dir()
+
+
+# Receipts and bundles
+
+RECEIPT_VERSION: Final = 3
+
+
+class ReceiptFormat(StoredModel):
+    version: Literal[1, 2, 3] = 2
+
+    @property
+    def results_were_bound(self) -> bool:
+        """To the journal, as they arrived."""
+        return self.version > 1
+
+    @property
+    def scores_are_coarsened(self) -> bool:
+        """Format 1 published the figures of every group, however small."""
+        return self.version > 1
+
+    @property
+    def bundle_accounts_for_earlier_attempts(self) -> bool:
+        """Format 1's bundles have no list of what they cannot show."""
+        return self.version > 1
+
+
+def may_have_unmeasured(receipt: "Receipt") -> bool:
+    """Before format 3, an item without a result of the system's own counted as failed."""
+    if not (stream := receipt.stream):
+        return False
+    is_suspect = receipt.hosted or receipt.fault == "infrastructure" or not stream.exact
+    return stream.lost > 0 or bool(receipt.version < 3 and stream.items.failed and is_suspect)
+
+
+def search_gaps(traces: "Traces") -> list[str]:
+    """Format 1 did not say why a search was incomplete, and had one reason besides the unread."""
+    return traces.gaps or ([] if traces.complete or traces.unreadable else ["cut short"])
+
+
+# Results (raw.jsonl)
+
+# Before format 3, the error of an item that had no result.
+LOST = "lost"
+
+
+class ResultFormat(StoredModel):
+    version: Literal[1, 2, 3] = 3
+
+    if TYPE_CHECKING:
+        error: str | None
+
+    @property
+    def was_lost(self) -> bool:
+        return self.error == LOST
+
+    @property
+    def may_be_the_providers_failure(self) -> bool:
+        """Since format 3, such an item gets no result and is asked again."""
+        return self.version < 3
+
+    @property
+    def keeps_its_outcome(self) -> bool:
+        """When its reply is parsed again. Format 3 reads more of providers' words."""
+        return self.version < 3
+
+    @property
+    def counted_only_the_whole_text(self) -> bool:
+        """And not the part of it that any system must read."""
+        return self.version < 3
+
+
+# Ledger facts
+
+
+def has_full_identities(fact: "Exposed") -> bool:
+    """Format 1 entered none. Format 2's had no kinds and told less, but for a hosted API."""
+    return any(":" in one or fact.provider == "api" for one in fact.identities)
+
+
+def may_have_left_trace(fact: "Closed") -> bool:
+    """Before format 3, only the receipt says."""
+    return fact.left_trace is not False
+
+
+# Registrations
+
+
+class RegistrationFormat(StoredModel):
+    version: Literal[1, 2] = 2
+
+
+def with_rules(terms: "Terms", known: Callable[[], Mapping[str, "Rule"]]) -> "Terms":
+    """Format 1 stored the checks in words alone. Each `known` rule was then at its first."""
+    if terms.rules:
+        return terms
+    now = known()
+    return terms.replace(rules={n: now[n].replace(version=1) for n in terms.checks if n in now})
+
 
 # Scores
 

@@ -196,7 +196,7 @@ class _Auditor:
                     self._note(EVIDENCE, folder.path, f"{detail}. {RESTORE_REPLIES}")
             elif copies:
                 self._note(EVIDENCE, folder.path, f"{copies[0]}. {hint}")
-            else:  # It is from before format 3.
+            else:
                 name = self._workspace.relative(folder.path)
                 self._notes.append(f"The replies of {name} are in this clone alone. {hint}")
 
@@ -245,7 +245,7 @@ class _Auditor:
         seconds = receipt.cost.seconds or (receipt.teardown.at - receipt.started_at).total_seconds()
         self._add(
             receipt,
-            # Before format 3, a clock that was set back could give an end before the start.
+            # A clock that was set back may have given an end before the start.
             seconds=max(0, seconds) + max(0, (released.at - receipt.teardown.at).total_seconds()),
             price=receipt.cost.usd_per_hour,
             usd=receipt.cost.usd + sum(c.further_usd or 0 for c in verified.confirmations),

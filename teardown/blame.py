@@ -44,7 +44,6 @@ def explain(host: Host | None, journal: Journal, outcome: Outcome) -> Outcome:
             return outcome
         if host.agent.call(SandboxCalls.was_disturbed):
             return node_failed(_DOCKER)
-        # Version 1's agent lacks this call, so it comes last.
         ending = host.agent.call(SandboxCalls.ending)
         if ending.killed_from_outside:
             return node_failed(_KILLED)

@@ -115,7 +115,7 @@ def _cache_kept(host: Host, node: Node) -> CacheKept | None:
     try:
         sizes = host.agent.call(StagedFiles.cached, node.settings.cache_dir)
     except SealrunError:
-        return CacheKept()  # Version 1's agent has no such call.
+        return CacheKept()
     return CacheKept(files=len(sizes), bytes=sum(sizes.values()))
 
 

@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 from typing import Literal
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.facts import TraceCleared
@@ -37,7 +38,11 @@ def check_removals(workspace: Workspace, word: str | None) -> list[Reaped]:
     cleared = {fact.key for fact in ledger.facts(TraceCleared)}
     for key, closed in ledger.closed().items():
         folder = workspace.attempt(*key)
-        if closed.left_trace is not False and key not in cleared and folder.receipt_file.exists():
+        if (
+            upgrade.may_have_left_trace(closed)
+            and key not in cleared
+            and folder.receipt_file.exists()
+        ):
             receipt = folder.receipt(workspace.public_key)
             if TRACE_CHECK in receipt.failed_checks:
                 reaped.append(_check_removal(workspace, folder, receipt, word))

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.checkpoint import CHECKPOINT_FILE
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
@@ -130,11 +131,11 @@ class AttemptFolder:
         return b"%d\n" % self.path.stat().st_ino
 
     def is_original(self) -> bool:
-        """False in a clone or a copy. Before format 3, only the private folder told."""
+        """False in a clone or a copy."""
         try:
             return (self.private / _ORIGIN_FILE).read_bytes() == self._inode()
         except FileNotFoundError:
-            return self.private.is_dir()
+            return upgrade.is_original(self.private)
 
     def hold_space(self, size: int) -> None:
         """Disk space that is set aside, and given up bit by bit as the attempt ends."""
@@ -171,10 +172,9 @@ class AttemptFolder:
 
     def changed_files(self, config: RunConfig) -> list[str]:
         """Of those with which the folder was made."""
-        made = config.files or {"pins/row.json": config.pins.row}
         return [
             name
-            for name, digest in made.items()
+            for name, digest in upgrade.first_files(config).items()
             if not (self.path / name).is_file() or sha256_file(self.path / name) != digest
         ]
 

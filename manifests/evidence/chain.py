@@ -4,14 +4,15 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 from pydantic_core import to_jsonable_python
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.signing import PublicKey, Signer
-from sealrun.manifests.fields import StoredModel, now
+from sealrun.manifests.fields import now
 from sealrun.manifests.git import line_ends
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import append_lines, whole_lines
@@ -25,8 +26,7 @@ _CONFLICT_MARKS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
 Model = TypeVar("Model")
 
 
-class Entry(StoredModel):
-    version: Literal[1, 2]
+class Entry(upgrade.EntryFormat):
     seq: int
     previous: str
     # In a ledger, after a merge: the ends of the other branches.
@@ -135,7 +135,7 @@ class Chain:
         """Add an entry and wait for the disk. If that fails, the next append writes it too."""
         previous, *merged = ends = self.ends
         entry = {
-            "version": 2,
+            "version": upgrade.ENTRY_VERSION,
             "seq": self._number_after(ends),
             "previous": previous,
             **({"merged": merged} if merged else {}),

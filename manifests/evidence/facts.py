@@ -33,7 +33,7 @@ class Opened(AboutAttempt):
     step_usd: Usd | None
     campaign: str | None
     plan_sha256: str
-    # So that its machine can be released if its folder is lost. Unknown before format 3.
+    # So that its machine can be released if its folder is lost. None if not known.
     node: str | None = None
     account: str | None = None
 
@@ -56,7 +56,7 @@ class Exposed(AboutAttempt):
     node: str
     provider: str
     again: str | None
-    # Two exposures are of one system if they share any of these. Empty in version 1.
+    # Two exposures are of one system if they share any of these.
     identities: list[str] = Field(default_factory=list)
 
 
@@ -68,13 +68,12 @@ class Closed(AboutAttempt):
     teardown: TeardownStatus
     kept_until: datetime | None
     streamed: bool
-    # No item past this position left. Unknown in version 1.
+    # No item past this position left. None if not known.
     reached: int | None = None
     # As in its receipt's links.
     replaces: int | None = None
     usd: Usd
     charged_usd: Usd | None
-    # Unknown before format 3.
     left_trace: bool | None = None
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.chain import Chain, Entry
@@ -42,8 +43,7 @@ class Journal(Chain):
         """Only with a signer are signatures checked, and new lines written to the disk."""
         self._lock, self.signer = threading.Lock(), signer
         super().__init__(folder / JOURNAL_FILE)
-        # Version 1 signed no lines. The ledger has the first line's hash, so none can pose as that.
-        self.is_signed = not self.entries or self.entries[0].version > 1
+        self.is_signed = not self.entries or self.entries[0].starts_a_signed_journal
         if signer and self.is_signed:
             super().__init__(self.path, signer.public)
         self.checkpoint = load_checkpoint(folder, signer.public) if signer else None
@@ -170,7 +170,7 @@ class Journal(Chain):
         failed = [check.name for gate in gates for check in gate.failed]
         terms = {"offer": self.offer, "lease_ends_at": self.lease_ends_at}
         rental = self.config.rental.model_copy(update=terms)
-        version = self.config.version if self.is_signed else 1
+        version = upgrade.receipt_version(self.config, is_signed=self.is_signed)
         starts = self.all(steps.BUILD) + self.all(steps.LAUNCH)
         try:
             return Receipt(

@@ -57,7 +57,7 @@ def key_changes(ledger: Ledger, keys: PublicKey) -> Iterator[KeyChange]:
             if before in signers:
                 yield KeyChange(at, fact, "verified")
             else:
-                # Version 2 let the key of a killed `rekey` endorse the next, which proves nothing.
+                # The key of a killed `rekey` was never on record, so its word proves nothing.
                 yield KeyChange(at, fact, "absent" if signers else "invalid")
         before = fact.key_id
 

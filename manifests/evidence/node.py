@@ -85,7 +85,7 @@ class Launch(StoredModel):
     # The ids of the cards that the sandbox was given.
     gpus: list[str]
     limits: dict[str, Limit]
-    # Empty before the hold, and in version 1's receipts.
+    # Empty before the hold.
     gpu_use: list[GpuUse] = Field(default_factory=list)
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import Fault
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.node import Conditions, Hardware, HostKey, Launch
@@ -96,11 +97,9 @@ class OlderAttempts(StoredModel):
     sha256: str
 
 
-class RunConfig(StoredModel):
+class RunConfig(upgrade.ReceiptFormat):
     """Everything that was settled before the attempt began."""
 
-    # 1 if its results were not bound to its journal. Before 3, lost items counted as failed.
-    version: Literal[1, 2, 3] = 2
     sealrun: str
     controller: str
     row: Name
@@ -110,7 +109,7 @@ class RunConfig(StoredModel):
     pool_is_public: bool
     pool_items: int
     first_position: int
-    # Asked first: earlier positions at which a run from before version 3 has no result of its own.
+    # Asked first: earlier positions that counted as failed, without a result of the system's own.
     asked_again: list[int] = Field(default_factory=list)
     pins: Pins
     sandbox: SandboxChoice
@@ -236,9 +235,9 @@ class Stream(StoredModel):
     next_position: int
     # Items that the system may have seen, and that have no result. They are asked again.
     unmeasured: int = 0
-    # Before version 3, such items were among the failed.
+    # Such items that are among the failed; see `upgrade.may_have_unmeasured`.
     lost: int = 0
-    # Among the failed. Not counted before version 3.
+    # Among the failed. None if they were not counted.
     timeouts: int | None = None
     rescaled: int
     sent_sha256: str | None

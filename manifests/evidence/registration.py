@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, JsonValue
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.receipt import Pins
 from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.fields import Signed, StoredModel
@@ -33,7 +34,7 @@ class Terms(StoredModel):
     code_files: dict[str, str]
     # Each check in words. They are for the reader: rewording one changes no term.
     checks: dict[str, str]
-    # Empty in version 1.
+    # Read them through `upgrade.with_rules`.
     rules: dict[str, Rule] = Field(default_factory=dict)
     scoring: ScoringTerms
 
@@ -70,19 +71,18 @@ class Citation(StoredModel):
     receipt_sha256: str
 
 
-class Registration(Signed):
+class Registration(upgrade.RegistrationFormat, Signed):
     """Amendment 0 is the pre-registration itself."""
 
     record_name = "registration"
 
-    version: Literal[1, 2] = 2
     row: str
     pool: str
     amendment: int
     at: datetime
     # The row's last document before this one, on whichever pool.
     previous_sha256: str | None
-    # The document that it amends. In version 1, that is the one before it in its folder.
+    # The document that it amends. If it names none, the one before it in its folder.
     amends_sha256: str | None = None
     terms: Terms
     bundled: bool

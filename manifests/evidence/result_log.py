@@ -5,13 +5,14 @@ import math
 import os
 from collections.abc import Sequence
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.batches import add_batch
 from sealrun.manifests.evidence.checkpoint import ResultsMark
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.results import LOST, ItemResult, parse_result, read_lines
+from sealrun.manifests.evidence.results import ItemResult, parse_result, read_lines
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.io.files import append_lines
 from sealrun.manifests.progress import counted
@@ -66,10 +67,12 @@ class ResultLog:
             raise ResultsChanged from error
         if mark and mark.sha256 != self._digest.copy().finalize().hex():
             raise ResultsChanged
-        # Version 1 kept no mark, and its window only grew.
-        heard = sum(result.error != LOST for result in self.results)
-        unmarked = heard + min(self.largest, _FIRST_WINDOW + _GROWTH * heard)
-        self.most_sent = mark.most_sent if mark else unmarked
+        if mark:
+            self.most_sent = mark.most_sent
+        elif opened:
+            self.most_sent = upgrade.most_sent(self.results, self.largest)
+        else:
+            self.most_sent = window_after([], self.largest)
 
     def drop_unbound(self) -> None:
         if self._path.exists() and self._path.stat().st_size > self._size:

@@ -12,12 +12,9 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Generation, Latency, Refusals
-from sealrun.manifests.fields import StoredModel
-
-# The error of an item that had no result, in files from before version 3.
-LOST = "lost"
 
 
 class OwnCount(NamedTuple):
@@ -28,11 +25,10 @@ class OwnCount(NamedTuple):
     likely: int
 
 
-class ItemResult(StoredModel):
+class ItemResult(upgrade.ResultFormat):
     """One scored item. `probs` follows the row's mapping; `reply` is the body as it came,
     or what the judge put together from a stream."""
 
-    version: Literal[1, 2, 3] = 3
     position: int
     task_id: str
     ok: bool

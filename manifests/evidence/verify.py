@@ -177,8 +177,8 @@ class _Verifier:
             self._registration(verified)
         if verified.receipt.timestamped and not AttemptFolder(self._folder).has_timestamp():  # 8
             self._problems.append("the receipt has no timestamp; `sealrun reap` asks for it again")
-        # Version 1's bundles have no list of what they cannot show.
-        if verified.is_bundle and verified.receipt.version > 1 and not self._problems:  # 9
+        is_accounted = verified.receipt.bundle_accounts_for_earlier_attempts
+        if verified.is_bundle and is_accounted and not self._problems:  # 9
             self._hides_no_attempt(verified)
         if self._problems:
             raise NotVerified(self._folder, list(dict.fromkeys(self._problems)), self._key.id)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 
-from sealrun.manifests import git
+from sealrun.manifests import git, upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import (
@@ -147,7 +147,7 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
     links = _links(workspace, plan)
     listed, older = listed_and_older(earlier, links, plan.placement.rental.tag)
     return RunConfig(
-        version=3,
+        version=upgrade.RECEIPT_VERSION,
         sealrun=version("sealrun"),
         controller=this_machine(),
         row=request.row,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import Exposed, Revealed
 from sealrun.manifests.evidence.ledger import Ledger
@@ -44,8 +45,7 @@ class ExposureHistory:
             if fact.key in self._closed and not self._closed[fact.key].streamed:
                 continue
             matches = not {*fact.identities}.isdisjoint(self.identities)
-            # Before format 3, identities had no kinds and told less, so the pins are read.
-            if not matches and any(":" in one or fact.provider == "api" for one in fact.identities):
+            if not matches and upgrade.has_full_identities(fact):
                 continue
             if matches and (fact.row == system.name or ours.row.api):
                 self.facts.append(fact)

@@ -5,10 +5,11 @@ from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.facts import Exposed, Opened, Registered
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Ledger
-from sealrun.manifests.evidence.registration import Citation, Registration, Terms, stem_of
+from sealrun.manifests.evidence.registration import Citation, Registration, Rule, Terms, stem_of
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.pools import Pool
@@ -25,12 +26,10 @@ from sealrun.orchestrator.results.terms import keeps_its_rate, pricing_of
 
 
 def with_rules(terms: Terms) -> Terms:
-    """Format version 1 stored the rules in words alone. Each was then at its version 1."""
-    if terms.rules:
-        return terms
-    known = rules_of(Row.model_validate(terms.row))
-    rules = {name: known[name][1].replace(version=1) for name in terms.checks if name in known}
-    return terms.replace(rules=rules)
+    def known() -> dict[str, Rule]:
+        return {name: rule for name, (_, rule) in rules_of(Row.model_validate(terms.row)).items()}
+
+    return upgrade.with_rules(terms, known)
 
 
 class Registrar:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Receipt
@@ -17,7 +18,6 @@ from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.results.amendments import Document
 from sealrun.orchestrator.results.runs import Run
-from sealrun.orchestrator.results.unmeasured import may_have_unmeasured
 from sealrun.runners.agent.timing.passes import DIED
 
 
@@ -134,7 +134,7 @@ def left_to_ask_again(workspace: Workspace, last: Receipt) -> list[int] | None:
     if not last.stream or last.fault == "evidence":
         return None
     positions = last.asked_again[last.items.results :]
-    if may_have_unmeasured(last) or last.links.resumes:
+    if upgrade.may_have_unmeasured(last) or last.links.resumes:
         positions += Run.open(workspace, workspace.attempt(last.row, last.attempt).path).unmeasured
     reached = last.stream.next_position - 1
     if last.fault == "system" and reached not in positions and not goes_on_after_a_crash(last):

@@ -12,7 +12,7 @@ from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Counts, Receipt
-from sealrun.manifests.evidence.results import LOST, ItemResult, OwnCount, parse_result
+from sealrun.manifests.evidence.results import ItemResult, OwnCount, parse_result
 from sealrun.manifests.evidence.scores import LaterScorer, ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Item
@@ -22,13 +22,14 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
+from sealrun.manifests.upgrade import LOST, may_have_unmeasured
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.protocols.base import Grading, Protocol
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
 from sealrun.orchestrator.results.own_scorer import pinned_scorer
 from sealrun.orchestrator.results.terms import pricing_of
-from sealrun.orchestrator.results.unmeasured import may_have_unmeasured, unmeasured_in
+from sealrun.orchestrator.results.unmeasured import unmeasured_in
 from sealrun.runners.agent.protocols.base import Verdict
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request

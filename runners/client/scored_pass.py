@@ -13,7 +13,6 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Counts, Outcome, RunConfig, Stream
 from sealrun.manifests.evidence.result_log import ResultLog
 from sealrun.manifests.evidence.results import (
-    LOST,
     ItemResult,
     charge_for,
     generation_of,
@@ -91,7 +90,7 @@ def _of_results(
     return {
         "items": Counts(total=config.pool_items, released=released, **outcomes),
         "next_position": config.position_after(len(results)),
-        "lost": sum(result.error == LOST for result in results),
+        "lost": sum(result.was_lost for result in results),
         "timeouts": sum(result.error == TIMEOUT for result in results),
         "rescaled": sum(result.rescaled for result in results),
         "latency": latency_of(results),
