@@ -9,7 +9,7 @@ def standalone(*parts: str) -> dict[str, bytes]:
     """These files or folders by import path, below empty packages that import nothing."""
     files: dict[Path, bytes] = {}
     for part in parts:
-        for source in [PACKAGE / part] if part.endswith(".py") else (PACKAGE / part).rglob("*.py"):
+        for source in PACKAGE.glob(part if part.endswith(".py") else f"{part}/**/*.py"):
             name = "sealrun" / source.relative_to(PACKAGE)
             files[name] = source.read_bytes()
             for package in name.parents[:-1]:

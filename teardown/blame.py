@@ -8,7 +8,7 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Outcome, Stream
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.runners.agent.protocols.base import BROKE_OFF, NOT_JSON
+from sealrun.runners.agent.parsing import BROKE_OFF, NOT_JSON
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.timing.client import NO_CONNECTION, TIMEOUT

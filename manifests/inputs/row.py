@@ -22,7 +22,7 @@ from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.io.parsing import load_toml
 from sealrun.tasks.jevbench.forms import Form
-from sealrun.tasks.jevbench.shim import Shim
+from sealrun.tasks.jevbench.shim.settings import Shim
 from sealrun.tasks.jevbench.tables import Mapping, Probe
 from sealrun.tasks.questions.tables import Chat, Decisions, refuse_fixed_fields
 

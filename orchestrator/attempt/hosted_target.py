@@ -16,10 +16,10 @@ from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.retries import Asking, Reply, Tally
 from sealrun.orchestrator.attempt.target import Attempt, Target
+from sealrun.orchestrator.contracts.protocol import excerpt
 from sealrun.orchestrator.gates.clearance import Passed
-from sealrun.orchestrator.protocols.base import excerpt
 from sealrun.runners import stopping
-from sealrun.runners.agent.protocols.base import BROKE_OFF, FAILURES_IN_A_ROW
+from sealrun.runners.agent.parsing import BROKE_OFF, FAILURES_IN_A_ROW
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.passes import THREE_FAILURES
 from sealrun.runners.client.hosted import ACCOUNT_STATUSES, REQUEST_STATUSES, HostedClient
@@ -102,16 +102,16 @@ class HostedTarget(Target):
         self._items_sent = self._items_sent if number is None else number + 1
         most_tokens = request.shape.get("most_tokens", 0)
         exchange = self._client.request(request.body, self._timeout_s, most_tokens)
-        verdict = request.verdict(self.attempt.protocol.judge, exchange)
-        if exchange.span_ns is not None and may_be_billed(exchange.status, verdict.ending):
-            written = most_tokens if verdict.ending == "cut-off" else verdict.pieces
-            self._last_usd = self._hosted.charge(verdict.usage, len(request.body), written)
+        parsed = request.parsed(self.attempt.protocol.parser, exchange)
+        if exchange.span_ns is not None and may_be_billed(exchange.status, parsed.ending):
+            written = most_tokens if parsed.ending == "cut-off" else parsed.pieces
+            self._last_usd = self._hosted.charge(parsed.usage, len(request.body), written)
             self._spent += self._last_usd
             self._sent_bytes += len(request.body)
         # Some APIs never say why an answer ended. One that does, and now does not, was cut off.
-        self._says_finish |= verdict.kept is not None and not verdict.lacks_finish
-        broke_off = verdict.error in BROKE_OFF or (verdict.lacks_finish and self._says_finish)
-        reply = Reply(exchange, verdict, is_whole=exchange.status == 200 and not broke_off)
+        self._says_finish |= parsed.kept is not None and not parsed.lacks_finish
+        broke_off = parsed.error in BROKE_OFF or (parsed.lacks_finish and self._says_finish)
+        reply = Reply(exchange, parsed, is_whole=exchange.status == 200 and not broke_off)
         self.attempt.on_progress(
             WaitingFor("answers" if reply.is_own else "the provider to recover")
         )
@@ -127,7 +127,7 @@ class HostedTarget(Target):
         return reply
 
     def _down(self, failure: Reply) -> ProviderFailed:
-        exchange, verdict, _ = failure
+        exchange, parsed, _ = failure
         hint = "Try again when it is back." if self._client.connections else "Check `url`."
         if exchange.status in ACCOUNT_STATUSES:
             key = self._key_env or "`key_env`"
@@ -135,7 +135,7 @@ class HostedTarget(Target):
         elif self._client.wait_s >= self.seconds_left:
             hint = f"It asks for a wait of {self._client.wait_s:,.0f} s, which outlasts the lease."
         hint = f"It says: {self._said}\n{hint}" if self._said else hint
-        path, why = self.attempt.protocol.path, verdict.error or "the stream was ended early"
+        path, why = self.attempt.protocol.path, parsed.error or "the stream was ended early"
         cause = f"the provider keeps failing POST {path}: {why}"
         return ProviderFailed(cause, hint=hint)
 
@@ -151,11 +151,11 @@ class HostedTarget(Target):
             has_connected=self._client.connections > 0,
         )
         try:
-            exchange, verdict, is_whole = asking.run()
-            if number is not None and may_be_billed(exchange.status, verdict.ending):
+            exchange, parsed, is_whole = asking.run()
+            if number is not None and may_be_billed(exchange.status, parsed.ending):
                 size = len(request.body)
-                self._on_results += self._hosted.charge(verdict.usage, size, verdict.pieces)
-            return Reply(exchange._replace(tries=asking.tries), verdict, is_whole)
+                self._on_results += self._hosted.charge(parsed.usage, size, parsed.pieces)
+            return Reply(exchange._replace(tries=asking.tries), parsed, is_whole)
         finally:
             if number is not None:
                 self._record_spending()
@@ -193,7 +193,7 @@ class HostedTarget(Target):
             take(number, [reply.exchange])
             # Such a status may be a refusal in words that we do not know.
             failed = (
-                reply.verdict.outcome == "failed" and reply.exchange.status not in REQUEST_STATUSES
+                reply.parsed.outcome == "failed" and reply.exchange.status not in REQUEST_STATUSES
             )
             failures = failures + 1 if failed and number >= scattered else 0
             if failures == FAILURES_IN_A_ROW and not self._goes_on:

@@ -86,7 +86,7 @@ def _with_hung_ones(workspace: Workspace, reaped: list[Reaped], *, dry_run: bool
 
 
 def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> ResultWriter:
-    """Only a row's protocol can judge the replies that are still on a dead attempt's node."""
+    """Only a row's protocol can parse the replies that are still on a dead attempt's node."""
     pool = workspace.pool_with_hash(config.pool, config.pins.pool)
     items, row, counter = pool.open(workspace.pool_key), folder.row(), None
     with suppress(SealrunError):  # The floor from a text's size holds without it.
@@ -95,4 +95,4 @@ def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> R
     asked, protocol = items.at(config.positions), protocol_of(row)
     protocol.habits = Journal(folder.path).last(steps.LEARNED)
     requests = MadeOnDemand(asked, protocol.request)
-    return ResultWriter(protocol.judge, asked.ids, requests, config.positions, counter)
+    return ResultWriter(protocol.parser, asked.ids, requests, config.positions, counter)

@@ -14,8 +14,8 @@ from tenacity import RetryCallState, Retrying, retry_if_result
 
 from sealrun.manifests.errors import ProviderFailed
 from sealrun.runners import stopping
-from sealrun.runners.agent.protocols.base import Verdict
-from sealrun.runners.agent.protocols.errors import is_rate_limit
+from sealrun.runners.agent.error_words import is_rate_limit
+from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import TIMEOUT, Exchange
 from sealrun.runners.client.hosted import ACCOUNT_STATUSES, REQUEST_STATUSES, may_pass
 
@@ -38,7 +38,7 @@ _NEVER_THE_SYSTEMS = (401, 402, 407)
 
 class Reply(NamedTuple):
     exchange: Exchange
-    verdict: Verdict
+    parsed: ParsedReply
     # A 200 that ends as it should, whatever it says.
     is_whole: bool
 
@@ -48,12 +48,12 @@ class Reply(NamedTuple):
         status, error = self.exchange.status, self.exchange.error
         if status is None:
             return error != TIMEOUT and not self.may_pass
-        is_refused = self.verdict.outcome == "refused"
-        return not is_refused and (self.is_whole or self.verdict.ending == "cut-off")
+        is_refused = self.parsed.outcome == "refused"
+        return not is_refused and (self.is_whole or self.parsed.ending == "cut-off")
 
     @property
     def may_pass(self) -> bool:
-        status, is_refused = self.exchange.status, self.verdict.outcome == "refused"
+        status, is_refused = self.exchange.status, self.parsed.outcome == "refused"
         is_passing = status == 200 or may_pass(status, self.exchange.error) or self.is_rate_limit
         return is_passing and not is_refused
 
@@ -66,7 +66,7 @@ class Reply(NamedTuple):
     @property
     def is_about_the_request(self) -> bool:
         """So it says. A closed account or a stalled provider says the same of every request."""
-        if self.exchange.error == TIMEOUT or self.verdict.outcome == "refused":
+        if self.exchange.error == TIMEOUT or self.parsed.outcome == "refused":
             return True
         return self.exchange.status in REQUEST_STATUSES and not self.is_rate_limit
 
@@ -167,7 +167,7 @@ class Asking:
         seconds = max(one.exchange.span_ns or 0 for one in controls) / 1e9
         was_stalled = failure.exchange.error == TIMEOUT and seconds >= self._slow_s
         # No outage makes a refusal, unless it makes one of a control too.
-        are_few = len(controls) <= _A_SERIES or failure.verdict.outcome == "refused"
+        are_few = len(controls) <= _A_SERIES or failure.parsed.outcome == "refused"
         only_strays = are_few and all(one.may_pass for one in controls[:-1])
         self._unconfirmed += 1
         # An item may itself be what stalls the provider.

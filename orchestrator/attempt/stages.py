@@ -12,11 +12,11 @@ from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.build import pin_packages
 from sealrun.orchestrator.attempt.determinism import compare_passes, first_results
 from sealrun.orchestrator.attempt.target import Target
+from sealrun.orchestrator.contracts.protocol import sample
 from sealrun.orchestrator.gates import timing
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check, waived
 from sealrun.orchestrator.gates.clearance import Clearance, Passed
 from sealrun.orchestrator.plan.exposure import check_exposure
-from sealrun.orchestrator.protocols.base import sample
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Synthetic
 from sealrun.runners.client.result_writer import Count, ResultWriter
@@ -96,7 +96,7 @@ class Stages:
             (last,) = sample(self._target.ask, [self._protocol.synthetic(text, pool, number)])
             if (
                 last.exchange.status == 200
-                or last.verdict(self._protocol.judge).ending == "cut-off"
+                or last.parsed(self._protocol.parser).ending == "cut-off"
             ):
                 problems, self._control = [], last.request if self._waived else None
                 break
@@ -108,7 +108,7 @@ class Stages:
         target, attempt, protocol = self._target, self._attempt, self._protocol
         positions, log = self._journal.config.positions, ResultLog(attempt.folder, self._journal)
         ids, requests = self._plan.items.release(clearance, protocol.request, positions)
-        writer = self.writer = ResultWriter(protocol.judge, ids, requests, positions, self._count)
+        writer = self.writer = ResultWriter(protocol.parser, ids, requests, positions, self._count)
         limits = self._plan.system.row.limits
 
         def take(start: int, exchanges: Sequence[Exchange]) -> int:
@@ -137,7 +137,7 @@ class Stages:
         self._attempt.enter(steps.DETERMINISM, Nothing())
         positions = range(1, min(count, self._plan.pool.record.items) + 1)
         ids, requests = self._plan.items.release(clearance, protocol.request, positions)
-        writer = ResultWriter(protocol.judge, ids, requests, positions)
+        writer = ResultWriter(protocol.parser, ids, requests, positions)
         again = writer.results(0, self._target.ask(requests))
         first = first_results(self._attempt.folder, count)
         self._journal.record(steps.REPEATED, compare_passes(first, again))

@@ -12,9 +12,9 @@ from sealrun.manifests.evidence.receipt import Check, GateName, Stream
 from sealrun.manifests.evidence.steps import Data, Step
 from sealrun.manifests.progress import Listener, StageStarted
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.orchestrator.gates.clearance import Passed, judge
 from sealrun.orchestrator.plan.plan import Plan
-from sealrun.orchestrator.protocols.base import Protocol
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.passes import Take
 from sealrun.runners.client.requests import Sendable, Synthetic

@@ -8,8 +8,8 @@ from decimal import Decimal
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, sample
 from sealrun.orchestrator.gates.checks import Rules, check, rule
-from sealrun.orchestrator.protocols.base import Ask, Protocol, Sample, sample
 
 REPEATED_ITEMS = 50
 LONGER_LEASE = "Raise `lease` under [limits] in the row (or give --lease), or use a faster node."
@@ -86,7 +86,7 @@ def project(
         projection.unanswered += [
             one
             for one in (() if waived else samples)
-            if one.exchange.status != 200 and not one.verdict(protocol.judge).is_served
+            if one.exchange.status != 200 and not one.parsed(protocol.parser).is_served
         ]
         projection.timed.append((bucket, protocol.item_seconds(samples, pool)))
         projection.silent_s = max(projection.silent_s, protocol.silent_seconds(samples, pool))

@@ -12,11 +12,11 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import Listener, Warned, counted
+from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.orchestrator.plan.pin import weight_files
 from sealrun.orchestrator.plan.system import System
-from sealrun.orchestrator.protocols.base import Protocol
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.runners.agent.protocols.base import Verdict
+from sealrun.runners.agent.parsing import ParsedReply
 
 # A tokenizer takes some hundred bytes of memory for each character.
 _BATCH_CHARACTERS = 2**18
@@ -48,7 +48,7 @@ class TokenCounter:
     def count_ahead(self) -> None:
         self._ahead = count_tokens(self._tokenizer, self._protocol, self._items, state_only=False)
 
-    def __call__(self, position: int, verdict: Verdict) -> dict[str, int]:
+    def __call__(self, position: int, parsed: ParsedReply) -> dict[str, int]:
         counts, protocol = {}, self._protocol
         # A stranger's tokenizer that fails on a text must not end the run.
         with suppress(BadInput):
@@ -58,11 +58,11 @@ class TokenCounter:
                 text = protocol.text_of(self._items[position - 1], state_only=False)
                 (whole,) = _lengths(self._tokenizer, [text])
             counts["counted_tokens"] = whole
-            if verdict.usage and verdict.usage["input_tokens"] < whole:
+            if parsed.usage and parsed.usage["input_tokens"] < whole:
                 essential, _ = protocol.words_of(self._items[position - 1])
                 counts["counted_essential_tokens"] = self._bare(essential)
-            if verdict.text:
-                counts["counted_output_tokens"] = self._bare(verdict.text)
+            if parsed.text:
+                counts["counted_output_tokens"] = self._bare(parsed.text)
         return counts
 
     def _bare(self, text: str) -> int:

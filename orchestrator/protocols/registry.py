@@ -1,11 +1,11 @@
 """From a row to its protocol."""
 
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.protocols.base import Protocol
-from sealrun.orchestrator.protocols.chat.decisions import ChatDecisions
-from sealrun.orchestrator.protocols.chat.protocol import ChatProtocol
-from sealrun.orchestrator.protocols.systemone.protocol import SystemOne
-from sealrun.orchestrator.protocols.systemone.shim.protocol import ShimmedSystemOne
+from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.protocols.openai.protocol import ChatProtocol
+from sealrun.protocols.systemone.protocol import SystemOne
+from sealrun.tasks.jevbench.decisions import ChatDecisions
+from sealrun.tasks.jevbench.shim.protocol import ShimmedSystemOne
 
 
 def protocol_of(row: Row) -> Protocol:

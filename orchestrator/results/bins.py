@@ -17,7 +17,7 @@ from sealrun.manifests.evidence.scores import (
     SizeBin,
     Timing,
 )
-from sealrun.orchestrator.protocols.base import Mark, is_late
+from sealrun.orchestrator.contracts.protocol import Mark, is_late
 from sealrun.orchestrator.results.figures import bin_of
 from sealrun.tasks.jevbench import formulas
 from sealrun.tasks.jevbench.profile import Profile

@@ -11,7 +11,7 @@ from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.results import ItemResult, OwnCount, may_be_billed
 from sealrun.manifests.evidence.scores import CostEstimate, Usage
 from sealrun.manifests.inputs.prices import Price, Rates
-from sealrun.orchestrator.protocols.own_count import fewest_tokens
+from sealrun.orchestrator.token_counts import fewest_tokens
 from sealrun.tasks.jevbench.profile import Profile
 
 _MOST_TOKENS = 2**24

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.prices import Price
-from sealrun.orchestrator.protocols.base import Mark
+from sealrun.orchestrator.contracts.protocol import Mark
 from sealrun.orchestrator.results.cost import tokens_of, usage_of
 from sealrun.tasks.jevbench import formulas
 from sealrun.tasks.jevbench.formulas import Figure, mean_of

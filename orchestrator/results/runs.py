@@ -24,16 +24,16 @@ from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
 from sealrun.manifests.upgrade import LOST, may_have_unmeasured
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.protocols.base import Grading, Protocol
+from sealrun.orchestrator.contracts.protocol import Grading, Protocol
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
 from sealrun.orchestrator.results.own_scorer import pinned_scorer
 from sealrun.orchestrator.results.terms import pricing_of
 from sealrun.orchestrator.results.unmeasured import unmeasured_in
-from sealrun.runners.agent.protocols.base import Verdict
+from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request
-from sealrun.runners.client.result_writer import judged
+from sealrun.runners.client.result_writer import result_fields
 from sealrun.tasks.questions.scorers.own.bundle import Bundle
 
 _RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
@@ -243,8 +243,8 @@ class BaseRun(ABC):
             reply = (result.reply or "").encode(errors="surrogateescape")
             error = None if result.status_code else result.error or LOST
             exchange = Exchange(result.status_code, reply, None, error)
-            verdict = Request(b"", protocol.shape_of(item)).verdict(protocol.judge, exchange)
-            result, written = result.model_copy(update=_as_then(result, verdict)), verdict.text
+            parsed = Request(b"", protocol.shape_of(item)).parsed(protocol.parser, exchange)
+            result, written = result.model_copy(update=_as_then(result, parsed)), parsed.text
         sent, received = protocol.own_counts(item, result, written)
         # Without a limit of the pool's, the context may have ended it.
         used_its_limit = not (written and self.pool.chat and self.pool.chat.max_tokens is None)
@@ -280,13 +280,13 @@ class BaseRun(ABC):
         return self._graded[version, later]
 
 
-def _as_then(stored: ItemResult, verdict: Verdict) -> dict[str, Any]:
+def _as_then(stored: ItemResult, parsed: ParsedReply) -> dict[str, Any]:
     """Version 3 reads more of providers' words. An older result keeps the outcome that it had."""
-    if stored.version < 3 and verdict.outcome == "refused" and verdict.kept:
+    if stored.version < 3 and parsed.outcome == "refused" and parsed.kept:
         return {}
-    if stored.version < 3 and not stored.ok and (verdict.is_served or stored.outcome == "refused"):
-        return {"error": verdict.error or stored.error, "probs": None, "prediction": None}
-    return judged(verdict)
+    if stored.version < 3 and not stored.ok and (parsed.is_served or stored.outcome == "refused"):
+        return {"error": parsed.error or stored.error, "probs": None, "prediction": None}
+    return result_fields(parsed)
 
 
 def _parsed(line: bytes, path: Path) -> ItemResult:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.upgrade import may_have_unmeasured
-from sealrun.runners.agent.protocols.base import BROKE_OFF
+from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.client.hosted import REQUEST_STATUSES, may_pass
 from sealrun.teardown.blame import own_results
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar, overload
 
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.protocols.base import ResponseParser, Verdict
+from sealrun.runners.agent.parsing import ParsedReply, ResponseParser
 from sealrun.runners.agent.timing.client import Exchange
 
 # More than can wait on a node, so that each request is made once.
@@ -19,13 +19,13 @@ class Request:
     """What a protocol makes of an item. As it is, nothing will send it."""
 
     body: bytes
-    # What the protocol's judge needs to know about it.
+    # What the protocol's parser needs to know about it.
     shape: Json
 
-    def verdict(self, judge: ResponseParser, exchange: Exchange) -> Verdict:
+    def parsed(self, parser: ResponseParser, exchange: Exchange) -> ParsedReply:
         if exchange.error:
-            return judge.without_reply(exchange.error)
-        return judge.verdict(exchange.status, exchange.body, self.shape)
+            return parser.without_reply(exchange.error)
+        return parser.parse(exchange.status, exchange.body, self.shape)
 
 
 class Sendable(Request, ABC):

@@ -6,7 +6,7 @@ from typing import Any
 
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.io.digests import new_sha256
-from sealrun.runners.agent.protocols.base import ResponseParser, Verdict
+from sealrun.runners.agent.parsing import ParsedReply, ResponseParser
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request
 
@@ -15,34 +15,34 @@ from sealrun.runners.client.requests import Request
 _KEPT_OF_OTHERS, _KEPT_OF_AN_ANSWER, _MOST_KEPT = 2**11, 2**13, 2**16
 
 # From an item's position and its reply, a tokenizer's counts as fields of the result.
-Count = Callable[[int, Verdict], dict[str, int]]
+Count = Callable[[int, ParsedReply], dict[str, int]]
 
 
-def judged(verdict: Verdict) -> dict[str, Any]:
+def result_fields(parsed: ParsedReply) -> dict[str, Any]:
     """The fields of a result that follow from its reply."""
     return {
-        "ok": verdict.outcome == "answered",
-        "outcome": verdict.outcome,
-        "error": verdict.error,
-        "usage": verdict.usage,
-        "probs_as_returned": verdict.as_returned,
-        "probs": verdict.probabilities,
-        "prediction": verdict.prediction,
-        "rescaled": verdict.rescaled,
-        "ending": verdict.ending,
+        "ok": parsed.outcome == "answered",
+        "outcome": parsed.outcome,
+        "error": parsed.error,
+        "usage": parsed.usage,
+        "probs_as_returned": parsed.as_returned,
+        "probs": parsed.probabilities,
+        "prediction": parsed.prediction,
+        "rescaled": parsed.rescaled,
+        "ending": parsed.ending,
     }
 
 
 class ResultWriter:
     def __init__(
         self,
-        judge: ResponseParser,
+        parser: ResponseParser,
         ids: Sequence[str],
         requests: Sequence[Request],
         positions: Sequence[int],
         count: Count | None = None,
     ) -> None:
-        self._judge, self._ids, self.requests = judge, ids, requests
+        self._parser, self._ids, self.requests = parser, ids, requests
         self._positions, self._count = positions, count
         self._digest, self._hashed = new_sha256(), 0
 
@@ -53,18 +53,18 @@ class ResultWriter:
 
     def _result(self, index: int, exchange: Exchange) -> ItemResult:
         request, span = self.requests[index], exchange.latency_ns
-        verdict = request.verdict(self._judge, exchange)
+        parsed = request.parsed(self._parser, exchange)
         kept = min(_MOST_KEPT, _KEPT_OF_AN_ANSWER + 2 * len(request.body))
         kept = kept if exchange.status == 200 else _KEPT_OF_OTHERS
-        is_cut = verdict.kept is None and len(exchange.body) > kept
-        reply, first = verdict.kept or exchange.body[:kept], verdict.first_token_at
+        is_cut = parsed.kept is None and len(exchange.body) > kept
+        reply, first = parsed.kept or exchange.body[:kept], parsed.first_token_at
         if is_cut:
-            verdict = replace(verdict, as_returned=None)
+            parsed = replace(parsed, as_returned=None)
         position = self._positions[index]
         return ItemResult(
             position=position,
             task_id=self._ids[index],
-            **judged(verdict),
+            **result_fields(parsed),
             status_code=exchange.status,
             latency_s=None if span is None else span / 1e9,
             latency_ns=None if span is None else str(span),
@@ -72,9 +72,9 @@ class ResultWriter:
             first_token_s=None if first is None else exchange.arrival_ns(first) / 1e9,
             reply=reply.decode(errors="surrogateescape") if exchange.status else None,
             reply_cut_from=len(exchange.body) if is_cut else None,
-            pieces=verdict.pieces,
+            pieces=parsed.pieces,
             tries=exchange.tries,
-            **(self._count(position, verdict) if self._count else {}),
+            **(self._count(position, parsed) if self._count else {}),
         )
 
     def _hash_until(self, count: int) -> None:

@@ -57,7 +57,7 @@ class LinkDown(NodeFailed):
 @cache
 def agent_archive() -> bytes:
     """The agent as one runnable file. The same sources always give the same bytes."""
-    sources = standalone("runners/agent")
+    sources = standalone("runners/agent", "protocols/*/parsing")
     sources["__main__.py"] = b"from sealrun.runners.agent.main import main\n\nmain()\n"
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

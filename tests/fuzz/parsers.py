@@ -22,8 +22,8 @@ from sealrun.manifests.inputs.settings import Settings
 from sealrun.manifests.io.files import pretty_json, read_text
 from sealrun.manifests.io.parsing import load_json, load_toml
 from sealrun.orchestrator.commands.pin_from import read_listing
-from sealrun.runners.agent.protocols.chat import ChatParser
-from sealrun.runners.agent.protocols.systemone import SystemOneParser
+from sealrun.protocols.openai.parsing.parser import ChatParser
+from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.agent.wire import frames
 from sealrun.tasks.jevbench.items import request_body
@@ -35,7 +35,7 @@ ROWS = CHECKOUT / "manifests" / "bundled" / "rows"
 # It stands in the seeds where a system could put an item's text.
 MARK = "zq-mark"
 LABELS = {"noul": ["no", "yes"], "choice": ["a", "b"], "score": ["0", "1"]}
-JUDGES = [
+PARSERS = [
     SystemOneParser(Mapping(**mapping).model_dump(), [{"status": 400, "text": "long"}])
     for mapping in (
         {},
@@ -52,41 +52,41 @@ class Target:
 
 
 def reply(data):
-    for judge in JUDGES:
+    for parser in PARSERS:
         assert (
-            judge.verdict(400, data, {"kind": "noul", "labels": LABELS["noul"]}).outcome
+            parser.parse(400, data, {"kind": "noul", "labels": LABELS["noul"]}).outcome
             != "answered"
         )
         for kind, labels in LABELS.items():
-            verdict = judge.verdict(200, data, {"kind": kind, "labels": labels})
-            assert MARK not in (verdict.error or "")
+            parsed = parser.parse(200, data, {"kind": kind, "labels": labels})
+            assert MARK not in (parsed.error or "")
             # It must be fit to be written to raw.jsonl.
-            json.dumps(asdict(verdict), allow_nan=False)
-            assert all(type(n) is int and n >= 0 for n in (verdict.usage or {}).values())
-            if verdict.outcome == "answered":
-                assert list(verdict.probabilities) == labels
-                assert all(0 <= p <= 1 for p in verdict.probabilities.values())
-                assert math.isclose(sum(verdict.probabilities.values()), 1, abs_tol=0.0011)
+            json.dumps(asdict(parsed), allow_nan=False)
+            assert all(type(n) is int and n >= 0 for n in (parsed.usage or {}).values())
+            if parsed.outcome == "answered":
+                assert list(parsed.probabilities) == labels
+                assert all(0 <= p <= 1 for p in parsed.probabilities.values())
+                assert math.isclose(sum(parsed.probabilities.values()), 1, abs_tol=0.0011)
             else:
-                assert (verdict.outcome, verdict.prediction) == ("failed", None)
+                assert (parsed.outcome, parsed.prediction) == ("failed", None)
 
 
 def chat_stream(data):
     for source in (None, "json", "logprobs"):
-        judge, shape = ChatParser([], source), {"labels": LABELS["choice"]}
-        assert judge.verdict(400, data, shape).outcome != "answered"
-        verdict = judge.verdict(200, data, shape)
-        stored = replace(verdict, kept=None, first_token_at=None, text="")
+        parser, shape = ChatParser([], source), {"labels": LABELS["choice"]}
+        assert parser.parse(400, data, shape).outcome != "answered"
+        parsed = parser.parse(200, data, shape)
+        stored = replace(parsed, kept=None, first_token_at=None, text="")
         assert MARK not in json.dumps(asdict(stored), allow_nan=False)
-        assert 0 <= (verdict.first_token_at or 0) <= len(data)
-        if verdict.kept:
-            again = replace(judge.verdict(200, verdict.kept, shape), pieces=verdict.pieces)
-            assert again == replace(verdict, first_token_at=None)
+        assert 0 <= (parsed.first_token_at or 0) <= len(data)
+        if parsed.kept:
+            again = replace(parser.parse(200, parsed.kept, shape), pieces=parsed.pieces)
+            assert again == replace(parsed, first_token_at=None)
         else:
-            assert verdict.outcome != "answered" or verdict.ending == "cut-off"
-            assert verdict.ending or verdict.outcome == "refused"
-        if verdict.probabilities:
-            assert math.isclose(sum(verdict.probabilities.values()), 1, abs_tol=0.0011)
+            assert parsed.outcome != "answered" or parsed.ending == "cut-off"
+            assert parsed.ending or parsed.outcome == "refused"
+        if parsed.probabilities:
+            assert math.isclose(sum(parsed.probabilities.values()), 1, abs_tol=0.0011)
 
 
 def _chat_seeds():

@@ -10,7 +10,7 @@ from jevcompat import mock
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.orchestrator.protocols.systemone import synthetic
+from sealrun.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.tasks.jevbench.items import DecisionItem, Question
 from tests.lab import CHECKOUT, make_items
@@ -58,10 +58,10 @@ def asking(*faults):
         running.server.socket.shutdown(socket.SHUT_RDWR)
 
 
-def verdicts(ask, items):
+def replies(ask, items):
     requests = [protocol_of(ROW).request(item) for item in items]
     return [
-        r.verdict(protocol_of(ROW).judge, e) for r, e in zip(requests, ask(requests), strict=True)
+        r.parsed(protocol_of(ROW).parser, e) for r, e in zip(requests, ask(requests), strict=True)
     ]
 
 
@@ -76,12 +76,10 @@ def test_a_fault_is_caught_or_changes_nothing(fault, items, pool):
         ]
         assert bool(failed) == (fault in CAUGHT.split()), failed
         if not failed:
-            found = verdicts(ask, items)
-            assert {verdict.outcome for verdict in found} == {"answered"}
+            found = replies(ask, items)
+            assert {parsed.outcome for parsed in found} == {"answered"}
             expected = (
-                verdicts(ask, items[::-1])[::-1]
-                if fault in CONSTANT
-                else verdicts(ask_clean, items)
+                replies(ask, items[::-1])[::-1] if fault in CONSTANT else replies(ask_clean, items)
             )
             if fault == "extra-answer":  # It truly makes more output, and says so.
                 found, expected = ([v.probabilities for v in each] for each in (found, expected))

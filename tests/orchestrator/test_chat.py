@@ -11,7 +11,7 @@ from sealrun.manifests.inputs.age import encrypt
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.commands.vllm_row import hardware_for
-from sealrun.orchestrator.protocols.base import Sample
+from sealrun.orchestrator.contracts.protocol import Sample
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from tests.evidence.operator import killed

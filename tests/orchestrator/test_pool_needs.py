@@ -16,7 +16,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.orchestrator.protocols.systemone import synthetic
+from sealrun.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers import _systemone
 from sealrun.tasks.jevbench.items import DecisionItem

@@ -6,11 +6,11 @@ import json
 import pytest
 
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.orchestrator.protocols.systemone.shim import checks as probes
-from sealrun.orchestrator.protocols.systemone.shim.counts import read_counters, reconcile
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.servers.completions import Engine
-from sealrun.runners.servers.shim import decider
+from sealrun.tasks.jevbench.shim import checks as probes
+from sealrun.tasks.jevbench.shim.counts import read_counters, reconcile
+from sealrun.tasks.jevbench.shim.server import decider
 from tests.runners.servers.shim_rig import Rig, top_logprobs, write_tokenizer
 
 METRICS = ("GET", "/metrics")

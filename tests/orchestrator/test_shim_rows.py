@@ -8,8 +8,8 @@ import pytest
 
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan.bundled import ROWS
-from sealrun.orchestrator.protocols.systemone.shim.checks import rules
-from sealrun.orchestrator.protocols.systemone.shim.protocol import AUDIT_FILE
+from sealrun.tasks.jevbench.shim.checks import rules
+from sealrun.tasks.jevbench.shim.protocol import AUDIT_FILE
 from tests.lab import CHECKOUT, SECRET, make_items
 
 ADAPTER = ROWS / "demo-lora" / "adapter"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from sealrun.runners.agent.common import AgentError
+from sealrun.runners.agent.parsing import parser_for
 from sealrun.runners.agent.probes.conditions import Watch
-from sealrun.runners.agent.protocols.registry import parser_for
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.timing.passes import Pass
 from sealrun.runners.agent.wire import frames
@@ -28,7 +28,7 @@ class PassCalls:
             lambda: sandbox.is_alive(0.2),
             route,
             timeout_s,
-            parser_for(rule["judge"]) if rule else None,
+            parser_for(rule["parser"]) if rule else None,
             rule["control"].encode() if rule and rule["control"] else None,
         )
 

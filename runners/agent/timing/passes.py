@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable
 
 from sealrun.runners.agent.common import AgentError, Json
+from sealrun.runners.agent.parsing import FAILURES_IN_A_ROW, STOP_STATUSES, ResponseParser
 from sealrun.runners.agent.probes.conditions import Watch
-from sealrun.runners.agent.protocols.base import FAILURES_IN_A_ROW, STOP_STATUSES, ResponseParser
 from sealrun.runners.agent.staging.hashing import StreamHash
 from sealrun.runners.agent.timing.client import TIMEOUT, Client, Exchange
 from sealrun.runners.agent.wire.passes import PassAccount, Replies
@@ -25,7 +25,7 @@ _CONTROLS_AFTER_A_TIMEOUT = 5
 
 
 class Pass:
-    """Sends requests one at a time, in order, each once. Without a judge there is no stop rule."""
+    """Sends requests one at a time, in order, each once. Without a parser there is no stop rule."""
 
     def __init__(
         self,
@@ -33,11 +33,11 @@ class Pass:
         is_alive: Callable[[], bool],
         route: str,
         timeout_s: float,
-        judge: ResponseParser | None,
+        parser: ResponseParser | None,
         control: bytes | None = None,
     ) -> None:
         self._client, self._is_alive = client, is_alive
-        self._route, self._timeout_s, self._judge = route, timeout_s, judge
+        self._route, self._timeout_s, self._parser = route, timeout_s, parser
         self._control, self._is_cutting = control, False
         self._changed = threading.Condition()
         self._waiting: deque[tuple[Json, bytes]] = deque()
@@ -109,12 +109,12 @@ class Pass:
     def _stop_reason(self, shape: Json, exchange: Exchange) -> str | None:
         if exchange.error and not self._is_alive():
             return DIED
-        if self._judge and exchange.status in STOP_STATUSES and self._failed(shape, exchange):
+        if self._parser and exchange.status in STOP_STATUSES and self._failed(shape, exchange):
             return f"the system answered with status {exchange.status}"
         # The next item must not wait behind one that is known to hang.
         if self._control and exchange.error == TIMEOUT:
             self._answers_control(_CONTROLS_AFTER_A_TIMEOUT)
-        # Judging lengthens the pause, so it waits until a streak could be whole.
+        # Parsing lengthens the pause, so it waits until a streak could be whole.
         recent = self._since_success
         recent.append((shape, exchange))
         if len(recent) < FAILURES_IN_A_ROW:
@@ -135,9 +135,9 @@ class Pass:
         return self._is_cutting
 
     def _failed(self, shape: Json, exchange: Exchange) -> bool:
-        if exchange.error or not self._judge:
+        if exchange.error or not self._parser:
             return exchange.error is not None
-        return self._judge.verdict(exchange.status, exchange.body, shape).outcome == "failed"
+        return self._parser.parse(exchange.status, exchange.body, shape).outcome == "failed"
 
     def collect(self, after: int) -> tuple[Replies, bytes]:
         """Results from number `after` on. Those before it have arrived, and are dropped."""

@@ -10,12 +10,13 @@ from sealrun.runners.agent.wire.conditions import Reading
 
 
 class ParserSettings(TypedDict):
-    protocol: str
+    module: str
+    name: str
     settings: Json
 
 
 class StopRule(TypedDict):
-    judge: ParserSettings
+    parser: ParserSettings
     # A synthetic request. While the system answers that, failures in a row stop nothing.
     control: str | None
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.orchestrator.protocols.base import Mark, is_late
+from sealrun.orchestrator.contracts.protocol import Mark, is_late
 from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.profile import Profile
 

@@ -8,11 +8,11 @@ from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Habits
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.items import Item
-from sealrun.orchestrator.protocols.base import Credits, Grading
-from sealrun.orchestrator.protocols.own_count import own_count_of_reply
-from sealrun.runners.agent.protocols.base import Invalid
-from sealrun.runners.agent.protocols.chat_replies import Completion, read_completion
-from sealrun.runners.agent.protocols.reasoning import answer_of, has_reasoning
+from sealrun.orchestrator.contracts.protocol import Credits, Grading
+from sealrun.orchestrator.token_counts import own_count_of_reply
+from sealrun.protocols.openai.parsing.completions import Completion, read_completion
+from sealrun.protocols.openai.parsing.reasoning import answer_of, has_reasoning
+from sealrun.runners.agent.parsing import Invalid
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.scorers import Scorer, v1
 from sealrun.tasks.questions.scorers.stated import is_bare

@@ -11,9 +11,9 @@ import pytest
 from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted
 from sealrun.manifests.evidence.receipt import Cost
 from sealrun.manifests.inputs.prices import Rates
-from sealrun.orchestrator.protocols.systemone.protocol import SystemOne
 from sealrun.orchestrator.results import runs
 from sealrun.orchestrator.results.runs import BaseRun
+from sealrun.protocols.systemone.protocol import SystemOne
 
 
 def change_receipts(monkeypatch, row, attempt, **values):

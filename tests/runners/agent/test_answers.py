@@ -7,20 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealrun.manifests.inputs.row import Mapping
-from sealrun.runners.agent.protocols.systemone import SystemOneParser
+from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 
 LABELS = {"noul": ["no", "yes"], "choice": ["b", "a"], "score": ["0", "1"]}
 
 
-def verdict(kind, fields, usage="null", **mapping):
+def parsed(kind, fields, usage="null", **mapping):
     body = f'{{"answers": {{"decision": {{"type": "{kind}", {fields}}}}}, "usage": {usage}}}'
-    return SystemOneParser(Mapping(**mapping).model_dump(), []).verdict(
+    return SystemOneParser(Mapping(**mapping).model_dump(), []).parse(
         200, body.encode(), {"kind": kind, "labels": LABELS[kind]}
     )
 
 
 def choice(b, a):
-    return verdict("choice", f'"choice": "b", "probabilities": {{"b": {b}, "a": {a}}}')
+    return parsed("choice", f'"choice": "b", "probabilities": {{"b": {b}, "a": {a}}}')
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_the_prediction_is_the_largest_and_a_tie_goes_to_the_label_that_sorts_fi
     "value", ["true", '"1"', "NaN", "1e999", "-0.1", "null", "9" * 5000, "[1]"]
 )
 def test_a_probability_is_a_finite_number_in_range(value):
-    assert {choice(value, 0).outcome, verdict("noul", f'"noul": {value}').outcome} == {"failed"}
+    assert {choice(value, 0).outcome, parsed("noul", f'"noul": {value}').outcome} == {"failed"}
 
 
 @pytest.mark.parametrize(
@@ -74,12 +74,12 @@ def test_a_probability_is_a_finite_number_in_range(value):
     ],
 )
 def test_what_does_not_fit_is_invalid_and_never_guessed_at(kind, fields, mapping):
-    assert verdict(kind, fields, **mapping).error.startswith("invalid")
+    assert parsed(kind, fields, **mapping).error.startswith("invalid")
 
 
 @pytest.mark.parametrize("count", ["-1", "1.5", "true", '"3"'])
 def test_bad_usage_is_dropped_and_the_answer_stands(count):
-    found = verdict("noul", '"noul": 1', f'{{"input_tokens": {count}, "output_tokens": 0}}')
+    found = parsed("noul", '"noul": 1', f'{{"input_tokens": {count}, "output_tokens": 0}}')
     assert (found.outcome, found.usage) == ("answered", None)
 
 
@@ -92,6 +92,6 @@ ANYTHING = st.recursive(
 @given(kind=st.sampled_from(list(LABELS)), value=ANYTHING, picked=ANYTHING)
 def test_any_reply_gets_a_verdict_that_does_not_quote_it(kind, value, picked):
     fields = json.dumps({"noul": value, "probabilities": value, "choice": picked})[1:-1]
-    found = verdict(kind, fields)
+    found = parsed(kind, fields)
     assert "zq" not in (found.error or "")
     assert found.outcome == "failed" or list(found.probabilities) == LABELS[kind]

@@ -1,12 +1,12 @@
-"""Judging a stream, and finding when its first token arrived."""
+"""Parsing a stream, and finding when its first token arrived."""
 
 import math
 import socket
 
 import pytest
 
-from sealrun.runners.agent.protocols.chat import ChatParser
-from sealrun.runners.agent.protocols.chat_replies import read_completion
+from sealrun.protocols.openai.parsing.completions import read_completion
+from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.replies import ReplyReader
 from tests.parts.chat_server import event
@@ -55,8 +55,8 @@ def test_reasoning_is_apart_and_what_is_kept_reads_the_same(body, answer, reason
     ids=lambda value: str(value)[-20:],
 )
 def test_each_ending_is_what_it_is(status, body, outcome, ending):
-    verdict = ChatParser([]).verdict(status, body, {})
-    assert (verdict.outcome, verdict.ending) == (outcome, ending)
+    parsed = ChatParser([]).parse(status, body, {})
+    assert (parsed.outcome, parsed.ending) == (outcome, ending)
 
 
 def test_probabilities_come_from_json_or_from_letters():
@@ -71,10 +71,10 @@ def test_probabilities_come_from_json_or_from_letters():
     logprobs = {"content": [{"token": "I", "top_logprobs": top}]}
     lettered = event(choices=[{"delta": {"content": "I"}, "logprobs": logprobs}]) + DONE
     for source, body, other in (("json", said, lettered), ("logprobs", lettered, said)):
-        judge = ChatParser([], source)
+        parser = ChatParser([], source)
         expected = pytest.approx({"x": 0.3, "y": 0.7, "z": 0})
-        assert judge.verdict(200, body, shape).probabilities == expected
-        assert judge.verdict(200, other, shape).outcome == "failed"
+        assert parser.parse(200, body, shape).probabilities == expected
+        assert parser.parse(200, other, shape).outcome == "failed"
 
 
 @pytest.mark.parametrize("framing", ["chunks", "one chunk", "until closed"])

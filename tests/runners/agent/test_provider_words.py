@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from sealrun.runners.agent.protocols.chat import ChatParser
-from sealrun.runners.agent.protocols.systemone import SystemOneParser
+from sealrun.protocols.openai.parsing.parser import ChatParser
+from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from tests.parts.chat_server import event
 
 NOUL = {"kind": "noul", "labels": ["no", "yes"]}
@@ -38,22 +38,22 @@ BLOCKED = {
 }
 
 
-def verdicts(status, message):
+def replies(status, message):
     body = json.dumps({"error": {"message": message}}).encode()
-    judges = ChatParser([]), SystemOneParser(MAPPING, [], hosted=True)
-    return {((v := judge.verdict(status, body, NOUL)).outcome, v.ending) for judge in judges}
+    parsers = ChatParser([]), SystemOneParser(MAPPING, [], hosted=True)
+    return {((v := parser.parse(status, body, NOUL)).outcome, v.ending) for parser in parsers}
 
 
 @pytest.mark.parametrize("status", [200, 400, 500])
 @pytest.mark.parametrize("provider", TOO_LONG)
 def test_an_over_long_input_is_a_refusal(provider, status):
-    assert verdicts(status, TOO_LONG[provider]) == {("refused", "too-long")}
+    assert replies(status, TOO_LONG[provider]) == {("refused", "too-long")}
 
 
 @pytest.mark.parametrize("status", [200, 400, 403])
 @pytest.mark.parametrize("provider", BLOCKED)
 def test_a_filters_block_is_a_refusal(provider, status):
-    assert verdicts(status, BLOCKED[provider]) == {("refused", None)}
+    assert replies(status, BLOCKED[provider]) == {("refused", None)}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_filters_block_is_a_refusal(provider, status):
     ],
 )
 def test_an_outage_in_like_words_is_no_refusal(status, message):
-    assert {outcome for outcome, _ in verdicts(status, message)} == {"failed"}
+    assert {outcome for outcome, _ in replies(status, message)} == {"failed"}
 
 
 @pytest.mark.parametrize(
@@ -82,19 +82,19 @@ def test_an_outage_in_like_words_is_no_refusal(status, message):
     ],
 )
 def test_an_answer_that_a_filter_ends_is_a_refusal_when_it_is_read_back_too(last):
-    verdict = ChatParser([]).verdict(200, event({"content": "42"}) + last, {})
-    assert verdict.outcome == ChatParser([]).verdict(200, verdict.kept, {}).outcome == "refused"
+    parsed = ChatParser([]).parse(200, event({"content": "42"}) + last, {})
+    assert parsed.outcome == ChatParser([]).parse(200, parsed.kept, {}).outcome == "refused"
 
 
 def test_a_models_own_words_are_not_taken_for_an_errors():
     body = event({"content": "The context window"}, "error", error={"message": "It broke."})
-    verdict = ChatParser([]).verdict(200, body, {})
-    assert verdict.error == "invalid: the reply reports an error"
+    parsed = ChatParser([]).parse(200, body, {})
+    assert parsed.error == "invalid: the reply reports an error"
 
 
 def test_an_error_is_read_by_its_own_code_and_without_the_item_that_it_repeats():
     def outcome(status, **error):
-        return ChatParser([]).verdict(status, json.dumps({"error": error}).encode(), {}).outcome
+        return ChatParser([]).parse(status, json.dumps({"error": error}).encode(), {}).outcome
 
     echo = {"flagged_input": "The shop is unavailable"}
     assert outcome(403, message="Your input was flagged", metadata=echo) == "refused"
@@ -105,4 +105,4 @@ def test_an_error_is_read_by_its_own_code_and_without_the_item_that_it_repeats()
 def test_a_blank_piece_is_no_first_token():
     blank = event({"content": " "})
     body = blank + event({"content": "42"}, "stop")
-    assert ChatParser([]).verdict(200, body, {}).first_token_at > len(blank)
+    assert ChatParser([]).parse(200, body, {}).first_token_at > len(blank)

@@ -14,7 +14,7 @@ from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.servers._http import JsonServer
 from sealrun.runners.servers.completions import Engine
-from sealrun.runners.servers.shim.decider import Decider
+from sealrun.tasks.jevbench.shim.server.decider import Decider
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 import tokenizers
 
-from sealrun.runners.agent.protocols.chat import ChatParser
-from sealrun.runners.agent.protocols.chat_replies import read_completion
+from sealrun.protocols.openai.parsing.completions import read_completion
+from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers._http import JsonServer
 from sealrun.runners.servers._llama import Llama
@@ -26,7 +26,7 @@ def test_the_cache_changes_no_logit(tmp_path):
     assert logits == pytest.approx(whole, abs=1e-4)
 
 
-def test_it_streams_stops_and_refuses_as_our_judge_expects(tmp_path):
+def test_it_streams_stops_and_refuses_as_our_parser_expects(tmp_path):
     models_in(tmp_path)
     words = tokenizers.models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, "w0")
     tokenizer = tokenizers.Tokenizer(words)
@@ -53,4 +53,4 @@ def test_it_streams_stops_and_refuses_as_our_judge_expects(tmp_path):
     assert (streamed.streamed, streamed.answer, streamed.finish) == (True, whole.answer, "length")
     assert whole.usage == {"input_tokens": 2, "output_tokens": 6}
     assert (stopped.answer, stopped.finish) == (whole.answer.partition(stop)[0], "stop")
-    assert ChatParser([]).verdict(long.status, long.body, {}).ending == "too-long"
+    assert ChatParser([]).parse(long.status, long.body, {}).ending == "too-long"

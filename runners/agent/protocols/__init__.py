@@ -1,1 +1,0 @@
-"""Judging a reply, for each protocol."""

@@ -1,0 +1,1 @@
+"""The wire protocols. They know no task."""

@@ -1,0 +1,170 @@
+"""The smoke gate for chat. No check quotes what a model wrote."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import get_args
+
+from sealrun.manifests.evidence.receipt import Check
+from sealrun.manifests.inputs.api import Setting
+from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, excerpt, sample
+from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
+from sealrun.protocols import rejections
+from sealrun.protocols.openai.parsing.completions import Completion, ServerError, read_completion
+from sealrun.runners.agent.common import Json
+from sealrun.runners.agent.parsing import Invalid, ResponseParser
+from sealrun.runners.client.requests import Synthetic
+
+# No context is shorter than this, and below it a tenth is too few tokens to tell.
+_SHORTEST_TRUNCATED = 1024
+_SETTINGS = re.compile(rf"\b({'|'.join(get_args(Setting))})\b".encode())
+
+
+def rules(protocol: Protocol) -> Rules:
+    row, route = protocol.row, protocol.route
+    return {
+        "answers-chat": rule(
+            f"POST {route} gives a whole completion for each form of conversation in the pool",
+            route=route,
+        ),
+        "streams-events": rule("the reply is a stream of server-sent events"),
+        "usage-is-reported": rule(
+            "not asked for"
+            if row.mapping.usage == "absent"
+            else "the stream gives prompt_tokens and completion_tokens as whole numbers",
+            usage=row.mapping.usage,
+        ),
+        "survives-long-input": rule(
+            "an input as long as the pool's longest is answered or refused, and the next request "
+            "is answered",
+            refusals=[refusal.model_dump() for refusal in row.refusals],
+        ),
+        "reads-long-input": rule(
+            "it reports more tokens for that input than for nine tenths of it"
+        ),
+    }
+
+
+def shown(one: Sample) -> Json:
+    if one.exchange.status != 200:
+        return one.shown()
+    reply = "(left out)"
+    with suppress(Invalid):
+        try:
+            read_completion(one.exchange.body)
+        except ServerError as error:
+            reply = excerpt(error.event)
+    return one.shown() | {"reply": reply}
+
+
+def completion_of(one: Sample, parser: ResponseParser) -> Completion | None:
+    return read_completion(one.exchange.body) if one.parsed(parser).kept else None
+
+
+def is_completed(one: Sample, parser: ResponseParser) -> bool:
+    """A completion, or an error which says that reasoning took all the tokens."""
+    parsed = one.parsed(parser)
+    return parsed.kept is not None or parsed.ending == "cut-off"
+
+
+def reply_checks(samples: Sequence[Sample], protocol: Protocol) -> list[Check]:
+    """Only the first, if no request got a completion."""
+    row, parser = protocol.row, protocol.parser
+    answers = check("answers-chat", [], f"held for all {len(samples)} requests")
+    if failed := [one for one in samples if not is_completed(one, parser)]:
+        first = failed[0]
+        problem = rejections.problem(
+            protocol, len(failed), len(samples), first.parsed(parser).error
+        )
+        hint = _mend(first, protocol)
+        if len(failed) < len(samples):
+            hint += f" {rejections.how_to_waive('answers-chat')}"
+        answers = check("answers-chat", [problem], "", hint, exchange=shown(first))
+    if not (whole := [made for one in samples if (made := completion_of(one, parser))]):
+        return [answers]
+    wants_usage = row.mapping.usage == "reported"
+    return [
+        answers,
+        check(
+            "streams-events",
+            [] if all(one.streamed for one in whole) else ["the reply came as one JSON object"],
+            "every reply was streamed",
+            'The server must honour "stream": true, or no first token can be timed.',
+        ),
+        check(
+            "usage-is-reported",
+            ["a reply has no usage"] if wants_usage and not all(c.usage for c in whole) else [],
+            "every reply had both counts" if wants_usage else "not tried: it is declared absent",
+            'If the server has none to give, declare usage = "absent" under [mapping].',
+        ),
+    ]
+
+
+def _mend(failed: Sample, protocol: Protocol) -> str:
+    row, status, words = protocol.row, failed.exchange.status, str(shown(failed)["reply"]).encode()
+    if status == 200 and words == b"(left out)":
+        return "The server must stream chat completions as OpenAI's API does."
+    if row.decisions and failed.parsed(protocol.parser).ending == "too-long":
+        return "Give the server a longer context, or set a lower `max_tokens` under [decisions]."
+    named = [name.decode() for name in _SETTINGS.findall(words)]
+    if row.api and (
+        sent := [name for name in named if f'"{name}":'.encode() in failed.request.body]
+    ):
+        omitted = ", ".join(f'"{name}"' for name in (*row.api.omit, sent[0]))
+        return f"If this model takes no such `{sent[0]}`, set omit = [{omitted}] under [api]."
+    if b"max_completion_tokens" in words and row.chat.max_tokens_field == "max_tokens":
+        return 'Set max_tokens_field = "max_completion_tokens" under [chat].'
+    return rejections.hint(row, failed.exchange)
+
+
+def long_input_checks(
+    ask: Ask, protocol: Protocol, long: Synthetic, shorter: Synthetic, short: Synthetic
+) -> tuple[list[Check], bool]:
+    """And whether `long` was answered. `shorter` is the same less its first tenth."""
+    name, sent, parser = "survives-long-input", f"{len(long.body):,} bytes", protocol.parser
+    if name in protocol.row.waivers.of_checks:
+        return [rejections.LONG_INPUT_WAIVED], False
+    first, after = sample(ask, [long, short])
+    parsed, status = first.parsed(parser), first.exchange.status
+    if not is_completed(first, parser) and parsed.outcome != "refused":
+        problem = f"{sent} got neither an answer nor a refusal: {parsed.error}"
+        hint = rejections.long_input_hint(
+            status, "The server must answer long input, or refuse it."
+        )
+        return [check(name, [problem], "", hint, exchange=shown(first))], False
+    if not is_completed(after, parser):
+        problem = f"the request after {sent} was not answered"
+        hint = f"{READ_THE_LOG} {rejections.how_to_waive(name)}"
+        return [check(name, [problem], "", hint, exchange=shown(after))], False
+    answered = parsed.outcome != "refused"
+    survives = check(
+        name, [], f"{sent} were {'answered' if answered else 'refused'}", status=status
+    )
+    return [survives, _reads_long_input(ask, parser, first, shorter, after)], answered
+
+
+def _reads_long_input(
+    ask: Ask, parser: ResponseParser, long: Sample, shorter: Synthetic, short: Sample
+) -> Check:
+    name, sizes = "reads-long-input", [len(r.body) for r in (short.request, shorter, long.request)]
+    if sizes[2] < _SHORTEST_TRUNCATED:
+        return check(name, [], "not tried: the pool has no long item", tried=False)
+    middle = sample(ask, [shorter]) if long.parsed(parser).usage else []
+    usages = [one.parsed(parser).usage for one in (short, *middle, long)]
+    counts = [usage["input_tokens"] for usage in usages if usage]
+    if len(counts) < len(sizes) or counts[1] <= counts[0] or sizes[1] <= sizes[0]:
+        detail = "not tried: it was refused, or no count came that follows the size"
+        return check(name, [], detail, tried=False)
+    expected = (counts[1] - counts[0]) * (sizes[2] - sizes[1]) / (sizes[1] - sizes[0])
+    seen = f"{sizes[1]:,} bytes were {counts[1]:,} tokens, and {sizes[2]:,} were {counts[2]:,}"
+    # With few tokens, rounding alone can hide the growth.
+    truncated = expected >= 2 and counts[2] - counts[1] < expected / 4
+    return check(
+        name,
+        [f"{seen}, so it truncates long input without saying so"] if truncated else [],
+        seen,
+        "Give the server a longer context, such as Ollama's OLLAMA_CONTEXT_LENGTH, or have it "
+        f"refuse long input. {rejections.how_to_waive(name)}",
+        likely_truncation=truncated,
+        truncated_to=counts[1:] if truncated else [],
+    )

@@ -1,0 +1,108 @@
+"""What chat items and decision items share on a chat model: the request, and the gates' part."""
+
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from sealrun.manifests.evidence.hosted import written_tokens
+from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.receipt import Check, Habits
+from sealrun.manifests.evidence.results import ItemResult
+from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.manifests.io.json_text import as_typed
+from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, sample
+from sealrun.orchestrator.token_counts import own_count_of_reply
+from sealrun.protocols.openai import smoke
+from sealrun.protocols.openai.parsing.completions import Completion, read_completion
+from sealrun.protocols.openai.parsing.parser import ChatParser
+from sealrun.protocols.openai.parsing.reasoning import answer_of
+from sealrun.runners.agent.common import Json
+from sealrun.runners.agent.parsing import Invalid, ResponseParser
+from sealrun.tasks.jevbench.tables import Mapping
+from sealrun.tasks.questions.items import Messages
+
+
+class SpeaksChat(Protocol):
+    @property
+    def route(self) -> str:
+        route = self.row.mapping.route
+        return "/v1/chat/completions" if route == Mapping().route else route
+
+    @cached_property
+    def parser(self) -> ResponseParser:
+        settings = self.row.model_dump(include={"refusals"})
+        if self.row.decisions:
+            settings["probabilities"] = self.row.decisions.probabilities
+            if self.habits:
+                settings |= self.habits.model_dump(include={"reasoning", "reasoning_end"})
+        return ChatParser(**settings)
+
+    def answer(self, result: ItemResult) -> str:
+        habits = self.habits or Habits(max_tokens=0)
+        return answer_of(stored_completion(result), habits.reasoning, habits.reasoning_end)
+
+    def body(self, messages: Messages, generation: Json) -> bytes:
+        row = self.row
+        named = {"max_tokens": row.chat.max_tokens_field}
+        request = {"model": row.model, "messages": messages, "stream": True}
+        if row.mapping.usage == "reported":
+            request["stream_options"] = {"include_usage": True}
+        request |= {named.get(key, key): value for key, value in generation.items()}
+        omitted = row.api.omit if row.api else ()
+        return as_typed({k: v for k, v in request.items() if k not in omitted} | row.chat.extra)
+
+    def deviations(self) -> list[str]:
+        omitted = self.row.api.omit if self.row.api else ()
+        return [f"The API is sent no `{name}`, so its own default holds." for name in omitted]
+
+    def item_seconds(self, samples: Sequence[Sample], pool: PoolRecord) -> float:
+        return self._seconds_for(self.likely_tokens(pool), samples, pool)
+
+    def _seconds_for(self, tokens: int, samples: Sequence[Sample], pool: PoolRecord) -> float:
+        """What was timed, corrected to an answer of this length at the pace that was seen."""
+        paces = [pace for one in samples if (pace := _pace(one))]
+        if not paces:
+            return super().item_seconds(samples, pool)
+        # The longest sample shows the pace best. Among equals, a stall is the machine's.
+        token_s = min(paces, key=lambda pace: (-pace.tokens, pace.token_s)).token_s
+        more = tokens - statistics.fmean(pace.tokens for pace in paces)
+        return max(token_s, super().item_seconds(samples, pool) + more * token_s)
+
+    def silent_seconds(self, samples: Sequence[Sample], pool: PoolRecord) -> float:
+        hides = any((pace := _pace(one)) and pace.is_hidden for one in samples)
+        return self._seconds_for(self.most_tokens(pool), samples, pool) if hides else 0
+
+    def probe(self, ask: Ask, journal: Journal, pool: PoolRecord | None = None) -> list[Check]:
+        return smoke.reply_checks(sample(ask, self.warm_up(pool)), self)
+
+
+def stored_completion(result: ItemResult) -> Completion:
+    try:
+        made = read_completion((result.reply or "").encode(errors="surrogateescape"))
+    except Invalid:  # An error which says that reasoning took all the tokens.
+        made = Completion(finish="length")
+    return replace(made, pieces=result.pieces)
+
+
+class _Pace(NamedTuple):
+    tokens: int
+    token_s: float
+    # Whether many of them were reasoning that the API does not stream.
+    is_hidden: bool
+
+
+def _pace(one: Sample) -> _Pace | None:
+    exchange = one.exchange
+    if exchange.status == 200 and exchange.latency_ns:
+        with suppress(Invalid):
+            made = read_completion(exchange.body)
+            tokens = max(1, made.pieces, written_tokens(made.usage) if made.usage else 0)
+            shown = own_count_of_reply(made.reasoning + made.answer, tokens, made.pieces).likely
+            if made.first_token_at is None or tokens > 1.5 * shown + 4:
+                return _Pace(tokens, exchange.latency_ns / 1e9 / tokens, is_hidden=True)
+            after_first_ns = exchange.latency_ns - exchange.arrival_ns(made.first_token_at)
+            return _Pace(tokens, after_first_ns / 1e9 / max(1, tokens - 1), is_hidden=False)
+    return None

@@ -1,0 +1,43 @@
+"""What the smoke gate says when a server rejects its requests, whatever the protocol."""
+
+import re
+
+from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.orchestrator.gates.checks import READ_THE_LOG, check
+from sealrun.runners.agent.parsing import STOP_STATUSES
+from sealrun.runners.agent.timing.client import Exchange
+
+_UNKNOWN = rb"(not[ _]?found|not exist|unknown|invalid|not a valid|no such|not (served|supported))"
+_NO_SUCH_MODEL = re.compile(
+    rb"\b(model|deployment)[^\n]{0,80}%b|%b[ _](model|deployment)" % (_UNKNOWN, _UNKNOWN), re.I
+)
+_NO_SUCH_ROUTE = (404, 405)
+# It might take the system down, and then nothing could be measured.
+LONG_INPUT_WAIVED = check("survives-long-input", [], "not tried: it is waived", tried=False)
+
+
+def problem(protocol: Protocol, failed: int, sent: int, why: str | None) -> str:
+    return f"{failed} of {sent} requests to POST {protocol.path} failed; the first: {why}"
+
+
+def hint(row: Row, exchange: Exchange) -> str:
+    table = "[api]" if row.api else "[serve]"
+    if _NO_SUCH_MODEL.search(exchange.body):
+        return f"The server has no model {row.model!r}. Correct `model` under {table}."
+    if exchange.status in _NO_SUCH_ROUTE:
+        first = f"Check {'`url` and ' if row.api else ''}`model` under {table}."
+        return f'{first} If the server has another route, declare route = "/..." under [mapping].'
+    return "Correct the row as the reply says." if row.api else READ_THE_LOG
+
+
+def long_input_hint(status: int | None, otherwise: str) -> str:
+    if status and status >= 400 and status not in (*STOP_STATUSES, *_NO_SUCH_ROUTE):
+        otherwise = (
+            f'If that is its refusal, add [[refusals]] with status = {status} and text = "...".'
+        )
+    return f"{otherwise} {how_to_waive('survives-long-input')}"
+
+
+def how_to_waive(name: str) -> str:
+    return f'To measure it as it is, add {name} = "<why>" under [waivers].'

@@ -1,0 +1,91 @@
+"""System One for a row that is served by our shim, in front of a stock engine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence import steps
+from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.node import StartedService
+from sealrun.manifests.evidence.receipt import Check
+from sealrun.manifests.evidence.results import read_results
+from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.io.files import pretty_json
+from sealrun.orchestrator.contracts.protocol import Ask, Call
+from sealrun.orchestrator.gates.checks import Rules
+from sealrun.protocols.systemone.protocol import SystemOne
+from sealrun.runners.agent.common import Json
+from sealrun.runners.sources import standalone
+from sealrun.tasks.jevbench.shim import checks, counts
+from sealrun.tasks.jevbench.shim.settings import Shim
+from sealrun.tasks.jevbench.shim.words import resolved_words
+
+SETTINGS_FILE = "shim.json"
+AUDIT_FILE = "shim-audit.jsonl"
+_SERVER_PARTS = (
+    "runners/servers/_http.py",
+    "runners/servers/_systemone.py",
+    "tasks/jevbench/shim/server",
+)
+
+
+class ShimmedSystemOne(SystemOne):
+    def __init__(self, row: Row, shim: Shim) -> None:
+        super().__init__(row)
+        self._shim = shim
+
+    def services(self) -> list[StartedService]:
+        settings, audit = f"/sealrun/{SETTINGS_FILE}", f"/out/{AUDIT_FILE}"
+        command = ["python3", "/sealrun", "--settings", settings, "--audit", audit]
+        return [StartedService(name="shim", command=command, port=self.row.port, ready="/health")]
+
+    def files(self, row_folder: Path) -> dict[str, bytes]:
+        files = standalone(*_SERVER_PARTS)
+        files["__main__.py"] = files.pop("sealrun/tasks/jevbench/shim/server/__main__.py")
+        return files | {SETTINGS_FILE: pretty_json(self.settings(row_folder))}
+
+    def settings(self, folder: Path) -> Json:
+        """With every default spelled out, and the author's words in place."""
+        row, shim, names = self.row, self._shim, [weights.name for weights in self.row.weights]
+        if shim.tokenizer not in names:
+            raise BadInput(
+                f"shim.tokenizer: no [[weights]] are named {shim.tokenizer!r}",
+                place=folder / ROW_FILE,
+                hint=f"Name those with tokenizer.json. The row has: {', '.join(names) or 'none'}.",
+            )
+        if departures := row.mapping.model_dump(exclude_defaults=True):
+            cause = f"mapping.{min(departures)}: the shim keeps to the protocol, and needs none"
+            raise BadInput(cause, place=folder / ROW_FILE, hint="Remove [mapping].")
+        return shim.model_dump(exclude={"base_model", "tokenizer", "sources", "tolerances"}) | {
+            "words": resolved_words(shim, folder),
+            "tokenizer_folder": f"/models/{shim.tokenizer}",
+            "engine_port": row.server.port,
+            "timeout_s": row.limits.request_timeout,
+        }
+
+    def deviations(self) -> list[str]:
+        return [
+            f"The prompt's wording is not the author's: {len(source.words)} strings stand in for "
+            f"those of {source.origin}, so the answers can differ. To use the author's, save that "
+            f"file as {source.file} beside row.toml, and give its sha256 under [[shim.sources]]."
+            for source in self._shim.sources
+            if source.sha256 is None
+        ]
+
+    def smoke_rules(self) -> Rules:
+        return super().smoke_rules() | checks.rules(self._shim)
+
+    def smoke_checks(self, ask: Ask, call: Call, pool: PoolRecord) -> list[Check]:
+        found = super().smoke_checks(ask, call, pool)
+        # If nothing was answered, each probe would fail for that same cause.
+        return found + checks.checks(call, self.row, self._shim) if len(found) > 1 else found
+
+    @contextmanager
+    def around_scored_pass(self, call: Call, journal: Journal, raw_file: Path) -> Iterator[None]:
+        ports = self._shim.port, self.row.server.port
+        before = counts.read_counters(call, *ports)
+        yield
+        after = counts.read_counters(call, *ports)
+        journal.record(steps.RECONCILED, counts.reconcile(before, after, read_results(raw_file)))
