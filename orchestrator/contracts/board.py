@@ -1,5 +1,69 @@
-"""What a task adds to the board."""
+"""What a task adds to the board. Ranks, ties, frontiers and columns follow from its metrics."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.inputs.row import Row
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A row's part of one column of the board."""
+
+    label: str
+    # What the page sorts by.
+    key: float | None
+    text: str
+    below: str = ""
+    better: Literal["higher", "lower"] = "lower"
+
+
+@dataclass(frozen=True)
+class RankedRow:
+    """A row of a ranking, with what is public about its run."""
+
+    title: str
+    # With its amendments.
+    row: Row
+    receipt: Receipt
+    score: Score
+    hardware: str
+    # Both by view: "capped", or a metric's name.
+    ranks: Mapping[str, int]
+    doubts: Mapping[str, list[str]]
+    # The disclosure's paragraphs on "warnings", "cost", "conditions" and "system".
+    disclosure: Mapping[str, list[str]]
 
 
 class BoardExtras:
-    pass
+    """A task needs none of these."""
+
+    # The metric that `rank` in board.json goes by, if not the one that the page ranks by.
+    rank_by: ClassVar[str | None] = None
+    has_site_file: ClassVar[bool] = False
+
+    def profile_name(self, score: Score) -> str | None:
+        """Of the rules that the score was made under, for the ranking's heading."""
+        return None
+
+    def fields(self, score: Score, ranks: Mapping[str, int]) -> dict[str, Any] | None:
+        """A row's figures in board.json and board.csv.
+
+        Without them, each metric gives NAME, NAME_low, NAME_high and, if it ranks, NAME_rank.
+        """
+        return None
+
+    def cells(self, score: Score) -> list[Cell]:
+        """Columns after those of the metrics, the same ones for every row."""
+        return []
+
+    def legend(self, score: Score) -> list[str]:
+        """Sentences about the whole ranking, given one of its scores."""
+        return []
+
+    def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
+        """With `has_site_file`: the content of site/POOL-results.json. Rows come by `rank`."""
+        raise NotImplementedError

@@ -51,9 +51,13 @@ class Board:
         return found
 
     def site_files(self) -> dict[str, Ranking]:
-        return {
-            f"site/{stem}-results.json": r for stem, r in self.named().items() if r.sample.has_axes
-        }
+        named = self.named().items()
+        return {f"site/{stem}-results.json": r for stem, r in named if r.extras.has_site_file}
+
+    def needs_task(self, ranking: Ranking) -> bool:
+        """Whether its heading must name its task, to tell it from another."""
+        tasks = (other.sample.task for other in self.rankings if other.title == ranking.title)
+        return len({(task.name, task.version) for task in tasks}) > 1
 
     def placed(self, report: Report) -> Report:
         """With its ranks and siblings, if it is of a run that counts."""
@@ -71,11 +75,12 @@ class Board:
         return sorted({link.verified.key_id for run in runs for link in run.attempts})
 
     def data(self) -> dict[str, Any]:
+        site_files = {ranking: name for name, ranking in self.site_files().items()}
         return {
             "version": 1,
             "ledger_head": self.ledger_head,
             "key_id": self.key_id,
-            "rankings": [ranking.data() | ranking.details() for ranking in self.rankings],
+            "rankings": [r.data() | {"site_file": site_files.get(r)} for r in self.rankings],
             "left_out": [{"row": o.row, "attempt": o.attempt, "why": o.why} for o in self.left_out],
         }
 
@@ -100,10 +105,7 @@ def make_board(
             )
             continue
         if entry:
-            # A run after the pool was revealed does not rank beside those from before.
-            score, public = entry.score, entry.report.run.receipt.pool_is_public
-            kind = score.has_axes, score.hosted is not None
-            alike[pool, public, score.terms.basis, score.terms.profile, kind].append(entry)
+            alike[entry.peers].append(entry)
     rankings = sorted(map(Ranking, alike.values()), key=lambda ranking: ranking.title)
     return Board(workspace.read_ledger().head, workspace.public_key.id, rankings, left_out)
 

@@ -25,6 +25,7 @@ from sealrun.manifests.io.trees import checksum_listing
 from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import RolledBack, Workspace
+from sealrun.orchestrator.contracts.board import RankedRow
 from sealrun.orchestrator.render import stale
 from sealrun.orchestrator.render.board import (
     Board,
@@ -33,15 +34,15 @@ from sealrun.orchestrator.render.board import (
     entry_for,
     make_board,
 )
-from sealrun.orchestrator.render.disclosure import Disclosure, disclosure
-from sealrun.orchestrator.render.ranking import VIEWS, Entry
-from sealrun.orchestrator.render.render import Files, board_files, place_of, report_files
+from sealrun.orchestrator.render.board_files import board_files
+from sealrun.orchestrator.render.disclosure import COST_PART, MODEL_PART, disclosure
+from sealrun.orchestrator.render.ranking import Entry, Ranking, views_of
+from sealrun.orchestrator.render.render import Files, place_of, report_files
 from sealrun.orchestrator.render.report import Report, filled_in, outline
 from sealrun.orchestrator.results.bootstrap import resampled
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
 from sealrun.orchestrator.results.scorecard import marked
-from sealrun.tasks.jevbench.site import site_results
 
 
 def _outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
@@ -152,7 +153,8 @@ class BoardWriter:
             if entry and report.method and run.is_complete:
                 with suppress(BadInput):  # Without its replies, its ties are unknown.
                     found = resampled(marked(run, report.method), run.receipt.pins.pool)
-                    entry.resamples = {name: found[name] for name in found if name in VIEWS}
+                    names = {view.metric.name for view in views_of(entry.score)}
+                    entry.resamples = {name: found[name] for name in names & found.keys()}
                     self._items[run.receipt.pins.pool] = run.items
         return self._prepared[row, attempt]
 
@@ -164,17 +166,39 @@ class BoardWriter:
         elsewhere = stale.remove_pages(self._workspace, ledger, board, self._folder)
         stale.remove_board_files(ledger, self._folder, keep={*files, *site_files.values()})
         for ranking in board.rankings:
-            said: dict[str, Disclosure] = {}
+            rows = []
             for entry in counted("writing reports", ranking.entries):
                 report = filled_in(ranking.placed(entry), ledger)
                 _write_report(report, self._folder / _place_of(report), beside_siblings=True)
                 for folder in elsewhere.get(report.run.verified.receipt_sha256, ()):
                     _write_report(report, folder)
-                said[entry.score.row] = disclosure(report)
+                if ranking in site_files:
+                    rows.append(_ranked_row(ranking, entry, report))
             if ranking in site_files:
-                files[site_files[ranking]] = pretty_json(site_results(ranking, said))
+                files[site_files[ranking]] = pretty_json(ranking.extras.site_file(rows))
         _write(self._folder, files)
         return board, self._folder
+
+
+def _ranked_row(ranking: Ranking, entry: Entry, report: Report) -> RankedRow:
+    said = disclosure(report)
+    parts = {part.title: part.paragraphs for part in said.parts}
+    paragraphs = {
+        "warnings": [text for part in said.parts if part.is_warning for text in part.paragraphs],
+        "cost": parts.get(COST_PART, [])[:1],
+        "conditions": parts.get(COST_PART, [])[1:],
+        "system": parts.get(MODEL_PART, []),
+    }
+    return RankedRow(
+        title=report.title,
+        row=report.amended.row,
+        receipt=report.run.receipt,
+        score=entry.score,
+        hardware=entry.hardware,
+        ranks=entry.ranks,
+        doubts={view.name: entry.doubts_about(view) for view in ranking.views},
+        disclosure=paragraphs,
+    )
 
 
 def export(

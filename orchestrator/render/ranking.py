@@ -1,33 +1,52 @@
 """Ranks, ties and frontiers among rows that can be compared."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-from sealrun.manifests.evidence.scores import Interval, Score
+import numpy as np
+from numpy.typing import NDArray
+
+from sealrun.manifests.evidence.scores import Interval, Metric, Score
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
 from sealrun.orchestrator.results.bootstrap import interval
-from sealrun.orchestrator.results.doubts import Doubt
-from sealrun.orchestrator.results.figures import Values
 from sealrun.orchestrator.results.method import Method
-from sealrun.tasks.jevbench.profile import AXES
+from sealrun.orchestrator.tasks import load_task
 
-# Each way to rank, and the figure that it goes by. "capped" takes only rows within both caps.
-VIEWS = {"capped": "capability"} | {name: name for name in ("capability", "composite", "accuracy")}
-# What each rests on, beside the items' results. A doubted latency can only have been too long,
-# so it is within its cap all the same.
-_RESTS_ON = {
-    "capped": {"headline", "cost"},
-    "capability": set(),
-    "composite": {"cost", "latency"},
-    "accuracy": {"headline"},
-    "cost frontier": {"cost", "latency"},
-    "latency frontier": {"latency"},
-}
+CAPPED = "capped"
+# What a place on each frontier rests on, beside the metric.
+FRONTIERS = {"cost": {"cost", "latency"}, "latency": {"latency"}}
+
+
+@dataclass(frozen=True)
+class View:
+    """One way to rank."""
+
+    name: str
+    metric: Metric
+    # The doubts that take a row's rank away, beside those that bear on the metric itself.
+    rests_on: frozenset[str] = frozenset()
+    within_caps: bool = False
+
+    def sort_key(self, value: float) -> float:
+        """Less of it is better, whichever way the metric runs."""
+        return value if self.metric.better == "lower" else -value
+
+
+def views_of(score: Score) -> list[View]:
+    """The page ranks by the first."""
+    views = [View(metric.name, metric) for metric in score.metrics if metric.ranks]
+    if score.caps:
+        # A doubted latency can only have been too long, so it is within its cap all the same.
+        capped = View(CAPPED, score.headline, frozenset({"cost"}), within_caps=True)
+        # No metric's name has a space.
+        views = [capped, *(replace(v, name="capped all") if v.name == CAPPED else v for v in views)]
+    return [replace(v, rests_on=v.rests_on | {"headline"}) for v in views[:1]] + views[1:]
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,7 @@ class Step:
 
     to: str
     rank: int
+    # The row's value less the next one's, as in `compare`. So it is negative if lower is better.
     difference: float
     interval: Interval | None
 
@@ -49,8 +69,8 @@ class Entry:
     report: Report
     score: Score
     marks: list[Mark]
-    # By figure. They are private: with the seeded draws, they would give away single items.
-    resamples: dict[str, Values] = field(default_factory=dict)
+    # By metric. They are private: with the seeded draws, they would give away single items.
+    resamples: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     # By view.
     ranks: dict[str, int] = field(default_factory=dict)
     steps: dict[str, Step] = field(default_factory=dict)
@@ -59,8 +79,8 @@ class Entry:
     siblings: dict[str, int] = field(default_factory=dict)
 
     @property
-    def rank(self) -> int | None:
-        return self.ranks.get("composite" if self.score.has_axes else "accuracy")
+    def attempt(self) -> int:
+        return self.report.run.receipt.attempt
 
     @property
     def hardware(self) -> str:
@@ -69,86 +89,55 @@ class Entry:
         links = self.report.run.attempts
         return "; ".join(dict.fromkeys(hardware_words(link.receipt) for link in links))
 
-    def doubts_about(self, view: str) -> list[Doubt]:
-        rests_on = {"results", *_RESTS_ON[view]}
-        return [doubt for doubt in self.report.doubts if rests_on.intersection(doubt.figures)]
-
-    def value(self, view: str) -> float | None:
-        counts = self.score.complete and (view != "capped" or self.score.is_within_caps)
-        return getattr(self.score, VIEWS[view]) if counts and not self.doubts_about(view) else None
-
-    def spent(self, what: str) -> float | None:
-        """Its "cost" or its "latency", as the board's pictures draw them."""
+    @property
+    def peers(self) -> Hashable:
+        """Rows rank together if this is the same."""
         score = self.score
-        if what == "cost":
-            usd = score.estimate.usd_per_1000
-            return None if usd is None else float(usd)
-        adjusted = score.latency.adjusted if score.latency else None
-        spans = score.generation.first_token if score.generation else adjusted
-        return spans.p50_s if spans else None
+        task = score.task.name, score.task.version, score.caps is None
+        metrics = tuple((m.name, m.unit, m.better, m.ranks) for m in score.metrics)
+        # A run after the pool was revealed does not rank beside those from before.
+        pool = score.pool_sha256, self.report.run.receipt.pool_is_public, score.terms.basis
+        return pool, task, metrics, score.terms.profile, score.hosted is None
 
-    def data(self) -> dict[str, Any]:
-        score, timing, run = self.score, self.score.latency, self.report.run
-        row = self.report.amended.row.published()
-        head = {"rank": self.rank, "row": score.row, "title": self.report.title}
-        common = {
-            **score.items.model_dump(include={"answered", "refused", "failed"}),
-            **score.model_dump(include={"cut_off", "sent_again"}),
-            "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
-            "hardware": self.hardware,
-            "marks": [mark.name for mark in self.marks],
-            "prices": score.terms.prices,
-            "receipt_sha256": run.verified.receipt_sha256,
-            "author": row.get("author"),
-            "licence": row.get("licence"),
-            "frontiers": self.frontiers,
-            "variant_of": row.get("variant_of") or run.row.variant_of,
-            "siblings": list(self.siblings),
-        }
-        head["attempt"] = run.receipt.attempt
-        if found := score.generation:
-            first = found.first_token
-            return {
-                **head,
-                **self._with_interval("accuracy"),
-                "unreadable": score.unreadable,
-                "raw_p50_s": timing and timing.raw.p50_s,
-                "first_token_p50_s": first and first.p50_s,
-                "first_token_p95_s": first and first.p95_s,
-                **found.model_dump(exclude={"first_token"}),
-                **common,
-            }
-        return {
-            **head,
-            **self._with_interval("composite"),
-            **{name: getattr(score, name) for name in (*AXES, "accuracy")},
-            "raw_p50_s": timing and timing.raw.p50_s,
-            "adjusted_p50_s": self.spent("latency"),
-            **common,
-            **self._with_interval("capability"),
-            "capability_rank": self.ranks.get("capability"),
-            "capped_rank": self.ranks.get("capped"),
-            "within_caps": score.is_within_caps,
-        }
+    def doubts_about(self, view: View) -> list[str]:
+        rests_on = {"results", *view.rests_on, *view.metric.rests_on}
+        return [doubt.text for doubt in self.report.doubts if rests_on.intersection(doubt.figures)]
 
-    def _with_interval(self, name: str) -> dict[str, float | None]:
-        low, high = self.score.intervals.get(name, (None, None))
-        return {name: getattr(self.score, name), f"{name}_low": low, f"{name}_high": high}
+    def value(self, view: View) -> float | None:
+        """None if the row has no rank in the view."""
+        score = self.score
+        counts = score.complete and (score.is_within_caps or not view.within_caps)
+        is_ranked = counts and not self.doubts_about(view)
+        return score.metric(view.metric.name).value if is_ranked else None
+
+    @property
+    def usd(self) -> float | None:
+        usd = self.score.estimate.usd_per_1000
+        return None if usd is None else float(usd)
+
+
+class Point(NamedTuple):
+    spent: float
+    value: float
+    entry: Entry
 
 
 class Ranking:
-    """Rows of one pool, basis and profile, that are either all hosted or all not."""
+    """Entries that are each other's peers."""
 
     def __init__(self, entries: list[Entry]) -> None:
-        self.entries = entries
-        # The headline's view comes first, and that of `rank` last.
-        self.views = ["capped", "capability", "composite"] if self.sample.has_axes else ["accuracy"]
-        self.figure = VIEWS[self.views[0]]
-        self.entries = sorted(entries, key=_best_first(self.views[-1]))
+        score = entries[0].score
+        self.extras = load_task(score.task.name).board()
+        self.views = views_of(score)
+        # Whether replies were streamed, and so have a first token.
+        self.streams = all(entry.score.generation for entry in entries)
+        # The view of `rank` in board.json, as a list that is empty if nothing ranks.
+        self._main = [v for v in self.views if v.name == self.extras.rank_by] or self.views[:1]
+        self.entries = sorted(entries, key=_best_first(self._main))
         for view in self.views:
             self._rank(view)
-        for what in ("cost", "latency"):
-            for entry in self.frontier(what):
+        for what in FRONTIERS:
+            for entry in self._frontier(what):
                 entry.frontiers.append(what)
         self._mark_the_odd_ones()
         self._link_siblings()
@@ -159,15 +148,22 @@ class Ranking:
 
     @property
     def title(self) -> str:
-        receipt = self.entries[0].report.run.receipt
-        return self.sample.pool + (": hosted APIs" if receipt.hosted else "")
+        return self.sample.pool + (": hosted APIs" if self.sample.hosted else "")
 
     @property
     def by_headline(self) -> list[Entry]:
-        return sorted(self.entries, key=_best_first(*self.views))
+        return sorted(self.entries, key=_best_first(self.views))
 
-    def ranked(self, view: str) -> list[Entry]:
-        return sorted((e for e in self.entries if e.value(view) is not None), key=_best_first(view))
+    @property
+    def headline_view(self) -> str:
+        return self.views[0].name if self.views else ""
+
+    def rank_of(self, entry: Entry) -> int | None:
+        return entry.ranks.get(self._main[0].name) if self._main else None
+
+    def ranked(self, view: View) -> list[Entry]:
+        found = (entry for entry in self.entries if entry.value(view) is not None)
+        return sorted(found, key=_best_first([view]))
 
     def placed(self, entry: Entry) -> Report:
         """Its report, with what only the ranking knows."""
@@ -182,38 +178,54 @@ class Ranking:
             named = {entry.score.row, *entry.report.variant_of}
             family = named.union(*(families.get(row, ()) for row in named))
             families |= dict.fromkeys(family, family)
-        attempts = {entry.score.row: entry.report.run.receipt.attempt for entry in self.entries}
+        attempts = {entry.score.row: entry.attempt for entry in self.entries}
         for entry in self.entries:
             others = families[entry.score.row] & attempts.keys() - {entry.score.row}
             entry.siblings = {row: attempts[row] for row in sorted(others)}
 
-    def _rank(self, view: str) -> None:
-        ranked, name = self.ranked(view), VIEWS[view]
-        values = [entry.value(view) or 0 for entry in ranked]
+    def _rank(self, view: View) -> None:
+        ranked = self.ranked(view)
+        values = [entry.value(view) or 0.0 for entry in ranked]
         for entry, value in zip(ranked, values, strict=True):
-            entry.ranks[view] = values.index(value) + 1
-        for (above, high), (below, low) in pairwise(zip(ranked, values, strict=True)):
-            paired, most = None, 1 if name == "accuracy" else 100
-            if name in above.resamples and name in below.resamples:
-                differences = above.resamples[name] - below.resamples[name]
-                level = above.score.profile["bootstrap"]["level"]
-                paired = interval(high - low, differences, level, (-most, most))
-            above.steps[view] = Step(below.score.row, below.ranks[view], high - low, paired)
+            entry.ranks[view.name] = values.index(value) + 1
+        for (above, first), (below, second) in pairwise(zip(ranked, values, strict=True)):
+            paired = _paired(view.metric, above, below, first - second)
+            above.steps[view.name] = Step(
+                below.score.row, below.ranks[view.name], first - second, paired
+            )
 
-    def points(self, what: str) -> list[tuple[float, float, Entry]]:
-        """What each row spends, and its headline figure. The thriftiest comes first."""
-        trusted = (e for e in self.entries if not e.doubts_about(f"{what} frontier"))
-        found = [(e.spent(what), e.value(self.figure), e) for e in trusted]
-        known = [(x, y, entry) for x, y, entry in found if x and y is not None]
-        return sorted(known, key=lambda point: (point[0], -point[1]))
+    def latency_of(self, entry: Entry) -> float | None:
+        """The median that a cap is on; else that to the first token; else that of whole replies."""
+        score, spans = entry.score, None
+        if self.streams and score.generation and not score.caps:
+            spans = score.generation.first_token
+        elif score.latency:
+            spans = score.latency.adjusted if score.caps else score.latency.raw
+        return spans.p50_s if spans else None
 
-    def frontier(self, what: str) -> list[Entry]:
+    def points(self, what: str) -> list[Point]:
+        """What each row spends, and what the page ranks it by. The thriftiest comes first."""
+        if not self.views:
+            return []
+        # A row over a cap is drawn too.
+        first = self.views[0]
+        rests_on = frozenset() if first.within_caps else first.rests_on
+        view = View(what, first.metric, rests_on | FRONTIERS[what])
+        found = [
+            (e.usd if what == "cost" else self.latency_of(e), e.value(view), e)
+            for e in self.entries
+        ]
+        known = [Point(x, y, entry) for x, y, entry in found if x and y is not None]
+        return sorted(known, key=lambda point: (point.spent, view.sort_key(point.value)))
+
+    def _frontier(self, what: str) -> list[Entry]:
         """The rows that no other beats in one respect and equals in the other."""
-        best: list[tuple[float, float, Entry]] = []
-        for x, y, entry in self.points(what):
-            if not best or y > best[-1][1] or (x, y) == best[-1][:2]:
-                best.append((x, y, entry))
-        return [entry for _, _, entry in best]
+        best: list[Point] = []
+        for point in self.points(what):
+            sort_key, last = self.views[0].sort_key, best[-1] if best else point
+            if sort_key(point.value) < sort_key(last.value) or point[:2] == last[:2]:
+                best.append(point)
+        return [point.entry for point in best]
 
     def _mark_the_odd_ones(self) -> None:
         entries = self.entries
@@ -231,7 +243,52 @@ class Ranking:
                 if price.rates != score.estimate.price.rates:
                     entry.marks.append(Mark(name="other-prices", text="other price table"))
 
-    def data(self) -> dict[str, Any]:
+    def _metric_keys(self, entry: Entry, taken: set[str]) -> dict[str, Any]:
+        """A metric whose key is taken, such as `rank`, goes by `metric_rank`."""
+        ranks = {v.metric.name: entry.ranks.get(v.name) for v in self.views if not v.within_caps}
+        found: dict[str, Any] = {}
+        for metric in entry.score.metrics:
+            name, (low, high) = metric.name, metric.interval or (None, None)
+            parts = {"": metric.value, "_low": low, "_high": high}
+            parts |= {"_rank": ranks[name]} if metric.ranks else {}
+            while any(name + end in taken or name + end in found for end in parts):
+                name = f"metric_{name}"
+            found |= {name + end: value for end, value in parts.items()}
+        return found
+
+    def row_data(self, entry: Entry) -> dict[str, Any]:
+        score, run, row = entry.score, entry.report.run, entry.report.amended.row.published()
+        head = {"rank": self.rank_of(entry), "row": score.row, "title": entry.report.title}
+        head["attempt"] = entry.attempt
+        rest: dict[str, Any] = {"raw_p50_s": score.latency and score.latency.raw.p50_s}
+        if score.caps:
+            rest["adjusted_p50_s"] = self.latency_of(entry)
+        if self.streams and (made := score.generation):
+            rest["first_token_p50_s"] = made.first_token and made.first_token.p50_s
+            rest["first_token_p95_s"] = made.first_token and made.first_token.p95_s
+            rest |= made.model_dump(exclude={"first_token"})
+        rest |= {
+            **score.items.model_dump(include={"answered", "refused", "failed"}),
+            **score.model_dump(include={"cut_off", "sent_again"}),
+            "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
+            "hardware": entry.hardware,
+            "marks": [mark.name for mark in entry.marks],
+            "prices": score.terms.prices,
+            "receipt_sha256": run.verified.receipt_sha256,
+            "author": row.get("author"),
+            "licence": row.get("licence"),
+            "frontiers": entry.frontiers,
+            "variant_of": row.get("variant_of") or run.row.variant_of,
+            "siblings": list(entry.siblings),
+        }
+        if score.caps:
+            rest |= {"capped_rank": entry.ranks.get(CAPPED), "within_caps": score.is_within_caps}
+        rest["metrics"] = [metric.model_dump(mode="json") for metric in score.metrics]
+        taken = {*head, *rest, *self._kind_keys(), *self._pool_keys()}
+        own = self.extras.fields(score, entry.ranks) or self._metric_keys(entry, taken)
+        return head | {key: value for key, value in own.items() if key not in taken} | rest
+
+    def _pool_keys(self) -> dict[str, Any]:
         score = self.sample
         return {
             "pool": score.pool,
@@ -239,26 +296,50 @@ class Ranking:
             "profile": score.terms.profile,
         }
 
-    def details(self) -> dict[str, Any]:
+    def _kind_keys(self) -> dict[str, Any]:
+        task = self.sample.task
+        return {"hosted": bool(self.sample.hosted), "task": task.name, "task_version": task.version}
+
+    def csv_rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for entry in self.entries:
+            row = self.row_data(entry)
+            del row["metrics"]
+            row |= {key: " ".join(row[key]) for key in ("marks", "frontiers", "siblings")}
+            rows.append(self._pool_keys() | row | self._kind_keys())
+        return rows
+
+    def data(self) -> dict[str, Any]:
         hosted = self.sample.hosted
         neighbours = [
-            {"view": view, "first": entry.score.row, "second": step.to}
+            {"view": view.name, "first": entry.score.row, "second": step.to}
             | {"difference": step.difference, "interval": step.interval, "tied": step.tied}
             for view in self.views
             for entry in self.ranked(view)
-            if (step := entry.steps.get(view))
+            if (step := entry.steps.get(view.name))
         ]
         return {
-            "hosted": hosted is not None,
+            **self._pool_keys(),
+            **self._kind_keys(),
             "not_promised": hosted.not_promised if hosted else [],
-            "rows": [entry.data() for entry in self.entries],
+            "rows": [self.row_data(entry) for entry in self.entries],
             "neighbours": neighbours,
         }
 
 
-def _best_first(*views: str) -> Callable[[Entry], tuple[object, ...]]:
+def _paired(metric: Metric, first: Entry, second: Entry, difference: float) -> Interval | None:
+    if not (metric.name in first.resamples and metric.name in second.resamples):
+        return None
+    least, most = metric.bounds
+    width = math.inf if least is None or most is None else most - least
+    differences = first.resamples[metric.name] - second.resamples[metric.name]
+    found = interval(difference, differences, first.score.bootstrap.level, (-width, width))
+    return found if all(map(math.isfinite, found)) else None
+
+
+def _best_first(views: list[View]) -> Callable[[Entry], tuple[object, ...]]:
     def key(entry: Entry) -> tuple[object, ...]:
-        values = map(entry.value, views)
-        return *((value is None, -(value or 0)) for value in values), entry.score.row
+        values = ((view, entry.value(view)) for view in views)
+        return *((v is None, view.sort_key(v or 0)) for view, v in values), entry.score.row
 
     return key

@@ -1,4 +1,4 @@
-"""Reports and the board as files: HTML, Markdown, JSON and CSV."""
+"""A report as files: HTML, Markdown and JSON."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -8,16 +8,12 @@ from typing import Any
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.markup import (
     code_span,
-    csv_text,
     markdown_table,
     markdown_text,
     page_bytes,
 )
-from sealrun.orchestrator.render import board_table
 from sealrun.orchestrator.render import score_words as s
 from sealrun.orchestrator.render import wording as w
-from sealrun.orchestrator.render.board import Board
-from sealrun.orchestrator.render.board_pictures import frontier_pictures
 from sealrun.orchestrator.render.claims import Claim, Evidence, Picture
 from sealrun.orchestrator.render.disclosure import Disclosure, disclosure
 from sealrun.orchestrator.render.report import Report
@@ -64,10 +60,10 @@ def report_files(report: Report, locate: Locate, *, beside_siblings: bool = Fals
         "report.html": page,
         "report.md": page_bytes(_report_markdown(report, locate)),
         "report.json": pretty_json(report.data()),
-    } | _picture_files(picture for section in report.sections for picture in section.pictures)
+    } | picture_files(picture for section in report.sections for picture in section.pictures)
 
 
-def _picture_files(pictures: Iterable[Picture]) -> Files:
+def picture_files(pictures: Iterable[Picture]) -> Files:
     style = f"<style>{asset('colours.css')}{asset('plots.css')}</style><title>"
     return {
         f"pictures/{picture.name}.svg": page_bytes(picture.svg.replace("<title>", style, 1))
@@ -126,49 +122,3 @@ def _claim_markdown(claim: Claim, locate: Locate, own: int) -> list[str]:
         return [f"{label} {lines[0]}\n{evidence}"]
     table = markdown_table(claim.table) if claim.table else ""
     return [f"{label} {evidence}", "\n".join(f"- {line}" for line in lines), table]
-
-
-def board_csv(board: Board) -> str:
-    rows = [
-        ranking.data()
-        | entry.data()
-        | {
-            "marks": " ".join(mark.name for mark in entry.marks),
-            "frontiers": " ".join(entry.frontiers),
-            "siblings": " ".join(entry.siblings),
-        }
-        | {"hosted": entry.score.hosted is not None}
-        for ranking in board.rankings
-        for entry in ranking.entries
-    ]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    return csv_text([names, *(map(row.get, names) for row in rows)]) if rows else ""
-
-
-def board_files(board: Board) -> Files:
-    parts = ["# Board"]
-    pictures = {stem: frontier_pictures(ranking, stem) for stem, ranking in board.named().items()}
-    for stem, ranking in board.named().items():
-        score = ranking.sample
-        profile = f", profile `{score.terms.profile}`" if score.has_axes else ""
-        lines = board_table.legend(ranking) + (score.hosted.not_promised if score.hosted else [])
-        parts += [
-            f"## {markdown_text(ranking.title)}",
-            f"Pool `{score.pool_sha256}`{profile}. {markdown_text(' '.join(lines))}",
-            *map(_picture_markdown, pictures[stem]),
-            markdown_table(board_table.text_rows(ranking)),
-            "\n".join(
-                f"- [{markdown_text(e.report.title)}]"
-                f"({place_of(e.score.row, e.report.run.receipt.attempt)}/disclosure.md)"
-                for e in ranking.by_headline
-            ),
-        ]
-    if board.left_out:
-        lines = [markdown_text(f"{o.row}, attempt {o.attempt}: {o.why}") for o in board.left_out]
-        parts += ["## Not ranked", "\n".join(f"- {line}" for line in lines)]
-    return {
-        "board.html": _page("board.html", board=board, table=board_table, pictures=pictures),
-        "board.md": page_bytes("\n\n".join(parts) + "\n"),
-        "board.json": pretty_json(board.data()),
-        "board.csv": (board_csv(board) + "\n").encode(errors="replace"),
-    } | _picture_files(picture for found in pictures.values() for picture in found)

@@ -50,7 +50,7 @@ def report(
     with session(workspace, json, verbose) as this:
         from sealrun.cli.text.scores import board_text, left_out_text
         from sealrun.orchestrator.render import publish
-        from sealrun.orchestrator.render.render import board_csv
+        from sealrun.orchestrator.render.board_files import board_csv
         from sealrun.orchestrator.results.records import Rules
 
         if csv and (folder or this.as_json):

@@ -57,9 +57,12 @@ class Campaign:
     @property
     def ranked(self) -> int:
         rows, pool = {status.row for status in self.rows}, self.pool.record.sha256
-        entries = (entry for ranking in self.board.rankings for entry in ranking.entries)
-        ours = (e for e in entries if e.score.row in rows and e.score.pool_sha256 == pool)
-        return sum(bool(e.rank or "capped" in e.ranks) for e in ours)
+        return sum(
+            bool(ranking.rank_of(entry) or ranking.headline_view in entry.ranks)
+            for ranking in self.board.rankings
+            for entry in ranking.entries
+            if entry.score.row in rows and entry.score.pool_sha256 == pool
+        )
 
     @property
     def exit_status(self) -> int:

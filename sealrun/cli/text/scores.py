@@ -92,17 +92,9 @@ def left_out_text(board: "Board") -> str:
 
 
 def board_text(board: "Board") -> str:
-    from sealrun.orchestrator.render.board_table import legend, text_rows
+    from sealrun.orchestrator.render import board_files
 
-    parts = []
-    for ranking in board.rankings:
-        score = ranking.sample
-        profile = f", profile {score.profile['name']}" if score.has_axes else ""
-        parts += [f"Pool {ranking.title}{profile}", table(text_rows(ranking))]
-        parts.append(
-            "\n".join([*legend(ranking), *(score.hosted.not_promised if score.hosted else ()), ""])
-        )
-    return "\n".join(filter(None, [*parts, left_out_text(board)])) or "No row has a run to rank."
+    return board_files.board_text(board, table)
 
 
 def gap_text(found: "FieldGap") -> str:

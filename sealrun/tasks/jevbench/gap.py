@@ -8,6 +8,7 @@ from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.board import board_of_pool
 from sealrun.orchestrator.results.records import Rules, frozen_gaps
+from sealrun.tasks.jevbench.score import gap_of
 
 
 class FieldGap(StoredModel):
@@ -26,13 +27,13 @@ def field_gap(workspace: Workspace, name: str, *, freeze: bool = False) -> Field
     board = board_of_pool(workspace, Rules.given(workspace), digest)
     if board.left_out:
         cause = "; ".join(f"{o.row}, attempt {o.attempt}: {o.why}" for o in board.left_out)
-        raise BadEvidence(f"the field is not whole: {cause}", hint="Mend that first.")
+        raise BadEvidence(f"the field is not whole: {cause}", hint="Fix that first.")
     entries = [entry for ranking in board.rankings for entry in ranking.entries]
-    field = [e for e in entries if e.score.gap is not None and not e.score.hosted]
-    field = [e for e in field if not e.doubts_about("capability")]
+    field = [e for e in entries if "capability" in e.ranks and not e.score.hosted]
+    field = [e for e in field if gap_of(e.score) is not None]
     # A row that ran after the pool was revealed had no sealed split.
     field = [e for e in field if not e.report.run.receipt.pool_is_public] or field
-    if not (gaps := {e.score.row: e.score.gap or 0.0 for e in field}):
+    if not (gaps := {e.score.row: gap_of(e.score) or 0.0 for e in field}):
         cause = "has no complete self-hosted run with figures for both an open and a sealed split"
         hint = "Measure the field first. A pool with one split needs no G."
         raise BadInput(cause, place=pool.folder, hint=hint)

@@ -1,80 +1,101 @@
-"""A ranking in the shape of JevBench's own result file. Keys that we cannot fill are left out."""
+"""JevBench on the board, and a ranking in the shape of its own result file."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sealrun.manifests.evidence.scores import Score
-from sealrun.orchestrator.render import score_words as s
-from sealrun.orchestrator.render.disclosure import COST_PART, MODEL_PART, Disclosure
-from sealrun.orchestrator.render.ranking import Entry, Ranking
+from sealrun.orchestrator.contracts.board import BoardExtras, RankedRow
 from sealrun.tasks.jevbench.profile import AXES
+from sealrun.tasks.jevbench.score import Details, gap_of, profile_of
 
 _ECE_NAMES = {"choice": "ece_hard", "noul": "ece", "score": "top_ece"}
 
 
-def site_results(ranking: Ranking, disclosures: dict[str, Disclosure]) -> dict[str, Any]:
-    """`disclosures` are by row."""
-    sample = ranking.sample
-    ranks = {name: _ranks_by(ranking, name) for name in sample.composites}
-    return {
-        "benchmark": sample.pool,
-        "G_med": sample.terms.basis.gap,
-        "headline": sample.profile["headline"],
-        "board": {name: {"order": list(found), "markers": []} for name, found in ranks.items()},
-        "systems": [_system(e, disclosures[e.score.row], ranks) for e in ranking.entries],
-    }
+class JevBenchBoard(BoardExtras):
+    rank_by = "composite"
+    has_site_file = True
+
+    def profile_name(self, score: Score) -> str:
+        return str(score.profile["name"])
+
+    def fields(self, score: Score, ranks: Mapping[str, int]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name in ("composite", *AXES, "accuracy", "capability"):
+            metric = score.metric(name)
+            found[name] = metric.value
+            if metric.ranks:
+                found[f"{name}_low"], found[f"{name}_high"] = metric.interval or (None, None)
+        return found | {"capability_rank": ranks.get("capability")}
+
+    def legend(self, score: Score) -> list[str]:
+        lines = [] if score.hosted else ["Speed rests on the adjusted latency."]
+        if rows := len(score.field_gaps):
+            field = f"{rows:,} {'row' if rows == 1 else 'rows'}"
+            lines.append(f"G is {score.terms.basis.gap:.2f}, frozen as the median gap of {field}.")
+        return lines
+
+    def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
+        """Keys that we cannot fill are left out."""
+        sample, details = rows[0].score, {one.score.row: Details.of(one.score) for one in rows}
+        ranked = {one.score.row: details[one.score.row] for one in rows if "composite" in one.ranks}
+        ranks = {name: _ranks_by(ranked, name) for name in details[sample.row].composites}
+        return {
+            "benchmark": sample.pool,
+            "G_med": sample.terms.basis.gap,
+            "headline": profile_of(sample).headline,
+            "board": {name: {"order": list(found), "markers": []} for name, found in ranks.items()},
+            "systems": [_system(one, details[one.score.row], ranks) for one in rows],
+        }
 
 
-def _ranks_by(ranking: Ranking, composite: str) -> dict[str, int]:
-    values = {e.score.row: e.score.composites[composite] for e in ranking.ranked("composite")}
+def _ranks_by(ranked: dict[str, Details], composite: str) -> dict[str, int]:
+    values = {row: details.composites[composite] for row, details in ranked.items()}
     known = sorted((-value, row) for row, value in values.items() if value is not None)
     ordered = [value for value, _ in known]
     return {row: ordered.index(value) + 1 for value, row in known}
 
 
-def _system(entry: Entry, said: Disclosure, ranks: dict[str, dict[str, int]]) -> dict[str, Any]:
-    score, receipt = entry.score, entry.report.run.receipt
-    row, counts, usd = entry.report.amended.row, score.items, score.estimate.usd_per_1000
-    parts = {part.title: part.paragraphs for part in said.parts}
-    conditions = parts.get(COST_PART) or [""]
-    warnings = [text for part in said.parts if part.is_warning for text in part.paragraphs]
+def _system(entry: RankedRow, own: Details, ranks: dict[str, dict[str, int]]) -> dict[str, Any]:
+    score, receipt, said = entry.score, entry.receipt, entry.disclosure
+    row, counts, usd = entry.row, score.items, score.estimate.usd_per_1000
     pins = [f"{pin.repo}@{pin.commit}" for pin in receipt.pins.weights if pin.repo]
     on_gpu = bool(receipt.launch and receipt.launch.gpus)
     kind = "tariff" if score.estimate.price.outcome == "tariff" else "estimate"
-    reached, doubts = counts.results, [doubt.text for doubt in entry.doubts_about("composite")]
+    reached, doubts, rank = counts.results, entry.doubts["composite"], entry.ranks.get("composite")
     return {
         "key": score.row,
-        "display": entry.report.title,
+        "display": entry.title,
         "author": row.author,
         "licence": row.licence,
         "repo": row.links.get("repo") or next(iter(row.links.values()), None),
         "model_pin": score.hosted.model if score.hosted else "; ".join(pins) or None,
-        "underlying": " ".join([*warnings, *parts.get(MODEL_PART, [])]),
+        "underlying": " ".join([*said["warnings"], *said["system"]]),
         "api_flag": score.hosted is not None,
         "endpoint_kind": "api" if score.hosted else "gpu" if on_gpu else "cpu",
-        "endpoint_condition": " ".join(conditions[1:]),
+        "endpoint_condition": " ".join(said["conditions"]),
         "gpu": None if score.hosted else entry.hardware if on_gpu else "cpu",
         "method": score.profile["name"].removeprefix("jevbench-"),
         "last_measured_on": f"{receipt.ended_at:%Y-%m-%d}",
-        "ranked": entry.rank is not None,
-        "listing": "ranked" if entry.rank else "partial" if not score.complete else "unranked",
-        "not_ranked_because": None if entry.rank else "; ".join(doubts) or " ".join(score.notes),
-        "rank": entry.rank,
+        "ranked": rank is not None,
+        "listing": "ranked" if rank else "partial" if not score.complete else "unranked",
+        "not_ranked_because": None if rank else "; ".join(doubts) or " ".join(score.notes),
+        "rank": rank,
         "ranks": {name: found.get(score.row) for name, found in ranks.items()}
         | {"capability": entry.ranks.get("capability")},
-        "jevbench_score": score.composite,
-        "scores": score.composites,
-        "composite_ci95": {n: score.intervals.get(f"composite_{n}") for n in score.composites}
-        if score.profile["bootstrap"]["level"] == 0.95
+        "jevbench_score": own.composite,
+        "scores": own.composites,
+        "composite_ci95": {n: own.intervals.get(f"composite_{n}") for n in own.composites}
+        if score.bootstrap.level == 0.95
         else None,
-        "capability": score.capability,
-        "axes": {name: getattr(score, name) for name in AXES},
-        "intelligence": _intelligence(score),
-        "calibration": {"score": score.calibration, "parts": _calibration_parts(score)},
+        "capability": score.metric("capability").value,
+        "axes": {name: getattr(own, name) for name in AXES},
+        "intelligence": _intelligence(score, own),
+        "calibration": {"score": own.calibration, "parts": _calibration_parts(own)},
         **_timing(score),
         "cost": {
             "kind": "unpriced" if usd is None else kind,
             "usd_per_1000": None if usd is None else float(usd),
-            "basis": conditions[0],
+            "basis": " ".join(said["cost"]),
             "usage_estimated_rows": sum(
                 getattr(score.estimate.common, name)
                 for name in ("estimated", "under_reported", "missing", "implausible")
@@ -90,21 +111,25 @@ def _system(entry: Entry, said: Disclosure, ranks: dict[str, dict[str, int]]) ->
     }
 
 
-def _intelligence(score: Score) -> dict[str, Any]:
-    splits = {group.name: group.competence for group in score.groups if group.by == "split"}
+def _competences(score: Score, by: str) -> dict[str, float | None]:
+    return {group.name: group.figure("competence")[0] for group in score.groups if group.by == by}
+
+
+def _intelligence(score: Score, own: Details) -> dict[str, Any]:
+    splits, gap = _competences(score, "split"), gap_of(score)
     found: dict[str, Any] = {"I_open": splits.get("open"), "I_sealed": splits.get("sealed")}
-    found |= {"gap": score.gap, "base": None, "excess": None, "penalty": None}
-    if score.gap is not None:
-        base, excess = sum(filter(None, splits.values())) / 2, score.gap - score.terms.basis.gap
-        penalty = (score.intelligence or 0) / base if base else 1.0
+    found |= {"gap": gap, "base": None, "excess": None, "penalty": None}
+    if gap is not None:
+        base, excess = sum(filter(None, splits.values())) / 2, gap - score.terms.basis.gap
+        penalty = (own.intelligence or 0) / base if base else 1.0
         found |= {"base": base, "excess": excess, "penalty": penalty}
-    cells = [group for group in score.groups if group.by == "split and type"]
+    cells = _competences(score, "split and type").items()
     return found | {
-        "per_type_split": {g.name.replace(" ", "|"): {"cc": g.competence} for g in cells}
+        "per_type_split": {name.replace(" ", "|"): {"cc": value} for name, value in cells}
     }
 
 
-def _calibration_parts(score: Score) -> dict[str, Any]:
+def _calibration_parts(own: Details) -> dict[str, Any]:
     return {
         kind: {
             _ECE_NAMES[kind]: part.ece,
@@ -114,12 +139,12 @@ def _calibration_parts(score: Score) -> dict[str, Any]:
             "time_limit_failed_share": part.late_share,
             "score": part.part and part.part * (1 - (part.late_share or 0)),
         }
-        for kind, part in score.calibration_by_type.items()
+        for kind, part in own.calibration_by_type.items()
     }
 
 
 def _timing(score: Score) -> dict[str, Any]:
-    if not (timing := score.latency) or not timing.adjusted:
+    if not ((timing := score.latency) and timing.adjusted and (caps := score.caps)):
         return {"speed": None, "decision_limit": None}
     spans = {
         f"{name}_{kind}": value
@@ -127,10 +152,15 @@ def _timing(score: Score) -> dict[str, Any]:
         for name, value in found
     }
     timed = sum(band.items for band in timing.distribution)
+    adjustment = (
+        f"x{caps.latency_factor:g} + {caps.latency_offset_s:g} s (assumption, not measured)"
+    )
+    if score.hosted:
+        adjustment = f"unadjusted, timed from {score.hosted.timed_from}"
     return {
-        "speed": {"adjustment": s.adjustment(score), "n": timed, **spans},
+        "speed": {"adjustment": adjustment, "n": timed, **spans},
         "decision_limit": {
-            "limit_s": score.profile["time_limit_s"],
+            "limit_s": caps.time_limit_s,
             "n_over_limit": timing.over_limit,
         },
     }

@@ -1,7 +1,8 @@
 """The task's entry point."""
 
 from sealrun.orchestrator.contracts.task import Task
+from sealrun.tasks.jevbench.site import JevBenchBoard
 
 
 class JevBench(Task):
-    pass
+    board = JevBenchBoard

@@ -33,8 +33,12 @@ def made_up(report, name, capability, usd, seconds, noise=0.0):
     figures |= {"capability": capability, "accuracy": capability / 100}
     score = score.replace(
         row=name,
-        **figures,
-        intervals={figure: (0.97 * value, 1.03 * value) for figure, value in figures.items()},
+        metrics=[
+            metric.replace(
+                value=(value := figures[metric.name]), interval=(0.97 * value, 1.03 * value)
+            )
+            for metric in score.metrics
+        ],
         latency=score.latency.replace(
             raw=raw, adjusted=raw.replace(p50_s=slow), times_cap=slow / profile.speed.cap_s
         ),

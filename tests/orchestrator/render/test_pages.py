@@ -3,7 +3,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from sealrun.orchestrator.render.render import board_files
+from sealrun.orchestrator.render.board_files import board_files
 from tests.orchestrator.render.browser import Browser
 from tests.orchestrator.render.conftest import HOSTILE
 from tests.orchestrator.render.many import board_of, model_report
@@ -87,6 +87,7 @@ def test_a_board_of_250_rows_is_searched_and_filtered(browser, measured, listed,
         assert set(rows_after("[type=search]", "e.value = 'ROW-017 made'")) == {0, "row-017"}
         assert browser.each("circle:not(.faint)", "e.dataset.row") == ["row-017"] * 2
     rows_after("[type=search]", "e.value = ''")
-    capped = [entry.score.row for entry in board.rankings[0].ranked("capped")]
+    (ranking,) = board.rankings
+    capped = [entry.score.row for entry in ranking.ranked(ranking.views[0])]
     assert [row for row in rows_after("[name=capped]", "e.checked = true") if row] == capped
     assert browser.each("output", "e.value") == [f"{len(capped)} of 250"]

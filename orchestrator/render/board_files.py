@@ -1,0 +1,34 @@
+"""The board as HTML, Markdown, JSON and CSV, and as text for a terminal."""
+
+from collections.abc import Callable
+
+from sealrun.manifests.io.files import pretty_json
+from sealrun.manifests.io.markup import csv_text, page_bytes
+from sealrun.orchestrator.render import board_table
+from sealrun.orchestrator.render.board import Board
+from sealrun.orchestrator.render.board_pictures import frontier_pictures
+from sealrun.orchestrator.render.render import Files, picture_files, place_of
+from sealrun.orchestrator.render.templating import render
+
+
+def board_csv(board: Board) -> str:
+    rows = [row for ranking in board.rankings for row in ranking.csv_rows()]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return csv_text([names, *(map(row.get, names) for row in rows)]) if rows else ""
+
+
+def board_text(board: Board, aligned: Callable[[list[list[str]]], str]) -> str:
+    """`aligned` lays out a table."""
+    values = {"board": board, "rankings": board.rankings, "table": board_table}
+    return render("board.txt", aligned=aligned, **values).removesuffix("\n")
+
+
+def board_files(board: Board) -> Files:
+    pictures = {stem: frontier_pictures(ranking, stem) for stem, ranking in board.named().items()}
+    values = {"board": board, "table": board_table, "pictures": pictures, "place_of": place_of}
+    return {
+        "board.html": page_bytes(render("board.html", **values)),
+        "board.md": page_bytes(render("board.md", **values)),
+        "board.json": pretty_json(board.data()),
+        "board.csv": (board_csv(board) + "\n").encode(errors="replace"),
+    } | picture_files(picture for found in pictures.values() for picture in found)
