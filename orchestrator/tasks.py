@@ -1,14 +1,239 @@
 """Finds tasks by their entry points, sealrun's own too. No other part of the core imports one."""
 
+import ast
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
+from inspect import isabstract
+from pathlib import Path
 
+from pydantic import BaseModel
+
+from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.evidence.scores import TaskPin
+from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.io.digests import sha256_file, sha256_json
+from sealrun.manifests.io.parsing import did_you_mean
+from sealrun.orchestrator.contracts.grader import Grader
 from sealrun.orchestrator.contracts.task import Task
 
 GROUP = "sealrun.tasks"
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+_PARTS = {"item": Item, "grader": Grader, "options": BaseModel}
+# What Python, editors and version control leave among the code.
+_NO_CODE = re.compile(r"(^|/)(\.|__pycache__/)|(~|\.(pyc|sw[op]|bak|orig))$")
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    task: type[Task]
+    pin: TaskPin
+    # The folders and files of a plug-in's code.
+    code: list[Path]
+
+
+def load_task(name: str) -> type[Task]:
+    return _load(name).task
+
+
+def installed_pin(name: str) -> TaskPin:
+    """Of the code that this process has loaded."""
+    return _load(name).pin
+
+
+def installed_tasks() -> list[str]:
+    return sorted({entry.name for entry in entry_points(group=GROUP)})
 
 
 @cache
-def load_task(name: str) -> type[Task]:
-    task: type[Task] = entry_points(group=GROUP)[name].load()
-    return task
+def own_tasks() -> list[str]:
+    return sorted({entry.name for entry in entry_points(group=GROUP) if _is_ours(entry)})
+
+
+def task_of(pin: TaskPin) -> type[Task]:
+    """The task that a pool or a score names. Its code may have changed, but not its version."""
+    try:
+        found = _load(pin.name)
+    except _NotInstalled:
+        needed = f"the package {pin.package[:80]}" if pin.package else "a later sealrun"
+        raise BadInput(
+            f"the pool's task {pin.name[:80]!r} is not installed",
+            hint=f"Install {needed}. The tasks here are: {', '.join(installed_tasks())}.",
+        ) from None
+    if found.pin.version != pin.version:
+        raise BadInput(
+            f"the pool is of version {pin.version} of the task {pin.name!r}, but "
+            f"{found.pin.package or 'this sealrun'} has version {found.pin.version}",
+            hint=_reinstall(pin),
+        )
+    return found.task
+
+
+def require_pinned_code(pin: TaskPin) -> None:
+    """Before a system is asked anything: every row must get the same requests."""
+    task_of(pin)
+    if (here := installed_pin(pin.name)).sha256 != pin.sha256:
+        raise BadInput(
+            f"the code of the task {pin.name!r} is not what the pool pins: it was sealed with "
+            f"{_release(pin)}, and {_release(here)} is installed",
+            hint=_reinstall(pin),
+        )
+
+
+@contextmanager
+def running(name: str) -> Iterator[None]:
+    """Explains an exception in a plug-in's code. Its own message could quote an item."""
+    try:
+        yield
+    except SealrunError:
+        raise
+    except (Exception, SystemExit) as error:
+        loaded = _load(name)
+        if not (place := _place_in(loaded.code, error)):
+            raise
+        cause = f"the task {name!r} raised {type(error).__name__}"
+        hint = f"That is a fault in {loaded.pin.package}. Correct it, or tell its author."
+        raise BadInput(cause, place=place, hint=hint) from None
+
+
+class _NotInstalled(BadInput):
+    pass
+
+
+def _release(pin: TaskPin) -> str:
+    return f"{pin.package} (sha256 {pin.sha256[:12]})" if pin.sha256 else "sealrun's own"
+
+
+def _reinstall(pin: TaskPin) -> str:
+    release = f"{pin.package[:80]} as it was" if pin.package else "the sealrun that sealed it"
+    return f"Install {release}, or seal the items again under a new name."
+
+
+def _is_ours(entry: EntryPoint) -> bool:
+    return entry.module.startswith(f"{GROUP}.")
+
+
+def _package(entry: EntryPoint) -> str:
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
+
+
+def _entry_point(name: str) -> EntryPoint:
+    entries = list(entry_points(group=GROUP, name=name))
+    # No package can take the place of a task of ours, or break it.
+    entries = [entry for entry in entries if _is_ours(entry)][:1] or entries
+    if not entries:
+        known = installed_tasks()
+        cause = f"there is no task {name[:80]!r}.{did_you_mean(name, known)}"
+        raise _NotInstalled(cause, hint=f"Install its package, or choose from: {', '.join(known)}.")
+    if len(entries) > 1:
+        packages = " and ".join(sorted(map(_package, entries)))
+        raise BadInput(f"{packages} each have a task {name!r}", hint="Uninstall all but one.")
+    return entries[0]
+
+
+@cache
+def _load(name: str) -> _Loaded:
+    if _is_ours(entry := _entry_point(name)):
+        task = entry.load()
+        return _Loaded(task, TaskPin(name=name, version=task.version), [])
+    package, code = _package(entry), list[Path]()
+    try:
+        code = _code_of(entry)
+        digest = sha256_json({key: sha256_file(path) for key, path in _files(code)})
+        task = entry.load()
+        problem = _problem(name, entry, task)
+    except (Exception, SystemExit) as error:
+        # No item has been read yet, so the message can be shown.
+        place, said = _place_in(code, error), error.cause if isinstance(error, BadInput) else error
+        problem = f"{type(error).__name__}: {str(said)[:400]}" + (f" ({place})" if place else "")
+    if problem:
+        hint = f"Correct or reinstall {package}. docs/tasks.md describes a task."
+        raise BadInput(f"the task {name[:80]!r} cannot be loaded: {problem}", hint=hint)
+    pin = TaskPin(name=name, version=task.version, package=package, sha256=digest)
+    return _Loaded(task, pin, code)
+
+
+def _problem(name: str, entry: EntryPoint, task: object) -> str | None:
+    if not _NAME.fullmatch(name):
+        return "its name must be up to 40 small letters, digits, '-' or '_', first a letter"
+    if not (isinstance(task, type) and issubclass(task, Task)):
+        return f"{entry.value} is no subclass of sealrun.tasks.Task"
+    if isabstract(task):
+        return f"it does not define `{min(task.__abstractmethods__)}`"
+    if type(task.version) is not int:
+        return "its `version` must be a whole number"
+    for member, base in _PARTS.items():
+        if not (isinstance(part := getattr(task, member, None), type) and issubclass(part, base)):
+            return f"its `{member}` must be a subclass of {base.__name__}"
+    return None
+
+
+def _place_in(code: list[Path], error: BaseException) -> str | None:
+    """The last line of this code that the exception came through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if any(Path(frame.f_code.co_filename).is_relative_to(path) for path in code):
+            return f"{frame.f_code.co_filename}, line {line}"
+    return None
+
+
+def _code_of(entry: EntryPoint) -> list[Path]:
+    """The entry point's package or single module, and those of its own that it imports.
+
+    An editable install lists no files, so going by imports gives it the hash that its wheel has.
+    """
+    if (first := _top(entry.module)) is None:
+        raise ModuleNotFoundError(f"No module named {entry.module!r}")
+    listed = {Path(str(f.locate())) for f in (entry.dist and entry.dist.files) or ()}
+    listed |= {folder for file in listed for folder in file.parents}
+    found = [first]
+    for top in found:
+        for other in filter(None, map(_top, sorted(_imported_by(top)))):
+            is_own = other in listed if first in listed else other.parent == first.parent
+            if is_own and other not in found and other.name != "sealrun":
+                found.append(other)
+    return found
+
+
+def _top(module: str) -> Path | None:
+    """Where its outermost package is. A namespace may be shared with other distributions."""
+    parts = module.split(".")
+    with suppress(ImportError, ValueError):
+        for end in range(1, len(parts) + 1):
+            if (spec := importlib.util.find_spec(".".join(parts[:end]))) is None:
+                break
+            if spec.origin and spec.has_location:
+                is_package = spec.submodule_search_locations is not None
+                return Path(spec.origin).parent if is_package else Path(spec.origin)
+    return None
+
+
+def _files(code: list[Path]) -> Iterator[tuple[str, Path]]:
+    for top in code:
+        for path in top.rglob("*") if top.is_dir() else [top]:
+            if not _NO_CODE.search(key := str(path.relative_to(top.parent))) and path.is_file():
+                yield key, path
+
+
+def _imported_by(top: Path) -> set[str]:
+    found = set[str]()
+    for path in (path for key, path in _files([top]) if key.endswith(".py")):
+        with suppress(SyntaxError, ValueError):  # Importing it says so.
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                if isinstance(node, ast.Import):
+                    found.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    relative = "." * node.level + (node.module or "")
+                    base = _absolute(relative, top) if node.level else relative
+                    found.update(f"{base}.{alias.name}" for alias in node.names if base)
+    return {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
+
+
+def _absolute(relative: str, top: Path) -> str | None:
+    """Only a module in a folder without __init__.py can reach another top by a relative name."""
+    return None if top.is_dir() else f"{top.parent.name}.{relative.lstrip('.')}".rstrip(".")
