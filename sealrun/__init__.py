@@ -1,21 +1,11 @@
 """sealrun from Python. What this module exports is the whole public API; see docs/api.md."""
 
-from sealrun._api import (
-    audit,
-    campaign,
-    export,
-    gap,
-    init,
-    measure,
-    plan,
-    reap,
-    report,
-    score,
-    seal,
-    smoke,
-    verify,
-)
-from sealrun._results import Result
+from sealrun._api.attempts import campaign, measure, plan, smoke
+from sealrun._api.evidence import audit, reap, verify
+from sealrun._api.pools import gap, seal
+from sealrun._api.publishing import export, report, score
+from sealrun._api.result import Result
+from sealrun._api.workspaces import init
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 
 __all__ = [

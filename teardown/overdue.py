@@ -1,9 +1,8 @@
 """Rentals that should have ended: finding them, saying so, and releasing one by its tag alone."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -28,7 +27,6 @@ from sealrun.teardown.release import release
 MARGIN = timedelta(seconds=30)
 
 _ABOUT_A_TAG = re.compile(rb'"step":"(opened|closed|confirmed)"[^\n]*?"tag":"([^"\n]+)"')
-_announced = ContextVar("announced", default=False)
 
 
 @dataclass(frozen=True)
@@ -107,21 +105,9 @@ def _judge(workspace: Workspace, opened: Opened) -> Overdue | None:
 
 def announce(folder: Path | None, warn: Callable[[str], None]) -> None:
     """For the workspace that a command would find from `folder`, if there is one."""
-    if not _announced.get():
-        with suppress(SealrunError, OSError):
-            for overdue in overdue_rentals(Workspace.find(folder)):
-                warn(str(overdue))
-
-
-@contextmanager
-def announced_once(folder: Path | None, warn: Callable[[str], None]) -> Iterator[None]:
-    """For a command, which may go on to call the API."""
-    announce(folder, warn)
-    token = _announced.set(True)
-    try:
-        yield
-    finally:
-        _announced.reset(token)
+    with suppress(SealrunError, OSError):
+        for overdue in overdue_rentals(Workspace.find(folder)):
+            warn(str(overdue))
 
 
 def release_by_tag(

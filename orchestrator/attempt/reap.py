@@ -35,17 +35,18 @@ def reap(workspace: Workspace, on_progress: Listener, **options: Any) -> list[Re
     return _with_hung_ones(workspace, reaped, dry_run=options.get("dry_run", False))
 
 
-def release_overdue(workspace: Workspace, request: RunRequest, on_progress: Listener) -> None:
-    """If the request would rent. What stays unconfirmed stays booked, and stops nothing."""
+def release_overdue(workspace: Workspace, request: RunRequest, on_progress: Listener) -> bool:
+    """Tries, and says so, if the request would rent. What stays unconfirmed stops nothing."""
     overdue = overdue_rentals(workspace)
     if not (overdue and _would_rent(workspace, request, overdue)):
-        return
+        return False
     on_progress(StageStarted("reap"))
     ours = reaper(workspace, ignore)
     # Without its journal, a machine is found only by asking every node.
     all_known = all(one.rental for one in overdue)
     reaped = ours.finish([one.folder for one in overdue]) if all_known else ours.run()
     warn_of(_with_hung_ones(workspace, reaped, dry_run=False), on_progress)
+    return True
 
 
 def warn_of(reaped: list[Reaped], on_progress: Listener) -> None:

@@ -20,7 +20,6 @@ from sealrun.orchestrator.attempt.hosted_target import HostedTarget
 from sealrun.orchestrator.attempt.interrupts import Interrupts
 from sealrun.orchestrator.attempt.live import Live
 from sealrun.orchestrator.attempt.prefetch import prefetch
-from sealrun.orchestrator.attempt.reap import release_overdue
 from sealrun.orchestrator.attempt.sandbox_target import SandboxTarget
 from sealrun.orchestrator.attempt.shell import ShellTarget
 from sealrun.orchestrator.attempt.stages import Stages
@@ -74,8 +73,6 @@ def attempt(
     score: bool = True,
 ) -> Finished:
     """Raises only if no attempt was made, or if its receipt could not be written."""
-    if request.campaign is None:  # A campaign has reaped, once for all its rows.
-        release_overdue(workspace, request, on_progress)
     on_progress(StageStarted("plan"))
     with closing(Planner(workspace, request)) as planner:
         plan = planner.run()

@@ -13,8 +13,10 @@ from sealrun.manifests.io.files import read_bytes, write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.commands.seal import Source, seal
 from sealrun.orchestrator.plan import bundled
+from sealrun.orchestrator.plan.placement import worst_case_assumption
 from sealrun.orchestrator.plan.plan import Plan, Planner
 from sealrun.orchestrator.plan.request import RunRequest
+from sealrun.orchestrator.render.wording import offer_words
 from sealrun.runners.nodes.registry import node_named
 
 LEASE_MINUTES = 15
@@ -95,3 +97,12 @@ def planned_trial(workspace: Workspace, node: str) -> Iterator[Plan]:
         yield plan
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def terms_text(workspace: Workspace, plan: Plan) -> str:
+    worst = plan.placement.rental.worst_case_usd
+    return (
+        f"Offer: {offer_words(plan.placement.offers[0])}\n"
+        f"Worst case: USD {worst:.2f}, for a lease of {LEASE_MINUTES} minutes.\n"
+        f"It assumes that {worst_case_assumption(workspace, plan.node)}."
+    )

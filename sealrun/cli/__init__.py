@@ -1,28 +1,18 @@
-"""The command line. It only parses and prints.
-
-Commands import what they need when they run, so that `--help` stays quick.
-"""
+"""The command line. It parses, calls the API and prints."""
 
 import gc
+import inspect
 import io
 import sys
 import warnings
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
-from sealrun.cli import (
-    admin,
-    attempts,
-    doctor,
-    evidence,
-    options,
-    publish,
-    rows,
-    running,
-    seal,
-)
-from sealrun.cli.terminal import Lines
+from sealrun import Result
+from sealrun.cli import attempts, evidence, options, publishing, rows, running, seal, workspaces
+from sealrun.cli.terminal import Lines, Session
 from sealrun.manifests.progress import Warned
 
 app = typer.Typer(
@@ -35,9 +25,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (admin, doctor, seal, rows, attempts, running, publish, evidence):
-    for command in module.COMMANDS:
-        app.command()(command)
 
 
 def _version(asked: bool) -> None:
@@ -49,7 +36,8 @@ def _version(asked: bool) -> None:
 
 
 @app.callback()
-def _before_any_command(
+def _common_options(
+    context: typer.Context,
     workspace: options.WorkspaceFolder = None,
     json: options.AsJson = False,
     verbose: options.Verbose = False,
@@ -57,7 +45,31 @@ def _before_any_command(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    options.BEFORE_COMMAND.update(workspace=workspace, json=json, verbose=verbose)
+    context.obj = Session(workspace, json, verbose)
+
+
+def _with_common_options(command: Callable[..., Result]) -> Callable[..., None]:
+    """The common options, which may also stand before the command's name, make its Session."""
+
+    def run(**given: Any) -> None:
+        this: Session = given.pop("context").obj
+        this.workspace = given.pop("workspace") or this.workspace
+        this.as_json |= given.pop("json")
+        this.verbose |= given.pop("verbose")
+        raise typer.Exit(this.run(lambda: command(this, **given)))
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    parameters = [_CONTEXT, *own, *_COMMON]
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    return run
+
+
+_CONTEXT, *_COMMON, _VERSION = inspect.signature(_common_options).parameters.values()
+for module in (workspaces, seal, rows, attempts, running, publishing, evidence):
+    for command in module.COMMANDS:
+        app.command()(_with_common_options(command))
 
 
 def main() -> None:

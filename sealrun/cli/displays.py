@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Column
 from rich.text import Text
 
-from sealrun.cli.terminal import plain, table
+from sealrun.manifests.io.terminal_text import plain, table
 from sealrun.manifests.progress import (
     Advanced,
     Counted,

@@ -6,13 +6,39 @@ from typing import Annotated
 
 import typer
 
-from sealrun import _results as results
+from sealrun._api import evidence as api
+from sealrun._api.result import Result
 from sealrun.cli import options as o
-from sealrun.cli.terminal import session, table
+from sealrun.cli.terminal import Session
 from sealrun.manifests.errors import BadInput
 
 
+def attempts(
+    this: Session,
+    row: Annotated[str | None, typer.Argument(metavar="[ROW]", help="Default: all rows.")] = None,
+) -> Result:
+    """List every attempt, with its reason, minutes and cost."""
+    return api.attempts(row, workspace=this.workspace)
+
+
+def exposures(this: Session) -> Result:
+    """List which pool went to which system, node and provider."""
+    return api.exposures(workspace=this.workspace)
+
+
+def compare(
+    this: Session,
+    first: o.AttemptDir,
+    second: o.AttemptDir,
+    profile: o.ProfileFile = None,
+    prices: o.Prices = None,
+) -> Result:
+    """Show how two attempts differ in pins, predictions, latency and scores."""
+    return api.compare(first, second, workspace=this.workspace, profile=profile, prices=prices)
+
+
 def verify(
+    this: Session,
     folder: o.AttemptDir,
     key: Annotated[
         Path | None,
@@ -30,105 +56,35 @@ def verify(
         list[Path] | None,
         typer.Option(metavar="FILE", help="With --revealed: run this, the pool's own scorer."),
     ] = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
+) -> Result:
     """Check an attempt's or a bundle's signature and files, offline."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.cli.text.evidence import verified_text
-        from sealrun.manifests.evidence.verify import NotVerified
-        from sealrun.orchestrator.commands.verify import verify
-
-        try:
-            found = verify(folder, this.given_workspace, key, authority, revealed, scorer or ())
-        except NotVerified as error:
-            data = {"verified": False, "key_id": error.key_id, "problems": error.problems}
-            data["score_recomputed"] = False
-            this.finish(data, f"{error}\n{error.mend}", error.exit_status)
-        this.show(results.of_verification(found), verified_text(found))
-
-
-def attempts(
-    row: Annotated[str | None, typer.Argument(metavar="[ROW]", help="Default: all rows.")] = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
-    """List every attempt, with its reason, minutes and cost."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.orchestrator.commands.history import list_attempts
-
-        found = list_attempts(this.workspace(), row)
-        columns = ("row", "attempt", "mode", "pool", "node", "status", "teardown", "minutes", "usd")
-        rows = [[listing[c] for c in (*columns, "reason")] for listing in found]
-        text = table([[*columns, "reason"], *rows]) if found else "No attempts yet."
-        this.finish({"attempts": found}, text)
-
-
-def exposures(
-    workspace: o.WorkspaceFolder = None, json: o.AsJson = False, verbose: o.Verbose = False
-) -> None:
-    """List which pool went to which system, node and provider."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.orchestrator.commands.history import list_exposures
-
-        found = list_exposures(this.workspace())
-        columns = ("at", "pool", "system", "row", "attempt", "node", "provider", "again")
-        short = [seen | {"at": seen["at"][:16], "system": seen["system"][:12]} for seen in found]
-        text = table([columns, *([seen[c] for c in columns] for seen in short)])
-        this.finish({"exposures": found}, text if found else "No pool has been shown yet.")
-
-
-def compare(
-    first: o.AttemptDir,
-    second: o.AttemptDir,
-    profile: o.ProfileFile = None,
-    prices: o.Prices = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
-    """Show how two attempts differ in pins, predictions, latency and scores."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.cli.text.evidence import comparison_text
-        from sealrun.orchestrator.commands import history
-        from sealrun.orchestrator.results.records import Rules
-
-        found = this.workspace()
-        comparison = history.compare(found, first, second, Rules.given(found, profile, prices))
-        this.finish(comparison, comparison_text(comparison))
+    return api.verification(
+        folder,
+        workspace=this.workspace,
+        key=key,
+        authority=authority,
+        revealed=revealed,
+        scorer=scorer,
+    )
 
 
 def audit(
+    this: Session,
     live: Annotated[bool, typer.Option("--live", help="Ask each node and provider again.")] = False,
     head: Annotated[
         str | None, typer.Option(metavar="HASH", help="A published head that must be in the chain.")
     ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print the rentals as CSV.")] = False,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
+) -> Result:
     """Check every signature, that no attempt is missing, and that every node is gone."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.cli.text.evidence import (
-            audit_csv,
-            audit_text,
-            audit_verdict,
-        )
-        from sealrun.teardown.audit import audit
-
-        if csv and this.as_json:
-            raise BadInput("--csv and --json exclude each other", hint="Give one of them.")
-        result = audit(this.workspace(), live=live, head=head)
-        if csv:
-            this.note(audit_verdict(result))
-        text = audit_csv(result) if csv else audit_text(result)
-        this.show(results.of_audit(result), text)
+    if csv and this.as_json:
+        raise BadInput("--csv and --json exclude each other", hint="Give one of them.")
+    this.as_csv = csv
+    return api.audit(workspace=this.workspace, live=live, head=head)
 
 
 def reap(
+    this: Session,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
     kept: Annotated[bool, typer.Option("--kept", help="Release kept nodes now, too.")] = False,
     any_workspace: Annotated[
@@ -147,32 +103,23 @@ def reap(
         str | None,
         typer.Option(metavar="HOW", help="Record your word, where a node cannot be searched."),
     ] = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
+) -> Result:
     """Finish dead attempts, and release what is left. Silent if there is nothing, for cron."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.orchestrator.attempt.reap import reap
-
-        with this.progress() as progress:
-            reaped = reap(
-                this.workspace(),
-                progress,
-                dry_run=dry_run,
-                kept=kept,
-                any_workspace=any_workspace,
-                reenter=reenter,
-                adopt=adopt,
-                lost=lost,
-                traces_removed=traces_removed,
-            )
-        text = table([[one.what, one.found, one.result, one.detail] for one in reaped])
-        if not (dry_run or adopt or lost or traces_removed or sys.stdout.isatty()):
-            text = text if any(one.result != "left alone" for one in reaped) else ""
-        elif not text:
-            text = "Nothing to reap."
-        this.show(results.of_reap(reaped), text)
+    with this.progress():
+        done = api.reap(
+            workspace=this.workspace,
+            dry_run=dry_run,
+            kept=kept,
+            any_workspace=any_workspace,
+            reenter=reenter,
+            adopt=adopt,
+            lost=lost,
+            traces_removed=traces_removed,
+        )
+    is_unattended = not (dry_run or adopt or lost or traces_removed or sys.stdout.isatty())
+    if is_unattended and all(one["result"] == "left alone" for one in done["reaped"]):
+        return Result(done.data, done.exit_status)
+    return done
 
 
 COMMANDS = (attempts, exposures, compare, verify, audit, reap)

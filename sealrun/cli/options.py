@@ -2,14 +2,11 @@
 
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from sealrun.manifests.inputs.kinds import SandboxKind
-
-# The common options may also stand before the command's name.
-BEFORE_COMMAND: dict[str, Any] = {}
 
 
 def _duration(text: str) -> float:

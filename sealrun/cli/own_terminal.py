@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from sealrun.cli.terminal import plain
-from sealrun.runners.client.terminal import Terminal
+from sealrun.manifests.io.terminal_text import plain
 
 
-class OwnTerminal(Terminal):
+class OwnTerminal:
     def __init__(self, words: list[str], out: TextIO) -> None:
         self.words, self._out = words, out
         is_interactive = not words and sys.stdin.isatty() and out.isatty()
         self.term = os.environ.get("TERM", "dumb") if is_interactive else None
+        self.status: int | None = None
         self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
 
     @contextmanager

@@ -7,13 +7,14 @@ import typer
 
 import sealrun
 from sealrun.cli import options as o
-from sealrun.cli.terminal import session
+from sealrun.cli.terminal import Session
 from sealrun.manifests.errors import BadInput
 
 _CHAT = "For chat items"
 
 
 def seal(
+    this: Session,
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Items: JSON, CSV or Parquet.")
     ],
@@ -108,41 +109,34 @@ def seal(
         list[str] | None,
         typer.Option(metavar="TEXT", help="Ends an answer. Up to four.", rich_help_panel=_CHAT),
     ] = None,
-    workspace: o.WorkspaceFolder = None,
-    json: o.AsJson = False,
-    verbose: o.Verbose = False,
-) -> None:
+) -> sealrun.Result:
     """Check items, encrypt them with age, and pin them by hash."""
-    with session(workspace, json, verbose) as this:
-        from sealrun.cli.text.seal import dry_run_text, sealed_text
-
-        sealed = sealrun.seal(
-            files,
-            pool=pool,
-            workspace=this.given_workspace if dry_run else this.root(),
-            gold=gold or (),
-            public=public,
-            long_over=long_over,
-            long_ids=long_ids,
-            gap=gap,
-            by=by or (),
-            fields=_fields(field or []),
-            scorer=scorer,
-            scorer_files=scorer_file or (),
-            system=system,
-            max_tokens=max_tokens,
-            temperature=temperature,
-            top_p=top_p,
-            seed=seed,
-            stop=stop or (),
-            template=template,
-            unused=unused or (),
-            targets=targets or (),
-            columns=columns or (),
-            skip=skip or (),
-            dry_run=dry_run,
-        )
-        this.show(sealed, dry_run_text(sealed) if dry_run else sealed_text(sealed))
+    return sealrun.seal(
+        files,
+        pool=pool,
+        workspace=this.workspace,
+        gold=gold or (),
+        public=public,
+        long_over=long_over,
+        long_ids=long_ids,
+        gap=gap,
+        by=by or (),
+        fields=_fields(field or []),
+        scorer=scorer,
+        scorer_files=scorer_file or (),
+        system=system,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        seed=seed,
+        stop=stop or (),
+        template=template,
+        unused=unused or (),
+        targets=targets or (),
+        columns=columns or (),
+        skip=skip or (),
+        dry_run=dry_run,
+    )
 
 
 def _fields(given: list[str]) -> dict[str, str]:

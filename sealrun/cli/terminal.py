@@ -1,71 +1,37 @@
-"""Printing. Whatever came from a user, a model or a provider stays plain text."""
+"""Printing progress, results and errors."""
 
-import errno
 import json
 import logging
 import sys
 import time
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import Literal
 
-import typer
-
-from sealrun import Result
-from sealrun.cli.options import BEFORE_COMMAND
-from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun._api.result import Result, error_result, explains_os_errors
+from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.io.terminal_text import amount, plain
 from sealrun.manifests.progress import (
     Advanced,
     Counted,
     Event,
-    Listener,
     RowChanged,
     StageStarted,
     WaitingFor,
     Warned,
-    current_listener,
     listening,
-    warn,
 )
-
-if TYPE_CHECKING:
-    from sealrun.manifests.workspace import Workspace
 
 _LINE_EVERY_S = 10
 _COUNT_EVERY_S = 3
-_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-
-
-def plain(text: object) -> str:
-    """Control characters are spelled out, so that nothing can steer the terminal."""
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs") and c not in "\n\t" else c
-        for c in str(text)
-    )
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    cells = [["-" if c is None else " ".join(plain(c).split()) for c in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def shown_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _write(text: str, *, to_stderr: bool) -> None:
     # A closed terminal must not break off a teardown.
     with suppress(OSError, ValueError):
         print(text, file=sys.stderr if to_stderr else sys.stdout, flush=True)
-
-
-def amount(done: int, total: int, unit: str) -> str:
-    if unit != "bytes":
-        return f"{done:,} of {total:,} {unit}"
-    return f"{done / 1e6:,.1f} of {total / 1e6:,.1f} MB" if done < total else ""
 
 
 class Lines:
@@ -114,80 +80,65 @@ class Lines:
             _write(f"  {event.what}: {event.done:,}{of_total}", to_stderr=True)
 
 
+@dataclass
 class Session:
-    """What one command prints, and the workspace that it works in."""
+    """The options that every command takes, and its printing."""
 
-    def __init__(self, workspace: Path | None, as_json: bool, verbose: bool) -> None:
-        self.given_workspace = workspace or BEFORE_COMMAND.get("workspace")
-        self.as_json = as_json or BEFORE_COMMAND.get("json", False)
-        self.verbose = verbose or BEFORE_COMMAND.get("verbose", False)
-
-    def workspace(self) -> "Workspace":
-        from sealrun.manifests.workspace import Workspace
-
-        workspace = Workspace.find(self.given_workspace)
-        _ = workspace.settings  # A broken sealrun.toml is reported before anything else.
-        return workspace
+    workspace: Path | None
+    as_json: bool
+    verbose: bool
+    as_csv: bool = False
 
     @contextmanager
-    def progress(self, display: Literal["bars", "table"] = "bars") -> Iterator[Listener]:
+    def progress(self, display: Literal["bars", "table"] = "bars") -> Iterator[None]:
         """On a terminal, a live display takes the place of the lines."""
         if self.verbose or not sys.stderr.isatty():
-            yield current_listener()
+            yield
             return
         from sealrun.cli import displays
 
         shown = displays.StageBars() if display == "bars" else displays.CampaignTable()
         with shown, listening(shown):
-            yield shown
-
-    def root(self) -> Path:
-        return self.workspace().root
+            yield
 
     def note(self, text: str) -> None:
-        _write(plain(text), to_stderr=True)
+        if text:
+            _write(plain(text), to_stderr=True)
 
-    def finish(self, data: object, text: str, status: int = 0) -> NoReturn:
+    def run(self, command: Callable[[], Result]) -> int:
+        """Prints the result, or an expected failure, and gives the exit status."""
+        logger, handler = logging.getLogger("sealrun"), logging.StreamHandler()
+        if self.verbose:
+            logger.addHandler(handler)
+            logger.setLevel(logging.INFO)
+        try:
+            with listening(Lines()), explains_os_errors():
+                return self._show(command())
+        except SealrunError as error:
+            return self._fail(error)
+        except KeyboardInterrupt:
+            return self._fail(_Interrupted("interrupted"))
+        finally:
+            logger.removeHandler(handler)
+
+    def _show(self, result: Result) -> int:
         if self.as_json:
-            _write(json.dumps(data, indent=2), to_stderr=False)
-        if text and (status or not self.as_json):
-            _write(plain(text), to_stderr=self.as_json)
-        raise typer.Exit(status)
+            _write(json.dumps(result.data, indent=2), to_stderr=False)
+            self.note(result.text() if result.exit_status else "")
+            return result.exit_status
+        text, note = result.csv() if self.as_csv else (result.text(), "")
+        self.note(note)
+        if text:
+            _write(plain(text), to_stderr=False)
+        return result.exit_status
 
-    def show(self, result: Result, text: str) -> NoReturn:
-        self.finish(result.data, text, result.exit_status)
-
-    def fail(self, error: SealrunError) -> NoReturn:
-        self.note(f"Error: {error}\n{error.mend}".strip())
-        details = {"place": error.place, "cause": error.cause, "mend": error.mend}
-        self.finish({"error": details}, "", error.exit_status)
+    def _fail(self, error: SealrunError) -> int:
+        result = error_result(error)
+        self.note(result.text())
+        if self.as_json:
+            _write(json.dumps(result.data, indent=2), to_stderr=False)
+        return result.exit_status
 
 
 class _Interrupted(SealrunError):
     exit_status = 130
-
-
-@contextmanager
-def session(workspace: Path | None, as_json: bool, verbose: bool) -> Iterator[Session]:
-    """Turns every expected failure into a message and an exit status."""
-    current, handler = Session(workspace, as_json, verbose), logging.StreamHandler()
-    logger = logging.getLogger("sealrun")
-    if current.verbose:
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
-    try:
-        from sealrun.teardown.overdue import announced_once
-
-        with listening(Lines()), announced_once(current.given_workspace, warn):
-            yield current
-    except SealrunError as error:
-        current.fail(error)
-    except KeyboardInterrupt:
-        current.fail(_Interrupted("interrupted"))
-    except OSError as error:
-        # A path is the user's to mend, and a disk that fails is the machine's fault.
-        kind = BadInput if error.filename and error.errno not in _OF_THE_DISK else SealrunError
-        hint = "Check the path, its permissions and the free space."
-        current.fail(kind(error.strerror or str(error), place=error.filename or "", hint=hint))
-    finally:
-        logger.removeHandler(handler)

@@ -19,7 +19,7 @@ def _fuzz_here(name, seconds, scratch):
 
     with atheris.instrument_imports(["sealrun"]):
         # The commands would import these later, uninstrumented.
-        import sealrun.cli.text.evidence
+        import sealrun._api.text.evidence
         import sealrun.orchestrator.commands.history
         import sealrun.teardown.reap  # noqa: F401
         from tests.fuzz.targets import all_targets

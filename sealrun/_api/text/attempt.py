@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from sealrun.cli.terminal import shown_path, table
-from sealrun.cli.text.evidence import milliseconds
-from sealrun.cli.text.scores import brief_rows
+from sealrun._api.text.evidence import milliseconds
+from sealrun._api.text.scores import brief_rows
 from sealrun.manifests.evidence.receipt import Check, Receipt
+from sealrun.manifests.io.terminal_text import shown_path, table
 from sealrun.orchestrator.attempt.diagnosis import log_tail
 from sealrun.orchestrator.attempt.run import Finished
 from sealrun.orchestrator.plan.retry import goes_on_after_a_crash

@@ -3,10 +3,10 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from sealrun.cli.terminal import table
-from sealrun.cli.text import seal
+from sealrun._api.text import seal
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.prices import PriceTable
+from sealrun.manifests.io.terminal_text import table
 from sealrun.orchestrator.render import score_words as s
 from sealrun.orchestrator.render import wording as w
 

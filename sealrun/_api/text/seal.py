@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sealrun import Result
-from sealrun.cli.terminal import shown_path
+from sealrun.manifests.io.terminal_text import shown_path
 from sealrun.orchestrator.render.wording import counted
 
 _MOST_NAMED = 12
@@ -31,7 +30,7 @@ def scorer_lines(done: Mapping[str, Any]) -> list[str]:
     return [f"  {what}: {', '.join(names)}" for what, names in told.items() if names]
 
 
-def _told(sealed: Result) -> list[str]:
+def _told(sealed: Mapping[str, Any]) -> list[str]:
     counts = {"tier": sealed["tiers"], "split": sealed["splits"]} | sealed["groups"]
     lines = [_by(key, found) for key, found in counts.items()]
     if chat := sealed["chat"]:
@@ -39,14 +38,14 @@ def _told(sealed: Result) -> list[str]:
         lines.append(f"  fixed: {', '.join(fixed)}")
         if chat["max_tokens"] is None:
             lines.append("  each model may use its context, up to 32,768 tokens")
-    lines += scorer_lines(sealed.data)
+    lines += scorer_lines(sealed)
     if sealed["unsent"]:
         lines.append(f"  not sent: {', '.join(key[:80] for key in sealed['unsent'][:100])}")
     assumed = sealed["assumed"].items()
     return lines + [f"Assumed for {count:,} of them: {text}." for text, count in assumed]
 
 
-def sealed_text(sealed: Result) -> str:
+def sealed_text(sealed: Mapping[str, Any]) -> str:
     lines = [
         f"Sealed {counted(sealed['items'], 'item')} ({sealed['with_gold']:,} with gold; "
         f"{len(sealed['long_positions']):,} very long) in {shown_path(Path(sealed['dir']))}.",
@@ -57,7 +56,7 @@ def sealed_text(sealed: Result) -> str:
     return "\n".join([*lines, *_told(sealed), f"sha256 of the plaintext: {sealed['sha256']}"])
 
 
-def dry_run_text(tried: Result) -> str:
+def dry_run_text(tried: Mapping[str, Any]) -> str:
     lines = [
         f"Would seal {counted(tried['items'], 'item')} ({tried['with_gold']:,} with gold). "
         "Nothing was sealed.",

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from sealrun.cli.terminal import shown_path, table
-from sealrun.cli.text.evidence import audit_verdict
-from sealrun.cli.text.scores import board_text
+from sealrun._api.text.evidence import audit_verdict
+from sealrun._api.text.scores import board_text
+from sealrun.manifests.io.terminal_text import shown_path, table
 from sealrun.orchestrator.commands.campaign.run import Campaign
 
 

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from sealrun.cli.text.attempt import Rows, indented
+from sealrun._api.text.attempt import Rows, indented
 from sealrun.manifests.evidence.phases import WORDS
 from sealrun.manifests.evidence.rentals import Offer
 from sealrun.orchestrator.render.wording import duration, offer_words

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sealrun.cli.terminal import table
-from sealrun.cli.text.scores import paired_text
+from sealrun._api.text.scores import paired_text
 from sealrun.manifests.io.markup import csv_text
+from sealrun.manifests.io.terminal_text import table
 from sealrun.orchestrator.commands.verify import Verification
 from sealrun.orchestrator.render.shred_words import shred_words
 from sealrun.teardown.audit import IN_ORDER, Audit, AuditedRental
