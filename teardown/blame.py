@@ -12,7 +12,7 @@ from sealrun.runners.agent.parsing import BROKE_OFF, NOT_JSON
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.timing.client import NO_CONNECTION, TIMEOUT
-from sealrun.runners.agent.timing.passes import DIED
+from sealrun.runners.agent.timing.stop_rule import DIED
 from sealrun.runners.client.host import Host
 
 OUT_OF_MEMORY = "it ran out of memory, and the kernel killed it or one of its processes"

@@ -19,9 +19,9 @@ from sealrun.orchestrator.attempt.target import Attempt, Target
 from sealrun.orchestrator.contracts.protocol import excerpt
 from sealrun.orchestrator.gates.clearance import Passed
 from sealrun.runners import stopping
-from sealrun.runners.agent.parsing import BROKE_OFF, FAILURES_IN_A_ROW
+from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.agent.timing.passes import THREE_FAILURES
+from sealrun.runners.agent.timing.stop_rule import StopRule
 from sealrun.runners.client.hosted import ACCOUNT_STATUSES, REQUEST_STATUSES, HostedClient
 from sealrun.runners.client.passes import Take
 from sealrun.runners.client.requests import Sendable, Synthetic, require_cleared
@@ -184,7 +184,13 @@ class HostedTarget(Target):
         self._timeout_s, self._goes_on = timeout_s, control is not None
 
     def stream(self, requests: Sequence[Sendable], limit: int, take: Take) -> BaseException | None:
-        failures, scattered = 0, len(self.attempt.journal.config.asked_again)
+        scattered = len(self.attempt.journal.config.asked_again)
+        # The retries have dealt with the account's statuses, and have seen controls answered.
+        stop_rule = StopRule[bool](
+            lambda failed, _: failed,
+            answers_control=(lambda: True) if self._goes_on else None,
+            statuses=(),
+        )
         for number, request in enumerate(requests):
             try:
                 reply = self._own_result(request, number)
@@ -195,9 +201,8 @@ class HostedTarget(Target):
             failed = (
                 reply.parsed.outcome == "failed" and reply.exchange.status not in REQUEST_STATUSES
             )
-            failures = failures + 1 if failed and number >= scattered else 0
-            if failures == FAILURES_IN_A_ROW and not self._goes_on:
-                self._stopped_by = THREE_FAILURES
+            self._stopped_by = stop_rule.after(failed and number >= scattered, reply.exchange)
+            if self._stopped_by:
                 break
         return None
 

@@ -32,7 +32,7 @@ from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.wire.isolation import Observation
 from sealrun.runners.agent.wire.node import Gpu
-from sealrun.runners.agent.wire.passes import StopRule
+from sealrun.runners.agent.wire.passes import StopSettings
 from sealrun.runners.client.log_copy import START_LOG, LogCopy
 from sealrun.runners.client.passes import Passes, Take
 from sealrun.runners.client.requests import Sendable, Synthetic
@@ -167,7 +167,7 @@ class SandboxTarget(Target):
             self.attempt.protocol.parser.as_settings(),
             control.body.decode() if control else None,
         )
-        self._passes.open(SCORED, StopRule(parser=parser, control=body))
+        self._passes.open(SCORED, StopSettings(parser=parser, control=body))
         gpus = [card.uuid for card in self._node.cards]
         self._passes.agent.call(PassCalls.watch_pass, SCORED, gpus)
 

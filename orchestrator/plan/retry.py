@@ -18,7 +18,7 @@ from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.results.amendments import Document
 from sealrun.orchestrator.results.runs import Run
-from sealrun.runners.agent.timing.passes import DIED
+from sealrun.runners.agent.timing.stop_rule import DIED
 
 
 def receipts_of(workspace: Workspace, row: str) -> list[Receipt]:

@@ -16,8 +16,6 @@ from typing import Any, Literal, NoReturn
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.wire.passes import ParserSettings
 
-STOP_STATUSES = (401, 402, 403, 429)
-FAILURES_IN_A_ROW = 3
 STRICT_SUM = 0.001
 LOOSE_SUM = 0.02
 MOST_TOKENS = 10**9

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sealrun.runners.agent.serving.pass_calls import PassCalls
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.wire import frames
-from sealrun.runners.agent.wire.passes import Batch, StopRule
+from sealrun.runners.agent.wire.passes import Batch, StopSettings
 from sealrun.runners.client.agent import AgentClient
 from sealrun.runners.client.requests import Request, Sendable, require_cleared
 
@@ -43,7 +43,7 @@ class Passes:
     route: str
     timeout_s: float
 
-    def open(self, name: str, stop_rule: StopRule | None) -> None:
+    def open(self, name: str, stop_rule: StopSettings | None) -> None:
         self.agent.call(
             PassCalls.open_pass, name, self.sandbox_id, self.route, self.timeout_s, stop_rule
         )

@@ -5,8 +5,8 @@ import re
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check
-from sealrun.runners.agent.parsing import STOP_STATUSES
 from sealrun.runners.agent.timing.client import Exchange
+from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES
 
 _UNKNOWN = rb"(not[ _]?found|not exist|unknown|invalid|not a valid|no such|not (served|supported))"
 _NO_SUCH_MODEL = re.compile(

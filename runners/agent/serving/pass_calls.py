@@ -8,7 +8,7 @@ from sealrun.runners.agent.probes.conditions import Watch
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.timing.passes import Pass
 from sealrun.runners.agent.wire import frames
-from sealrun.runners.agent.wire.passes import Batch, PassAccount, Replies, StopRule
+from sealrun.runners.agent.wire.passes import Batch, PassAccount, Replies, StopSettings
 
 
 class PassCalls:
@@ -17,7 +17,7 @@ class PassCalls:
         self.by_name: dict[str, Pass] = {}
 
     def open_pass(
-        self, name: str, sandbox_id: str, route: str, timeout_s: float, rule: StopRule | None
+        self, name: str, sandbox_id: str, route: str, timeout_s: float, rule: StopSettings | None
     ) -> None:
         client, sandbox = self._sandboxes.client, self._sandboxes.running
         if client is None or sandbox_id != self._sandboxes.id or name in self.by_name:

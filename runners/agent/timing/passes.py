@@ -1,4 +1,4 @@
-"""One pass over a list of requests: the queue, the stop rule and the results, all in memory."""
+"""One pass over a list of requests: the queue and the results, all in memory."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ from collections import deque
 from collections.abc import Callable
 
 from sealrun.runners.agent.common import AgentError, Json
-from sealrun.runners.agent.parsing import FAILURES_IN_A_ROW, STOP_STATUSES, ResponseParser
+from sealrun.runners.agent.parsing import ResponseParser
 from sealrun.runners.agent.probes.conditions import Watch
 from sealrun.runners.agent.staging.hashing import StreamHash
-from sealrun.runners.agent.timing.client import TIMEOUT, Client, Exchange
+from sealrun.runners.agent.timing.client import Client, Exchange
+from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES, StopRule
 from sealrun.runners.agent.wire.passes import PassAccount, Replies
-
-DIED, THREE_FAILURES = "the system died", "three failures in a row"
 
 # Results are gathered for this long, so that reporting seldom competes with timing.
 _GATHER_S = 0.2
 _MOST_BYTES_REPORTED = 2**22
 # With this much unreported, the system waits, so large replies cannot fill the agent's memory.
 MOST_BYTES_HELD = 2**24
-_CONTROLS_AFTER_A_TIMEOUT = 5
 
 
 class Pass:
-    """Sends requests one at a time, in order, each once. Without a parser there is no stop rule."""
+    """Sends requests one at a time, in order, each once.
+
+    Without a parser, only a request that gets no reply counts as a failure.
+    """
 
     def __init__(
         self,
@@ -36,16 +37,20 @@ class Pass:
         parser: ResponseParser | None,
         control: bytes | None = None,
     ) -> None:
-        self._client, self._is_alive = client, is_alive
-        self._route, self._timeout_s, self._parser = route, timeout_s, parser
-        self._control, self._is_cutting = control, False
+        self._client, self._route, self._timeout_s = client, route, timeout_s
+        self._parser, self._is_cutting = parser, False
+        self._stop_rule = StopRule(
+            self._failed,
+            is_alive=is_alive,
+            answers_control=(lambda: self._answers(control)) if control else None,
+            statuses=STOP_STATUSES if parser else (),
+        )
         self._changed = threading.Condition()
         self._waiting: deque[tuple[Json, bytes]] = deque()
         self._results: deque[Exchange] = deque()
         self._hash = StreamHash()
         self._hash_lock = threading.Lock()
         self._acknowledged = 0
-        self._since_success: list[tuple[Json, Exchange]] = []
         self._stopped_by: str | None = None
         self._first_ns = self._last_ns = 0
         self._counted = client.counts.copy()
@@ -89,7 +94,7 @@ class Pass:
                     self._pauses.append(self._client.started_ns - self._last_ns)
                 self._first_ns = self._first_ns or self._client.started_ns
                 self._last_ns = self._client.ended_ns
-            stop = self._stop_reason(shape, exchange)
+            stop = self._stop_rule.after(shape, exchange)
             with self._changed:
                 self._results.append(exchange)
                 self._held += len(exchange.body)
@@ -106,33 +111,9 @@ class Pass:
         half_done = max(1, len(self._waiting)) <= len(self._results)
         return bool(self.stopped or half_done or self._held >= _MOST_BYTES_REPORTED)
 
-    def _stop_reason(self, shape: Json, exchange: Exchange) -> str | None:
-        if exchange.error and not self._is_alive():
-            return DIED
-        if self._parser and exchange.status in STOP_STATUSES and self._failed(shape, exchange):
-            return f"the system answered with status {exchange.status}"
-        # The next item must not wait behind one that is known to hang.
-        if self._control and exchange.error == TIMEOUT:
-            self._answers_control(_CONTROLS_AFTER_A_TIMEOUT)
-        # Parsing lengthens the pause, so it waits until a streak could be whole.
-        recent = self._since_success
-        recent.append((shape, exchange))
-        if len(recent) < FAILURES_IN_A_ROW:
-            return None
-        for index in reversed(range(len(recent))):
-            if not self._failed(*recent[index]):
-                del recent[: index + 1]
-                return None
-        if self._answers_control(1):
-            recent.clear()
-            return None
-        return THREE_FAILURES
-
-    def _answers_control(self, tries: int) -> bool:
-        for _ in range(tries):
-            if self._control and (self._is_cutting or self._ask(self._control).status == 200):
-                return True
-        return self._is_cutting
+    def _answers(self, control: bytes) -> bool:
+        """A control that we cut off must not count against the system."""
+        return self._is_cutting or self._ask(control).status == 200 or self._is_cutting
 
     def _failed(self, shape: Json, exchange: Exchange) -> bool:
         if exchange.error or not self._parser:

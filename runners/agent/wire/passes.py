@@ -15,7 +15,7 @@ class ParserSettings(TypedDict):
     settings: Json
 
 
-class StopRule(TypedDict):
+class StopSettings(TypedDict):
     parser: ParserSettings
     # A synthetic request. While the system answers that, failures in a row stop nothing.
     control: str | None
