@@ -1,6 +1,7 @@
 """`status` and `stop`: the attempts that are under way, and the nodes that are still held."""
 
 import time
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal
@@ -88,12 +89,8 @@ def stop(workspace: Workspace, row: str) -> list[Receipt]:
             hint = "One of its attempts is another clone's. Stop it there."
         raise BadInput(f"no attempt of {row} is running", hint=hint)
     for folder in running:
-        try:
+        with suppress(FileNotFoundError):  # It has just ended.
             ask_to_stop(folder)
-        except FileNotFoundError as error:
-            if not Journal(folder.path).has(steps.RECEIPT):
-                cause = "was started by an earlier release, which does not listen for `stop`"
-                raise BadInput(cause, place=folder.path, hint="Press Ctrl-C there.") from error
     for folder in running:
         while not folder.receipt_file.exists() and folder.is_live():
             time.sleep(_LOOK_EVERY_S)

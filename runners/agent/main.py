@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import filecmp
 import grp
 import json
 import os
@@ -22,6 +23,7 @@ from sealrun.runners.agent.sandbox import session, sockets
 from sealrun.runners.agent.wire.sandbox import Checkup, SearchReport, Wiped
 
 _PR_SET_DUMPABLE = 4
+_DEATH_S = 10
 # No distribution hands these out, and they fit into a container's 65,536 ids.
 _SPARE_IDS = range(60800, 61184)
 
@@ -41,10 +43,28 @@ def _listens(layout: Layout) -> bool:
     return False
 
 
-def start(root: str, lease_s: str) -> None:
-    """Install and detach an agent, unless one already listens."""
-    layout = Layout(root)
+def _needs_starting(layout: Layout) -> bool:
+    """Another release's agent is ended, with its sandbox, so that no call ever goes to one."""
     if not _listens(layout):
+        return True
+    with suppress(OSError):
+        if filecmp.cmp(sys.path[0], layout.program, shallow=False):
+            return False
+    from sealrun.runners.agent.sandbox import cleanup
+
+    cleanup.kill_agents(layout)
+    deadline = time.monotonic() + _DEATH_S
+    while _listens(layout):
+        if time.monotonic() > deadline:
+            raise AgentError("another release's agent runs here, and could not be ended")
+        time.sleep(0.02)
+    return True
+
+
+def start(root: str, lease_s: str) -> None:
+    """Install and detach an agent, unless this very one already listens."""
+    layout = Layout(root)
+    if _needs_starting(layout):
         _install(layout)
         session.leave()
         _spawn(layout, lease_s, os.setsid)
@@ -55,7 +75,7 @@ def start_in_job(root: str, lease_s: str) -> None:
     from sealrun.runners.agent.serving import slurm_job
 
     layout = Layout(root)
-    if not _listens(layout):
+    if _needs_starting(layout):
         _install(layout)
         slurm_job.ask_keeper(layout, lease_s, _listens)
 

@@ -51,8 +51,7 @@ class Host:
 
     def check_agent(self) -> None:
         if self.facts.sha256 != sha256(agent_archive()):
-            hint = "If the node was kept by another version of sealrun, run the attempt again."
-            raise NodeFailed("the agent on the node is not the one that was sent", hint=hint)
+            raise NodeFailed("the agent on the node is not the one that was sent")
 
 
 def choose_cards(cards: list[Gpu], needs: Needs) -> list[Gpu]:

@@ -7,11 +7,14 @@ import subprocess
 
 import pytest
 
+from sealrun.manifests.evidence.journal import Journal
 from sealrun.orchestrator.gates import isolation
 from sealrun.orchestrator.gates.checks import rule
+from sealrun.runners.agent.common import Layout
+from sealrun.runners.agent.sandbox.cleanup import leftovers
 from tests.evidence.operator import edit_lines
-from tests.formats.released import first_release
-from tests.lab import make_items
+from tests.formats.released import first_release, second_release
+from tests.lab import make_items, wait_for
 
 PRICED = '[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
 # Two services, so that a file of sealrun's own, the supervisor, is among the pins.
@@ -56,7 +59,7 @@ def test_a_used_workspace_verifies_scores_reaps_and_goes_on(lab, old):
     assert {n: scored[n] for n in FIGURES} == {n: measured["score"][n] for n in FIGURES}
     assert [one["result"] for one in lab.reap()] == ["confirmed"]
     dead = lab.attempt(1).receipt
-    assert dead["stream"]["exact"] and dead["shred"]["done"], "its own agent was asked"
+    assert dead["shred"]["done"] and dead["shred"]["traces"]["files"] > 0
     resumed = lab.run("measure", "toy", "--resume")
     assert resumed["score"]["complete"] and resumed["score"]["items"]["failed"] <= 1
     assert resumed.attempt.receipt["pins"]["first_party"] == dead["pins"]["first_party"]
@@ -68,6 +71,29 @@ def test_a_used_workspace_verifies_scores_reaps_and_goes_on(lab, old):
     assert "files of sealrun itself changed" in amendment
     assert len(lab.run("report")["rankings"][0]["rows"]) == 2
     lab.run("audit", "--live")
+
+
+@pytest.mark.parametrize("node", ["local", "verda"])
+def test_reap_releases_what_the_second_release_left_running(lab, tmp_path, request, node):
+    provider = request.getfixturevalue("rent_from")(node) if node != "local" else None
+    lab.seal(make_items(12, {6: "!stalls"}))
+    lab.row()
+    line = [*second_release(tmp_path / "old"), "measure", "toy", "--node", node]
+    line += ["--workspace", lab.root]
+    with subprocess.Popen(line, env=os.environ | lab.env, cwd=tmp_path / "old") as controller:
+        try:
+            wait_for(lambda: len(lab.attempt(1).raw) == 5, "the item that stalls")
+        finally:
+            controller.kill()
+    left = Layout(Journal(lab.attempt(1).path).node_folder)
+    assert provider.holdings() if provider else leftovers(left, None) == ["its folder", "its agent"]
+
+    assert [one["result"] for one in lab.reap()] == ["confirmed"]
+    assert not (provider.holdings() if provider else leftovers(left, None))
+    dead = lab.attempt(1).receipt
+    assert dead["shred"]["done"] and dead["items"]["answered"] == 5
+    assert not dead["stream"]["exact"], "the old agent was not asked what it had received"
+    assert lab.run("audit", "--live")["clean"]
 
 
 def test_results_that_the_first_release_left_unbound_are_scored_from_their_replies(lab, old):

@@ -27,6 +27,12 @@ def agents_of(layout: Layout) -> list[int]:
     return [pid for pid in running if pid != os.getpid()]
 
 
+def kill_agents(layout: Layout) -> None:
+    for pid in agents_of(layout):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+
 def _lines(path: str) -> list[str]:
     return (read_text(path) or "").splitlines()
 
@@ -44,9 +50,7 @@ def remove_sandboxes(layout: Layout, engine: Engine | None) -> None:
 
 def wipe(layout: Layout, engine: Engine | None) -> Wiped:
     """Pinned files were only ever mounted read-only, so they are unlinked without overwriting."""
-    for pid in agents_of(layout):
-        with suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
+    kill_agents(layout)
     # A silent engine must not keep the files here. Its containers show in `leftovers`.
     with suppress(AgentError):
         remove_sandboxes(layout, engine)

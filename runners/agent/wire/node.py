@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 # A driver keeps a little memory of its own on a card that no program uses.
@@ -60,12 +60,11 @@ class Machine:
     system_python: str | None
     agent_python: str
     agent_is_root: bool
-    # Version 1's agent, which `reap` may meet, gives none of these.
-    host_cpus: int = 0
-    host_memory_bytes: int = 0
-    cuda: str | None = None
+    host_cpus: int
+    host_memory_bytes: int
+    cuda: str | None
     # Each version that has a program of its own, such as python3.12.
-    pythons: list[str] = field(default_factory=list)
+    pythons: list[str]
 
 
 @dataclass(frozen=True)
