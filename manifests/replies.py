@@ -13,9 +13,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from sealrun.manifests import git
-from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
+from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
+from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.batches import read_batches
 from sealrun.manifests.evidence.checkpoint import ResultsMark
 from sealrun.manifests.evidence.facts import KeptReplies
@@ -39,19 +43,13 @@ def _compressed(path: Path) -> Iterator[bytes]:
     yield packer.flush()
 
 
-def _intact(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[KeptReplies]:
-    for fact in facts:
-        if (path := workspace.root / fact.path).is_file() and sha256_file(path) == fact.sha256:
-            yield fact
-
-
 def keep_replies(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) -> None:
     """Safe to repeat. The ledger must be locked."""
     if not folder.raw_file.is_file():
         return
     (row, attempt), digest = folder.key, sha256_file(folder.raw_file)
-    kept = _intact(workspace, ledger.kept_replies().get(folder.key, ()))
-    if any(fact.raw_sha256 == digest for fact in kept):
+    kept = ledger.kept_replies().get(folder.key, ())
+    if any(fact.raw_sha256 == digest and fact.is_intact(workspace.root) for fact in kept):
         return
     # Clones may both write one, and no two encryptions are alike.
     path = workspace.replies / row / f"{attempt:03}-{secrets.token_hex(4)}.jsonl.gz.age"
@@ -61,40 +59,22 @@ def keep_replies(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) ->
     ledger.add(KeptReplies(**named, row=row, attempt=attempt, raw_sha256=digest), workspace.signer)
 
 
-def not_kept(
-    workspace: Workspace, ledger: Ledger, *, quickly: bool = False
-) -> Iterator[tuple[AttemptFolder, str]]:
-    """Attempts with signed replies of which there is no intact copy, and those replies' hash."""
-    kept = ledger.kept_replies()
-    for key, closed in ledger.closed().items():
-        facts = kept.get(key, [])
-        if closed.streamed and not any(facts if quickly else _intact(workspace, facts)):
-            with suppress(SealrunError, OSError):  # `audit` says what is wrong with it.
-                folder = workspace.attempt(*key)
-                if digest := folder.receipt(workspace.public_key).private.get(RAW_FILE):
-                    yield folder, digest
-
-
-def is_here(folder: AttemptFolder, digest: str) -> bool:
-    return folder.raw_file.is_file() and sha256_file(folder.raw_file) == digest
-
-
 def keep_older_replies(workspace: Workspace, ledger: Ledger, *, quickly: bool = False) -> None:
-    """Those that only this clone has: from before format 3, or whose copy was deleted.
+    """Those that only this clone has, since no copy was made or the copy is damaged.
 
-    `quickly` reads no copy, and so mends only the first. The ledger must be locked.
+    `quickly` reads no copy, and so finds only the first. The ledger must be locked.
     """
-    for folder, digest in list(not_kept(workspace, ledger, quickly=quickly)):
-        if is_here(folder, digest):
-            with suppress(BadInput):  # A reader may have no keys. `audit` says what is left.
-                _ = workspace.signer
-                check_key_pair(workspace.pool_key, workspace.pool_pub)
-                git.write_rules(workspace.root)
-                keep_replies(workspace, ledger, folder)
+    damaged = () if quickly else (Mismatch.COPY_DAMAGED,)
+    for found in differences(workspace, ledger, Mismatch.REPLIES_NOT_COPIED, *damaged):
+        with suppress(BadInput):  # A reader may have no keys. `audit` says what is left.
+            _ = workspace.signer
+            check_key_pair(workspace.pool_key, workspace.pool_pub)
+            git.write_rules(workspace.root)
+            keep_replies(workspace, ledger, found.folder)
 
 
 def _unpacked(workspace: Workspace, facts: Iterable[KeptReplies]) -> Iterator[bytes] | None:
-    if (fact := next(_intact(workspace, facts), None)) is None:
+    if (fact := next((one for one in facts if one.is_intact(workspace.root)), None)) is None:
         return None
     with (workspace.root / fact.path).open("rb") as file:
         if (packed := decrypt(file, workspace.pool_key)) is None:

@@ -13,12 +13,10 @@ from cryptography import x509
 
 from sealrun.manifests import git
 from sealrun.manifests.clone_state import CloneState
-from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
-from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed
-from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.ledger import LEDGER_FILE, RESTORE_LEDGER, Ledger
+from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.evidence.attempts import RUNS, AttemptFolder
+from sealrun.manifests.evidence.facts import Revealed
+from sealrun.manifests.evidence.ledger import LEDGER_FILE, Ledger
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.evidence.timestamps import load_certificates
 from sealrun.manifests.fields import Signed, check_name
@@ -42,24 +40,6 @@ def usable_name(name: str, what: str) -> str:
         raise BadInput(str(error), hint=f"Give the {what}'s name, not a path.") from error
 
 
-class NotOnRecord(BadEvidence):
-    def __init__(self, folder: AttemptFolder) -> None:
-        hint = f"After a crash, run `sealrun reap`. Otherwise: {RESTORE_LEDGER}"
-        super().__init__("is on the disk, but not in the ledger", place=folder.path, hint=hint)
-
-
-class RolledBack(BadEvidence):
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(
-            f"has lost {len(ledger.forgotten):,} of the lines that this clone had, "
-            "as after `git reset` or a checkout of an older commit",
-            place=ledger.path.resolve(),
-            hint="Bring them back with git: pull, go back to the branch, or see `git reflog`. If "
-            "only the ledger was changed, run `sealrun reap --reenter`. If the evidence is gone "
-            'for good, put that on record with `sealrun reap --lost "REASON"`.',
-        )
-
-
 class Workspace:
     def __init__(self, root: Path, *, resolve: bool = True) -> None:
         self.root = root.resolve() if resolve else root
@@ -69,7 +49,7 @@ class Workspace:
         self.pool_pub = self.root / "keys" / "pool.pub"
         self.rows = self.root / "rows"
         self.pools = self.root / "pools"
-        self.runs = self.root / "runs"
+        self.runs = self.root / RUNS
         self.registrations = self.root / "registrations"
         self.replies = self.root / "replies"
         self.reaped = self.root / "reaped"
@@ -172,7 +152,7 @@ class Workspace:
         raise BadInput(f"no longer holds the pool {name!r} ({sha256})", place=self.pools, hint=hint)
 
     def attempt(self, row: str, number: int) -> AttemptFolder:
-        return AttemptFolder(self.runs / row / f"{number:03}")
+        return AttemptFolder.at(self.root, row, number)
 
     def attempts(self, row: str | None = None) -> list[AttemptFolder]:
         paths = self.runs.glob(f"{usable_name(row, 'row') if row else '*'}/*")
@@ -223,32 +203,10 @@ class Workspace:
     def locked_ledger(self, *, even_if_rolled_back: bool = False) -> Iterator[Ledger]:
         """A ledger that has lost lines takes no new ones, but for those of a teardown."""
         with self.locked():
-            if (ledger := self.read_ledger()).forgotten and not even_if_rolled_back:
-                raise RolledBack(ledger)
+            ledger = self.read_ledger()
+            if not even_if_rolled_back:
+                ledger.require_whole()
             yield ledger
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
-
-    def unrecorded(self, ledger: Ledger, row: str | None = None) -> list[AttemptFolder]:
-        """Attempts on the disk of which the ledger lacks the start, or the end."""
-        if ledger.forgotten:
-            raise RolledBack(ledger)
-        opened, closed = {fact.key for fact in ledger.facts(Opened)}, ledger.closed()
-        exposed = {fact.key for fact in ledger.facts(Exposed)}
-
-        def is_ahead(folder: AttemptFolder) -> bool:
-            if folder.key not in opened or folder.receipt_file.exists():
-                return True
-            return folder.key not in exposed and Journal(folder.path).has(steps.STREAM)
-
-        suspects = [f for f in self.attempts(row) if f.key not in opened or f.key not in closed]
-        found = [folder for folder in suspects if not folder.is_live() and is_ahead(folder)]
-        # One of them may have ended since the ledger was read.
-        if found and (fresh := self.read_ledger()).head != ledger.head:
-            return self.unrecorded(fresh, row)
-        return found
-
-    def require_on_record(self, ledger: Ledger, row: str) -> None:
-        if found := self.unrecorded(ledger, row):
-            raise NotOnRecord(found[0])

@@ -20,24 +20,26 @@ from decimal import Decimal
 from pathlib import Path
 
 from sealrun.manifests import git
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
 from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
-from sealrun.manifests.evidence.facts import Lost, Opened, Reentered, Registered, TraceCleared
+from sealrun.manifests.evidence.facts import Lost, Opened, Reentered, TraceCleared
 from sealrun.manifests.evidence.journal import Journal, cost_of
 from sealrun.manifests.evidence.key_history import key_changes, key_problems
-from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.ledger import Ledger, RolledBack
 from sealrun.manifests.evidence.receipt import Confirmation, RunConfig
-from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.rentals import Resource, ResourceStatus
 from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import StoredModel, Usd, now
-from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import counted
-from sealrun.manifests.replies import RESTORE_REPLIES, is_here, not_kept
-from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
+from sealrun.manifests.replies import RESTORE_REPLIES
+from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.runners.nodes.hosted import HOSTED
 from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.orphans import EVERY_NODE
@@ -46,6 +48,22 @@ from sealrun.teardown.traces import TRACES_FILE
 EVIDENCE, TEARDOWN = 1, 5
 ELSEWHERE, _OVERDUE_ELSEWHERE = "elsewhere", "past its lease elsewhere"
 IN_ORDER = ("confirmed", "running", "kept", ELSEWHERE)
+_COPY_AGAIN = ". Run `sealrun report`, and commit."
+# The differences that are looked for, and what to add to each cause. The other kinds show when
+# an attempt is verified, or found without its receipt.
+_HINTS = {
+    Mismatch.NOT_OPENED: "",
+    Mismatch.NOT_CLOSED: "; run `sealrun reap`",
+    Mismatch.MISPLACED: "",
+    Mismatch.FOLDER_MISSING: "",
+    Mismatch.OTHER_RECEIPT: "",
+    Mismatch.FILE_NOT_ENTERED: "; after a crash, run `sealrun reap`",
+    Mismatch.FILE_MISSING: "",
+    Mismatch.FILE_CHANGED: "",
+    Mismatch.REPLIES_NOT_COPIED: _COPY_AGAIN,
+    Mismatch.COPY_DAMAGED: _COPY_AGAIN,
+    Mismatch.REPLIES_MISSING: f". {RESTORE_REPLIES}",
+}
 
 
 class Problem(StoredModel):
@@ -105,24 +123,17 @@ class _Auditor:
         # One look at everything, between two other commands' writes.
         with workspace.locked():
             folders = workspace.attempts()
-            running = {folder.key for folder in folders if folder.is_live()}
+            running = {folder.path for folder in folders if folder.is_live()}
             try:
                 ledger = workspace.read_ledger()  # 1
             except BadEvidence as error:
                 self._note(EVIDENCE, "the ledger", str(error))
             if ledger:
-                if head and not set(head.lower().split(",")) <= set(ledger.hashes[1:]):
-                    self._note(EVIDENCE, "the ledger", f"does not contain the head {head}")
-                if ledger.forgotten:
-                    lost = RolledBack(ledger)
-                    self._note(EVIDENCE, "the ledger", f"{lost.cause}. {lost.mend}")
+                self._check_ledger(ledger, head)
+                self._compare(ledger, running)  # 2, 4
                 self._cleared = {fact.key for fact in ledger.facts(TraceCleared)}
-                self._compare_keys(ledger)
-                self._compare_attempts(ledger, folders, running)  # 2
-                self._compare_files(ledger, folders, running)  # 4
-                self._look_for_replies(ledger)
         for folder in counted("verifying attempts", folders):
-            self._take_attempt(folder, folder.key in running)  # 3, 6
+            self._take_attempt(folder, folder.path in running)  # 3, 6
         for name, source in git.ignored_evidence(workspace.root).items():
             detail = f"would leave evidence in {name} out of a commit"
             self._note(EVIDENCE, source, f"{detail}; run `sealrun init`, or take the rule out")
@@ -136,69 +147,42 @@ class _Auditor:
             attempts=len(folders),
             live=live,
             rentals=list(self._rentals.values()),
-            problems=self._problems,
+            problems=list(dict.fromkeys(self._problems)),
             notes=[*_notes(ledger, self._key), *self._notes] if ledger else [],
         )
 
-    def _compare_keys(self, ledger: Ledger) -> None:
+    def _check_ledger(self, ledger: Ledger, head: str | None) -> None:
+        if head and not set(head.lower().split(",")) <= set(ledger.hashes[1:]):
+            self._note(EVIDENCE, "the ledger", f"does not contain the head {head}")
+        try:
+            ledger.require_whole()
+        except RolledBack as error:
+            self._note(EVIDENCE, "the ledger", f"{error.cause}. {error.mend}")
         for detail in key_problems(ledger, self._key):
             self._note(EVIDENCE, self._workspace.signing_pub, detail)
 
-    def _compare_attempts(
-        self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
-    ) -> None:
-        opened, closed = {fact.key: fact for fact in ledger.facts(Opened)}, ledger.closed()
-        holders, lost = ledger.holders(), ledger.lost_attempts()
-        for key in opened.keys() - {folder.key for folder in folders}:
-            held, path = opened[key].tag in holders, self._workspace.attempt(*key).path
-            if key not in lost:
-                self._note(TEARDOWN if held else EVIDENCE, path, "is in the ledger, but is missing")
-            elif held:
-                self._note(TEARDOWN, path, "is lost, and its node may be there; run `sealrun reap`")
-        for folder in folders:
-            if folder.key not in opened or folder != self._workspace.attempt(*folder.key):
-                self._note(EVIDENCE, folder.path, "is not in the ledger")
-            elif folder.key in closed:
-                if _hash(folder.receipt_file) != closed[folder.key].receipt_sha256:
-                    self._note(EVIDENCE, folder.path, "lacks the receipt that the ledger names")
-            elif folder.receipt_file.exists() and folder.key not in running:
-                self._note(
-                    EVIDENCE, folder.path, "was never closed in the ledger; run `sealrun reap`"
-                )
-
-    def _compare_files(
-        self, ledger: Ledger, folders: list[AttemptFolder], running: set[tuple[str, int]]
-    ) -> None:
-        workspace = self._workspace
-        filed = {workspace.root / fact.path: fact for fact in ledger.files()}
-        for path, fact in filed.items():
-            if (digest := _hash(path)) != fact.sha256:
-                self._note(EVIDENCE, path, "was changed" if digest else "is missing")
-            elif isinstance(fact, Registered):
-                statement = self._key.open(path.read_bytes(), Registration, path)
-                for name, digest in statement.subjects.items():
-                    if _hash(path.with_name(name)) != digest:
-                        self._note(EVIDENCE, path.with_name(name), "is missing or was changed")
-        later = [
-            p for folder in folders if folder.key not in running for p in folder.later_records()
-        ]
-        on_disk = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
-        for path in sorted({*later, *on_disk} - filed.keys()):
-            self._note(EVIDENCE, path, "is not in the ledger; after a crash, run `sealrun reap`")
-
-    def _look_for_replies(self, ledger: Ledger) -> None:
-        kept, hint = ledger.kept_replies(), "Run `sealrun report`, and commit."
-        for folder, digest in not_kept(self._workspace, ledger):
-            copies = [f"{fact.path} is missing or was changed" for fact in kept.get(folder.key, ())]
-            if not is_here(folder, digest):
-                if folder.key not in ledger.lost_replies():
-                    detail = "; ".join(["its replies are not here", *copies[:1]])
-                    self._note(EVIDENCE, folder.path, f"{detail}. {RESTORE_REPLIES}")
-            elif copies:
-                self._note(EVIDENCE, folder.path, f"{copies[0]}. {hint}")
-            else:
-                name = self._workspace.relative(folder.path)
-                self._notes.append(f"The replies of {name} are in this clone alone. {hint}")
+    def _compare(self, ledger: Ledger, running: set[Path]) -> None:
+        workspace, lost_replies = self._workspace, ledger.lost_replies()
+        tags = ledger.holders()
+        held = {fact.key for fact in ledger.facts(Opened) if fact.tag in tags}
+        for lost in ledger.lost_rentals():
+            detail = "is lost, and its node may be there; run `sealrun reap`"
+            self._note(TEARDOWN, workspace.attempt(*lost.key).path, detail)
+        for found in differences(workspace, ledger, *_HINTS):
+            detail = found.cause + _HINTS[found.kind]
+            match found.kind:
+                case Mismatch.NOT_CLOSED if found.path in running:
+                    pass
+                case Mismatch.FILE_NOT_ENTERED if found.path.parents[1] in running:
+                    pass
+                case Mismatch.REPLIES_MISSING if found.folder.key in lost_replies:
+                    pass
+                case Mismatch.REPLIES_NOT_COPIED:
+                    self._notes.append(f"{workspace.relative(found.path)}: {detail}")
+                case Mismatch.FOLDER_MISSING if found.folder.key in held:
+                    self._note(TEARDOWN, found.path, detail)
+                case _:
+                    self._note(EVIDENCE, found.path, detail)
 
     def _take_attempt(self, folder: AttemptFolder, running: bool) -> None:
         try:
@@ -356,10 +340,3 @@ def _notes(ledger: Ledger, keys: PublicKey) -> list[str]:
             f"Since then, {word}{trace.detail}"
         )
     return notes + [change.words for change in key_changes(ledger, keys)]
-
-
-def _hash(path: Path) -> str | None:
-    try:
-        return sha256_file(path)
-    except OSError:
-        return None

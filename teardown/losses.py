@@ -3,18 +3,19 @@
 import secrets
 from contextlib import suppress
 
-from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
+from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import Entry
 from sealrun.manifests.evidence.facts import Closed, Exposed, Lost, Opened, Reentered, Revealed
-from sealrun.manifests.evidence.journal import JOURNAL_FILE
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.fields import now
-from sealrun.manifests.io.digests import sha256, sha256_file
-from sealrun.manifests.replies import is_here, not_kept
-from sealrun.manifests.workspace import RolledBack, Workspace
+from sealrun.manifests.io.digests import sha256
+from sealrun.manifests.workspace import Workspace
 from sealrun.teardown.orphans import Reaped
 
 _ENTERED_ANEW = {kind.step: kind for kind in (Opened, Exposed, Closed, Revealed)}
@@ -32,7 +33,7 @@ def recover(workspace: Workspace, *, reenter: bool, why: str | None, dry_run: bo
             key for f in ledger.facts(Opened) if (key := f.key) not in {*known, *lost.attempts}
         ]
         if not why and (lost.attempts or lost.files or lost.lines or (again and not reenter)):
-            raise RolledBack(ledger)
+            ledger.require_whole()
         if not dry_run:
             _ = workspace.signer, _folders_of(workspace, lost)
             ledger.write_back(lines)
@@ -75,37 +76,30 @@ def _folders_of(workspace: Workspace, lost: Lost) -> list[AttemptFolder]:
 
 
 def _missing(workspace: Workspace, ledger: Ledger, unreadable: list[bytes], why: str) -> Lost:
-    closed, passed_over = ledger.closed(), set(ledger.lost_attempts())
-    for name, holder in ledger.holders().items():
-        tag = Tag.parse(name)
-        if tag and tag.expires_at > now() and not workspace.state().has_attempt(*holder.key):
-            passed_over.add(holder.key)  # It may be alive in another clone.
+    maybe_alive = {  # In another clone.
+        holder.key
+        for name, holder in ledger.holders().items()
+        if (tag := Tag.parse(name))
+        and tag.expires_at > now()
+        and not workspace.state().has_attempt(*holder.key)
+    }
+    of_attempts = Mismatch.FOLDER_MISSING, Mismatch.INCOMPLETE
+    found = differences(
+        workspace, ledger, *of_attempts, Mismatch.FILE_MISSING, Mismatch.REPLIES_MISSING
+    )
     attempts = [
-        fact.key
-        for fact in ledger.facts(Opened)
-        if fact.key not in passed_over
-        and not _is_whole(workspace, workspace.attempt(*fact.key), fact.key in closed)
+        d.folder.key for d in found if d.kind in of_attempts and d.folder.key not in maybe_alive
     ]
+    # An attempt's later records go with it.
     folders = {workspace.attempt(*key).path for key in attempts}
-    paths = {fact.sha256: workspace.root / fact.path for fact in ledger.files()}
+    files = [f.sha256 for f in ledger.files() if (workspace.root / f.path).parents[1] in folders]
+    files += [one.sha256 for one in found if one.kind is Mismatch.FILE_MISSING]
+    replies = [one.folder.key for one in found if one.kind is Mismatch.REPLIES_MISSING]
+    accounted_for = {*attempts, *ledger.lost_replies()}
     return Lost(
         why=why.encode(errors="replace").decode(),
         attempts=attempts,
-        files=[h for h, path in paths.items() if not path.exists() or path.parents[1] in folders],
-        replies=[
-            folder.key
-            for folder, digest in not_kept(workspace, ledger)
-            if not is_here(folder, digest) and folder.key not in {*attempts, *ledger.lost_replies()}
-        ],
+        files=list(dict.fromkeys(files)),
+        replies=[key for key in replies if key not in accounted_for],
         lines=list(map(sha256, unreadable)),
     )
-
-
-def _is_whole(workspace: Workspace, folder: AttemptFolder, is_closed: bool) -> bool:
-    """A reset to a commit from the middle of a run leaves its receipt beside an older journal."""
-    if not is_closed:
-        return (folder.path / JOURNAL_FILE).exists()
-    with suppress(FileNotFoundError, BadEvidence):
-        signed = workspace.public_key.open(folder.receipt_file.read_bytes(), Receipt, folder.path)
-        return all(sha256_file(folder.path / n) == digest for n, digest in signed.subjects.items())
-    return False

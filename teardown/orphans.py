@@ -7,7 +7,6 @@ from typing import Literal
 
 from sealrun.manifests.errors import BadEvidence, SealrunError, redact_error
 from sealrun.manifests.evidence.facts import Confirmed, Opened
-from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.evidence.shred import Shred
@@ -77,7 +76,7 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     except SealrunError:
         return set(), set()
     holders, in_use = ledger.holders(), set()
-    for lost in _lost_rentals(ledger):
+    for lost in ledger.lost_rentals():
         del holders[lost.tag]
     for name, holder in holders.items():
         tag, folder = Tag.parse(name), workspace.attempt(*holder.key)
@@ -86,15 +85,10 @@ def _tags_on_record(workspace: Workspace) -> tuple[set[str], set[str]]:
     return in_use, {fact.tag for fact in ledger.facts(Opened)} - holders.keys()
 
 
-def _lost_rentals(ledger: Ledger) -> list[Opened]:
-    lost = ledger.lost_attempts()
-    return [holder for holder in ledger.holders().values() if holder.key in lost]
-
-
 def confirm_lost_rentals(workspace: Workspace, reaped: list[Reaped]) -> None:
     """After the sweep. What may bill is asked for where it was rented, under the same account."""
     all_answered, found = all(one.result != "unconfirmed" for one in reaped), "a lost rental"
-    for held in _lost_rentals(workspace.read_ledger()):
+    for held in workspace.read_ledger().lost_rentals():
         name, tag = held.node or HOSTED, Tag.parse(held.tag)
         if tag and held.worst_case_usd and not name.startswith(HOSTED):
             with (

@@ -4,10 +4,14 @@ import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.facts import Opened, opening_of
+from sealrun.manifests.evidence.facts import opening_of
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER
 from sealrun.manifests.evidence.receipt import Confirmation, Outcome, Receipt, Release, RunConfig
@@ -16,7 +20,7 @@ from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
 from sealrun.manifests.progress import Listener, Warned
 from sealrun.manifests.replies import restore_open_attempt
-from sealrun.manifests.workspace import RolledBack, Workspace
+from sealrun.manifests.workspace import Workspace
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.nodes.owned import this_machine
@@ -232,8 +236,8 @@ class Reaper:
         with self._noting_damage(what, "a journal that cannot be signed on"):
             with suppress(BadEvidence):  # A ledger that cannot be read is reported below.
                 ledger = self._workspace.read_ledger()
-            if ledger and ledger.forgotten:
-                raise RolledBack(ledger)
+            if ledger:
+                ledger.require_whole()
             restore_open_attempt(self._workspace, folder)
             journal, writable = Journal(folder.path, self._workspace.signer), True
             self._require_opened(journal, adopt=True)
@@ -255,18 +259,15 @@ class Reaper:
 
     def _require_opened(self, journal: Journal, *, adopt: bool) -> None:
         """Never sign over a history that was tampered with."""
-        opening = opening_of(journal)
+        opening, kinds = opening_of(journal), (Mismatch.NOT_OPENED, Mismatch.OTHER_PLAN)
         with self._workspace.locked_ledger() as ledger:
-            opened = [fact for fact in ledger.facts(Opened) if fact.key == opening.key]
             if adopt and opening.key in ledger.closed():
                 raise BadEvidence("its receipt was removed", hint="Restore it from a copy.")
-            if adopt and not opened and not journal.has(steps.RENT):
+            for found in differences(self._workspace, ledger, *kinds, of=journal):
+                if not adopt or found.kind is Mismatch.OTHER_PLAN or journal.has(steps.RENT):
+                    raise BadEvidence(f"it {found.cause}", hint=RESTORE_LEDGER)
                 # The controller died between making the folder and entering it in the ledger.
                 ledger.add(opening, self._workspace.signer)
-            elif [fact.plan_sha256 for fact in opened] != [opening.plan_sha256]:
-                raise BadEvidence(
-                    "it is not the attempt that the ledger names", hint=RESTORE_LEDGER
-                )
 
     def _writer(self, folder: AttemptFolder, journal: Journal) -> ResultWriter | None:
         config = journal.config

@@ -2,10 +2,13 @@
 
 from contextlib import suppress
 
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Outcome
 from sealrun.manifests.evidence.result_log import ResultLog, ResultsChanged
@@ -31,8 +34,7 @@ def _what_changed(workspace: Workspace, folder: AttemptFolder, journal: Journal)
     except ResultsChanged as error:
         return error.cause
     with suppress(SealrunError):
-        # The results are bound before the exposure is entered.
-        exposed = {fact.key for fact in workspace.read_ledger().facts(Exposed)}
-        if journal.is_signed and journal.results is None and folder.key in exposed:
-            return "the ledger says that items were released, and its checkpoint is gone"
+        ledger = workspace.read_ledger()
+        for found in differences(workspace, ledger, Mismatch.CHECKPOINT_MISSING, of=journal):
+            return found.cause
     return None

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.facts import (
     Confirmed,
     Filed,
-    Opened,
     Reentered,
     Registered,
     Replaced,
@@ -32,30 +35,25 @@ def reconcile_ledger(workspace: Workspace, *, attempts: bool = False) -> list[st
     """Their paths. What does not verify, or does not come next, stays for `audit` to report."""
     entered = []
     with workspace.locked_ledger() as ledger:
-        for folder in workspace.attempts() if attempts else ():
+        for found in differences(workspace, ledger, Mismatch.NOT_OPENED) if attempts else ():
             with suppress(BadEvidence, OSError):
-                if _reenter(workspace, ledger, folder):
-                    entered.append(workspace.relative(folder.path))
+                if _reenter(workspace, ledger, found.folder):
+                    entered.append(workspace.relative(found.path))
         keep_older_replies(workspace, ledger, quickly=True)
-        filed = {workspace.root / fact.path for fact in ledger.files()}
-        paths = [*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")]
-        paths += [path for folder in workspace.attempts() for path in folder.later_records()]
-        for path in sorted(set(paths) - filed):
+        for found in differences(workspace, ledger, Mismatch.FILE_NOT_ENTERED):
             with suppress(BadEvidence):
-                if fact := _fact_for(workspace, ledger, path):
+                if fact := _fact_for(workspace, ledger, found.path):
                     ledger.add(fact, workspace.signer)
                     entered.append(fact.path)
     return entered
 
 
 def _reenter(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) -> bool:
-    if folder.key in {fact.key for fact in ledger.facts(Opened)}:
-        return False
     journal, receipt = Journal(folder.path, workspace.signer), None
     if folder.receipt_file.exists():
         roots = workspace.timestamp_roots()
         receipt = verify(folder.path, workspace.public_key, roots, private=False).receipt
-    if opening_of(journal).key != folder.key or not (receipt or journal.is_signed):
+    if workspace.attempt(*opening_of(journal).key) != folder or not (receipt or journal.is_signed):
         return False
     ledger.add(Reentered(row=folder.key[0], attempt=folder.key[1]), workspace.signer)
     ledger.add(opening_of(journal), workspace.signer)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.evidence import steps
@@ -24,6 +25,7 @@ from sealrun.manifests.io.files import is_partial, pretty_json, write_file, writ
 from sealrun.manifests.io.parsing import load_json
 from sealrun.manifests.io.trees import checksum_listing
 
+RUNS = "runs"
 RECEIPT_FILE = "receipt.json"
 SUMS_FILE = "SHA256SUMS"
 MARKER_FILE = "NOT-A-BUNDLE"
@@ -76,6 +78,10 @@ def claim(folder: Path) -> Iterator[bool]:
 @dataclass(frozen=True)
 class AttemptFolder:
     path: Path
+
+    @classmethod
+    def at(cls, workspace: Path, row: str, number: int) -> Self:
+        return cls(workspace.joinpath(RUNS, row, f"{number:03}"))
 
     @property
     def key(self) -> tuple[str, int]:

@@ -1,6 +1,7 @@
 """What a line of the ledger can say."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Mode, RunConfig, Status, TeardownStatus
 from sealrun.manifests.evidence.scores import LaterScorer, ScorerPackage
 from sealrun.manifests.fields import Name, StoredModel, Usd
+from sealrun.manifests.io.digests import has_sha256
 from sealrun.manifests.io.trees import RelativePath
 
 
@@ -161,6 +163,9 @@ class Filed(Fact):
     step = "filed"
     path: RelativePath
     sha256: str
+
+    def is_intact(self, workspace: Path) -> bool:
+        return has_sha256(workspace / self.path, self.sha256)
 
 
 class Registered(Filed):

@@ -36,7 +36,7 @@ from sealrun.manifests.evidence.facts import (
 from sealrun.manifests.evidence.journal import JOURNAL_FILE
 from sealrun.manifests.evidence.scores import LaterScorer
 from sealrun.manifests.evidence.signing import PublicKey, Signer
-from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.digests import sha256
 
 LEDGER_FILE = "ledger.jsonl"
 RESTORE_LEDGER = (
@@ -46,6 +46,10 @@ RESTORE_LEDGER = (
 
 
 Kind = TypeVar("Kind", bound=Fact)
+
+
+class RolledBack(BadEvidence):
+    """The ledger lacks lines that this clone once had."""
 
 
 class _Order:
@@ -85,6 +89,17 @@ class Ledger(Chain):
         super()._write(lines)
         if self._state:
             self._state.add_ledger_lines(lines)
+
+    def require_whole(self) -> None:
+        if self.forgotten:
+            raise RolledBack(
+                f"has lost {len(self.forgotten):,} of the lines that this clone had, "
+                "as after `git reset` or a checkout of an older commit",
+                place=self.path.resolve(),
+                hint="Bring them back with git: pull, go back to the branch, or see `git reflog`. "
+                "If only the ledger was changed, run `sealrun reap --reenter`. If the evidence is "
+                'gone for good, put that on record with `sealrun reap --lost "REASON"`.',
+            )
 
     def take_back_forgotten(self) -> tuple[list[bytes], list[bytes]]:
         """In memory. Returns the lines that were taken, and those that do not verify here."""
@@ -132,18 +147,14 @@ class Ledger(Chain):
                 self._facts[digest] = self.read(entry, kind.model_validate)
         dated = [(digest, entry.at, self._facts[digest]) for digest, entry in found]
         if issubclass(kind, Filed) and (lost := {h for f in self.facts(Lost) for h in f.files}):
-            return [one for one in dated if one[2].sha256 not in lost or self._is_back(one[2])]
+            # A merge can bring back what was recorded as lost.
+            root = self.path.parent
+            return [one for one in dated if one[2].sha256 not in lost or one[2].is_intact(root)]
         return dated
 
-    def _is_back(self, fact: Filed) -> bool:
-        """A merge can bring back what was recorded as lost."""
-        return (path := self.path.parent / fact.path).is_file() and sha256_file(path) == fact.sha256
-
     def _still_lost(self, fact: Lost) -> set[tuple[str, int]]:
-        runs = self.path.parent / "runs"
-        return {
-            (r, n) for r, n in fact.attempts if not (runs / r / f"{n:03}" / JOURNAL_FILE).exists()
-        }
+        folders = (AttemptFolder.at(self.path.parent, *key) for key in fact.attempts)
+        return {folder.key for folder in folders if not (folder.path / JOURNAL_FILE).exists()}
 
     def lost_attempts(self) -> dict[tuple[str, int], str]:
         """With the reason that was given."""
@@ -250,6 +261,11 @@ class Ledger(Chain):
             if tag not in confirmed
             and (fact.key not in closed or closed[fact.key].teardown != "confirmed")
         }
+
+    def lost_rentals(self) -> list[Opened]:
+        """The holders whose attempt is on record as lost."""
+        lost = self.lost_attempts()
+        return [holder for holder in self.holders().values() if holder.key in lost]
 
     def committed_usd(self, campaign: str | None = None) -> Decimal:
         return sum(self.committed_by_row(campaign).values(), Decimal(0))

@@ -56,14 +56,16 @@ _LATER_RECORDS = {
 }
 
 BUNDLE_SUMS = "BUNDLE.sha256"
+RESTORE_ATTEMPT = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
 Record = TypeVar("Record", bound=BaseModel)
 
 
 class NotVerified(BadEvidence):
     def __init__(self, folder: Path, problems: list[str], key_id: str) -> None:
         self.problems, self.key_id = problems, key_id
-        hint = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
-        super().__init__("\n  ".join(["does not verify:", *problems]), place=folder, hint=hint)
+        super().__init__(
+            "\n  ".join(["does not verify:", *problems]), place=folder, hint=RESTORE_ATTEMPT
+        )
 
 
 @dataclass

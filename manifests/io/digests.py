@@ -29,3 +29,11 @@ def sha256_file(path: Path) -> str:
 def sha256_json(value: object) -> str:
     """The hash of a value, whatever the order of its keys. Never use it on an item."""
     return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+
+
+def has_sha256(path: Path, digest: str) -> bool:
+    """False also if it is no file, or cannot be read."""
+    try:
+        return path.is_file() and sha256_file(path) == digest
+    except OSError:
+        return False

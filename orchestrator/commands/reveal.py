@@ -4,12 +4,16 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sealrun.manifests.differences import (
+    Mismatch,
+    differences,
+)
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed, ScorerAmended
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
-from sealrun.manifests.io.digests import sha256_file
+from sealrun.manifests.io.digests import has_sha256, sha256_file
 from sealrun.manifests.io.files import is_partial, read_bytes, read_chunks, write_file
 from sealrun.manifests.pool_history import (
     REVEALED_FILE,
@@ -17,7 +21,7 @@ from sealrun.manifests.pool_history import (
     fingerprints_of,
     require_unedited,
 )
-from sealrun.manifests.replies import is_here, keep_older_replies, not_kept, raw_file_of
+from sealrun.manifests.replies import keep_older_replies, raw_file_of
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.orchestrator.results.recompute import ITEMS_FILE, replies_file
 from sealrun.tasks.questions.scorers.own import store
@@ -126,7 +130,7 @@ def _shared_with_live_pools(workspace: Workspace, ledger: Ledger, pool: Pool) ->
 
 def _replies(workspace: Workspace, ledger: Ledger, done: Reveal) -> list[AttemptFolder]:
     """Raises unless all are here as they were signed, since a pool is retired only once."""
-    gone = {f.key for f, digest in not_kept(workspace, ledger) if not is_here(f, digest)}
+    gone = {one.folder.key for one in differences(workspace, ledger, Mismatch.REPLIES_MISSING)}
     found, lost = [], (gone & ledger.lost_replies()) | {*ledger.lost_attempts()}
     for fact in ledger.facts(Exposed):
         folder = workspace.attempt(*fact.key)
@@ -139,7 +143,7 @@ def _replies(workspace: Workspace, ledger: Ledger, done: Reveal) -> list[Attempt
             raise BadEvidence("is in the ledger, but is missing", place=folder.path, hint=hint)
         elif digest := folder.receipt(workspace.public_key).private.get(RAW_FILE):
             path = raw_file_of(workspace, folder, digest)
-            if not is_here(folder, digest):
+            if not has_sha256(path, digest):
                 hint = "Delete it, and it is made again from replies/."
                 raise BadEvidence("is not the file that was signed", place=path, hint=hint)
             found.append(folder)

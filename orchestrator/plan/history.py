@@ -1,5 +1,9 @@
 """What a row's earlier attempts and registrations allow."""
 
+from sealrun.manifests.differences import (
+    NotOnRecord,
+    unrecorded,
+)
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.ledger import Ledger
@@ -7,7 +11,7 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.pool_history import require_reveals_on_record, require_unedited
-from sealrun.manifests.workspace import NotOnRecord, Workspace
+from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.exposure import check_exposure
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.request import RunRequest
@@ -57,7 +61,7 @@ def check_history(
 def _require_on_record(workspace: Workspace, ledger: Ledger, system: System) -> None:
     """An attempt that the ledger lacks may have shown this system a pool, under any row's name."""
     ours = set(system.pinned.identities())
-    for folder in workspace.unrecorded(ledger):
+    for folder in unrecorded(workspace, ledger):
         theirs = pinned_by(workspace, folder)
         if folder.key[0] == system.name or not theirs or ours.intersection(theirs.identities()):
             raise NotOnRecord(folder)

@@ -11,7 +11,7 @@ from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxChoice
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
-from sealrun.manifests.workspace import RolledBack, Workspace
+from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.clearance import SealedItems
 from sealrun.orchestrator.plan.demo_chat import pool_named
 from sealrun.orchestrator.plan.disturbed import after_disturbed_run
@@ -101,8 +101,8 @@ class Planner:
         workspace, request = self._workspace, self._request
         # Both are needed later, when failing would cost money.
         _ = workspace.signer, workspace.timestamp_roots()
-        if (ledger := workspace.read_ledger()).forgotten:
-            raise RolledBack(ledger)  # Before pinning writes a file that git may bring back.
+        ledger = workspace.read_ledger()
+        ledger.require_whole()  # Before pinning writes a file that git may bring back.
         row = request.reproduces.row() if request.reproduces else load_row(workspace, request.row)
         # The trial is no model, and is never scored.
         if row.code != "builtin:trial" and request.mode != "shell":

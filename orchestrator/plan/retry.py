@@ -10,7 +10,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.pool_history import require_unedited
-from sealrun.manifests.workspace import PULL_OR_ADOPT, RolledBack, Workspace
+from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.orchestrator.plan.plan import choose_pool
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.request import RunRequest
@@ -28,8 +28,7 @@ def receipts_of(workspace: Workspace, row: str) -> list[Receipt]:
 
 def _settled(workspace: Workspace, row: str) -> Iterator[Receipt]:
     load_row(workspace, row)
-    if (ledger := workspace.read_ledger()).forgotten:
-        raise RolledBack(ledger)
+    workspace.read_ledger().require_whole()
     folders = workspace.attempts(row)
     for folder in folders:
         if not folder.receipt_file.exists() and not folder.is_live():

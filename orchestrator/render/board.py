@@ -7,13 +7,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from sealrun.manifests.differences import (
+    NotOnRecord,
+    require_on_record,
+    unrecorded,
+)
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence.facts import Replaced
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import counted
-from sealrun.manifests.workspace import NotOnRecord, Workspace
+from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.ranking import Entry, Ranking
 from sealrun.orchestrator.render.report import Report, for_the_public, outline
@@ -91,11 +96,11 @@ def make_board(
     only_pool: str | None = None,
 ) -> Board:
     ledger, left_out, alike = workspace.read_ledger(), [], defaultdict(list)
-    unrecorded = {folder.key[0]: folder for folder in workspace.unrecorded(ledger)}
-    for folder in unrecorded.values():
+    ahead = {folder.key[0]: folder for folder in unrecorded(workspace, ledger)}
+    for folder in ahead.values():
         left_out.append(LeftOut(*folder.key, for_the_public(workspace, NotOnRecord(folder)), 1))
     for (row, pool), attempt in counted("reading runs", sorted(ledger.counting_attempts().items())):
-        if row in unrecorded or only_pool not in (None, pool):
+        if row in ahead or only_pool not in (None, pool):
             continue
         try:
             entry = entry_of(row, attempt, ledger)
@@ -143,7 +148,7 @@ def rank_instead(workspace: Workspace, path: Path, why: str) -> Replacement:
         raise BadInput("--why is empty", hint="Say why this run counts instead; it is published.")
     with workspace.locked_ledger() as ledger:
         run = Run.open(workspace, path, ledger)
-        workspace.require_on_record(ledger, run.receipt.row)
+        require_on_record(workspace, ledger, run.receipt.row)
         receipt = run.receipt
         if not (run.is_complete and run.folder.path.is_relative_to(workspace.runs)):
             hint = f"`sealrun attempts {receipt.row}` lists the row's attempts."

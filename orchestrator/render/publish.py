@@ -15,7 +15,7 @@ from sealrun.manifests.evidence.attempts import (
     RECEIPT_FILE,
     AttemptFolder,
 )
-from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.ledger import Ledger, RolledBack
 from sealrun.manifests.evidence.scores import Export
 from sealrun.manifests.evidence.verify import BUNDLE_SUMS, verify
 from sealrun.manifests.inputs.row import ROW_FILE, Row
@@ -24,7 +24,7 @@ from sealrun.manifests.io.files import pretty_json, read_bytes, write_file
 from sealrun.manifests.io.trees import checksum_listing
 from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.replies import keep_older_replies
-from sealrun.manifests.workspace import RolledBack, Workspace
+from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.board import RankedRow
 from sealrun.orchestrator.render import stale
 from sealrun.orchestrator.render.board import (

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sealrun.manifests.differences import (
+    require_on_record,
+)
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.earlier import earlier_numbers
 from sealrun.manifests.evidence.facts import Exposed, Opened
@@ -90,7 +93,7 @@ class Report:
 
 def outline(run: Run, rules: Rules, ledger: Ledger, *, sign: bool = True) -> Report:
     """An attempt in which no item got a result has a report too, without scores."""
-    run.workspace.require_on_record(ledger, run.receipt.row)
+    require_on_record(run.workspace, ledger, run.receipt.row)
     method = rules.for_run(run, ledger) if run.has_results else None
     scored = score_of(run, method, sign=sign) if method else None
     own, amended = {link.receipt.attempt for link in run.attempts}, run.amended(ledger)

@@ -8,6 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+from sealrun.manifests.differences import (
+    require_as_entered,
+)
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger
@@ -59,15 +62,7 @@ def verified_attempt(workspace: Workspace, ledger: Ledger, path: Path) -> Verifi
         raise BadEvidence(cause, place=path, hint=_RESTORE)
     if path.resolve() != folder.path.resolve():
         return VerifiedAttempt(AttemptFolder(path.resolve()), verified)
-    if (closed := ledger.closed().get(folder.key)) is None:
-        raise BadEvidence("is not closed in the ledger", place=path, hint="Run `sealrun reap`.")
-    if closed.receipt_sha256 != verified.receipt_sha256:
-        raise BadEvidence("lacks the receipt that the ledger names", place=path, hint=_RESTORE)
-    below = f"{workspace.relative(folder.path)}/"
-    filed = {f.path.removeprefix(below) for f in ledger.files() if f.path.startswith(below)}
-    if dropped := sorted(filed - verified.later.keys()):
-        cause = f"has lost {', '.join(dropped)}, which the ledger names"
-        raise BadEvidence(cause, place=path, hint=_RESTORE)
+    require_as_entered(workspace, ledger, verified)
     return VerifiedAttempt(folder, verified)
 
 
