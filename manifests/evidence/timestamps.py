@@ -1,10 +1,10 @@
 """RFC 3161 timestamps: a third party's word that a document existed at a certain time."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from asn1crypto import parser
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from rfc3161_client import (
@@ -23,9 +23,12 @@ from sealrun.manifests.io.files import read_bytes
 
 TOKEN_SUFFIX = ".tsr"
 
-# ASN.1 tags. Bit 0x20 marks an element that holds other elements.
-_CONSTRUCTED, _OCTET_STRING, _SET, _FIELD_0 = 0x20, 0x04, 0x31, 0xA0
-_GRANTED, _GRANTED_WITH_MODIFICATIONS = b"\0", b"\1"
+_GRANTED, _GRANTED_WITH_MODIFICATIONS = 0, 1
+# Kinds of ASN.1 element, as class, method and tag.
+_CONSTRUCTED = 1
+_SEQUENCE, _STRING_IN_PARTS, _SETS = (0, 1, 16), (0, 1, 4), ((0, 1, 17), (2, 1, 0))
+# Where a reply has its sets of algorithms, certificates and signers.
+_DEPTH_OF_SETS = 4
 _CERTIFICATE_HASHES = (hashes.SHA1(), hashes.SHA256(), hashes.SHA384(), hashes.SHA512())
 
 
@@ -79,60 +82,36 @@ def _check_signing_certificate(response: TimeStampResponse, signed_attributes: b
     raise VerificationError("its signature does not cover the signer's certificate")
 
 
-@dataclass
-class _Element:
-    tag: int
-    value: bytes = b""
-    children: list["_Element"] = field(default_factory=list)
-
-    def der(self) -> bytes:
-        body = self.value + b"".join(child.der() for child in self.children)
-        size = len(body).to_bytes((len(body).bit_length() + 7) // 8 or 1)
-        length = size if len(body) < 0x80 else bytes([0x80 + len(size)]) + size
-        return bytes([self.tag]) + length + body
-
-
 def _normalise(token: bytes) -> tuple[bytes, bytes]:
     """The reply as the library wants it, and its signed attributes.
 
     The library takes only DER and the status "granted". Authorities also send BER, such as unsorted
     certificates, and OpenSSL accepts that. The signature covers nothing that is changed here.
     """
+    from asn1crypto import tsp  # Slow to import, and most workspaces have no authority.
+
     try:
-        reply, _ = _read_ber(token, 0)
-        status = reply.children[0].children[0]
-        if status.value not in (_GRANTED, _GRANTED_WITH_MODIFICATIONS):
-            raise ValueError(
-                f"the authority refused, with status {int.from_bytes(status.value[:4])}"
-            )
-        status.value = _GRANTED
-        signed_data = reply.children[1].children[1].children[0]
-        for member in signed_data.children:
-            if member.tag in (_SET, _FIELD_0):
-                member.children.sort(key=_Element.der)
-        signer = signed_data.children[-1].children[0]
-        return reply.der(), signer.children[3].der()
-    except (IndexError, RecursionError):
+        reply = tsp.TimeStampResp.load(token)
+        status = int(reply["status"]["status"])
+        if status not in (_GRANTED, _GRANTED_WITH_MODIFICATIONS):
+            raise ValueError(f"the authority refused, with status {status % 2**32}")
+        stamp = reply["time_stamp_token"]
+        attributes = stamp["content"]["signer_infos"][0]["signed_attrs"].contents
+        granted = tsp.PKIStatusInfo({"status": _GRANTED}).dump()
+        return _as_der(*_SEQUENCE, granted + parser.emit(*_SEQUENCE, stamp.contents)), attributes
+    except (LookupError, TypeError, RecursionError):
         raise ValueError("it is cut short, or not an RFC 3161 reply") from None
 
 
-def _read_ber(data: bytes, at: int) -> tuple[_Element, int]:
-    """The element that starts at `at`, and where it ends."""
-    element, length, at = _Element(data[at]), data[at + 1], at + 2
-    is_indefinite = length == 0x80
-    if length >= 0x80:
-        length, at = int.from_bytes(data[at : at + length - 0x80]), at + length - 0x80
-    end = at + length
-    if end > len(data) or (is_indefinite and not element.tag & _CONSTRUCTED):
-        raise IndexError
-    if not element.tag & _CONSTRUCTED:
-        element.value = data[at:end]
-        return element, end
-    while data[at : at + 2] != b"\0\0" if is_indefinite else at < end:
-        child, at = _read_ber(data, at)
-        element.children.append(child)
-    if at > end and not is_indefinite:
-        raise IndexError
-    if element.tag == _OCTET_STRING | _CONSTRUCTED:
-        element = _Element(_OCTET_STRING, b"".join(child.value for child in element.children))
-    return element, at + 2 if is_indefinite else at
+def _as_der(class_: int, method: int, tag: int, contents: bytes, depth: int = 0) -> bytes:
+    """asn1crypto's own `dump` may also respell what is signed, such as a time or a certificate."""
+    members = []
+    while method == _CONSTRUCTED and contents:
+        *kind, header, inner, trailer = parser.parse(contents)
+        members.append(_as_der(kind[0], kind[1], kind[2], inner, depth + 1))
+        contents = contents[len(header + inner + trailer) :]
+    if (class_, method, tag) == _STRING_IN_PARTS:
+        return bytes(parser.emit(0, 0, tag, b"".join(parser.parse(part)[4] for part in members)))
+    if depth == _DEPTH_OF_SETS and (class_, method, tag) in _SETS:
+        members.sort()
+    return bytes(parser.emit(class_, method, tag, contents + b"".join(members)))

@@ -1,28 +1,28 @@
-"""OpenSSF model signatures: a Sigstore bundle around an in-toto statement of file hashes."""
+"""OpenSSF model signatures: a Sigstore bundle around an in-toto statement of file hashes.
+
+model-signing verifies only against files on disk, and a Hub's weights are pinned without any. So
+the statement is read here, and securesystemslib checks the envelope's signature.
+"""
 
 import base64
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from pydantic import BeforeValidator, Field
+from securesystemslib import dsse
+from securesystemslib.exceptions import VerificationError
+from securesystemslib.signer import Signature, SSlibKey
 
 from sealrun.manifests.errors import BadEvidence, BadInput
-from sealrun.manifests.evidence.signing import preauthenticated
 from sealrun.manifests.fields import Sha256, StoredModel
 from sealrun.manifests.inputs.listings import Listing, hashes_by_path
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.parsing import parse_json
 
-_HASH_OF_CURVE = {
-    "secp256r1": hashes.SHA256(),
-    "secp384r1": hashes.SHA384(),
-    "secp521r1": hashes.SHA512(),
-}
-_MEND = "Give the model.sig that `model_signing sign` 1.0 or newer writes, over whole files."
+_HINT = "Give the model.sig that `model_signing sign` 1.0 or newer writes, over whole files."
 
 
 def _from_base64(text: object) -> bytes:
@@ -78,10 +78,10 @@ class _Statement(StoredModel):
 
 def read_model_signature(text: str, path: Path, key: Path | None = None) -> Listing:
     """The signature is verified only with `key`, never with what the bundle itself brings."""
-    envelope = parse_json(text, _Bundle, path, hint=_MEND).envelope
+    envelope = parse_json(text, _Bundle, path, hint=_HINT).envelope
     if key:
         _verify(envelope, key, path)
-    statement = parse_json(envelope.payload.decode(errors="replace"), _Statement, path, hint=_MEND)
+    statement = parse_json(envelope.payload.decode(errors="replace"), _Statement, path, hint=_HINT)
     (model,), resources = statement.subject, statement.predicate.resources
     if model.digest.get("sha256") != sha256(bytes.fromhex("".join(r.digest for r in resources))):
         cause = "the hashes of its files do not add up to the hash of its model"
@@ -100,16 +100,16 @@ def read_model_signature(text: str, path: Path, key: Path | None = None) -> List
 def _verify(envelope: _Envelope, key_file: Path, path: Path) -> None:
     hint = "Give the author's public key: ECDSA on P-256, P-384 or P-521, in PEM."
     try:
-        key = serialization.load_pem_public_key(read_text(key_file, hint=hint).encode())
+        key = SSlibKey.from_crypto(load_pem_public_key(read_text(key_file, hint=hint).encode()))
     except (ValueError, UnsupportedAlgorithm) as error:
         raise BadInput("is not a public key in PEM", place=key_file, hint=hint) from error
-    if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in _HASH_OF_CURVE:
+    if key.keytype != "ecdsa":
         raise BadInput("is not a key that signs models", place=key_file, hint=hint)
-    signed = preauthenticated(envelope.payload_type, envelope.payload)
-    for signature in envelope.signatures:
-        try:
-            return key.verify(signature.sig, signed, ec.ECDSA(_HASH_OF_CURVE[key.curve.name]))
-        except InvalidSignature:
-            continue
-    hint = "Do not rely on it. Check that the key is the author's, and fetch both again."
-    raise BadEvidence(f"was not signed by {key_file}, or was changed since", place=path, hint=hint)
+    # A model's signature does not name its key.
+    signatures = {one.sig.hex(): Signature(key.keyid, one.sig.hex()) for one in envelope.signatures}
+    try:
+        dsse.Envelope(envelope.payload, envelope.payload_type, signatures).verify([key], 1)
+    except VerificationError:
+        hint = "Do not rely on it. Check that the key is the author's, and fetch both again."
+        cause = f"was not signed by {key_file}, or was changed since"
+        raise BadEvidence(cause, place=path, hint=hint) from None

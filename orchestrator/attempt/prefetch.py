@@ -13,8 +13,7 @@ from sealrun.orchestrator.plan.plan import Plan
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
 from sealrun.runners.staging import git, hub
 from sealrun.runners.staging.delivery import node_downloads
-from sealrun.runners.staging.indexes import gather_wheels
-from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform
+from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, gather_wheels
 
 
 def prefetch(plan: Plan, on_progress: Listener) -> None:

@@ -18,8 +18,7 @@ from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.client.host import Host
 from sealrun.runners.staging.delivery import Delivery, node_downloads
-from sealrun.runners.staging.indexes import gather_wheels
-from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels
+from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels, gather_wheels
 from sealrun.runners.threads import run_parallel
 
 

@@ -21,8 +21,8 @@ from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import CONNECTIONS, LARGEST_PLAIN_FILE, Downloaded
 from sealrun.runners.client.host import Host
 from sealrun.runners.staging import hub
-from sealrun.runners.staging.indexes import ListedWheel
 from sealrun.runners.staging.node_cache import NodeCache
+from sealrun.runners.staging.wheels import ListedWheel
 from sealrun.runners.threads import run_parallel
 
 _CHUNK = 2**20

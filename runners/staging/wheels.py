@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.inputs.locks import Lock, LockedPackage
 from sealrun.manifests.io.digests import sha256_json
+from sealrun.manifests.io.trees import PinnedFile
 
 # The oldest C library among the images that model servers are built on.
 IMAGE_GLIBC = "2.28"
@@ -42,6 +43,28 @@ class Platform:
             if older_name := _OLDER_NAMES.get(minor):
                 names.append(f"{older_name}_{self.machine}")
         return [*names, f"linux_{self.machine}"]
+
+
+@dataclass(frozen=True)
+class ListedWheel:
+    # With this wheel's hash alone.
+    package: LockedPackage
+    pin: PinnedFile
+    url: str
+
+
+def gather_wheels(
+    lock: Lock, platform: Platform, node_downloads: bool
+) -> tuple[list[ListedWheel], dict[str, Path]]:
+    """The wheels that the node is to download, and the others, which are fetched here."""
+    packages = lock.packages_for(platform.python, platform.machine)
+    listed = []
+    if node_downloads:
+        from sealrun.runners.staging.indexes import list_wheels  # Slow to import.
+
+        listed = list_wheels(packages, platform)
+    found = {wheel.package.place for wheel in listed}
+    return listed, fetch_wheels(lock, [p for p in packages if p.place not in found], platform)
 
 
 def fetch_wheels(

@@ -145,7 +145,12 @@ def bundle(payload, signature=b"unsigned"):
 
 
 @pytest.mark.parametrize(
-    ("curve", "digest"), [(ec.SECP256R1(), hashes.SHA256()), (ec.SECP384R1(), hashes.SHA384())]
+    ("curve", "digest"),
+    [
+        (ec.SECP256R1(), hashes.SHA256()),
+        (ec.SECP384R1(), hashes.SHA384()),
+        (ec.SECP521R1(), hashes.SHA512()),
+    ],
 )
 def test_a_signature_counts_as_verified_only_with_its_key(lab, weights, tmp_path, curve, digest):
     key, payload = ec.generate_private_key(curve), json.dumps(statement()).encode()

@@ -19,7 +19,7 @@ from sealrun.runners.agent.staging import downloads
 from sealrun.runners.agent.staging.cache import Cache
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.staging import delivery, hub, indexes
-from sealrun.runners.staging.wheels import Platform, fetch_wheels
+from sealrun.runners.staging.wheels import Platform, fetch_wheels, gather_wheels
 from tests.parts.mirror import HubMirror
 from tests.parts.wheels import package_index, write_wheel
 
@@ -246,9 +246,40 @@ def test_the_wheel_for_the_node_is_the_one_that_pip_would_take(tmp_path, index, 
     write_wheel(
         tmp_path / "wheels", "a", {}, tag="cp312-cp312-manylinux_2_28_x86_64"
     )  # Not locked.
-    (listed,), files = indexes.gather_wheels(lock, PLATFORM, node_downloads=True)
+    (listed,), files = gather_wheels(lock, PLATFORM, node_downloads=True)
     assert (files, index.downloads()) == ({}, [])
     assert [listed.pin.path] == list(fetch_wheels(lock, lock.packages, PLATFORM))
+
+
+def test_pips_settings_add_up_as_they_do_for_pip(tmp_path, monkeypatch):
+    files = {
+        "z-system/pip": "[global]\nindex-url = system\ncert = ca.pem\nquiet = 1\nno-index = yes\n",
+        "a-user/pip": "[download]\nno-index = no\n[install]\ncert = other\n"
+        "[global]\nindex_url = user\nextra-index-url =\n  http://one\n  http://two\n",
+    }
+    for folder, text in files.items():
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "pip.conf").write_text(text)
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "z-system"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "a-user"))
+    monkeypatch.setenv("PIP_CERT", "variable.pem")
+    monkeypatch.setenv("PIP_INDEX_URL", "")
+    settings = indexes.pip_settings()
+    assert settings["extra-index-url"].split() == ["http://one", "http://two"]
+    assert [settings[key] for key in ("index-url", "no-index", "cert")] == [
+        "user",
+        "no",
+        "variable.pem",
+    ]
+
+
+def test_no_index_is_asked_where_pip_would_ask_none(tmp_path, index, monkeypatch):
+    monkeypatch.setattr(indexes, "_is_for_a_node", lambda _: True)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    lock = lock_of(tmp_path, write_wheel(tmp_path / "wheels", "a", {}))
+    assert (indexes.list_wheels(lock.packages, PLATFORM), index.requests) == ([], [])
 
 
 @pytest.mark.parametrize(
