@@ -13,18 +13,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from sealrun.manifests import git
-from sealrun.manifests.differences import (
-    Mismatch,
-    differences,
-)
+from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.batches import read_batches
-from sealrun.manifests.evidence.checkpoint import ResultsMark
 from sealrun.manifests.evidence.facts import KeptReplies
-from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.journal import Journal, ResultsMark
 from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.result_log import read_batches
 from sealrun.manifests.inputs.age import check_key_pair, decrypt, encrypted_pieces
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import read_chunks, write_file

@@ -13,10 +13,10 @@ from sealrun.manifests.fields import StoredModel
 
 if TYPE_CHECKING:
     from sealrun.manifests.evidence.facts import Closed, Exposed
+    from sealrun.manifests.evidence.node import Traces
     from sealrun.manifests.evidence.receipt import Receipt, RunConfig
     from sealrun.manifests.evidence.registration import Rule, Terms
     from sealrun.manifests.evidence.results import ItemResult
-    from sealrun.manifests.evidence.shred import Traces
 
 Json = dict[str, Any]
 

@@ -20,10 +20,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from sealrun.manifests import git
-from sealrun.manifests.differences import (
-    Mismatch,
-    differences,
-)
+from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
@@ -31,9 +28,9 @@ from sealrun.manifests.evidence.facts import Lost, Opened, Reentered, TraceClear
 from sealrun.manifests.evidence.journal import Journal, cost_of
 from sealrun.manifests.evidence.key_history import key_changes, key_problems
 from sealrun.manifests.evidence.ledger import Ledger, RolledBack
+from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Confirmation, RunConfig
 from sealrun.manifests.evidence.rentals import Resource, ResourceStatus
-from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import StoredModel, Usd, now

@@ -7,14 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import SealrunError, redact_error
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import SPACE_FOR_RECEIPT, AttemptFolder
-from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.facts import Closed, Exposed, FileFact, exposure_of
+from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Outcome, Receipt, Release
+from sealrun.manifests.evidence.result_log import ResultLog, ResultsChanged
 from sealrun.manifests.evidence.results import read_results
-from sealrun.manifests.evidence.shred import Shred
+from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX, Timestamp
 from sealrun.manifests.fields import now
+from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.logs import log
 from sealrun.manifests.progress import Listener, StageStarted, Warned
 from sealrun.manifests.replies import keep_replies
@@ -24,11 +30,9 @@ from sealrun.runners.client.host import Host
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of, settle, with_only
 from sealrun.runners.nodes.base import Access, Node
-from sealrun.teardown.blame import explain, node_failed, own_results
-from sealrun.teardown.filing import file_receipt
+from sealrun.teardown.faults import explain, node_failed, own_results
 from sealrun.teardown.release import release, unconfirmed
 from sealrun.teardown.shred import UNTOUCHED, reach_unless_untouched, shred
-from sealrun.teardown.tampering import tampering
 
 
 class Closing:
@@ -66,13 +70,13 @@ class Closing:
         journal = self._journal
         self._on_progress(StageStarted("receipt"))
         self._folder.hold_space(0)
-        if tampered := tampering(self._workspace, self._folder, journal):
+        if tampered := _tampering(self._workspace, self._folder, journal):
             journal.record(steps.ENDED, tampered)
         with self._workspace.locked_ledger(even_if_rolled_back=True) as ledger:
             keep_replies(self._workspace, ledger, self._folder)
         journal.enter(steps.RECEIPT)
         receipt = self._folder.close(journal, self._workspace.signer)
-        file_receipt(self._workspace, self._folder, self._on_progress)
+        enter_receipt(self._workspace, self._folder, self._on_progress)
         return receipt
 
     @contextmanager
@@ -120,7 +124,7 @@ class Closing:
         journal = self._journal
         if ended := journal.last(steps.ENDED):
             return ended
-        if tampered := tampering(self._workspace, self._folder, journal):
+        if tampered := _tampering(self._workspace, self._folder, journal):
             journal.record_if_possible(steps.ENDED, tampered)
             return tampered
         if journal.has(steps.STREAM) and not journal.has(steps.STREAMED):
@@ -179,3 +183,84 @@ class Closing:
             unsettled=journal.unsettled,
             found=lambda resource: journal.record_if_possible(steps.CREATED, resource),
         )
+
+
+def _tampering(workspace: Workspace, folder: AttemptFolder, journal: Journal) -> Outcome | None:
+    """The outcome, if its files are not what its controller wrote. It is then never scored."""
+    earlier = journal.last(steps.ENDED)
+    if earlier and earlier.fault == "evidence":
+        return earlier
+    reason = _what_changed(workspace, folder, journal)
+    return Outcome(status="failed", fault="evidence", reason=reason) if reason else None
+
+
+def _what_changed(workspace: Workspace, folder: AttemptFolder, journal: Journal) -> str | None:
+    if journal.was_cut:
+        return "the end of its journal was cut off"
+    if changed := folder.changed_files(journal.config):
+        return f"changed while it was open: {', '.join(changed)}"
+    try:
+        ResultLog(folder, journal, parse=False).drop_unbound()
+    except ResultsChanged as error:
+        return error.cause
+    with suppress(SealrunError):
+        ledger = workspace.read_ledger()
+        for found in differences(workspace, ledger, Mismatch.CHECKPOINT_MISSING, of=journal):
+            return found.cause
+    return None
+
+
+def enter_receipt(workspace: Workspace, folder: AttemptFolder, on_progress: Listener) -> None:
+    """Safe to repeat."""
+    receipt = folder.receipt(workspace.public_key)
+    if receipt.teardown.status == "confirmed":
+        folder.access_file.unlink(missing_ok=True)
+    with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
+        if folder.key not in ledger.closed():
+            enter_end(workspace, ledger, folder, receipt)
+    if receipt.timestamped and not folder.has_timestamp():
+        _add_timestamp(workspace, folder, on_progress)
+
+
+def enter_end(
+    workspace: Workspace, ledger: Ledger, folder: AttemptFolder, receipt: Receipt
+) -> None:
+    exposed = folder.key in {fact.key for fact in ledger.facts(Exposed)}
+    # The ledger's end was lost. A clone that remembers it will put the line back itself.
+    if not (exposed or ledger.forgotten) and (receipt.stream or receipt.exposure):
+        identities = receipt.exposure.identities if receipt.exposure else []
+        ledger.add(exposure_of(receipt, identities), workspace.signer)
+    # Of an attempt that was tampered with, nothing says how far it got.
+    trusted = receipt.fault != "evidence"
+    closed = Closed(
+        row=receipt.row,
+        attempt=receipt.attempt,
+        tag=receipt.rental.tag,
+        receipt_sha256=sha256_file(folder.receipt_file),
+        status=receipt.status,
+        teardown=receipt.teardown.status,
+        kept_until=receipt.teardown.kept_until,
+        streamed=receipt.stream is not None or not trusted,
+        reached=receipt.position_after(receipt.items.released) - 1 if trusted else None,
+        replaces=receipt.links.replaces,
+        usd=receipt.cost.usd,
+        charged_usd=receipt.teardown.charged_usd,
+        left_trace=TRACE_CHECK in receipt.failed_checks,
+    )
+    ledger.add(closed, workspace.signer)
+
+
+def _add_timestamp(workspace: Workspace, folder: AttemptFolder, on_progress: Listener) -> None:
+    from sealrun.runners.staging.timestamps import timestamp
+
+    try:
+        stamped = timestamp(workspace, folder.receipt_file.read_bytes())
+    except SealrunError as error:
+        on_progress(Warned(f"The receipt has no timestamp yet: {error}. Run `sealrun reap` later."))
+        return
+    if stamped:
+        token, at = stamped
+        with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
+            path = workspace.add_later(folder, Timestamp(at=at), {TOKEN_SUFFIX: token})
+            filed = FileFact(path=workspace.relative(path), sha256=sha256_file(path))
+            ledger.add(filed, workspace.signer)

@@ -7,9 +7,9 @@ from typing import Literal
 
 from sealrun.manifests.errors import BadEvidence, SealrunError, redact_error
 from sealrun.manifests.evidence.facts import Confirmed, Opened
+from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
-from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import StoredModel, now
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import write_file
@@ -119,10 +119,10 @@ def record_release(workspace: Workspace, node: Node | None, tag: str, released: 
     envelope = workspace.signer.envelope({"tag": sha256(tag.encode())}, confirmation)
     path = workspace.reaped / f"{tag}-{released.at:%Y%m%dT%H%M%S}.json"
     write_file(path, envelope)
-    file_confirmation(workspace, path, confirmation)
+    enter_confirmation(workspace, path, confirmation)
 
 
-def file_confirmation(workspace: Workspace, path: Path, confirmation: Confirmation) -> None:
+def enter_confirmation(workspace: Workspace, path: Path, confirmation: Confirmation) -> None:
     fact = Confirmed(
         path=workspace.relative(path),
         sha256=sha256_file(path),

@@ -54,7 +54,7 @@ def overdue_rentals(workspace: Workspace) -> list[Overdue]:
     for line in _lines_of_holders(workspace):
         with suppress(SealrunError, OSError, ValueError):
             opened = Opened.model_validate(Entry.model_validate_json(line).data)
-            if one := _judge(workspace, opened):
+            if one := _if_overdue(workspace, opened):
                 found.append(one)
     return found
 
@@ -76,7 +76,7 @@ def _lines_of_holders(workspace: Workspace) -> list[bytes]:
     return [line for tag, line in opened.items() if tag not in ended]
 
 
-def _judge(workspace: Workspace, opened: Opened) -> Overdue | None:
+def _if_overdue(workspace: Workspace, opened: Opened) -> Overdue | None:
     folder, tag = workspace.attempt(*opened.key), Tag.parse(opened.tag)
     if tag is None:
         return None

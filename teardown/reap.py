@@ -4,50 +4,44 @@ import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from sealrun.manifests.differences import (
-    Mismatch,
-    differences,
-)
+from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.facts import opening_of
+from sealrun.manifests.evidence.facts import Exposed, exposure_of, opening_of
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER
+from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Confirmation, Outcome, Receipt, Release, RunConfig
 from sealrun.manifests.evidence.rentals import Resource
-from sealrun.manifests.evidence.shred import Shred
 from sealrun.manifests.fields import now
 from sealrun.manifests.progress import Listener, Warned
 from sealrun.manifests.replies import restore_open_attempt
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.nodes.owned import this_machine
 from sealrun.runners.nodes.registry import node_named
-from sealrun.teardown.close import Closing
-from sealrun.teardown.filing import file_receipt
-from sealrun.teardown.losses import recover
+from sealrun.teardown.close import Closing, enter_receipt
 from sealrun.teardown.orphans import (
     Reaped,
     confirm_lost_rentals,
-    file_confirmation,
+    enter_confirmation,
     noting_failure,
+    record_release,
     sweep,
 )
-from sealrun.teardown.other_clones import (
-    ADOPTED,
-    OVERDUE,
-    assume_the_worst,
-    leave_alone,
-    release_only,
-)
+from sealrun.teardown.reconcile import reconcile_ledger, recover
 from sealrun.teardown.release import release, unconfirmed
 from sealrun.teardown.shred import reach, wipe
 from sealrun.teardown.traces import check_removals
-from sealrun.teardown.unfiled import reconcile_ledger
 
-# Only the orchestrator knows how a row's protocol judges the replies that are still on the node.
+_ADOPTED = Outcome(
+    status="interrupted",
+    fault="infrastructure",
+    reason="it was closed from a copy, and what came after that copy is not known",
+)
+# Only the orchestrator knows how a row's protocol parses the replies that are still on the node.
 WriterFor = Callable[[AttemptFolder, RunConfig], ResultWriter]
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
@@ -94,7 +88,7 @@ class Reaper:
     def run(self) -> list[Reaped]:
         """One failure stops nothing else: each thing left running costs money by itself."""
         reaped = self._reaped
-        self._mend_ledger()
+        self._repair_ledger()
         self.finish(self._unfinished(reaped))
         for name in self._workspace.nodes:
             with (
@@ -108,7 +102,7 @@ class Reaper:
                 reaped += check_removals(self._workspace, self._traces_removed)
         return reaped
 
-    def _mend_ledger(self) -> None:
+    def _repair_ledger(self) -> None:
         """Nothing here may stop a release."""
         if self._workspace.signing_pub.exists():
             with self._noting_damage("the ledger", "not whole"):
@@ -190,7 +184,7 @@ class Reaper:
         if not folder.receipt_file.exists():
             if not is_ours or journal.config.controller != this_machine():
                 if journal.lease_ends_at > now():
-                    return leave_alone(journal, what)
+                    return _leave_alone(journal, what)
                 if not (is_ours or self._adopt):
                     return self._release_only(journal, what)
             return self._finish_dead(folder, journal, what)
@@ -198,7 +192,7 @@ class Reaper:
         with self._noting_damage(what, "an attempt that the ledger lacks"):
             if not self._dry_run:
                 self._require_opened(journal, adopt=False)
-                file_receipt(self._workspace, folder, self._on_progress)
+                enter_receipt(self._workspace, folder, self._on_progress)
             holder = self._workspace.read_ledger().holders().get(receipt.rental.tag)
             is_holder = holder is not None and holder.key == folder.key
         if receipt.teardown.status == "confirmed" or not is_holder:
@@ -207,7 +201,7 @@ class Reaper:
         if not is_ours:
             # The row's next attempt may have taken a kept node over.
             if until and journal.lease_ends_at > now():
-                return leave_alone(journal, what)
+                return _leave_alone(journal, what)
             return self._release_only(journal, what)
         found = "a kept node" if until else "an unconfirmed teardown"
         if until and until > now() and not self._release_kept:
@@ -220,12 +214,25 @@ class Reaper:
         return Reaped(what=what, found=found, result=released.status, detail=released.detail)
 
     def _release_only(self, journal: Journal, what: str) -> Reaped | None:
-        if journal.config.rental.tag not in self._workspace.read_ledger().holders():
+        """Nothing is written into the folder, where the other clone's receipt is to go."""
+        rental, found = journal.config.rental, "another clone's node, past its time"
+        if rental.tag not in self._workspace.read_ledger().holders():
             return None
         if self._dry_run:
-            return Reaped(what=what, found=OVERDUE, result="would reap")
-        with self._node_of(journal) as node:
-            return release_only(self._workspace, journal, node, what)
+            return Reaped(what=what, found=found, result="would reap")
+        hint = "" if journal.has(steps.RECEIPT) else PULL_OR_ADOPT
+        with closing(node_named(self._workspace, rental.node)) as node:
+            if not (node.on_demand or node.is_account(rental.account, [])):
+                detail = f"it is somebody's own machine. {hint}".strip()
+                return Reaped(what=what, found=found, result="left alone", detail=detail)
+            known, unsettled = journal.resources, journal.unsettled
+            end = release(
+                node, journal.tag, account=rental.account, known=known, unsettled=unsettled
+            )
+            if end.status == "confirmed":
+                record_release(self._workspace, node, rental.tag, end)
+        detail = f"{end.detail}. {hint}".strip()
+        return Reaped(what=what, found=found, result=end.status, detail=detail)
 
     def _finish_dead(self, folder: AttemptFolder, journal: Journal, what: str) -> Reaped:
         found, is_ours = "a dead attempt", self._workspace.made_here(folder)
@@ -243,13 +250,15 @@ class Reaper:
             self._require_opened(journal, adopt=True)
             on_record = True
             if not is_ours:
-                assume_the_worst(self._workspace, journal)
+                _assume_the_worst(self._workspace, journal)
         if not journal.has(steps.RELEASED) or (on_record and not journal.has(steps.REAP)):
             journal.record_if_possible(steps.REAP, steps.Nothing())
         ending = Closing(self._workspace, folder, journal, self._on_progress)
         with self._node_of(journal) as node:
             if writable:
-                ending.tear_down(node, _DIED if is_ours else ADOPTED, self._writer(folder, journal))
+                ending.tear_down(
+                    node, _DIED if is_ours else _ADOPTED, self._writer(folder, journal)
+                )
                 released = ending.sign().teardown if on_record else journal.all(steps.RELEASED)[-1]
             else:
                 released = self._remove(folder, journal, node, journal.resources, shred=True)[1]
@@ -326,5 +335,21 @@ class Reaper:
             with self._noting_damage(rental.tag, "a confirmation that cannot be entered"):
                 path = self._workspace.add_later(folder, confirmation)
                 folder.access_file.unlink(missing_ok=True)
-                file_confirmation(self._workspace, path, confirmation)
+                enter_confirmation(self._workspace, path, confirmation)
         return released
+
+
+def _leave_alone(journal: Journal, what: str) -> Reaped:
+    """Our copy of another clone's attempt may be old, and says nothing of its end."""
+    detail = f"it may be alive there until {journal.lease_ends_at:%Y-%m-%d %H:%M} UTC"
+    return Reaped(what=what, found="another clone's attempt", result="left alone", detail=detail)
+
+
+def _assume_the_worst(workspace: Workspace, journal: Journal) -> None:
+    """If our copy ends before the first item, the attempt may yet have got to the last."""
+    if journal.config.mode != "measure" or journal.has(steps.STREAM) or journal.has(steps.ENDED):
+        return
+    with workspace.locked_ledger() as ledger:
+        if opening_of(journal).key not in {fact.key for fact in ledger.facts(Exposed)}:
+            ledger.add(exposure_of(journal.config, []), workspace.signer)
+    journal.record(steps.ENDED, _ADOPTED.replace(status="failed", fault="evidence"))

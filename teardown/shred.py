@@ -6,7 +6,7 @@ from sealrun.manifests.errors import NodeFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.shred import CacheKept, Shred, Traces
+from sealrun.manifests.evidence.node import CacheKept, Shred, Traces
 from sealrun.manifests.inputs.settings import CacheSettings, LocalSettings
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.logs import log

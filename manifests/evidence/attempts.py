@@ -13,8 +13,7 @@ from typing import Self
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.checkpoint import CHECKPOINT_FILE
-from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
+from sealrun.manifests.evidence.journal import CHECKPOINT_FILE, JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.receipt import Receipt, RunConfig
 from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.fields import Signed

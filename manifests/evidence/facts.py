@@ -157,7 +157,7 @@ class KeyReplaced(Fact):
     endorsement: str | None
 
 
-class Filed(Fact):
+class FileFact(Fact):
     """A signed file written outside any attempt's receipt. The path is below the workspace."""
 
     step = "filed"
@@ -168,23 +168,23 @@ class Filed(Fact):
         return has_sha256(workspace / self.path, self.sha256)
 
 
-class Registered(Filed):
+class Registered(FileFact):
     step = "registered"
     row: str
 
 
-class PricesFrozen(Filed):
+class PricesFrozen(FileFact):
     step = "prices-frozen"
 
 
-class Fingerprinted(Filed):
+class Fingerprinted(FileFact):
     """The hashes of a pool's items, encrypted to the pool key."""
 
     step = "fingerprinted"
     pool_sha256: str
 
 
-class KeptReplies(Filed):
+class KeptReplies(FileFact):
     """An attempt's raw.jsonl, compressed and encrypted to the pool key."""
 
     step = "kept-replies"
@@ -193,7 +193,7 @@ class KeptReplies(Filed):
     raw_sha256: str
 
 
-class Replaced(Filed):
+class Replaced(FileFact):
     """The board ranks this attempt for its row and pool."""
 
     step = "replaced"
@@ -201,7 +201,7 @@ class Replaced(Filed):
     attempt: int
 
 
-class Confirmed(Filed):
+class Confirmed(FileFact):
     step = "confirmed"
     tag: str
     further_usd: Usd | None

@@ -20,13 +20,15 @@ from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.chain import Chain, Entry
-from sealrun.manifests.evidence.checkpoint import Checkpoint, ResultsMark, load_checkpoint
 from sealrun.manifests.evidence.receipt import Cost, Counts, GateName, Receipt, RunConfig, StageTime
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind, Tag
-from sealrun.manifests.evidence.signing import Signer
+from sealrun.manifests.evidence.signing import PublicKey, Signer
 from sealrun.manifests.evidence.steps import Creating, Data, Nothing, Step
+from sealrun.manifests.fields import Signed, StoredModel
+from sealrun.manifests.io.files import write_file
 from sealrun.manifests.logs import log
 
+CHECKPOINT_FILE = "private/checkpoint.json"
 JOURNAL_FILE = "journal.jsonl"
 SANDBOX_GATES: tuple[GateName, ...] = ("inventory", "isolation", "smoke", "time-gate", "hold")
 HOSTED_GATES: tuple[GateName, ...] = ("smoke", "time-gate", "hold")
@@ -38,6 +40,37 @@ def cost_of(usd_per_hour: Decimal, seconds: float) -> Decimal:
     return usd.quantize(Decimal("0.0001"), ROUND_UP)
 
 
+class ResultsMark(StoredModel):
+    """The start of raw.jsonl that counts."""
+
+    bytes: int
+    sha256: str
+    # No more items than this have left the controller.
+    most_sent: int
+
+
+class Checkpoint(Signed):
+    """How far the journal and the results have got. It is replaced after each step.
+
+    Signed lines cannot be changed, but without it the last ones could be cut off.
+    """
+
+    record_name = "checkpoint"
+
+    journal_head: str
+    results: ResultsMark | None
+
+    def save(self, attempt: Path, signer: Signer) -> None:
+        write_file(attempt / CHECKPOINT_FILE, signer.envelope({}, self), mode=0o600)
+
+
+def _load_checkpoint(attempt: Path, key: PublicKey) -> Checkpoint | None:
+    try:
+        return key.open((attempt / CHECKPOINT_FILE).read_bytes(), Checkpoint, attempt).predicate
+    except (OSError, BadEvidence):
+        return None
+
+
 class Journal(Chain):
     def __init__(self, folder: Path, signer: Signer | None = None) -> None:
         """Only with a signer are signatures checked, and new lines written to the disk."""
@@ -46,7 +79,7 @@ class Journal(Chain):
         self.is_signed = not self.entries or self.entries[0].starts_a_signed_journal
         if signer and self.is_signed:
             super().__init__(self.path, signer.public)
-        self.checkpoint = load_checkpoint(folder, signer.public) if signer else None
+        self.checkpoint = _load_checkpoint(folder, signer.public) if signer else None
         self.results = self.checkpoint.results if self.checkpoint else None
         self.was_cut = bool(self.checkpoint and self.checkpoint.journal_head not in self.hashes)
 

@@ -23,7 +23,7 @@ from sealrun.manifests.evidence.facts import (
     Confirmed,
     Exposed,
     Fact,
-    Filed,
+    FileFact,
     Fingerprinted,
     KeptReplies,
     Lost,
@@ -146,7 +146,7 @@ class Ledger(Chain):
             if digest not in self._facts:
                 self._facts[digest] = self.read(entry, kind.model_validate)
         dated = [(digest, entry.at, self._facts[digest]) for digest, entry in found]
-        if issubclass(kind, Filed) and (lost := {h for f in self.facts(Lost) for h in f.files}):
+        if issubclass(kind, FileFact) and (lost := {h for f in self.facts(Lost) for h in f.files}):
             # A merge can bring back what was recorded as lost.
             root = self.path.parent
             return [one for one in dated if one[2].sha256 not in lost or one[2].is_intact(root)]
@@ -211,9 +211,9 @@ class Ledger(Chain):
             and own not in self.known_to(digest)
         ]
 
-    def files(self) -> list[Filed]:
+    def files(self) -> list[FileFact]:
         """Without the replies, of which any one copy will do."""
-        kinds = (Filed, Registered, PricesFrozen, Fingerprinted, Replaced, Confirmed)
+        kinds = (FileFact, Registered, PricesFrozen, Fingerprinted, Replaced, Confirmed)
         return [fact for kind in kinds for fact in self.facts(kind)]
 
     def closed(self) -> dict[tuple[str, int], Closed]:

@@ -1,6 +1,7 @@
-"""The parts of a receipt that say what the node was, and how the system ran on it."""
+"""The parts of a receipt about the node: what it was and held, how the system ran, the shred."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -58,6 +59,59 @@ class Hardware(StoredModel):
     cuda: str | None = None
 
 
+class StagedImage(StoredModel):
+    source: str
+    engine: str | None = None
+    id: str | None = None
+
+
+class Staging(StoredModel):
+    image: StagedImage
+    wheels: dict[str, str] = Field(default_factory=dict)
+    files_already_there: int = 0
+    bytes_from_controller: int = 0
+    bytes_downloaded_by_node: int = 0
+    downloads_resumed: int = 0
+    bytes_from_cache: int = 0
+    # The hashes of the row's files that were in the node's `cache_dir` when staging ended.
+    cached: dict[str, str] = Field(default_factory=dict)
+
+
+class Contents(StoredModel):
+    files: int
+    bytes: int
+    sha256: str
+
+
+class Traffic(StoredModel):
+    """Connections, by HOST:PORT."""
+
+    reached: dict[str, int]
+    refused: dict[str, int]
+
+
+class Built(StoredModel):
+    python: str | None
+    install: list[str]
+    git: str | None
+    ref: str | None
+    commit: str | None
+    packages: list[str]
+    packages_sha256: str
+    inventory: Contents
+    reused: bool
+    traffic: Traffic | None
+    network_fenced: Literal[True]
+
+
+class Triage(StoredModel):
+    """The files of one snapshot that a loader might execute."""
+
+    python: list[str]
+    auto_map: list[str]
+    pickles: list[str]
+
+
 class StartedService(StoredModel):
     name: str
     command: list[str]
@@ -111,3 +165,33 @@ class Conditions(StoredModel):
     warnings: dict[str, str]
     # Processes on the system's cards that were not known to be its own.
     gpu_other_processes: int | None = None
+
+
+class Traces(StoredModel):
+    places: list[str]
+    files: int
+    bytes: int
+    unreadable: int
+    complete: bool
+    # By the place searched, because the name of a file may come from the system.
+    found: dict[str, int]
+    # Why it is not complete, besides what was unreadable.
+    gaps: list[str] = Field(default_factory=list)
+
+
+class CacheKept(StoredModel):
+    """All that the node's `cache_dir` held, from any attempt. None if it could not be listed."""
+
+    files: int | None = None
+    bytes: int | None = None
+
+
+class Shred(StoredModel):
+    done: bool
+    detail: str
+    sandbox_stopped: bool | None = None
+    files_overwritten: int = 0
+    files_unlinked: int = 0
+    gpu_free: bool | None = None
+    traces: Traces | None = None
+    cache: CacheKept | None = None

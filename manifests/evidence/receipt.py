@@ -9,10 +9,17 @@ from pydantic import Field
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import Fault
 from sealrun.manifests.evidence.hosted import Hosted
-from sealrun.manifests.evidence.node import Conditions, Hardware, HostKey, Launch
+from sealrun.manifests.evidence.node import (
+    Built,
+    Conditions,
+    Hardware,
+    HostKey,
+    Launch,
+    Shred,
+    Staging,
+    Triage,
+)
 from sealrun.manifests.evidence.rentals import Offer, ResourceStatus
-from sealrun.manifests.evidence.shred import Shred
-from sealrun.manifests.evidence.staging import Built, Staging, Triage
 from sealrun.manifests.evidence.systemone import Convention, Reconciliation
 from sealrun.manifests.fields import Name, Signed, StoredModel, Usd
 from sealrun.manifests.inputs.kinds import SandboxChoice

@@ -1,22 +1,31 @@
-"""Writing private/raw.jsonl so that each batch is bound to the journal as it arrives."""
+"""Writing private/raw.jsonl so that each batch is bound to the journal as it arrives.
 
+Each batch is also encrypted into a file that git takes, so that a run can go on although its
+private folder is gone. That file goes when the attempt is closed.
+"""
+
+import base64
+import gzip
+import io
 import json
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.batches import add_batch
-from sealrun.manifests.evidence.checkpoint import ResultsMark
-from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.journal import Journal, ResultsMark
 from sealrun.manifests.evidence.results import ItemResult, parse_result, read_lines
+from sealrun.manifests.evidence.signing import PublicKey
+from sealrun.manifests.inputs.age import decrypt, encrypt
 from sealrun.manifests.io.digests import new_sha256
-from sealrun.manifests.io.files import append_lines
+from sealrun.manifests.io.files import append_lines, whole_lines
 from sealrun.manifests.progress import counted
 
+_BATCH_TYPE = "application/vnd.sealrun.replies+age"
 # A lost node takes the items that wait on it along, and they count as shown.
 _MOST_WAITING_SHARE = 0.03
 _READ_AHEAD_S = 1.0
@@ -100,3 +109,37 @@ class ResultLog:
             del self.results[before:]
             raise
         self._digest, self._size, self.most_sent = digest, mark.bytes, mark.most_sent
+
+
+def _signed_part(journal: Journal, body: bytes) -> bytes:
+    """Anyone can encrypt to the pool key, so each batch is signed, for this attempt alone."""
+    return journal.hashes[1].encode() + body
+
+
+def add_batch(folder: AttemptFolder, journal: Journal, offset: int, lines: bytes) -> None:
+    """`offset` is where the lines stand in raw.jsonl."""
+    if journal.signer and folder.recipient_file.exists():
+        packed = gzip.compress(b"%d %b" % (offset, lines), 1)
+        # A system chooses its replies' sizes, and could spell out an item with them.
+        padded = packed.ljust(max(2**10, 1 << len(packed).bit_length()), b"\0")
+        body = base64.b64encode(encrypt(padded, folder.recipient_file))
+        signature = journal.signer.sign(_BATCH_TYPE, _signed_part(journal, body))
+        append_lines(folder.batches_file, b"%b %b\n" % (body, signature.encode()))
+
+
+def read_batches(folder: AttemptFolder, key: PublicKey, pool_key: Path) -> bytes | None:
+    """The start of raw.jsonl. None if a batch was changed, or the pool key does not open it."""
+    journal, raw = Journal(folder.path), bytearray()
+    for line in whole_lines(folder.batches_file):
+        body, _, signature = line.rpartition(b" ")
+        signed = _signed_part(journal, body), signature.decode(errors="replace")
+        if not any(one.signed(_BATCH_TYPE, *signed) for one in key.every):
+            return None
+        if (packed := decrypt(io.BytesIO(base64.b64decode(body)), pool_key)) is None:
+            return None
+        offset, _, lines = gzip.decompress(packed).partition(b" ")
+        if int(offset) > len(raw):
+            return None
+        # After a crash, the last results may have come again.
+        raw[int(offset) :] = lines
+    return bytes(raw)

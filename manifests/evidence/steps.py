@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
-from sealrun.manifests.evidence import node, receipt, shred, staging, systemone
+from sealrun.manifests.evidence import node, receipt, systemone
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind
 from sealrun.manifests.fields import StoredModel, Usd
 
@@ -91,9 +91,9 @@ TAKEN_OVER = Step("taken-over", TakenOver)
 GRANTED = Step("granted", node.Allocation)
 HOST_KEY = Step("host-key", node.HostKey)
 READY = Step("ready", node.Hardware)
-STAGED = Step("staged", staging.Staging)
-BUILT = Step("built", staging.Built)
-TRIAGED = Step("triaged", dict[str, staging.Triage])
+STAGED = Step("staged", node.Staging)
+BUILT = Step("built", node.Built)
+TRIAGED = Step("triaged", dict[str, node.Triage])
 LAUNCHED = Step("launched", node.Launch)
 GATE = Step("gate", receipt.Gate)
 PROBED = Step("probed", systemone.Convention)
@@ -104,5 +104,5 @@ SPENT = Step("spent", Spent)
 RECONCILED = Step("reconciled", systemone.Reconciliation)
 REPEATED = Step("repeated", receipt.Determinism)
 ENDED = Step("ended", receipt.Outcome)
-SHREDDED = Step("shredded", shred.Shred)
+SHREDDED = Step("shredded", node.Shred)
 RELEASED = Step("released", receipt.Release)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.staging import Built, Contents, Traffic
+from sealrun.manifests.evidence.node import Built, Contents, Traffic
 from sealrun.manifests.inputs.locks import PACKAGES_FILE, packages_text
 from sealrun.manifests.inputs.model_manifest import PinnedPackage
 from sealrun.manifests.inputs.row import Build

@@ -4,7 +4,7 @@ import re
 import signal
 
 from sealrun.runners.agent.wire.sandbox import Ending
-from sealrun.teardown.blame import OUT_OF_MEMORY
+from sealrun.teardown.faults import OUT_OF_MEMORY
 
 _TAIL_LINES = 20
 _TAIL_BYTES = 2**14

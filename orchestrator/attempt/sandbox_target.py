@@ -8,9 +8,8 @@ from decimal import Decimal
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import SANDBOX_GATES, cost_of
-from sealrun.manifests.evidence.node import Launch, StartedService
+from sealrun.manifests.evidence.node import Launch, StartedService, Triage
 from sealrun.manifests.evidence.receipt import Check, Stream
-from sealrun.manifests.evidence.staging import Triage
 from sealrun.manifests.evidence.steps import Nothing, Starting
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import LocalSettings

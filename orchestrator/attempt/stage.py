@@ -5,7 +5,7 @@ from functools import partial
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.staging import StagedImage, Staging
+from sealrun.manifests.evidence.node import StagedImage, Staging
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.trees import PinnedFile, on_disk, pin_files

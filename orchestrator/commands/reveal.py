@@ -4,10 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sealrun.manifests.differences import (
-    Mismatch,
-    differences,
-)
+from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed, ScorerAmended

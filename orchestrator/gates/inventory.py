@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 
+from sealrun.manifests.evidence.node import Built, Triage
 from sealrun.manifests.evidence.receipt import Check
-from sealrun.manifests.evidence.staging import Built, Triage
 from sealrun.manifests.inputs.locks import PACKAGES_FILE
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.gates.checks import Rules, check, rule

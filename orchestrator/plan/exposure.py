@@ -7,8 +7,8 @@ from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import Exposed, Revealed
 from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.node import Built
 from sealrun.manifests.evidence.receipt import Exposure
-from sealrun.manifests.evidence.staging import Built
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.pool_history import Fingerprint, fingerprints_of
 from sealrun.manifests.workspace import Workspace

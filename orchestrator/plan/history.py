@@ -1,9 +1,6 @@
 """What a row's earlier attempts and registrations allow."""
 
-from sealrun.manifests.differences import (
-    NotOnRecord,
-    unrecorded,
-)
+from sealrun.manifests.differences import NotOnRecord, unrecorded
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.ledger import Ledger

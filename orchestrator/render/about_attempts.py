@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import cost_of
+from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.phases import WORDS, seconds_by_phase
 from sealrun.manifests.evidence.receipt import Confirmation, Receipt
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.scores import Replacement
-from sealrun.manifests.evidence.shred import Shred
 from sealrun.orchestrator.render import pictures
 from sealrun.orchestrator.render import wording as w
 from sealrun.orchestrator.render.about_systems import credits_of, filled_pairs

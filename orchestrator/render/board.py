@@ -7,11 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sealrun.manifests.differences import (
-    NotOnRecord,
-    require_on_record,
-    unrecorded,
-)
+from sealrun.manifests.differences import NotOnRecord, require_on_record, unrecorded
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence.facts import Replaced
 from sealrun.manifests.evidence.ledger import Ledger

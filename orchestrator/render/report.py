@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sealrun.manifests.differences import (
-    require_on_record,
-)
+from sealrun.manifests.differences import require_on_record
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.earlier import earlier_numbers
 from sealrun.manifests.evidence.facts import Exposed, Opened

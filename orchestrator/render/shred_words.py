@@ -1,6 +1,6 @@
 """How a shred is put in words, in a summary, a report and an audit."""
 
-from sealrun.manifests.evidence.shred import Shred, Traces
+from sealrun.manifests.evidence.node import Shred, Traces
 
 
 def shred_words(shred: Shred | None) -> str:

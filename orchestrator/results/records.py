@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.facts import Filed, GapFrozen
+from sealrun.manifests.evidence.facts import FileFact, GapFrozen
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.prices import PriceTable
@@ -159,7 +159,7 @@ def _signed(run: Run, made: Score, file: str | None) -> Scored:
     with workspace.locked_ledger() as ledger:
         path = folder.path / file if file else workspace.add_later(folder, made)
         if path.is_relative_to(workspace.runs):
-            filed = Filed(path=workspace.relative(path), sha256=sha256_file(path))
+            filed = FileFact(path=workspace.relative(path), sha256=sha256_file(path))
             if filed.path not in {fact.path for fact in ledger.files()}:
                 ledger.add(filed, workspace.signer)
     name = path.relative_to(folder.path).as_posix()

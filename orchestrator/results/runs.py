@@ -8,9 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-from sealrun.manifests.differences import (
-    require_as_entered,
-)
+from sealrun.manifests.differences import require_as_entered
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger

@@ -7,7 +7,7 @@ from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.upgrade import may_have_unmeasured
 from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.client.hosted import REQUEST_STATUSES, may_pass
-from sealrun.teardown.blame import own_results
+from sealrun.teardown.faults import own_results
 
 
 def unmeasured_in(receipt: Receipt, results: Sequence[ItemResult]) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from sealrun.manifests.evidence.staging import StagedImage
+from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.row import Row
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls

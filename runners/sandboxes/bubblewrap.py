@@ -1,7 +1,7 @@
 """The sandbox that needs neither root nor a daemon."""
 
 from sealrun.manifests.errors import NodeFailed
-from sealrun.manifests.evidence.staging import StagedImage
+from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.row import Row
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.wire.sandbox import Confinement

@@ -7,7 +7,7 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from docker.utils import version_lt
 
 from sealrun.manifests.errors import NodeFailed, SystemFailed
-from sealrun.manifests.evidence.staging import StagedImage
+from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.row import CREDENTIAL_NAME, Row
 from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.runners.agent.common import Json

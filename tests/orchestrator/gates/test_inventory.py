@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sealrun.manifests.evidence.staging import Triage
+from sealrun.manifests.evidence.node import Triage
 from sealrun.orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
 from sealrun.runners.agent.wire.staging import TreeReport
 

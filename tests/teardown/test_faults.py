@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sealrun.teardown.blame import node_failed, own_results
+from sealrun.teardown.faults import node_failed, own_results
 from tests.orchestrator.results.made import result
 
 KINDS = {
