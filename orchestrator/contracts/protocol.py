@@ -150,8 +150,8 @@ class Protocol(ABC):
         """Of what was sent, and of what was `written` in reply."""
         usage, words = result.usage or {}, self.words_of(item)
         essential = result.counted_essential_tokens
-        if result.version < 3 and result.counted_tokens:
-            # Only the whole was counted then. The rest has at most a token for each byte.
+        if result.counted_only_the_whole_text and result.counted_tokens:
+            # The rest has at most a token for each byte.
             texts = self.text_of(item, state_only=False), words[0]
             whole, part = (len(text.encode(errors="replace")) for text in texts)
             essential = result.counted_tokens - (whole - part)

@@ -6,6 +6,8 @@ from pathlib import Path
 import pyrage
 import pytest
 
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.upgrade import ReceiptFormat
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.system import System
 from tests.evidence.operator import clone, commit, pull
@@ -95,3 +97,13 @@ def test_a_recorded_loss_and_a_sealed_scorer_are_read(sample, tmp_path):
     lab = unpacked(sample, tmp_path, "team")
     assert "LOST: attempt 1 of toy" in lab.run("audit")["notes"][0]
     assert lab.run("score", lab.attempt(2).path)["accuracy"] == 0.5
+
+
+def test_a_receipt_cannot_claim_what_another_format_meant(stored):
+    receipt = stored.workspace.attempt("toy", 2).receipt(stored.workspace.public_key)
+    meanings = [name for name, v in vars(ReceiptFormat).items() if isinstance(v, property)]
+    as_stored = receipt.model_dump(mode="json")
+    claiming = Receipt.model_validate(as_stored | {n: not getattr(receipt, n) for n in meanings})
+    assert {getattr(claiming, name) for name in meanings} == {as_stored["version"] > 1}
+    assert claiming.model_dump(mode="json") == as_stored
+    assert not as_stored.keys() & meanings
