@@ -84,7 +84,7 @@ class AuditedRental(StoredModel):
     usd: Usd | None = None
 
 
-class Audit(StoredModel):
+class AuditReport(StoredModel):
     head: str | None
     attempts: int
     live: bool
@@ -98,7 +98,7 @@ class Audit(StoredModel):
         return max((problem.exit_status for problem in self.problems), default=0)
 
 
-def audit(workspace: Workspace, *, live: bool = False, head: str | None = None) -> Audit:
+def audit(workspace: Workspace, *, live: bool = False, head: str | None = None) -> AuditReport:
     return _Auditor(workspace).run(live, head)
 
 
@@ -115,7 +115,7 @@ class _Auditor:
         what = self._workspace.relative(what) if isinstance(what, Path) else what
         self._problems.append(Problem(exit_status=exit_status, what=str(what), detail=detail))
 
-    def run(self, live: bool, head: str | None) -> Audit:
+    def run(self, live: bool, head: str | None) -> AuditReport:
         workspace, ledger = self._workspace, None
         # One look at everything, between two other commands' writes.
         with workspace.locked():
@@ -139,7 +139,7 @@ class _Auditor:
             self._require_ended(rental)
         if live:
             self._ask_nodes()  # 7
-        return Audit(
+        return AuditReport(
             head=ledger.head if ledger and ledger.head != GENESIS else None,
             attempts=len(folders),
             live=live,

@@ -10,7 +10,7 @@ from pathlib import Path
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.chain import Entry
+from sealrun.manifests.evidence.chain import ChainEntry
 from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
@@ -53,7 +53,7 @@ def overdue_rentals(workspace: Workspace) -> list[Overdue]:
     found = []
     for line in _lines_of_holders(workspace):
         with suppress(SealrunError, OSError, ValueError):
-            opened = Opened.model_validate(Entry.model_validate_json(line).data)
+            opened = Opened.model_validate(ChainEntry.model_validate_json(line).data)
             if one := _if_overdue(workspace, opened):
                 found.append(one)
     return found

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.chain import Entry
+from sealrun.manifests.evidence.chain import ChainEntry
 from sealrun.manifests.evidence.facts import (
     Closed,
     Confirmed,
@@ -134,7 +134,7 @@ def _record_loss(workspace: Workspace, ledger: Ledger, unreadable: list[bytes], 
     # Their key went with a `rekey` that was rolled back. What they say was shown still counts.
     for line in unreadable:
         with suppress(ValueError, KeyError):
-            entry = Entry.model_validate_json(line)
+            entry = ChainEntry.model_validate_json(line)
             fact = _ENTERED_ANEW[entry.step].model_validate(entry.data)
             if fact not in ledger.facts(type(fact)):
                 ledger.add(fact, workspace.signer)

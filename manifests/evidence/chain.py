@@ -26,7 +26,7 @@ _CONFLICT_MARKS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
 Model = TypeVar("Model")
 
 
-class Entry(upgrade.EntryFormat):
+class ChainEntry(upgrade.EntryFormat):
     seq: int
     previous: str
     # In a ledger, after a merge: the ends of the other branches.
@@ -45,7 +45,7 @@ class Chain:
         What an `earlier` reading under the same key has checked is only compared, byte for byte.
         """
         self.path = path
-        self.entries: list[Entry] = []
+        self.entries: list[ChainEntry] = []
         self.hashes = [GENESIS]
         self._key = key
         self._lines: list[bytes] = []
@@ -75,7 +75,7 @@ class Chain:
     def now(self) -> datetime:
         return now()
 
-    def read(self, entry: Entry, validate: Callable[[object], Model]) -> Model:
+    def read(self, entry: ChainEntry, validate: Callable[[object], Model]) -> Model:
         """An unbroken chain does not show that its entries hold what their steps should."""
         try:
             return validate(entry.data)
@@ -95,13 +95,13 @@ class Chain:
         except OSError as error:
             raise BadEvidence(f"cannot be read: {error.strerror}", place=self.path) from error
 
-    def _take(self, line: bytes) -> Entry:
+    def _take(self, line: bytes) -> ChainEntry:
         place = f"{self.path}, line {len(self.entries) + 1}"
         hint = line_ends(line) or "Restore the file from a copy."
         if line.startswith(_CONFLICT_MARKS):
             hint = "Keep both sides of the merge, and delete only git's marker lines."
         try:
-            entry = Entry.model_validate(json.loads(line))
+            entry = ChainEntry.model_validate(json.loads(line))
             to_jsonable_python(entry.data)  # What could not have been written is not read.
         except (ValueError, ValidationError, RecursionError) as error:
             raise BadEvidence("is not a readable entry", place=place, hint=hint) from error
@@ -131,7 +131,7 @@ class Chain:
                 return age
         return None
 
-    def append(self, step: str, data: object, signer: Signer | None = None) -> Entry:
+    def append(self, step: str, data: object, signer: Signer | None = None) -> ChainEntry:
         """Add an entry and wait for the disk. If that fails, the next append writes it too."""
         previous, *merged = ends = self.ends
         entry = {

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.chain import Chain, Entry
+from sealrun.manifests.evidence.chain import Chain, ChainEntry
 from sealrun.manifests.evidence.receipt import Cost, Counts, GateName, Receipt, RunConfig, StageTime
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind, Tag
 from sealrun.manifests.evidence.signing import PublicKey, Signer
@@ -133,7 +133,7 @@ class Journal(Chain):
     def refused(self, kind: ResourceKind) -> None:
         self.record(steps.NOT_CREATED, Creating(kind=kind))
 
-    def entries_of(self, step: Step[Data]) -> list[Entry]:
+    def entries_of(self, step: Step[Data]) -> list[ChainEntry]:
         return [entry for entry in self.entries if entry.step == step.name]
 
     def has(self, step: Step[Data]) -> bool:
@@ -191,7 +191,7 @@ class Journal(Chain):
                 waiting.pop(self._kind(entry), None)
         return waiting
 
-    def _kind(self, entry: Entry) -> ResourceKind:
+    def _kind(self, entry: ChainEntry) -> ResourceKind:
         return self.read(entry, Creating.model_validate).kind
 
     def receipt(self, private: Mapping[str, str], marker_sha256: str | None = None) -> Receipt:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from sealrun.manifests.clone_state import CloneState
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.chain import GENESIS, Chain, Entry
+from sealrun.manifests.evidence.chain import GENESIS, Chain, ChainEntry
 from sealrun.manifests.evidence.facts import (
     Closed,
     Confirmed,
@@ -53,14 +53,14 @@ class RolledBack(BadEvidence):
 
 
 class _Order:
-    def __init__(self, hashes: list[str], entries: list[Entry]) -> None:
+    def __init__(self, hashes: list[str], entries: list[ChainEntry]) -> None:
         self.hashes = hashes.copy()
         lines, times = list(zip(hashes[1:], entries, strict=True)), {GENESIS: 0.0}
         for digest, entry in lines:
             parents = (times[parent] for parent in (entry.previous, *entry.merged))
             times[digest] = max(entry.at.timestamp(), *parents)
         self.lines = sorted(lines, key=lambda line: (times[line[0]], line[1].seq, line[0]))
-        self.by_step: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
+        self.by_step: dict[str, list[tuple[str, ChainEntry]]] = defaultdict(list)
         for line in self.lines:
             self.by_step[line[1].step].append(line)
 
@@ -127,7 +127,7 @@ class Ledger(Chain):
         followed = {parent for entry in self.entries for parent in (entry.previous, *entry.merged)}
         return sorted(set(self.hashes) - followed)
 
-    def in_order(self) -> list[tuple[str, Entry]]:
+    def in_order(self) -> list[tuple[str, ChainEntry]]:
         """Hashes and entries by time, the same in every clone. None precedes what it follows."""
         return self._current_order().lines
 

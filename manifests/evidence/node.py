@@ -36,7 +36,7 @@ class Allocation(StoredModel):
     gpus: int
 
 
-class Hardware(StoredModel):
+class NodeHardware(StoredModel):
     system: str | None
     kernel: str
     architecture: str

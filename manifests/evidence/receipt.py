@@ -12,9 +12,9 @@ from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.node import (
     Built,
     Conditions,
-    Hardware,
     HostKey,
     Launch,
+    NodeHardware,
     Shred,
     Staging,
     Triage,
@@ -221,7 +221,7 @@ class Habits(StoredModel):
     reasoning_end: str | None = None
 
 
-class Generation(StoredModel):
+class GenerationCounts(StoredModel):
     """Of a chat run's replies."""
 
     # Answered, but ended by `max_tokens`; refused for their length; failed for their stream.
@@ -257,7 +257,7 @@ class Stream(StoredModel):
     latency_answered: Latency | None
     refusals: Refusals
     unnamed_refusals: int = 0
-    generation: Generation | None = None
+    generation: GenerationCounts | None = None
 
 
 class Exposure(StoredModel):
@@ -317,7 +317,7 @@ class Receipt(RunConfig, Outcome, Signed):
     ended_at: datetime
     stages: list[StageTime]
     host_key: HostKey | None
-    hardware: Hardware | None
+    hardware: NodeHardware | None
     staging: Staging | None
     build: Built | None
     triage: dict[str, Triage] | None

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.hosted import Hosted
-from sealrun.manifests.evidence.receipt import Generation, Latency, Refusals
+from sealrun.manifests.evidence.receipt import GenerationCounts, Latency, Refusals
 
 
 class OwnCount(NamedTuple):
@@ -109,10 +109,10 @@ def latency_of(results: Sequence[ItemResult]) -> Latency | None:
     return Latency(p50_ns=p50, p95_ns=p95, p99_ns=p99, max_ns=str(spans[-1]), mean_ns=mean)
 
 
-def generation_of(results: Sequence[ItemResult]) -> Generation:
+def generation_of(results: Sequence[ItemResult]) -> GenerationCounts:
     endings = Counter(result.ending for result in results)
     cached = [r.usage["cached_tokens"] for r in results if r.usage and "cached_tokens" in r.usage]
-    return Generation(
+    return GenerationCounts(
         cut_off=endings["cut-off"],
         too_long=endings["too-long"],
         broken=endings["broken"],

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.node import Hardware
+from sealrun.manifests.evidence.node import NodeHardware
 from sealrun.manifests.evidence.rentals import Needs, Resource
 from sealrun.manifests.fields import now
 from sealrun.orchestrator.attempt.target import Attempt
@@ -106,7 +106,9 @@ class Renting:
         earlier = kept_by.hardware.allocation if kept_by and kept_by.hardware else None
         granted = self._journal.last(steps.GRANTED) or earlier
         machine = replace(host.facts.hardware, gpus=cards or host.facts.hardware.gpus)
-        hardware = Hardware(**asdict(machine), agent_sha256=host.facts.sha256, allocation=granted)
+        hardware = NodeHardware(
+            **asdict(machine), agent_sha256=host.facts.sha256, allocation=granted
+        )
         self._journal.record(steps.READY, hardware)
         if granted and len(cards) > granted.gpus:
             # Slurm numbers cards by their place in its own list, so we cannot tell which are ours.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-from sealrun.manifests.evidence.node import Hardware
+from sealrun.manifests.evidence.node import NodeHardware
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Needs, Offer
 from sealrun.manifests.fields import StoredModel
@@ -43,7 +43,7 @@ def assumptions(receipt: Receipt) -> list[Assumption]:
     return [Assumption(assumption=a, state=states[holds], found=found) for a, holds, found in seen]
 
 
-def _of_the_machine(offer: Offer, machine: Hardware) -> Iterator[Seen]:
+def _of_the_machine(offer: Offer, machine: NodeHardware) -> Iterator[Seen]:
     if offer.gpus:
         sizes = [card.memory_mib for card in machine.gpus]
         wanted = Needs(gpu_memory_gb=offer.gpu_memory_gb)

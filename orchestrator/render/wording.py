@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sealrun.manifests.evidence.node import Hardware
+from sealrun.manifests.evidence.node import NodeHardware
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Offer
 from sealrun.manifests.evidence.scores import Interval, Metric
@@ -129,7 +129,7 @@ def memory_words(size: int | None) -> str:
     return f"{amount} of memory"
 
 
-def machine_lines(hardware: Hardware) -> list[str]:
+def machine_lines(hardware: NodeHardware) -> list[str]:
     cuda = f", CUDA {hardware.cuda}" if hardware.cuda else ""
     cards = [
         f"{card.name}, {mebibytes(card.memory_mib)} of memory, driver {card.driver}{cuda}."

@@ -19,7 +19,7 @@ from sealrun.manifests.io.terminal_text import table
 from sealrun.manifests.progress import current_listener
 
 if TYPE_CHECKING:
-    from sealrun.teardown.audit import Audit
+    from sealrun.teardown.audit import AuditReport
 
 
 def attempts(row: str | None, *, workspace: AnyPath | None) -> Result:
@@ -123,7 +123,7 @@ def audit(
     return audit_result(audit(find_workspace(workspace), live=live, head=head))
 
 
-def audit_result(found: Audit) -> Result:
+def audit_result(found: AuditReport) -> Result:
     from sealrun._api.text.evidence import audit_csv, audit_text, audit_verdict
 
     return Result(

@@ -36,7 +36,7 @@ from sealrun.orchestrator.plan.rows import load_row, row_folder
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.publish import BoardWriter
 from sealrun.runners.nodes.owned import OwnedNode
-from sealrun.teardown.audit import Audit, audit
+from sealrun.teardown.audit import AuditReport, audit
 
 # For each row in each run, however the infrastructure fails.
 MOST_TRIES = 3
@@ -50,7 +50,7 @@ class Campaign:
     rows: list[RowStatus]
     budget_usd: Decimal | None
     committed_usd: Decimal
-    audit: Audit
+    audit: AuditReport
     board: Board
     board_folder: Path
 

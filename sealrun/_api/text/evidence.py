@@ -7,7 +7,7 @@ from sealrun.manifests.io.markup import csv_text
 from sealrun.manifests.io.terminal_text import table
 from sealrun.orchestrator.commands.verify import Verification
 from sealrun.orchestrator.render.shred_words import shred_words
-from sealrun.teardown.audit import IN_ORDER, Audit, AuditedRental
+from sealrun.teardown.audit import IN_ORDER, AuditedRental, AuditReport
 
 _AUDIT_COLUMNS = ("row", "attempts", "node", "teardown", "shred", "minutes", "usd")
 
@@ -58,7 +58,7 @@ def _audit_cells(rental: AuditedRental) -> list[object]:
     ]
 
 
-def audit_verdict(audit: Audit) -> str:
+def audit_verdict(audit: AuditReport) -> str:
     lines = [f"PROBLEM {problem.what}: {problem.detail}" for problem in audit.problems]
     if not lines:
         asked = ", and every node was asked again" if audit.live else ""
@@ -69,12 +69,12 @@ def audit_verdict(audit: Audit) -> str:
     return "\n".join(lines)
 
 
-def audit_text(audit: Audit) -> str:
+def audit_text(audit: AuditReport) -> str:
     rows = [_AUDIT_COLUMNS, *map(_audit_cells, audit.rentals)]
     return f"{table(rows)}\n\n{audit_verdict(audit)}" if audit.rentals else audit_verdict(audit)
 
 
-def audit_csv(audit: Audit) -> str:
+def audit_csv(audit: AuditReport) -> str:
     header: list[object] = [*_AUDIT_COLUMNS, "usd_per_hour", "confirmed_at", "tag", "resources"]
     rows = [
         [
