@@ -66,15 +66,15 @@ class RowChanged(NamedTuple):
     usd_per_hour: Decimal
 
 
-Event = AttemptOpened | StageStarted | Advanced | WaitingFor | Warned | Counted | RowChanged
-Listener = Callable[[Event], None]
+ProgressEvent = AttemptOpened | StageStarted | Advanced | WaitingFor | Warned | Counted | RowChanged
+Listener = Callable[[ProgressEvent], None]
 
 
-def ignore(event: Event) -> None:
+def ignore(event: ProgressEvent) -> None:
     pass
 
 
-def show_warnings(event: Event) -> None:
+def show_warnings(event: ProgressEvent) -> None:
     if isinstance(event, Warned):
         # Under `-W error`, `warnings.warn` would raise in the middle of a teardown.
         warnings.showwarning(event.message, UserWarning, "sealrun", 0)

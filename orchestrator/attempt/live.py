@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.fields import StoredModel
-from sealrun.manifests.progress import Advanced, Event, Listener, StageStarted, WaitingFor
+from sealrun.manifests.progress import Advanced, Listener, ProgressEvent, StageStarted, WaitingFor
 
 _STATUS_FILE, _STOP_FILE = "status.json", "stop"
 _TICK_S = 0.25
@@ -28,7 +28,7 @@ _AWAITED = {
 }
 
 
-class Doing(StoredModel):
+class LiveStatus(StoredModel):
     stage: str
     waiting_for: str = ""
     done: int | None = None
@@ -36,9 +36,9 @@ class Doing(StoredModel):
     unit: str | None = None
 
 
-def doing_of(folder: AttemptFolder) -> Doing | None:
+def live_status(folder: AttemptFolder) -> LiveStatus | None:
     with suppress(OSError, ValidationError):
-        return Doing.model_validate_json((folder.live / _STATUS_FILE).read_bytes())
+        return LiveStatus.model_validate_json((folder.live / _STATUS_FILE).read_bytes())
     return None
 
 
@@ -51,7 +51,7 @@ class Live:
 
     def __init__(self, folder: AttemptFolder, on_progress: Listener) -> None:
         self._folder, self._on_progress = folder.live, on_progress
-        self._doing = Doing(stage="plan")
+        self._status = LiveStatus(stage="plan")
         self.stop, self._ended = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
@@ -63,25 +63,25 @@ class Live:
     def _watch(self) -> None:
         written = None
         while not self._ended.is_set():
-            doing = self._doing
+            status = self._status
             with suppress(OSError):
                 if (self._folder / _STOP_FILE).exists():
                     self.stop.set()
-                if doing is not written:
+                if status is not written:
                     # Without a sync: it is no evidence, and the disk is to stay quiet.
-                    (draft := self._folder / "status.new").write_text(doing.model_dump_json())
+                    (draft := self._folder / "status.new").write_text(status.model_dump_json())
                     draft.replace(self._folder / _STATUS_FILE)
-                    written = doing
-            self._on_progress(WaitingFor(doing.waiting_for))
+                    written = status
+            self._on_progress(WaitingFor(status.waiting_for))
             self._ended.wait(_TICK_S)
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: ProgressEvent) -> None:
         match event:
             case StageStarted(name):
-                self._doing = Doing(stage=name, waiting_for=_AWAITED.get(name, ""))
+                self._status = LiveStatus(stage=name, waiting_for=_AWAITED.get(name, ""))
             case Advanced(done, total, unit):
-                self._doing = self._doing.replace(done=done, total=total, unit=unit)
+                self._status = self._status.replace(done=done, total=total, unit=unit)
             case WaitingFor(what):
-                self._doing = self._doing.replace(waiting_for=what)
+                self._status = self._status.replace(waiting_for=what)
                 return  # The next tick passes it on.
         self._on_progress(event)

@@ -1,4 +1,4 @@
-"""`sealrun doctor`: what would stop an attempt, and how to mend it. Nothing is rented."""
+"""`sealrun doctor`: what would stop an attempt, and how to fix it. Nothing is rented."""
 
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -29,24 +29,24 @@ from sealrun.runners.sandboxes.docker_client import START_IT, socket_of
 from sealrun.runners.sandboxes.work_dir import ANOTHER_WORK_DIR
 from sealrun.teardown.audit import audit
 
-State = Literal["ok", "warning", "problem"]
-# What it is about, how it stands, what was seen, and the mend.
-Seen = tuple[str, State, str, str]
+Health = Literal["ok", "warning", "problem"]
+# The part of the subject, its state, what was found, and a hint.
+_Diagnosis = tuple[str, Health, str, str]
 
-_LITTLE_DISK = 5 * 10**9
+_MIN_FREE_BYTES = 5 * 10**9
 _TRIAL_LEASE_S = 600
 
 
-class Finding(StoredModel):
+class DoctorFinding(StoredModel):
     subject: str
-    state: State
+    state: Health
     detail: str
     mend: str
 
 
-def examine(workspace: Workspace) -> list[Finding]:
+def examine(workspace: Workspace) -> list[DoctorFinding]:
     """One problem hides no other."""
-    checks: dict[str, Callable[[], Iterable[Seen]]] = {
+    checks: dict[str, Callable[[], Iterable[_Diagnosis]]] = {
         "signing key": partial(_signing_key, workspace),
         "pool key": partial(_pool_key, workspace),
         "git": partial(_git, workspace),
@@ -62,14 +62,14 @@ def examine(workspace: Workspace) -> list[Finding]:
         try:
             for part, state, detail, hint in check():
                 about, hint = f"{subject} {part}".strip(), "" if state == "ok" else hint
-                findings.append(Finding(subject=about, state=state, detail=detail, mend=hint))
+                findings.append(DoctorFinding(subject=about, state=state, detail=detail, mend=hint))
         except SealrunError as error:
             failed = {"detail": str(error), "mend": error.mend}
-            findings.append(Finding(subject=subject, state="problem", **failed))
+            findings.append(DoctorFinding(subject=subject, state="problem", **failed))
     return findings
 
 
-def _signing_key(workspace: Workspace) -> Iterator[Seen]:
+def _signing_key(workspace: Workspace) -> Iterator[_Diagnosis]:
     yield "", "ok", workspace.signer.public.id, ""
     for key in (workspace.signing_key, workspace.pool_key):
         if key.exists() and stat.S_IMODE(key.stat().st_mode) & 0o077:
@@ -77,17 +77,17 @@ def _signing_key(workspace: Workspace) -> Iterator[Seen]:
             yield "", "warning", f"others may read {name}", f"Run `chmod 600 {name}`."
 
 
-def _pool_key(workspace: Workspace) -> Iterator[Seen]:
+def _pool_key(workspace: Workspace) -> Iterator[_Diagnosis]:
     check_key_pair(workspace.pool_key, workspace.pool_pub)
     yield "", "ok", "it opens what `seal` encrypts", ""
 
 
-def _git(workspace: Workspace) -> Iterator[Seen]:
+def _git(workspace: Workspace) -> Iterator[_Diagnosis]:
     for leak in leaks(workspace):
         yield "", "problem" if leak.is_current else "warning", leak.detail, leak.hint
 
 
-def _evidence(workspace: Workspace) -> Iterator[Seen]:
+def _evidence(workspace: Workspace) -> Iterator[_Diagnosis]:
     workspace.state().check_writable()
     found = audit(workspace)
     for problem in found.problems:
@@ -96,13 +96,13 @@ def _evidence(workspace: Workspace) -> Iterator[Seen]:
         yield "", "ok", f"{found.attempts} attempts are accounted for", ""
 
 
-def _pool(workspace: Workspace, name: str) -> Iterator[Seen]:
+def _pool(workspace: Workspace, name: str) -> Iterator[_Diagnosis]:
     items = (pool := Pool.load(workspace.pools / name)).open(workspace.pool_key)
     require_working_scorer(workspace, pool, items)
     yield "", "ok", f"{len(items):,} items, as pinned", ""
 
 
-def _rows(workspace: Workspace) -> Iterator[Seen]:
+def _rows(workspace: Workspace) -> Iterator[_Diagnosis]:
     readable = 0
     for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}")):
         try:
@@ -113,7 +113,7 @@ def _rows(workspace: Workspace) -> Iterator[Seen]:
     yield "", "ok", f"{readable} can be read; `sealrun plan ROW` checks one in full", ""
 
 
-def _node(workspace: Workspace, name: str) -> Iterator[Seen]:
+def _node(workspace: Workspace, name: str) -> Iterator[_Diagnosis]:
     with closing(node_named(workspace, name)) as node:
         if isinstance(node, OwnedNode):
             where = node.settings.work_dir, socket_of(node.settings)
@@ -130,17 +130,17 @@ def _node(workspace: Workspace, name: str) -> Iterator[Seen]:
             yield "", "warning", detail, hint
 
 
-def _machine(node: Node, facts: Checkup) -> Iterator[Seen]:
+def _machine(node: Node, facts: Checkup) -> Iterator[_Diagnosis]:
     cards = ", ".join(card.name for card in facts.machine.gpus) or "no GPU"
     yield "", "ok", f"{facts.machine.system}, {cpus_words(facts.machine.cpus)}, {cards}", ""
     docker, broken = facts.docker, facts.bubblewrap_problem
     # One sandbox is enough.
-    lacking: State = "warning" if docker or not broken else "problem"
+    lacking: Health = "warning" if docker or not broken else "problem"
     engine = f"Docker {docker}" if docker else f"no engine answers at {socket_of(node.settings)}"
     yield "docker", "ok" if docker else lacking, engine, START_IT
     hint = INSTALL_IT if "installed" in (broken or "") else NO_NAMESPACES
     yield "bubblewrap", lacking if broken else "ok", broken or "it made a sandbox", hint
-    needs: list[tuple[object, State, str, str]] = [
+    needs: list[tuple[object, Health, str, str]] = [
         (facts.can_hash, "problem", "no openssl or sha256sum", "Install openssl."),
         (
             not facts.dies_at_logout,
@@ -155,7 +155,7 @@ def _machine(node: Node, facts: Checkup) -> Iterator[Seen]:
             "Install it, or use images.",
         ),
         (
-            facts.work_dir_problem or facts.free_bytes > _LITTLE_DISK,
+            facts.work_dir_problem or facts.free_bytes > _MIN_FREE_BYTES,
             "warning",
             f"{facts.free_bytes / 1e6:,.0f} MB are free in `work_dir`",
             "Free some space, or set another `work_dir`.",
@@ -171,10 +171,10 @@ def _machine(node: Node, facts: Checkup) -> Iterator[Seen]:
     yield from _work_dir(node.settings.work_dir, facts)
 
 
-def _work_dir(folder: str, facts: Checkup) -> Iterator[Seen]:
+def _work_dir(folder: str, facts: Checkup) -> Iterator[_Diagnosis]:
     if facts.work_dir_problem:
         yield "", "problem", in_words(folder, facts.work_dir_problem), ANOTHER_WORK_DIR
     default = "docker" if facts.docker else "bubblewrap"
     for kind, problem in facts.work_dir_problem_for.items():
-        state: State = "problem" if kind == default else "warning"
+        state: Health = "problem" if kind == default else "warning"
         yield kind, state, in_words(folder, problem), ANOTHER_WORK_DIR

@@ -1,9 +1,11 @@
-"""`status` and `stop`: the attempts that are under way, and the nodes that are still held."""
+"""`status`, `stop` and `logs`. They read only the files that an attempt keeps on the controller."""
 
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Literal
 
 from sealrun.manifests.errors import BadInput, SealrunError
@@ -14,17 +16,21 @@ from sealrun.manifests.evidence.receipt import Mode, Receipt
 from sealrun.manifests.evidence.results import charge_for, read_results
 from sealrun.manifests.fields import Usd
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.attempt.live import Doing, ask_to_stop, doing_of
+from sealrun.orchestrator.attempt.live import LiveStatus, ask_to_stop, live_status
+from sealrun.runners.client.log_copy import BUILD_LOG, START_LOG
+from sealrun.teardown.shred import LOG_FILE
 
-_LOOK_EVERY_S = 0.2
+_POLL_EVERY_S = 0.2
 # "dead" and "unconfirmed" need `reap`. "elsewhere" is another clone's, as it stood when copied.
-State = Literal["running", "kept", "dead", "unconfirmed", "elsewhere"]
+AttemptState = Literal["running", "kept", "dead", "unconfirmed", "elsewhere"]
+_PAUSED = "Items are being timed, so the log stays on the node until the run ends."
+_WITHHELD = "What it printed after its first sealed item may quote the items. --all shows it."
 
 
-class Underway(Doing):
+class ActiveAttempt(LiveStatus):
     row: str
     attempt: int
-    state: State
+    state: AttemptState
     mode: Mode
     node: str
     minutes: float
@@ -34,38 +40,38 @@ class Underway(Doing):
     until: datetime
 
 
-def status(workspace: Workspace) -> tuple[list[Underway], list[str]]:
+def status(workspace: Workspace) -> tuple[list[ActiveAttempt], list[str]]:
     """Also says which attempts could not be read."""
     held = {fact.key for fact in workspace.read_ledger().holders().values()}
     found, unreadable = [], []
     for folder in workspace.attempts():
         if folder.key in held or not folder.receipt_file.exists():
             try:
-                found.append(_underway(workspace, folder))
+                found.append(_active_attempt(workspace, folder))
             except (SealrunError, OSError, ValueError) as error:
                 unreadable.append(f"{workspace.relative(folder.path)}: {error}")
     return found, unreadable
 
 
-def _underway(workspace: Workspace, folder: AttemptFolder) -> Underway:
+def _active_attempt(workspace: Workspace, folder: AttemptFolder) -> ActiveAttempt:
     is_live, journal = folder.is_live(), Journal(folder.path)
     config, release, until = journal.config, journal.last(steps.RELEASED), journal.now()
     cost = journal.cost(until)
     stages = [entry.step for entry in journal.entries if entry.step in steps.STAGE_NAMES]
-    doing = (doing_of(folder) if is_live else None) or Doing(stage=stages[-1])
-    state: State = "running" if is_live else "dead"
+    live = (live_status(folder) if is_live else None) or LiveStatus(stage=stages[-1])
+    state: AttemptState = "running" if is_live else "dead"
     if not (is_live or workspace.made_here(folder)):
         is_over = journal.lease_ends_at < until
         awaited = "`git pull`, or `sealrun reap`" if is_over else "the clone that runs it"
-        state, doing = "elsewhere", doing.replace(waiting_for=awaited)
+        state, live = "elsewhere", live.replace(waiting_for=awaited)
     if release and folder.receipt_file.exists() and not is_live:
         state = "kept" if release.kept_until else "unconfirmed"
-        doing = Doing(stage="", waiting_for="its next attempt" if release.kept_until else "")
+        live = LiveStatus(stage="", waiting_for="its next attempt" if release.kept_until else "")
     on_items = Decimal(0)
     if config.hosted and journal.has(steps.STREAM) and not journal.has(steps.STREAMED):
         on_items = charge_for(read_results(folder.raw_file), config.hosted)
-    return Underway(
-        **dict(doing),
+    return ActiveAttempt(
+        **dict(live),
         row=config.row,
         attempt=config.attempt,
         state=state,
@@ -93,11 +99,57 @@ def stop(workspace: Workspace, row: str) -> list[Receipt]:
             ask_to_stop(folder)
     for folder in running:
         while not folder.receipt_file.exists() and folder.is_live():
-            time.sleep(_LOOK_EVERY_S)
+            time.sleep(_POLL_EVERY_S)
         if not folder.receipt_file.exists():
-            raise Died("ended without a receipt", place=folder.path, hint="Run `sealrun reap`.")
+            raise ControllerDied(
+                "ended without a receipt", place=folder.path, hint="Run `sealrun reap`."
+            )
     return [folder.receipt(workspace.public_key) for folder in running]
 
 
-class Died(SealrunError):
+class ControllerDied(SealrunError):
     exit_status = 5
+
+
+def attempt_of(workspace: Workspace, row: str, number: int | None) -> AttemptFolder:
+    """Without a number, the row's last one."""
+    folders = [folder for folder in workspace.attempts(row) if number in (None, folder.key[1])]
+    if not folders:
+        cause = f"{row} has no attempt {number}" if number else f"{row} has no attempt yet"
+        raise BadInput(cause, hint="`sealrun attempts` lists them.")
+    return workspace.read_ledger().in_opening_order(folders)[-1]
+
+
+def _read(path: Path, offset: int = 0) -> bytes:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        return file.read()
+    return b""
+
+
+def output_of(
+    folder: AttemptFolder, note: Callable[[str], None], *, follow: bool, everything: bool
+) -> Iterator[bytes]:
+    shown, paused = {BUILD_LOG: 0, START_LOG: 0}, False
+    while True:
+        is_running = not folder.receipt_file.exists() and folder.is_live()
+        for name, offset in shown.items():
+            new = _read(folder.private / name, offset)
+            shown[name] += len(new)
+            yield new
+        if not paused and is_running and (live := live_status(folder)) and live.stage == "stream":
+            paused = True
+            note(_PAUSED)
+        if not (is_running and follow):
+            break
+        time.sleep(_POLL_EVERY_S)
+    if is_running:
+        return
+    if not folder.private.is_dir():
+        note("Its private folder is not in this copy of the workspace.")
+    rest = _read(folder.private / LOG_FILE).removeprefix(_read(folder.private / START_LOG))
+    journal = Journal(folder.path)
+    if everything or journal.config.pool_is_public or not journal.has(steps.STREAM):
+        yield rest
+    elif rest:
+        note(_WITHHELD)

@@ -1,4 +1,4 @@
-"""Orders that follow from earlier attempts: retry, resume, reproduce and amend."""
+"""Requests that follow from earlier attempts: retry, resume, reproduce and amend."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -97,7 +97,7 @@ def resume_request(workspace: Workspace, request: RunRequest) -> RunRequest:
         raise BadInput(f"attempt {before.attempt} was tampered with", hint=hint)
     if not before:
         raise BadInput(f"{request.row} has no run to go on with", hint="Leave out --resume.")
-    if (unranked := run_to_mend(workspace, before)) is not before:
+    if (unranked := run_to_resume(workspace, before)) is not before:
         again = request.again or f"Attempt {unranked.attempt} had items that were not measured."
         before, request = unranked, replace(request, again=again)
     if (asked_again := left_to_ask_again(workspace, before)) is None:
@@ -111,7 +111,7 @@ def resume_request(workspace: Workspace, request: RunRequest) -> RunRequest:
     return replace(request, resumes=before, asked_again=tuple(asked_again), replaces=replaces)
 
 
-def run_to_mend(workspace: Workspace, last: Receipt) -> Receipt:
+def run_to_resume(workspace: Workspace, last: Receipt) -> Receipt:
     """The row's last run, unless the board has an earlier one that lacks items."""
     counting = workspace.read_ledger().counting_attempts().get((last.row, last.pins.pool))
     if counting is None or counting in (last.attempt, last.links.replaces):

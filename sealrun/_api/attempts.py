@@ -212,8 +212,7 @@ class Trial(NamedTuple):
 def trial(node: str, *, workspace: AnyPath | None) -> Iterator[Trial]:
     """For `doctor --rent`. Nothing is rented until `run` is called."""
     from sealrun.orchestrator.attempt.run import attempt
-    from sealrun.orchestrator.commands.assumptions import assumptions
-    from sealrun.orchestrator.commands.trial import planned_trial, terms_text
+    from sealrun.orchestrator.commands.trial import assumptions, planned_trial, terms_text
 
     def run() -> Result:
         # Offers may have moved meanwhile, but never past the price that was shown.
@@ -249,7 +248,7 @@ def campaign(
 ) -> Result:
     """Measure these rows, or else all but the demos, under one budget. Then audit and rank."""
     from sealrun._api.text.campaign import campaign_text
-    from sealrun.orchestrator.commands.campaign.run import run_campaign
+    from sealrun.orchestrator.commands.campaign import run_campaign
 
     names = None if rows is None else [rows] if isinstance(rows, str) else list(rows)
     request = RunOptions(pool, node, sandbox, lease, budget_usd).request("", again=again)

@@ -11,7 +11,7 @@ from sealrun._api.result import Result
 from sealrun.manifests.io.terminal_text import amount, table
 
 if TYPE_CHECKING:
-    from sealrun.orchestrator.commands.running import Underway
+    from sealrun.orchestrator.commands.running import ActiveAttempt
 
 
 def status(*, workspace: AnyPath | None) -> Result:
@@ -26,7 +26,7 @@ def status(*, workspace: AnyPath | None) -> Result:
     return Result(data, text=lambda: "\n".join(lines))
 
 
-def _status_cells(one: Underway) -> list[object]:
+def _status_cells(one: ActiveAttempt) -> list[object]:
     count = amount(one.done or 0, one.total, one.unit) if one.total and one.unit else ""
     awaited = "`sealrun reap`" if one.state in ("dead", "unconfirmed") else one.waiting_for
     where = [one.row, one.attempt, one.mode, one.state, one.node, one.stage, count]
@@ -56,7 +56,7 @@ def logs(
     write: Callable[[str], None] | None,
 ) -> Result:
     """With `write`, the log goes there as it comes, and not into the result."""
-    from sealrun.orchestrator.commands.logs import attempt_of, output_of
+    from sealrun.orchestrator.commands.running import attempt_of, output_of
 
     folder, kept = attempt_of(find_workspace(workspace), row, attempt), list[str]()
     chunks = output_of(folder, note, follow=follow, everything=everything)

@@ -10,7 +10,7 @@ from sealrun.manifests.io.terminal_text import table
 @explains_os_errors()
 def init(folder: AnyPath = ".") -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to call again."""
-    from sealrun.orchestrator.commands.init import init
+    from sealrun.orchestrator.commands.workspace import init
 
     warn_of_overdue(folder)
     made = init(Path(folder))
@@ -23,7 +23,7 @@ def init(folder: AnyPath = ".") -> Result:
 
 
 def rekey(why: str, *, workspace: AnyPath | None) -> Result:
-    from sealrun.orchestrator.commands.rekey import rekey
+    from sealrun.orchestrator.commands.workspace import rekey
 
     done = rekey(find_workspace(workspace), why)
     how = "endorsed it" if done.endorsement else "was not there to endorse it"

@@ -5,17 +5,56 @@ import inspect
 import io
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 
 from sealrun import Result
 from sealrun.cli import attempts, evidence, options, publishing, rows, running, seal, workspaces
-from sealrun.cli.terminal import Lines, Session
+from sealrun.cli.help import CommandWithSections, GroupWithSections
+from sealrun.cli.terminal import Invocation, Lines
 from sealrun.manifests.progress import Warned
 
+_SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
+    "Set up": [workspaces.init, workspaces.doctor, seal.seal, rows.new, rows.schema, rows.pin],
+    "Measure": [
+        rows.plan,
+        attempts.measure,
+        attempts.smoke,
+        attempts.retry,
+        rows.amend,
+        attempts.campaign,
+        attempts.reproduce,
+    ],
+    "Watch and debug": [
+        running.status,
+        running.logs,
+        running.stop,
+        running.shell,
+        evidence.attempts,
+    ],
+    "Score and publish": [
+        publishing.score,
+        evidence.compare,
+        publishing.report,
+        publishing.rank,
+        publishing.prices,
+        publishing.export,
+        publishing.reveal,
+    ],
+    "Check and clean up": [
+        evidence.verify,
+        evidence.audit,
+        evidence.exposures,
+        evidence.reap,
+        workspaces.rekey,
+    ],
+    options.FOR_JEVBENCH: [attempts.probe, publishing.gap],
+}
+
 app = typer.Typer(
+    cls=GroupWithSections,
     help="Measure a model on sealed items, and leave evidence that a sceptic can check.\n\n"
     "Start with `sealrun init`, then `sealrun measure demo`.",
     epilog="Exit status: 0 done; 1 a check of evidence failed; 2 bad input; 3 a gate refused; "
@@ -45,14 +84,14 @@ def _common_options(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    context.obj = Session(workspace, json, verbose)
+    context.obj = Invocation(workspace, json, verbose)
 
 
 def _with_common_options(command: Callable[..., Result]) -> Callable[..., None]:
-    """The common options, which may also stand before the command's name, make its Session."""
+    """The common options, which may also stand before the command's name, make its `this`."""
 
     def run(**given: Any) -> None:
-        this: Session = given.pop("context").obj
+        this: Invocation = given.pop("context").obj
         this.workspace = given.pop("workspace") or this.workspace
         this.as_json |= given.pop("json")
         this.verbose |= given.pop("verbose")
@@ -67,9 +106,9 @@ def _with_common_options(command: Callable[..., Result]) -> Callable[..., None]:
 
 
 _CONTEXT, *_COMMON, _VERSION = inspect.signature(_common_options).parameters.values()
-for module in (workspaces, seal, rows, attempts, running, publishing, evidence):
-    for command in module.COMMANDS:
-        app.command()(_with_common_options(command))
+for section, commands in _SECTIONS.items():
+    for command in commands:
+        app.command(cls=CommandWithSections, rich_help_panel=section)(_with_common_options(command))
 
 
 def main() -> None:

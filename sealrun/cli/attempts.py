@@ -7,12 +7,12 @@ import typer
 from sealrun._api import attempts as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 
 def measure(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     pool: o.PoolName = None,
     node: o.NodeName = None,
@@ -21,10 +21,10 @@ def measure(
     budget: o.Budget = None,
     again: o.Again = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with an interrupted run, at its next item.")
+        bool, typer.Option("--resume", help="Continue an interrupted run at its next item.")
     ] = False,
 ) -> Result:
-    """Run every gate, stream the pool, tear down, and write a signed receipt."""
+    """Measure a row on a pool, and sign a receipt. Runs every gate first, and tears down last."""
     with this.progress():
         return api.measure(
             row,
@@ -40,7 +40,7 @@ def measure(
 
 
 def smoke(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     pool: o.PoolName = None,
     node: o.NodeName = None,
@@ -49,20 +49,21 @@ def smoke(
     budget: o.Budget = None,
     keep: o.Keep = None,
     draft: Annotated[
-        bool, typer.Option("--draft", help="Freeze no terms, so that the row can change freely.")
+        bool, typer.Option("--draft", help="Do not pre-register the row, so it can change freely.")
     ] = False,
 ) -> Result:
-    """Run every gate and tear down. The pool is never opened."""
+    """Check that a row passes every gate. It sees no item of the pool."""
     options = api.RunOptions(pool, node, sandbox, lease, budget, keep)
     with this.progress():
         return api.smoke_with(row, options, workspace=this.workspace, draft=draft)
 
 
 def retry(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     why: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Amend first, with this reason.")
+        str | None,
+        typer.Option(metavar="TEXT", help="Record the row's changes first, with this reason."),
     ] = None,
     pool: o.PoolName = None,
     node: o.NodeName = None,
@@ -72,14 +73,14 @@ def retry(
     keep: o.Keep = None,
     again: o.Again = None,
 ) -> Result:
-    """Repeat the last failed attempt, with its pool, node, sandbox and --keep."""
+    """Repeat a row's last failed attempt. It keeps its pool, node, sandbox and --keep."""
     options = api.RunOptions(pool, node, sandbox, lease, budget, keep)
     with this.progress():
         return api.retry(row, options, workspace=this.workspace, again=again, why=why)
 
 
 def probe(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     pool: o.PoolName = None,
     node: o.NodeName = None,
@@ -88,14 +89,14 @@ def probe(
     budget: o.Budget = None,
     keep: o.Keep = None,
 ) -> Result:
-    """Find how the server numbers its score levels, and leave a receipt to cite."""
+    """Find how a server numbers its score levels. Leaves a receipt to cite."""
     options = api.RunOptions(pool, node, sandbox, lease, budget, keep)
     with this.progress():
         return api.probe(row, options, workspace=this.workspace)
 
 
 def reproduce(
-    this: Session,
+    this: Invocation,
     folder: o.AttemptDir,
     node: o.NodeName = None,
     sandbox: o.SandboxName = None,
@@ -103,16 +104,18 @@ def reproduce(
     budget: o.Budget = None,
     again: o.Again = None,
 ) -> Result:
-    """Measure again from the pins stored with an attempt, whatever the row says now."""
+    """Measure again from an attempt's stored pins. Later changes to the row are ignored."""
     options = api.RunOptions(None, node, sandbox, lease, budget)
     with this.progress():
         return api.reproduce(folder, options, workspace=this.workspace, again=again)
 
 
 def campaign(
-    this: Session,
+    this: Invocation,
     pool: Annotated[str, typer.Option(metavar="NAME", help="The pool for every row.")],
-    rows: Annotated[list[str] | None, typer.Argument(metavar="[ROW]...")] = None,
+    rows: Annotated[
+        list[str] | None, typer.Argument(metavar="[ROW]...", help="The rows to measure.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="All rows but the demos.")] = False,
     parallel: Annotated[
         int, typer.Option(min=1, max=64, metavar="N", help="How many rows run at once.")
@@ -122,11 +125,11 @@ def campaign(
     sandbox: o.SandboxName = None,
     lease: o.Lease = None,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Try refused rows again, although they are unchanged.")
+        bool, typer.Option("--retry", help="Try refused rows again, even unchanged ones.")
     ] = False,
     again: o.Again = None,
 ) -> Result:
-    """Measure many rows, then audit and write the board. Run again, it does what is left."""
+    """Measure many rows, then audit and write the board. A second run does only what is left."""
     if bool(rows) == everything:
         raise BadInput("a campaign takes rows or --all", hint="Give one of the two.")
     with this.progress("table"):
@@ -142,6 +145,3 @@ def campaign(
             budget_usd=budget,
             again=again,
         )
-
-
-COMMANDS = (measure, smoke, retry, probe, reproduce, campaign)

@@ -16,7 +16,7 @@ from sealrun.manifests.io.terminal_text import plain, table
 from sealrun.manifests.progress import (
     Advanced,
     Counted,
-    Event,
+    ProgressEvent,
     RowChanged,
     StageStarted,
     WaitingFor,
@@ -37,7 +37,7 @@ class _Display:
         with suppress(OSError):
             self._live.stop()
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: ProgressEvent) -> None:
         # A closed terminal must not break off a teardown.
         with suppress(OSError):
             if isinstance(event, Warned):
@@ -47,7 +47,7 @@ class _Display:
             else:
                 self._update(event)
 
-    def _update(self, event: Event) -> None:
+    def _update(self, event: ProgressEvent) -> None:
         raise NotImplementedError
 
 
@@ -79,7 +79,7 @@ class StageBars(_Display):
             self._bars.update(task.id, awaited="")
             self._bars.stop_task(task.id)
 
-    def _update(self, event: Event) -> None:
+    def _update(self, event: ProgressEvent) -> None:
         match event, self._bars.task_ids:
             case StageStarted(name), _:
                 self._end_stage()
@@ -107,7 +107,7 @@ class CampaignTable(_Display):
             )
         )
 
-    def _update(self, event: Event) -> None:
+    def _update(self, event: ProgressEvent) -> None:
         if isinstance(event, RowChanged):
             self._rows[event.row] = event, time.monotonic()
 

@@ -9,36 +9,36 @@ import typer
 from sealrun._api import evidence as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 
 def attempts(
-    this: Session,
+    this: Invocation,
     row: Annotated[str | None, typer.Argument(metavar="[ROW]", help="Default: all rows.")] = None,
 ) -> Result:
     """List every attempt, with its reason, minutes and cost."""
     return api.attempts(row, workspace=this.workspace)
 
 
-def exposures(this: Session) -> Result:
+def exposures(this: Invocation) -> Result:
     """List which pool went to which system, node and provider."""
     return api.exposures(workspace=this.workspace)
 
 
 def compare(
-    this: Session,
+    this: Invocation,
     first: o.AttemptDir,
     second: o.AttemptDir,
     profile: o.ProfileFile = None,
     prices: o.Prices = None,
 ) -> Result:
-    """Show how two attempts differ in pins, predictions, latency and scores."""
+    """Compare two attempts' pins, predictions, latency and scores."""
     return api.compare(first, second, workspace=this.workspace, profile=profile, prices=prices)
 
 
 def verify(
-    this: Session,
+    this: Invocation,
     folder: o.AttemptDir,
     key: Annotated[
         Path | None,
@@ -54,7 +54,11 @@ def verify(
     ] = None,
     scorer: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="With --revealed: run this, the pool's own scorer."),
+        typer.Option(
+            metavar="FILE",
+            help="With --revealed: the pool's own scorer, which may then run.",
+            rich_help_panel=o.FOR_QUESTIONS,
+        ),
     ] = None,
 ) -> Result:
     """Check an attempt's or a bundle's signature and files, offline."""
@@ -69,14 +73,15 @@ def verify(
 
 
 def audit(
-    this: Session,
+    this: Invocation,
     live: Annotated[bool, typer.Option("--live", help="Ask each node and provider again.")] = False,
     head: Annotated[
-        str | None, typer.Option(metavar="HASH", help="A published head that must be in the chain.")
+        str | None,
+        typer.Option(metavar="HASH", help="A published hash that must be in the ledger."),
     ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print the rentals as CSV.")] = False,
 ) -> Result:
-    """Check every signature, that no attempt is missing, and that every node is gone."""
+    """Check the whole workspace: signatures, attempts and teardowns."""
     if csv and this.as_json:
         raise BadInput("--csv and --json exclude each other", hint="Give one of them.")
     this.as_csv = csv
@@ -84,14 +89,14 @@ def audit(
 
 
 def reap(
-    this: Session,
+    this: Invocation,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
     kept: Annotated[bool, typer.Option("--kept", help="Release kept nodes now, too.")] = False,
     any_workspace: Annotated[
         bool, typer.Option("--any-workspace", help="Release other workspaces' expired nodes too.")
     ] = False,
     reenter: Annotated[
-        bool, typer.Option("--reenter", help="Enter signed attempts that the ledger has lost.")
+        bool, typer.Option("--reenter", help="Add signed attempts that the ledger has lost.")
     ] = False,
     adopt: Annotated[
         bool, typer.Option("--adopt", help="Close the attempts of a clone that is gone for good.")
@@ -101,10 +106,12 @@ def reap(
     ] = None,
     traces_removed: Annotated[
         str | None,
-        typer.Option(metavar="HOW", help="Record your word, where a node cannot be searched."),
+        typer.Option(
+            metavar="HOW", help="Record how you removed traces from a node that cannot be searched."
+        ),
     ] = None,
 ) -> Result:
-    """Finish dead attempts, and release what is left. Silent if there is nothing, for cron."""
+    """Finish dead attempts, and release leftover nodes. Under cron, silent if there are none."""
     with this.progress():
         done = api.reap(
             workspace=this.workspace,
@@ -120,6 +127,3 @@ def reap(
     if is_unattended and all(one["result"] == "left alone" for one in done["reaped"]):
         return Result(done.data, done.exit_status)
     return done
-
-
-COMMANDS = (attempts, exposures, compare, verify, audit, reap)

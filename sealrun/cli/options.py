@@ -8,6 +8,10 @@ import typer
 
 from sealrun.manifests.inputs.kinds import SandboxKind
 
+# The sections of the help for what belongs to one task.
+FOR_JEVBENCH = "For the task jevbench"
+FOR_QUESTIONS = "For the task questions"
+
 
 def _duration(text: str) -> float:
     from sealrun.manifests.fields import parse_duration
@@ -38,11 +42,16 @@ WorkspaceFolder = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step to stderr, as JSON.")]
 RowName = Annotated[str, typer.Argument(metavar="ROW", help="A folder's name under rows/.")]
-AttemptDir = Annotated[Path, typer.Argument(metavar="DIR", help="A folder such as runs/demo/001.")]
-PoolName = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the row's pool.")]
+AttemptDir = Annotated[
+    Path, typer.Argument(metavar="DIR", help="An attempt's folder, such as runs/demo/001.")
+]
+PoolName = Annotated[str | None, typer.Option(metavar="NAME", help="The pool. Default: the row's.")]
 NodeName = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Default: the row's, else the workspace's, else local."),
+    typer.Option(
+        metavar="NAME",
+        help="Where to run. Default: the row's node, else the workspace's, else local.",
+    ),
 ]
 SandboxName = Annotated[
     SandboxKind | None,
@@ -82,16 +91,23 @@ LongOver = Annotated[
 ]
 ProfileFile = Annotated[
     Path | None,
-    typer.Option("--profile", metavar="FILE", help="Default: the pre-registered profile."),
+    typer.Option(
+        "--profile",
+        metavar="FILE",
+        help="The scoring profile. Default: the pre-registered one.",
+        rich_help_panel=FOR_JEVBENCH,
+    ),
 ]
 Prices = Annotated[
     str | None,
     typer.Option(
         metavar="FILE|HASH",
-        help="Default: the table frozen last in the workspace, else the pre-registered one.",
+        help="The price table. Default: the one frozen last, else the pre-registered one.",
     ),
 ]
 Again = Annotated[
     str | None,
-    typer.Option(metavar="REASON", help="Show a pool to a system that has seen it. Is published."),
+    typer.Option(
+        metavar="REASON", help="Let a system see a pool a second time. The reason is published."
+    ),
 ]

@@ -9,19 +9,19 @@ from sealrun._api import pools
 from sealrun._api import publishing as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 
 def score(
-    this: Session, folder: o.AttemptDir, profile: o.ProfileFile = None, prices: o.Prices = None
+    this: Invocation, folder: o.AttemptDir, profile: o.ProfileFile = None, prices: o.Prices = None
 ) -> Result:
     """Work out a run's scores and cost, and sign them into the attempt."""
     return api.score(folder, workspace=this.workspace, profile=profile, prices=prices)
 
 
 def report(
-    this: Session,
+    this: Invocation,
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="An attempt. Default: the board.")
     ] = None,
@@ -32,7 +32,7 @@ def report(
     profile: o.ProfileFile = None,
     prices: o.Prices = None,
 ) -> Result:
-    """Write a row's disclosure, or the board, as HTML, Markdown and JSON."""
+    """Write a run's report, or the board, as HTML, Markdown and JSON."""
     if csv and (folder or this.as_json):
         raise BadInput("--csv prints the board", hint="Leave out DIR and --json, or --csv.")
     this.as_csv = csv
@@ -40,7 +40,7 @@ def report(
 
 
 def export(
-    this: Session,
+    this: Invocation,
     folder: o.AttemptDir,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: the workspace's exports/ROW-NNN.")
@@ -48,39 +48,40 @@ def export(
     profile: o.ProfileFile = None,
     prices: o.Prices = None,
 ) -> Result:
-    """Write a bundle for the public: the report and its evidence, with no private file."""
+    """Write a public bundle of a report and its evidence. It holds no private file."""
     return api.export(folder, workspace=this.workspace, out=out, profile=profile, prices=prices)
 
 
 def reveal(
-    this: Session,
+    this: Invocation,
     pool: Annotated[str, typer.Argument(metavar="POOL", help="A folder's name under pools/.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="An empty folder, for the public.")],
     include_shared: Annotated[
-        bool, typer.Option("--include-shared", help="Even items that a live pool also holds.")
+        bool,
+        typer.Option("--include-shared", help="Also reveal items that another sealed pool holds."),
     ] = False,
 ) -> Result:
-    """Retire a pool for good, and write its items, its gold and every run's replies."""
+    """Make a pool public, for good. Writes its items, its gold answers and every run's replies."""
     return pools.reveal(pool, out, workspace=this.workspace, include_shared=include_shared)
 
 
 def rank(
-    this: Session,
+    this: Invocation,
     folder: o.AttemptDir,
     why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
 ) -> Result:
-    """Sign a note that the board ranks this run, and not the row's first complete one."""
+    """Rank this run in place of the row's first complete one. The board shows a signed note."""
     return api.rank(folder, why, workspace=this.workspace)
 
 
 def prices(
-    this: Session,
+    this: Invocation,
     freeze: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Make this the workspace's table.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
 ) -> Result:
-    """Print the price table as TOML, or freeze a new one and show whose cost changes."""
+    """Print the price table, or freeze a new one. Freezing shows which rows' costs change."""
     if freeze:
         return api.freeze_prices(freeze, workspace=this.workspace, dry_run=dry_run)
     if dry_run:
@@ -89,14 +90,11 @@ def prices(
 
 
 def gap(
-    this: Session,
+    this: Invocation,
     pool: Annotated[str, typer.Argument(metavar="POOL", help="A folder's name under pools/.")],
     freeze: Annotated[
-        bool, typer.Option("--freeze", help="Score the pool under it, on record.")
+        bool, typer.Option("--freeze", help="Record it, and score the pool with it.")
     ] = False,
 ) -> Result:
-    """Work out G: the field's median gap between the open and the sealed split."""
+    """Work out G, the rows' median gap between open and sealed items."""
     return pools.gap(pool, workspace=this.workspace, freeze=freeze)
-
-
-COMMANDS = (score, report, export, reveal, rank, prices, gap)

@@ -9,16 +9,18 @@ from sealrun._api import attempts, pools
 from sealrun._api import rows as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 
 def new(
-    this: Session,
+    this: Invocation,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new row's name.")],
     like: Annotated[
         str | None,
-        typer.Option(metavar="ROW", help="A bundled row, or one of yours. Default: demo."),
+        typer.Option(
+            metavar="ROW", help="The row to copy: a bundled one, or yours. Default: demo."
+        ),
     ] = None,
     model: Annotated[
         str | None,
@@ -29,14 +31,14 @@ def new(
     return api.new(name, workspace=this.workspace, like=like, model=model)
 
 
-def schema(this: Session) -> Result:
+def schema(this: Invocation) -> Result:
     """Print the JSON Schema of row.toml, for editors."""
     this.as_json = True
     return api.schema(workspace=this.workspace)
 
 
 def pin(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     listing: Annotated[
         Path | None,
@@ -54,7 +56,7 @@ def pin(
         bool, typer.Option("--allow-unlisted", help="Pin files that it does not list, too.")
     ] = False,
 ) -> Result:
-    """Resolve revisions and tags, and write every weight file's hash to MODEL_MANIFEST.json."""
+    """Pin a row's weights and image by hash, in MODEL_MANIFEST.json."""
     return api.pin(
         row,
         workspace=this.workspace,
@@ -66,7 +68,7 @@ def pin(
 
 
 def plan(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     pool: o.PoolName = None,
     node: o.NodeName = None,
@@ -89,29 +91,36 @@ def plan(
 
 
 def amend(
-    this: Session,
+    this: Invocation,
     why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
     row: Annotated[
         str | None, typer.Argument(metavar="[ROW]", help="A folder's name under rows/.")
     ] = None,
     scorer: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --pool: score every row by this one.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="With --pool: score every row with this scorer.",
+            rich_help_panel=o.FOR_QUESTIONS,
+        ),
     ] = None,
     scorer_file: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="With --scorer: a file or folder that it reads."),
+        typer.Option(
+            metavar="FILE",
+            help="With --scorer: a file or folder that it reads.",
+            rich_help_panel=o.FOR_QUESTIONS,
+        ),
     ] = None,
     pool: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: that of the row's last attempt.")
+        str | None,
+        typer.Option(metavar="NAME", help="The pool. Default: that of the row's last attempt."),
     ] = None,
 ) -> Result:
-    """Record a change to a row that is pre-registered, or to a chat pool's scorer."""
+    """Record a change to a pre-registered row, or to a pool's scorer."""
     if scorer and pool and not row:
         return pools.amend_scorer(pool, scorer, scorer_file or (), why, workspace=this.workspace)
     if scorer or scorer_file or not row:
         hint = "Give a ROW, or else --pool NAME --scorer NAME, which holds for every row."
         raise BadInput("it is not clear what to amend", hint=hint)
     return api.amend(row, why, workspace=this.workspace, pool=pool)
-
-
-COMMANDS = (new, schema, pin, plan, amend)

@@ -9,24 +9,26 @@ from sealrun._api import attempts
 from sealrun._api import running as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.io.terminal_text import plain
 
 
-def status(this: Session) -> Result:
-    """Show each running attempt and each kept node, with its stage, progress and spend."""
+def status(this: Invocation) -> Result:
+    """Show running attempts and kept nodes, with progress and cost."""
     return api.status(workspace=this.workspace)
 
 
 def logs(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the attempt has ended.")
+        bool, typer.Option("--follow", "-f", help="Keep printing until the attempt ends.")
     ] = False,
-    attempt: Annotated[int | None, typer.Option(metavar="N", help="Default: the last.")] = None,
+    attempt: Annotated[
+        int | None, typer.Option(metavar="N", help="The attempt's number. Default: the last.")
+    ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also what was printed after the first sealed item.")
+        bool, typer.Option("--all", help="Include what was printed after the first sealed item.")
     ] = False,
 ) -> Result:
     """Show what the row's build and system have printed."""
@@ -41,15 +43,17 @@ def logs(
     )
 
 
-def stop(this: Session, row: o.RowName) -> Result:
-    """Stop the row's running attempt as Ctrl-C would, and wait for its teardown."""
+def stop(this: Invocation, row: o.RowName) -> Result:
+    """Stop a row's running attempt. Acts as Ctrl-C does, and waits for the teardown."""
     return api.stop(row, workspace=this.workspace)
 
 
 def shell(
-    this: Session,
+    this: Invocation,
     row: o.RowName,
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: a shell.")
+    ] = None,
     node: o.NodeName = None,
     sandbox: o.SandboxName = None,
     lease: o.Lease = None,
@@ -69,6 +73,3 @@ def shell(
 def _print_log(text: str) -> None:
     # A progress bar redraws its line. Here each state gets a line of its own.
     print(plain(text.replace("\r\n", "\n").replace("\r", "\n")), end="", flush=True)
-
-
-COMMANDS = (status, logs, stop, shell)

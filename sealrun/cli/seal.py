@@ -7,14 +7,14 @@ import typer
 
 import sealrun
 from sealrun.cli import options as o
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 _CHAT = "For chat items"
 
 
 def seal(
-    this: Session,
+    this: Invocation,
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Items: JSON, CSV or Parquet.")
     ],
@@ -148,6 +148,3 @@ def _fields(given: list[str]) -> dict[str, str]:
             raise BadInput(f"--field {pair[:80]} cannot be used", hint=hint)
         fields[ours] = theirs
     return fields
-
-
-COMMANDS = (seal,)

@@ -16,7 +16,7 @@ from sealrun.manifests.io.terminal_text import amount, plain
 from sealrun.manifests.progress import (
     Advanced,
     Counted,
-    Event,
+    ProgressEvent,
     RowChanged,
     StageStarted,
     WaitingFor,
@@ -41,7 +41,7 @@ class Lines:
         self._started = self._last_line = self._last_counted = self._last_count = time.monotonic()
         self._count = self._awaited = ""
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: ProgressEvent) -> None:
         match event:
             case StageStarted(name):
                 self._count = self._awaited = ""
@@ -81,7 +81,7 @@ class Lines:
 
 
 @dataclass
-class Session:
+class Invocation:
     """The options that every command takes, and its printing."""
 
     workspace: Path | None

@@ -9,37 +9,40 @@ import typer
 from sealrun._api import attempts
 from sealrun._api import workspaces as api
 from sealrun._api.result import Result
-from sealrun.cli.terminal import Session
+from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 
 def init(
-    this: Session,
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: here.")] = None,
+    this: Invocation,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="Where to make it. Default: here.")
+    ] = None,
 ) -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to run again."""
     return api.init(folder or this.workspace or Path.cwd())
 
 
 def rekey(
-    this: Session,
+    this: Invocation,
     why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
 ) -> Result:
-    """Replace the signing key, on record, also if it is lost. Old receipts still verify."""
+    """Replace the signing key, even a lost one. Old receipts still verify."""
     return api.rekey(why, workspace=this.workspace)
 
 
 def doctor(
-    this: Session,
+    this: Invocation,
     rent: Annotated[
         str | None,
         typer.Option(
-            metavar="NODE", help="Try this node instead: rent its cheapest machine, after asking."
+            metavar="NODE",
+            help="Test this node instead, by renting its cheapest machine. Asks first.",
         ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="With --rent, do not ask.")] = False,
 ) -> Result:
-    """Check the keys, pools, rows, sandboxes, credentials and nodes. Only --rent rents."""
+    """Check the keys, pools, rows, sandboxes, credentials and nodes. Only --rent costs money."""
     if rent is None:
         if yes:
             raise BadInput("--yes goes with --rent", hint="Give --rent NODE, or leave --yes out.")
@@ -54,13 +57,10 @@ def doctor(
             return trial.run()
 
 
-def _ask_to_rent(this: Session) -> None:
+def _ask_to_rent(this: Invocation) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         hint = "Give --yes to rent it without being asked."
         raise BadInput("nothing was rented: there is no terminal to ask on", hint=hint)
     this.note("Rent it? [y/N]")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise BadInput("nothing was rented", hint="Answer y to rent it.")
-
-
-COMMANDS = (init, rekey, doctor)

@@ -5,7 +5,7 @@ from collections import Counter
 from sealrun._api.text.evidence import audit_verdict
 from sealrun._api.text.scores import board_text
 from sealrun.manifests.io.terminal_text import shown_path, table
-from sealrun.orchestrator.commands.campaign.run import Campaign
+from sealrun.orchestrator.commands.campaign import Campaign
 
 
 def campaign_text(campaign: Campaign) -> str:

@@ -1,1 +1,0 @@
-"""Measuring many rows on one pool, under one budget."""
