@@ -10,6 +10,7 @@ from benchmarks.rig import HERE, Figure, stage_seconds, timed
 from benchmarks.weights import CDN, COMMIT, HUB_WEIGHTS, ROUNDS, hub, noise
 from sealrun.manifests.fields import now
 from sealrun.manifests.io.digests import sha256
+from sealrun.orchestrator.pools import open_pool
 from sealrun.tasks.jevbench.items import request_body
 from tests.conformance.parts import packages
 from tests.lab import read_lines
@@ -69,7 +70,7 @@ def _script_seconds(bench, host, files, image):
     (folder / "urls").write_text("\n".join(files))
     sums = [f"{sha256(data)}  {url.rpartition('/')[2]}\n" for url, data in files.items()]
     (folder / "sums").write_text("".join(sums))
-    items = workspace.pool("items").open(workspace.pool_key)
+    items = open_pool(workspace, workspace.pool("items"))
     bodies = [request_body("default", item.state, item.question) + b"\n" for item in items]
     (folder / "requests").write_bytes(b"".join(bodies))
     ran = timed(["bash", HERE / "serial.sh", host.address, folder, image, ITEM_S, START_S])

@@ -6,6 +6,7 @@ that say what the version means. Being no fields, they cannot be claimed by a st
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Literal
 
@@ -211,3 +212,57 @@ def _of_jevbench(stored: Json) -> Json:
             "usd_per_1000": profile["cost"]["cap_usd"],
         },
     }
+
+
+# Pools
+
+# What a record of version 1 said of its items, with the values that its hash leaves out.
+_DESCRIBED: Json = {
+    "types": ...,
+    "option_counts": ...,
+    "forms": ...,
+    "level_counts": list(range(2, 11)),
+    "noul_sides": [0, 2],
+    "non_ascii_labels": True,
+    "forms_of_every_item": [],
+    "asset_sizes": None,
+    "excluded": None,
+    "chat": None,
+}
+_CHAT_DEFAULTS = {"max_tokens": 1024, "temperature": 0}
+
+
+def _task_of_pool(description: Json) -> Json:
+    return {"name": "questions" if description.get("chat") else "jevbench"}
+
+
+def pool(stored: Json) -> Json:
+    """Before there were tasks, a pool with `chat` was of questions, and else of JevBench."""
+    if "task" in stored:
+        return stored
+    description = {key: stored[key] for key in _DESCRIBED if key in stored}
+    with suppress(KeyError, TypeError):  # The record's own check says what is wrong with them.
+        description["mean_labels"] = [bucket["labels"] for bucket in stored["sizes"]]
+    return {"version": 1, **stored, "task": _task_of_pool(description), "description": description}
+
+
+def pool_as_entered(record: Json) -> Json:
+    """From a record without its defaults, what the ledger has the hash of."""
+    if record.get("version") != 1:
+        return record
+    old = {key: value for key, value in record.items() if key not in ("version", "description")}
+    description = dict(record.get("description", {}))
+    if old["task"] == _task_of_pool(description):
+        del old["task"]
+    with suppress(KeyError, TypeError, ValueError):  # If it was edited, the hash differs.
+        pairs = zip(old["sizes"], description.pop("mean_labels"), strict=True)
+        old["sizes"] = [bucket | {"labels": labels} for bucket, labels in pairs]
+    if isinstance(chat := description.get("chat"), dict):
+        # A tool may have saved 1.0 as 1.
+        description["chat"] = {
+            key: float(value) if key in ("temperature", "top_p") and type(value) is int else value
+            for key, value in chat.items()
+            if value != _CHAT_DEFAULTS.get(key)
+        }
+    said = {key: value for key, value in description.items() if value != _DESCRIBED.get(key, ...)}
+    return said | old

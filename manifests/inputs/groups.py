@@ -20,6 +20,8 @@ _ALWAYS = ("family", "type", "tier", "split")
 def groups_of(items: Sequence[Item], breakdowns: Sequence[str]) -> list[Groups]:
     """For each item of a whole pool. A key puts every item in a group, or none."""
     texts, given = set[str](), {key: list[str]() for key in ("family", *breakdowns)}
+    if items and "family" in items[0].secret_keys:
+        del given["family"]
     for item in counted("grouping items", items):
         texts.update(folded(text) for text in item.texts if len(text) <= 2 * LONGEST_NAME)
         for key, names in given.items():

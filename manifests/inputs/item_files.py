@@ -8,14 +8,11 @@ from typing import Any
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.fields import Fields
-from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat, packed, value_at
+from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat, packed
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.parsing import did_you_mean
-from sealrun.manifests.io.records import CORRECT_IT, TO_JSON, Record, read_records
+from sealrun.manifests.io.records import CORRECT_IT, TO_JSON, Record, is_whole_frame, read_records
 from sealrun.manifests.progress import counted
-from sealrun.tasks.jevbench.reading import SystemOneFormat
-from sealrun.tasks.questions.keys import USUAL_NAMES, usual_fields
-from sealrun.tasks.questions.reading import ChatFormat
 
 MOST_ITEMS = 250_000
 _ID_KEYS = ("id", "task_id")
@@ -24,31 +21,36 @@ _INDEX_IN_A_TABLE = ("index", "level_0")
 
 
 def read_items(
+    formats: Mapping[str, ItemFormat[Any]],
     files: Sequence[Path],
-    gold_files: Sequence[Path] = (),
-    fields: Mapping[str, str] | None = None,
-    assumed: Assumed | None = None,
-    chat: Mapping[str, Any] | None = None,
-    *,
-    columns: Sequence[str] = (),
-    skip: Collection[str] = (),
-) -> Items:
-    """Items in the files' order. `fields` gives the files' name for each of ours.
-
-    They are chat items if `chat` has a setting, or if the first has a question and no `state`.
-    """
-    assumed = Assumed() if assumed is None else assumed
-    return _Reader(Fields(fields or {}), assumed, chat or {}, columns).read(files, gold_files, skip)
+    gold_files: Sequence[Path],
+    fields: Fields,
+    assumed: Assumed,
+    columns: Sequence[str],
+    skip: Collection[str],
+) -> tuple[str, Items]:
+    """The name of the format that the first record is most like, and the items in order."""
+    reader = _Reader(formats, fields, assumed, columns)
+    items = reader.read(files, gold_files, skip)
+    return reader.chosen, items
 
 
 class _Reader:
     def __init__(
-        self, fields: Fields, assumed: Assumed, chat: Mapping[str, Any], columns: Sequence[str]
+        self,
+        formats: Mapping[str, ItemFormat[Any]],
+        fields: Fields,
+        assumed: Assumed,
+        columns: Sequence[str],
     ) -> None:
-        self._kind: ItemFormat[Any] = ChatFormat(chat, fields) if chat else SystemOneFormat()
+        self._formats, self.chosen = formats, next(iter(formats))
         self._fields, self._columns, self._assumed = fields, columns, assumed
         self._items: dict[str, Entry] = {}
         self._gold: dict[str, Entry] = {}
+
+    @property
+    def _kind(self) -> ItemFormat[Any]:
+        return self._formats[self.chosen]
 
     def read(
         self, files: Sequence[Path], gold_files: Sequence[Path], skip: Collection[str]
@@ -71,26 +73,27 @@ class _Reader:
 
     def _read_file(self, path: Path, *, is_gold: bool) -> None:
         is_first = not (self._items or self._gold)
-        known = [*_ID_KEYS, *(ChatFormat.columns if is_first else ()), *self._kind.columns]
-        usual = [name for names in USUAL_NAMES.values() for name in names]
+        possible = self._formats.values() if is_first else [self._kind]
+        known = [*_ID_KEYS, *(name for one in possible for name in one.columns)]
+        usual = [name for one in self._formats.values() for name in one.usual_names]
         records, separator = read_records(
             path, [*known, *self._fields.names], usual, () if is_gold else self._columns
         )
         from_table = bool(separator)
         if is_first and (first := next(records, None)):
             records = itertools.chain([first], records)
-            if isinstance(self._kind, SystemOneFormat) and _is_chat(self._fields.applied(first[1])):
-                self._kind = ChatFormat({}, self._fields)
+            record = self._fields.applied(first[1])
+            self.chosen = max(self._formats, key=lambda name: self._formats[name].likeness(record))
         kind, items, empty = self._kind, [], True
         for place, given in counted("reading items", records):
             record, empty = self._renamed(given, from_table=from_table), False
             by_place = not (kind.needs_ids or is_gold) and all(
                 record.get(k) is None for k in _ID_KEYS
             )
-            if by_place and not _is_whole_frame(record):
+            if by_place and not is_whole_frame(record):
                 record["id"] = len(self._items) + 1
                 self._assumed["with no id, it is known by its place, from 1"] += 1
-            identifier = _take_id(record, place)
+            identifier = _take_id(record, place, kind)
             identifier = identifier.strip() if from_table else identifier
             shows = any(record.get(key) is not None for key in kind.shown_keys)
             only_gold = is_gold or (
@@ -153,30 +156,21 @@ class _Reader:
             item.place += f" (gold at {place})"
 
 
-def _is_chat(record: Record) -> bool:
-    if "state" in record or "input" in record:
-        return "state" not in record
-    is_a_decision = "labels" in record or value_at(record, "question.type") is not None
-    is_asked = "input" in usual_fields(record) or "turns" in record
-    return is_asked and not (is_a_decision or _is_whole_frame(record))
-
-
 def _refuse_twice(identifier: str, place: str, found: Mapping[str, Entry]) -> None:
     if identifier in found:
         cause = f"the id {identifier[:80]!r} is already used at {found[identifier].place}"
         raise BadInput(cause, place=place, hint="Give every item an id of its own.")
 
 
-def _take_id(record: Record, place: str) -> str:
-    if _is_whole_frame(record):
+def _take_id(record: Record, place: str, kind: ItemFormat[Any]) -> str:
+    if is_whole_frame(record):
         cause = "holds a whole data frame in one object"
         hint = f"Save one item a line. From pandas: frame.{TO_JSON}"
         raise BadInput(cause, place=place, hint=hint)
     given = [value for key in _ID_KEYS if (value := record.pop(key, None)) is not None]
     if not given:
         hint = "Give each item an id, or name their column with --field id=COLUMN."
-        if "state" not in record:
-            hint += " For chat items, give --field input=COLUMN."
+        hint += kind.hint_for_no_id(record)
         raise BadInput(f"has no `id`.{_why_no_id(record)}", place=place, hint=hint)
     # A column of whole numbers that has a gap is saved as floats.
     given = [int(i) if isinstance(i, float) and i % 1 == 0 and abs(i) < 2**53 else i for i in given]
@@ -186,15 +180,6 @@ def _take_id(record: Record, place: str) -> str:
     if len(set(map(str, given))) > 1:
         raise BadInput("`id` and `task_id` differ", place=place, hint="Keep one of them.")
     return str(given[0])
-
-
-def _is_whole_frame(record: Record) -> bool:
-    """As pandas writes one by default, or with any `orient` but "records"."""
-    if record.keys() in ({"schema", "data"}, {"columns", "data"}, {"columns", "index", "data"}):
-        return True
-    rows = [value if isinstance(value, dict) else {} for value in record.values()]
-    by_row = bool(rows) and all("id" in row for row in rows)
-    return by_row or (bool(rows) and all(row and row.keys() == rows[0].keys() for row in rows))
 
 
 def _why_no_id(record: Record) -> str:

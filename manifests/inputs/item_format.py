@@ -9,16 +9,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sealrun.manifests.io.records import Record
 from sealrun.manifests.io.tables import cell_value
+
+if TYPE_CHECKING:
+    from sealrun.manifests.inputs.pools import PoolRecord
 
 OneItem = TypeVar("OneItem")
 # What was assumed in reading, and of how many items.
 Assumed = Counter[str]
 # Parsed, a text with one emoji takes four times its bytes, and an object of small values ten.
 HELD_AS_BYTES_OVER = 2**12
+LARGEST_REQUEST = 16 * 2**20
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,13 +62,37 @@ class ItemFormat(ABC, Generic[OneItem]):
     columns: tuple[str, ...]
     # A record with none of these is a gold answer.
     shown_keys: tuple[str, ...]
-    gold_key: str
+    gold_key = "expected"
     # Those that may be long, and so arrive `packed`.
     long_keys: tuple[str, ...]
     # Other people's names for ours.
     aliases: tuple[tuple[str, str], ...] = ()
     # Otherwise an item without one is known by its place, counted from 1 over all the files.
     needs_ids = True
+    # A table's header is found by these, if it has none of the `columns`.
+    usual_names: tuple[str, ...] = ()
+
+    def likeness(self, first: Record) -> int:
+        """Without --task, a file goes to that of sealrun's own tasks which says most."""
+        return 0
+
+    def hint_for_no_id(self, record: Record) -> str:
+        return ""
+
+    @property
+    def other_files(self) -> Sequence[Path]:
+        """Those that the options name. They are kept out of git, as the items are."""
+        return ()
+
+    @property
+    def told(self) -> dict[str, Any]:
+        """What `seal` adds to its result. It is not stored."""
+        return {}
+
+    def save(
+        self, folder: Path, recipient: Path, items: Sequence[OneItem], record: "PoolRecord"
+    ) -> None:
+        """Adds what the pool's folder needs besides the items. It may have been sealed before."""
 
     @abstractmethod
     def restore(

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, get_args, overload
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, Self, cast, get_args, overload
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.item_format import HELD_AS_BYTES_OVER
@@ -20,6 +21,8 @@ SPLITS: dict[str, Split] = {
     "sealed": "sealed",
     "private": "sealed",
 }
+# Under this key a sealed line holds what all the items of its pool share.
+POOL_KEY = "sealrun"
 Line = bytes | memoryview
 Parser = Callable[[dict[str, Any]], "Item"]
 
@@ -35,6 +38,11 @@ class Item(UserModel):
 
     public_keys: ClassVar[tuple[str, ...]] = ()
     """The fields whose values may be published, as the names of groups. All others are secret."""
+    gold_keys: ClassVar[tuple[str, ...]] = ()
+    """The fields that, like `expected`, only the grader gets."""
+    pool_options: ClassVar[Any] = None
+    """The options that its pool was sealed with, in the class that the task names."""
+    _shared: ClassVar[dict[str, Any]] = {}
 
     id: str = Field(min_length=1)
     expected: Any = None
@@ -61,25 +69,52 @@ class Item(UserModel):
     @property
     def size(self) -> int:
         """In bytes, of what a system is shown."""
-        return len(as_typed(self._shown()))
+        return len(as_typed(self.model_dump(mode="json", include={*self.shown_fields()})))
 
     def content(self) -> bytes:
         """What a system is shown, alike however it was saved. Exposure is tracked by this."""
-        return canonical(self._shown()).encode()
+        shown = set(self.shown_fields())
+        # Under another label it is still the same item, and so it is under other field names.
+        values = self.model_dump(mode="json", include=shown - set(self.public_keys) or shown)
+        given = sorted((value for value in values.values() if value is not None), key=canonical)
+        return canonical([given, None]).encode()
 
     def line(self) -> bytes:
         """As it is sealed."""
         record = self.model_dump(mode="json", by_alias=True, round_trip=True)
-        return as_typed(record, space=" ") + b"\n"
+        return as_typed(self._shared | record, space=" ") + b"\n"
+
+    def without_gold(self) -> Self:
+        """A copy with only what a system may be shown: no id, gold, tier, split or bookkeeping."""
+        shown = {name: self.__dict__[name] for name in self.shown_fields()}
+        copy = self.model_copy()
+        object.__setattr__(copy, "__dict__", shown)
+        object.__setattr__(copy, "__pydantic_extra__", {})
+        return copy
 
     @classmethod
-    def parser(cls, first: dict[str, Any]) -> Parser:
-        """Reads the sealed lines of the pool that starts with this one."""
-        return cls.model_validate
+    def shown_fields(cls) -> list[str]:
+        return _shown_fields(cls)
 
-    def _shown(self) -> object:
-        own = type(self).model_fields.keys() - Item.model_fields.keys() - set(self.public_keys)
-        return self.model_dump(mode="json", include=own)
+    @classmethod
+    def in_pool(cls, shared: dict[str, Any], options: BaseModel) -> type[Self]:
+        """The class of one pool's items. Each line holds `shared`, so the pool's hash covers it."""
+        kind: Any = type(cls.__name__, (cls,), {"__module__": cls.__module__})
+        kind.pool_options, kind._shared = options, {POOL_KEY: shared}
+        return cast(type[Self], kind)
+
+    @classmethod
+    def parser(cls, first: dict[str, Any], options: type[BaseModel] | None = None) -> Parser:
+        """Reads the sealed lines of the pool that starts with this one."""
+        kind = cls
+        if options:
+            kind = cls.in_pool(first[POOL_KEY], options.model_validate(first[POOL_KEY]["options"]))
+        return lambda line: kind.model_validate({k: v for k, v in line.items() if k != POOL_KEY})
+
+
+@lru_cache
+def _shown_fields(kind: type[Item]) -> list[str]:
+    return [name for name in kind.model_fields if name not in (*Item.model_fields, *kind.gold_keys)]
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -113,15 +148,15 @@ class Items(Sequence[Item]):
         return cls(ids, held, parse or Item.model_validate)
 
     @classmethod
-    def of_lines(cls, lines: Iterable[Line], kind: type[Item]) -> Self:
+    def of_lines(cls, lines: Iterable[Line], parser: Callable[[dict[str, Any]], Parser]) -> Self:
         ids, held, parse = list[str](), list[Item | Line](), None
         for line in lines:
             record = _decoded(line)
-            parse = parse or kind.parser(record)
+            parse = parse or parser(record)
             item = parse(record)
             ids.append(item.id)
             held.append(line if len(line) > HELD_AS_BYTES_OVER else item)
-        return cls(ids, held, parse or kind.model_validate)
+        return cls(ids, held, parse or Item.model_validate)
 
     def _item(self, held: Item | Line) -> Item:
         return self._parse(_decoded(held)) if isinstance(held, Line) else held

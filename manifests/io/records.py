@@ -62,6 +62,15 @@ def read_records(
     return _unwrapped(_json_records(JsonWindow(blocks), path), known, path), ""
 
 
+def is_whole_frame(record: Record) -> bool:
+    """As pandas writes one by default, or with any `orient` but "records"."""
+    if record.keys() in ({"schema", "data"}, {"columns", "data"}, {"columns", "index", "data"}):
+        return True
+    rows = [value if isinstance(value, dict) else {} for value in record.values()]
+    by_row = bool(rows) and all("id" in row for row in rows)
+    return by_row or (bool(rows) and all(row and row.keys() == rows[0].keys() for row in rows))
+
+
 def _for_no_header(text: str) -> str:
     count = len(tables.first_row(text)[1])
     letters = ",".join(ascii_uppercase[: count - 2])

@@ -25,7 +25,6 @@ from sealrun.manifests.evidence.receipt import EarlierAttempt, Links, RunConfig
 from sealrun.manifests.evidence.registration import Registration, stem_of
 from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.io.files import pretty_json, read_bytes, sync_folder, write_file
-from sealrun.manifests.pool_history import enter_older_pools
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import FIRST_COPYS_NUMBERS, Workspace
 from sealrun.orchestrator.plan.history import check_history
@@ -33,6 +32,7 @@ from sealrun.orchestrator.plan.placement import kept_node
 from sealrun.orchestrator.plan.plan import Plan, check_budgets
 from sealrun.orchestrator.plan.registration import Registrar, with_rules
 from sealrun.orchestrator.plan.services import deviations_of
+from sealrun.orchestrator.pool_history import enter_older_pools
 from sealrun.runners.nodes.base import Access
 from sealrun.runners.nodes.owned import this_machine
 

@@ -17,6 +17,7 @@ from sealrun.orchestrator.plan.placement import choose_node
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.tokens import TokenCounter
+from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.client.requests import MadeOnDemand
 from sealrun.runners.client.result_writer import ResultWriter
@@ -89,7 +90,7 @@ def _with_hung_ones(workspace: Workspace, reaped: list[Reaped], *, dry_run: bool
 def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> ResultWriter:
     """Only a row's protocol can parse the replies that are still on a dead attempt's node."""
     pool = workspace.pool_with_hash(config.pool, config.pins.pool)
-    items, row, counter = pool.open(workspace.pool_key), folder.row(), None
+    items, row, counter = open_pool(workspace, pool), folder.row(), None
     with suppress(SealrunError):  # The floor from a text's size holds without it.
         manifest = ModelManifest.load(folder.pins / MANIFEST_FILE, row)
         counter = TokenCounter.of(row, manifest, workspace.rows / config.row, items)

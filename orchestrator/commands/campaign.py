@@ -50,6 +50,7 @@ from sealrun.orchestrator.plan.retry import (
 )
 from sealrun.orchestrator.plan.rows import load_row, row_folder
 from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.publish import BoardWriter
 from sealrun.runners.nodes.owned import OwnedNode
@@ -176,7 +177,7 @@ def run_campaign(
     )
     # What would fail every row is said once.
     _ = workspace.signer
-    _items = pool.open(workspace.pool_key)  # Held, so that every attempt shares this copy.
+    _items = open_pool(workspace, pool)  # Held, so that every attempt shares this copy.
     if request.node:
         workspace.node(request.node)
     for row in rows:

@@ -13,11 +13,11 @@ from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.inputs.settings import LocalSettings
-from sealrun.manifests.secret_files import leaks
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import spending_warnings
+from sealrun.orchestrator.pools import open_to_measure
 from sealrun.orchestrator.render.wording import cpus_words
-from sealrun.orchestrator.results.own_scorer import require_working_scorer
+from sealrun.orchestrator.secret_files import leaks
 from sealrun.runners.agent import main
 from sealrun.runners.agent.probes.work_dir import in_words
 from sealrun.runners.agent.wire.sandbox import Checkup
@@ -97,8 +97,7 @@ def _evidence(workspace: Workspace) -> Iterator[_Diagnosis]:
 
 
 def _pool(workspace: Workspace, name: str) -> Iterator[_Diagnosis]:
-    items = (pool := Pool.load(workspace.pools / name)).open(workspace.pool_key)
-    require_working_scorer(workspace, pool, items)
+    items = open_to_measure(workspace, Pool.load(workspace.pools / name))
     yield "", "ok", f"{len(items):,} items, as pinned", ""
 
 

@@ -7,21 +7,22 @@ from pathlib import Path
 from sealrun.manifests.differences import Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed, ScorerAmended
+from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.io.digests import has_sha256, sha256_file
 from sealrun.manifests.io.files import is_partial, read_bytes, read_chunks, write_file
-from sealrun.manifests.pool_history import (
+from sealrun.manifests.replies import keep_older_replies, raw_file_of
+from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
+from sealrun.orchestrator.pool_history import (
     REVEALED_FILE,
     enter_older_pools,
     fingerprints_of,
     require_unedited,
 )
-from sealrun.manifests.replies import keep_older_replies, raw_file_of
-from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
+from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.results.recompute import ITEMS_FILE, replies_file
-from sealrun.tasks.questions.scorers.own import store
+from sealrun.orchestrator.tasks import running, task_of
 
 _AS_THEY_ARE = b"* -text\n"
 
@@ -46,7 +47,9 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
         require_unedited(ledger, pool)
         _require_no_open_attempt(workspace, ledger, digest)
         enter_older_pools(workspace, ledger)
-        done, scorers = Reveal(pool, out, {}), _own_scorers(workspace, ledger, pool)
+        with running(pool.record.task.name):
+            files = task_of(pool.record.task).revealed_files(workspace, ledger, pool)
+        done = Reveal(pool, out, {})
         keep_older_replies(workspace, ledger)
         replies = _replies(workspace, ledger, done)
         if digest not in {fact.pool_sha256 for fact in ledger.facts(Revealed)}:
@@ -63,27 +66,14 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
     write_file(pool.folder / REVEALED_FILE, b"This pool's items are public.\n")
     write_file(out / ".gitattributes", _AS_THEY_ARE)
     write_file(out / ITEMS_FILE, plaintext)
-    for file, source in scorers.items():
-        write_file(out / file, source)
+    for file, data in files.items():
+        write_file(out / file, data)
     for folder in replies:
         write_file(replies_file(out, *folder.key), read_chunks(folder.raw_file, most=sys.maxsize))
         done.runs.append(workspace.relative(folder.path))
     for path in filter(is_partial, out.rglob(".*")):
         path.unlink()
     return done
-
-
-def _own_scorers(workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, bytes]:
-    later = [f.to for f in ledger.facts(ScorerAmended) if f.pool_sha256 == pool.record.sha256]
-    digests = filter(None, (one.scorer_sha256 for one in (pool.record.chat, *later) if one))
-    sealed, files = pool.record.chat and pool.record.chat.scorer_sha256, dict[str, bytes]()
-    for digest in digests:
-        stem = "scorer" if digest == sealed else f"scorer-{digest[:12]}"
-        # A scorer that was lost, and then amended away, must not keep the pool sealed for ever.
-        is_needed = digest in (sealed, later and later[-1].scorer_sha256)
-        if is_needed or store.is_saved(pool.folder, digest):
-            files |= pool.scorer(digest, workspace.pool_key).published(stem)
-    return files
 
 
 def _is_our_start(path: Path) -> bool:
@@ -119,7 +109,7 @@ def _shared_with_live_pools(workspace: Workspace, ledger: Ledger, pool: Pool) ->
         if other.folder != pool.folder and not other.record.public:
             theirs = fingerprints_of(workspace, ledger, other.record.sha256)
             if theirs is None:
-                other.open(workspace.pool_key)  # Raises, and says why.
+                open_pool(workspace, other)  # Raises, and says why.
             if count := sum(one.content in own for one in theirs or ()):
                 shared[other.folder.name] = count
     return shared

@@ -2,52 +2,27 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.groups import OTHER, checked_breakdowns, groups_of
-from sealrun.manifests.inputs.item_files import read_items
-from sealrun.manifests.inputs.item_format import Assumed, Ids
+from sealrun.manifests.inputs.item_format import Ids
 from sealrun.manifests.inputs.items import Items
-from sealrun.manifests.inputs.pools import LONG_OVER_BYTES, Pool
+from sealrun.manifests.inputs.pools import LONG_OVER_BYTES
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.tables import SEPARATORS
-from sealrun.manifests.pool_history import enter_older_pools, enter_pool
 from sealrun.manifests.progress import counted, warn
-from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace, usable_name
+from sealrun.orchestrator.pool_history import enter_older_pools, enter_pool
+from sealrun.orchestrator.pools import Reading, ReadItems, Source, write_pool
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.tasks.questions.items import ChatItem
-
-
-@dataclass(frozen=True)
-class Source:
-    """The files, and how to read them."""
-
-    files: Sequence[Path]
-    gold: Sequence[Path] = ()
-    fields: Mapping[str, str] | None = None
-    columns: Sequence[str] = ()
-    skip: Sequence[str] = ()
-    # The Scorer, the prompts, the generation settings, --unused and --targets, where given.
-    chat: Mapping[str, Any] = field(default_factory=dict)
-
-    def read(self, assumed: Assumed) -> Items:
-        if not self.files:
-            raise BadInput("no file of items is given", hint="See docs/pools.md.")
-        return read_items(
-            self.files,
-            self.gold,
-            self.fields,
-            assumed,
-            self.chat,
-            columns=self.columns,
-            skip=self.skip,
-        )
+from sealrun.orchestrator.secret_files import keep_out_of_git
+from sealrun.orchestrator.tasks import running
 
 
 def seal(
@@ -69,60 +44,59 @@ def seal(
     if not -100 <= gap <= 100:
         raise BadInput(f"--gap is {gap}", hint="Give it in points, from -100 to 100.")
     folder = workspace.pools / usable_name(name, "pool")
-    items, assumed, in_git = _read(None if public else workspace, name, source, long_ids)
-    long = _listed_ids(long_ids, items) if long_ids else long_over or LONG_OVER_BYTES
-    scorer = source.chat["scorer"].bundle if "scorer" in source.chat else None
-    with workspace.locked_ledger() as ledger:
-        enter_older_pools(workspace, ledger)
-        key = workspace.pool_pub
-        pool = Pool.seal(
-            folder, items, key, public=public, long=long, gap=gap, by=by, scorer=scorer
-        )
-        enter_pool(workspace, ledger, pool, items)
-    told = _told(items, pool.record.breakdowns, assumed) | _of_scorer(source) | {"in_git": in_git}
-    return pool.record.model_dump(mode="json") | {"dir": str(pool.folder)} | told
+    read, in_git = _read(None if public else workspace, name, source, long_ids)
+    long = _listed_ids(long_ids, read.items) if long_ids else long_over or LONG_OVER_BYTES
+    with running(read.task.name):
+        with workspace.locked_ledger() as ledger:
+            enter_older_pools(workspace, ledger)
+            key = workspace.pool_pub
+            pool = write_pool(folder, read, key, public=public, long=long, gap=gap, by=by)
+            enter_pool(workspace, ledger, pool, read.items)
+        told = _told(read, pool.record.breakdowns) | {"dir": str(pool.folder), "in_git": in_git}
+    # Our own tasks' keys have always stood at the top.
+    ours = {} if read.task.package else pool.record.description
+    return ours | pool.record.model_dump(mode="json") | told
 
 
 def _read(
     workspace: Workspace | None, pool: str, source: Source, long_ids: Path | None
-) -> tuple[Items, Assumed, list[str]]:
+) -> tuple[ReadItems, list[str]]:
     """With a workspace, the files are kept out of git. One that is refused is no less secret."""
+    reading = Reading(source)
     try:
-        items = source.read(assumed := Assumed())
+        read = reading.read()
     finally:
-        read = [*source.files, *source.gold, *filter(None, [long_ids])]
-        read += source.chat["scorer"].paths if "scorer" in source.chat else []
-        in_git = keep_out_of_git(workspace, pool, read, warn) if workspace else []
-    return items, assumed, in_git
+        paths = [*reading.paths, *filter(None, [long_ids])]
+        in_git = keep_out_of_git(workspace, pool, paths, warn) if workspace else []
+    return read, in_git
 
 
 def dry_run(workspace: Workspace | None, source: Source, by: Sequence[str] = ()) -> dict[str, Any]:
     """What `seal` would tell, and the first request as a row without settings is sent it."""
-    items, assumed, _ = _read(workspace, "", source, None)
-    first, told = items[0], _told(items, checked_breakdowns(items, by), assumed)
-    chat = first.sealrun.public.model_dump(mode="json") if isinstance(first, ChatItem) else None
-    row = {"serve": {"command": ["-"], "port": 8000}} | ({"protocol": "chat"} if chat else {})
-    protocol = protocol_of(Row.model_validate(row))
-    body = protocol.request(first).body.decode()
+    read, _ = _read(workspace, "", source, None)
+    items = read.items
+    with running(read.task.name):
+        told = _told(read, checked_breakdowns(items, by))
+        row = {"serve": {"command": ["-"], "port": 8000}}
+        protocol = protocol_of(
+            Row.model_validate(row | ({"protocol": "chat"} if "chat" in told else {}))
+        )
+        body = protocol.request(items[0]).body.decode()
     return {
         "dry_run": True,
+        "task": read.task.model_dump(),
         "items": len(items),
         "with_gold": sum(item.expected is not None for item in items),
-        "chat": chat,
         **told,
-        **_of_scorer(source),
         "route": protocol.route,
         "request": json.loads(body),
         "body": body,
-        "first_target": first.expected,
+        "first_target": to_jsonable_python(items[0].expected),
     }
 
 
-def _of_scorer(source: Source) -> dict[str, Any]:
-    return dict(source.chat["scorer"].told) if "scorer" in source.chat else {}
-
-
-def _told(items: Items, breakdowns: Sequence[str], assumed: Assumed) -> dict[str, Any]:
+def _told(read: ReadItems, breakdowns: Sequence[str]) -> dict[str, Any]:
+    items, assumed = read.items, read.assumed
     groups: dict[str, dict[str, int]] = {}
     pairs = Counter(pair for own in groups_of(items, breakdowns) for pair in own)
     for (breakdown, group), count in sorted(pairs.items()):
@@ -135,7 +109,7 @@ def _told(items: Items, breakdowns: Sequence[str], assumed: Assumed) -> dict[str
         splits[item.split or "sealed"] += 1
         unsent.update(item.unsent_keys)
     counts = {"tiers": dict(tiers), "splits": dict(splits), "groups": groups}
-    return counts | {"assumed": dict(assumed), "unsent": sorted(unsent)}
+    return counts | {"assumed": dict(assumed), "unsent": sorted(unsent)} | read.reader.told
 
 
 def _listed_ids(path: Path, items: Items) -> set[str]:

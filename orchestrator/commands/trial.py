@@ -20,11 +20,12 @@ from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import read_bytes, write_file
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.commands.seal import Source, seal
+from sealrun.orchestrator.commands.seal import seal
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.plan.placement import worst_case_assumption
 from sealrun.orchestrator.plan.plan import Plan, Planner
 from sealrun.orchestrator.plan.request import RunRequest
+from sealrun.orchestrator.pools import Source
 from sealrun.orchestrator.render import wording
 from sealrun.orchestrator.render.wording import offer_words
 from sealrun.runners.nodes.registry import node_named

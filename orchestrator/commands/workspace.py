@@ -17,8 +17,9 @@ from sealrun.manifests.io.files import write_file
 from sealrun.manifests.progress import warn
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
-from sealrun.orchestrator.commands.seal import Source, seal
+from sealrun.orchestrator.commands.seal import seal
 from sealrun.orchestrator.plan import bundled
+from sealrun.orchestrator.pools import Source
 
 _SETTINGS = """\
 version = 1

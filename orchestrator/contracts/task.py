@@ -1,12 +1,20 @@
 """A task: a kind of benchmark."""
 
 from abc import ABC
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.fields import UserModel
+from sealrun.manifests.inputs.fields import Fields
+from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.plain_format import PlainFormat
+from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.board import BoardExtras
 from sealrun.orchestrator.contracts.grader import Grader
 from sealrun.orchestrator.contracts.pages import Pages
@@ -33,3 +41,37 @@ class Task(ABC):
     pages: ClassVar[type[Pages]] = Pages
 
     board: ClassVar[type[BoardExtras]] = BoardExtras
+
+    @classmethod
+    def describe(cls, items: Sequence[Any], sizes: Sequence[int]) -> BaseModel | None:
+        """What pool.json PUBLISHES of the items, for the gates, which never open the pool.
+
+        `sizes` has each item's. `pool.described(ITS_CLASS)` gives it back.
+        """
+        return None
+
+    # Few tasks need the rest.
+
+    @classmethod
+    def reader(cls, pin: TaskPin, options: Any, fields: Fields) -> ItemFormat[Any]:
+        """Turns the records of a file into items. By default, each column is a field."""
+        shared = {
+            "task": pin.model_dump(exclude={"package"}),
+            "options": options.model_dump(mode="json", by_alias=True, round_trip=True),
+        }
+        return PlainFormat(cls.item.in_pool(shared, options))
+
+    @classmethod
+    def check_pool(cls, workspace: Workspace, pool: Pool, items: Sequence[Any]) -> None:
+        """Raises BadInput if a run could not be graded here, before any is paid for."""
+        return
+
+    @classmethod
+    def revealed_files(cls, workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, bytes]:
+        """What `reveal` publishes beside the items, by file name."""
+        return {}
+
+    @classmethod
+    def upgrade_pool(cls, workspace: Workspace, pool: Pool) -> None:
+        """Brings the folder of a pool up to date that was sealed before there were tasks."""
+        return

@@ -1,18 +1,24 @@
-"""The rows and the pool that come with sealrun.
+"""The rows and the pools that come with sealrun.
 
 A bundled row is copied into the workspace when it is first named, so that it can be read and
 changed there. While nobody changes the copy, it follows sealrun's upgrades.
 """
 
+import json
 from pathlib import Path
 
 from sealrun import manifests
+from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.io.trees import list_folder, pin_files, tree_sha256
+from sealrun.manifests.workspace import Workspace, usable_name
+from sealrun.orchestrator.pool_history import enter_pool
+from sealrun.orchestrator.pools import Reading, Source, write_pool
 from sealrun.runners.sources import PACKAGE
 
 ROWS = Path(manifests.__file__).with_name("bundled") / "rows"
-DEMO_ITEMS = Path(manifests.__file__).with_name("bundled") / "pools" / "demo.jsonl"
+POOLS = ROWS.with_name("pools")
+DEMO_ITEMS = POOLS / "demo.jsonl"
 MARKER = ".bundled"
 # Files of runners/servers/ that a row gets in its own server/ folder, to import as a library.
 _LIBRARIES = {"demo-function": ("minilm.py", "_http.py", "_systemone.py")}
@@ -50,3 +56,15 @@ def install(folder: Path) -> None:
     for name, file in files.items():
         write_file(folder / name, file.read_bytes())
     write_file(folder / MARKER, f"{fingerprint}\n".encode())
+
+
+def pool_named(workspace: Workspace, name: str) -> Pool:
+    """A bundled pool with options is sealed when it is first named."""
+    options = POOLS / f"{usable_name(name, 'pool')}.options.json"
+    if options.exists() and not (workspace.pools / name / RECORD_FILE).exists():
+        source = Source([POOLS / f"{name}.jsonl"], options=json.loads(options.read_bytes()))
+        read = Reading(source).read()
+        with workspace.locked_ledger() as ledger:
+            pool = write_pool(workspace.pools / name, read, workspace.pool_pub, public=True)
+            enter_pool(workspace, ledger, pool, read.items)
+    return workspace.pool(name)

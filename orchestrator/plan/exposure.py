@@ -10,10 +10,11 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.node import Built
 from sealrun.manifests.evidence.receipt import Exposure
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.pool_history import Fingerprint, fingerprints_of
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.system import System, pinned_by
+from sealrun.orchestrator.pool_history import Fingerprint, fingerprints_of
+from sealrun.orchestrator.pools import open_pool
 
 
 class ExposureHistory:
@@ -87,7 +88,7 @@ class ExposureHistory:
     def summary(self, facts: list[Exposed]) -> Exposure:
         items = self._items(self._pool.record.sha256)
         if items is None:
-            self._pool.open(self._workspace.pool_key)  # Raises, and says why.
+            open_pool(self._workspace, self._pool)  # Raises, and says why.
         assert items
         (shown, unknown), (to_siblings, unsure) = map(self._shown_in, (facts, self._siblings))
         revealed = {

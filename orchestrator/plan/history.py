@@ -7,12 +7,12 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.parsing import did_you_mean
-from sealrun.manifests.pool_history import require_reveals_on_record, require_unedited
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.exposure import check_exposure
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.system import System, pinned_by
+from sealrun.orchestrator.pool_history import require_reveals_on_record, require_unedited
 
 
 def check_history(

@@ -13,7 +13,7 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.clearance import SealedItems
-from sealrun.orchestrator.plan.demo_chat import pool_named
+from sealrun.orchestrator.plan.bundled import pool_named
 from sealrun.orchestrator.plan.disturbed import after_disturbed_run
 from sealrun.orchestrator.plan.expected_refusals import expected_refusals
 from sealrun.orchestrator.plan.history import check_history
@@ -30,8 +30,8 @@ from sealrun.orchestrator.plan.placement import (
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.pools import open_to_measure
 from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.orchestrator.results.own_scorer import require_working_scorer
 from sealrun.orchestrator.results.terms import price_warnings
 from sealrun.runners.agent.staging.triage import kind_by_name
 from sealrun.runners.nodes.base import Node
@@ -162,9 +162,7 @@ class Planner:
             request = self._request = after_disturbed_run(workspace, ledger, request, system, pool)
             check_history(workspace, ledger, request, system, pool)
         if request.mode == "measure":
-            items = pool.open(workspace.pool_key)
-            pool.check_described(items)
-            require_working_scorer(workspace, pool, items)
+            items = open_to_measure(workspace, pool)
             self._items = SealedItems(items)
             self.expected_refusals = expected_refusals(system, items) if system else None
 

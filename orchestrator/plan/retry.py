@@ -9,13 +9,13 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.verify import verify
-from sealrun.manifests.pool_history import require_unedited
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.orchestrator.plan.plan import choose_pool
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.pool_history import require_unedited
 from sealrun.orchestrator.results.amendments import Document
 from sealrun.orchestrator.results.runs import Run
 from sealrun.runners.agent.timing.stop_rule import DIED

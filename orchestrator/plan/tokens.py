@@ -15,6 +15,7 @@ from sealrun.manifests.progress import Listener, Warned, counted
 from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.orchestrator.plan.pin import weight_files
 from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.parsing import ParsedReply
 
@@ -71,7 +72,7 @@ class TokenCounter:
 
 def token_counter(system: System, pool: Pool, on_progress: Listener) -> TokenCounter | None:
     try:
-        items = pool.open(system.workspace.pool_key)
+        items = open_pool(system.workspace, pool)
         if counter := TokenCounter.of(system.row, system.manifest, system.folder, items):
             counter.count_ahead()
         return counter

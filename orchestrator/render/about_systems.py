@@ -216,7 +216,7 @@ def items(run: Run, scored: Scored | None) -> Section:
         "pool",
         "Pool",
         [pool, f"sha256 {receipt.pins.pool}"],
-        cites[-1]("pins.pool") + record("types", "sizes"),
+        cites[-1]("pins.pool") + record("items", "sizes"),
     )
     lines, evidence = [f"None of the {counts.total:,} has a result."], []
     if scored:

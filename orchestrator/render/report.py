@@ -9,9 +9,9 @@ from sealrun.manifests.evidence.earlier import earlier_numbers
 from sealrun.manifests.evidence.facts import Exposed, Opened
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
-from sealrun.manifests.pool_history import shown_elsewhere
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.pool_history import shown_elsewhere
 from sealrun.orchestrator.render import about_attempts, about_scores, about_systems
 from sealrun.orchestrator.render.about_attempts import Attempts
 from sealrun.orchestrator.render.claims import EvidenceFile, Section

@@ -13,9 +13,9 @@ from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Items
-from sealrun.manifests.inputs.pools import items_of
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_bytes
+from sealrun.orchestrator.pools import items_of
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
 from sealrun.orchestrator.results.scorecard import make_score
@@ -45,7 +45,7 @@ class RevealedRun(BaseRun):
         plaintext = read_bytes(path, hint="Give the folder that `sealrun reveal` wrote.")
         if sha256(plaintext) != self.receipt.pins.pool:
             raise BadEvidence("is not the pool that the receipt pins", place=path)
-        return items_of(plaintext)
+        return items_of(plaintext, self.pool.task)
 
     def _own_scorer(self, digest: str) -> Bundle:
         bundle = Bundle.revealed(self.revealed, digest, list(map(read_bytes, self.scorers)))

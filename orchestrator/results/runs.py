@@ -26,15 +26,16 @@ from sealrun.manifests.replies import raw_file_of
 from sealrun.manifests.upgrade import LOST, may_have_unmeasured
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.protocol import Grading, Protocol
+from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
-from sealrun.orchestrator.results.own_scorer import pinned_scorer
 from sealrun.orchestrator.results.terms import pricing_of
 from sealrun.orchestrator.results.unmeasured import unmeasured_in
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request
 from sealrun.runners.client.result_writer import result_fields
+from sealrun.tasks.questions.pool_scorer import pinned_scorer
 from sealrun.tasks.questions.scorers.own.bundle import Bundle
 
 _RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
@@ -329,7 +330,7 @@ class Run(BaseRun):
         return self.workspace.pool_with_hash(self.receipt.pool, self.receipt.pins.pool)
 
     def _read_items(self) -> Sequence[Item]:
-        return self._sealed_pool.open(self.workspace.pool_key)
+        return open_pool(self.workspace, self._sealed_pool)
 
     def _own_scorer(self, digest: str) -> Bundle:
         return pinned_scorer(self.workspace, self._sealed_pool, digest)

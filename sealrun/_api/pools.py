@@ -24,6 +24,8 @@ def seal(
     gap: float = 0,
     by: str | Iterable[str] = (),
     fields: Mapping[str, str] | None = None,
+    task: str | None = None,
+    options: Mapping[str, object] | None = None,
     scorer: AnyPath | None = None,
     scorer_files: AnyPath | Iterable[AnyPath] = (),
     system: str | None = None,
@@ -42,12 +44,12 @@ def seal(
     """Check items, encrypt them with age, and pin them by hash. A dry run seals nothing."""
     from sealrun._api.text.seal import dry_run_text, sealed_text
     from sealrun.orchestrator.commands import seal as sealing
-    from sealrun.tasks.questions.scorers import Scorer
+    from sealrun.orchestrator.pools import Source
 
-    more = as_paths(scorer_files)
-    chat = {
-        "scorer": Scorer.given(os.fspath(scorer or ""), more) if scorer or more else None,
-        "system_prompt": system or None,
+    flags: dict[str, object] = {
+        "scorer": os.fspath(scorer) if scorer else None,
+        "scorer_files": as_paths(scorer_files) or None,
+        "system": system or None,
         "max_tokens": max_tokens,
         "temperature": temperature,
         "top_p": top_p,
@@ -57,9 +59,12 @@ def seal(
         "unused": as_names(unused) or None,
         "targets": as_names(targets) or None,
     }
-    chat = {name: value for name, value in chat.items() if value is not None}
-    source = sealing.Source(
-        as_paths(files), as_paths(gold), fields, as_names(columns), as_names(skip), chat
+    given = {name: value for name, value in flags.items() if value is not None}
+    if twice := given.keys() & (options or {}):
+        raise BadInput(f"the option {min(twice)!r} is given twice", hint="Give it once.")
+    given |= options or {}
+    source = Source(
+        as_paths(files), as_paths(gold), fields, as_names(columns), as_names(skip), task, given
     )
     by = [by] if isinstance(by, str) else list(by)
     if dry_run:
@@ -87,7 +92,7 @@ def amend_scorer(
     pool: str, scorer: str, files: Iterable[Path], why: str, *, workspace: AnyPath | None
 ) -> Result:
     from sealrun._api.text.scores import later_scorer_text
-    from sealrun.orchestrator.results.later_scorer import amend_scorer
+    from sealrun.tasks.questions.amend import amend_scorer
     from sealrun.tasks.questions.scorers import Scorer
 
     done = amend_scorer(find_workspace(workspace), pool, Scorer.given(scorer, list(files)), why)

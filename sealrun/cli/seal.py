@@ -22,6 +22,14 @@ def seal(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Seal nothing, and show the first request.")
     ] = False,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The kind of benchmark. Ours are known by the file."),
+    ] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option of the task, sealed with the items."),
+    ] = None,
     gold: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Gold answers, joined by id.")
     ] = None,
@@ -122,6 +130,8 @@ def seal(
         gap=gap,
         by=by or (),
         fields=_fields(field or []),
+        task=task,
+        options=_options(option or []),
         scorer=scorer,
         scorer_files=scorer_file or (),
         system=system,
@@ -148,3 +158,14 @@ def _fields(given: list[str]) -> dict[str, str]:
             raise BadInput(f"--field {pair[:80]} cannot be used", hint=hint)
         fields[ours] = theirs
     return fields
+
+
+def _options(given: list[str]) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for pair in given:
+        key, equals, value = pair.partition("=")
+        if not (equals and (key := key.strip())) or key in options:
+            hint = 'Give KEY=VALUE once for each option, and a list as JSON: stop=["a","b"].'
+            raise BadInput(f"--option {pair[:80]} cannot be used", hint=hint)
+        options[key] = value
+    return options

@@ -24,7 +24,7 @@ def write_items(path, text=SECRET):
 
 
 def findings(board):
-    from sealrun.manifests.secret_files import leaks
+    from sealrun.orchestrator.secret_files import leaks
 
     return [(leak.paths, leak.is_current) for leak in leaks(board.workspace)]
 

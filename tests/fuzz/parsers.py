@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.inputs.listings import hold_against
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import ModelManifest
@@ -30,6 +29,7 @@ from sealrun.tasks.jevbench.items import request_body
 from tests.lab import CHECKOUT, make_items
 from tests.manifests.test_imports import PINS, bundle, listing, statement
 from tests.parts.chat_server import event, events
+from tests.pools import read_items
 
 ROWS = CHECKOUT / "manifests" / "bundled" / "rows"
 # It stands in the seeds where a system could put an item's text.

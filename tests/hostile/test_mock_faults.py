@@ -7,13 +7,13 @@ import pyrage
 import pytest
 from jevcompat import mock
 
-from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.tasks.jevbench.items import DecisionItem, Question
 from tests.lab import CHECKOUT, make_items
+from tests.pools import decision_pool
 
 SERVE = {"command": ["mock"], "port": 8000, "model": "jev-latest"}
 ROW = Row.model_validate({"serve": SERVE})
@@ -44,7 +44,7 @@ def items():
 def pool(items, tmp_path_factory):
     key = tmp_path_factory.mktemp("pool") / "key"
     key.write_text(str(pyrage.x25519.Identity.generate().to_public()))
-    return Pool.seal(key.with_name("pool"), items, key, public=True).record
+    return decision_pool(key.with_name("pool"), items, key).record
 
 
 @contextmanager

@@ -10,10 +10,10 @@ import pytest
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.groups import checked_breakdowns, groups_of
-from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.io import records
 from sealrun.tasks.jevbench import reading
 from tests.lab import make_items
+from tests.pools import read_items
 
 
 def item(identifier, state, kind, criteria, labels, expected):

@@ -15,13 +15,14 @@ from sealrun.cli import terminal
 from sealrun.manifests import progress
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs import item_format, items
-from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.io import files, records
 from sealrun.manifests.io.digests import sha256
-from sealrun.orchestrator.commands.seal import Source, seal
+from sealrun.orchestrator.commands.seal import seal
+from sealrun.orchestrator.pools import Source, open_pool
 from sealrun.runners.client import requests
 from sealrun.runners.client.result_writer import ResultWriter
 from tests.lab import Lab, make_items
+from tests.pools import read_items
 
 COUNT, SIZE = 60, 100_000
 TEXT = "\N{PACKAGE}" + "x" * SIZE
@@ -49,9 +50,9 @@ def within(most_bytes):
 @pytest.mark.parametrize("kind", KINDS)
 def test_opening_a_pool_twice_and_using_every_item_takes_one_copy(office, kind):
     pinned = office.seal(KINDS[kind])["sha256"]
-    pool, key = office.workspace.pool("secret"), office.workspace.pool_key
+    pool = office.workspace.pool("secret")
     with within(1.6 * COUNT * SIZE):
-        opened, again = pool.open(key), pool.open(key)
+        opened, again = open_pool(office.workspace, pool), open_pool(office.workspace, pool)
         assert sum(item.size for item in again) > COUNT * SIZE
     assert sha256(b"".join(item.line() for item in opened)) == pinned
     assert [item.id for item in opened[2:4]] == opened.ids[2:4]
@@ -126,13 +127,13 @@ def test_it_does_not_matter_where_a_block_ends(tmp_path, monkeypatch, content, e
 
 def test_a_pool_that_is_open_already_still_needs_its_key_and_its_file(office, tmp_path):
     office.seal()
-    pool, key = office.workspace.pool("secret"), office.workspace.pool_key
-    held = pool.open(key)
+    pool = office.workspace.pool("secret")
+    held = open_pool(office.workspace, pool)
     with pytest.raises(BadInput, match="is not the key"):
-        pool.open(Lab(tmp_path / "other").workspace.pool_key)
+        open_pool(Lab(tmp_path / "other").workspace, pool)
     (sealed := pool.folder / "items.jsonl.age").write_bytes(sealed.read_bytes()[:-1])
     with pytest.raises(BadInput, match="cut short or damaged"):
-        pool.open(key)
+        open_pool(office.workspace, pool)
     assert len(held) == 12
 
 

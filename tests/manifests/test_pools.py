@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.io.digests import sha256
 from sealrun.tasks.jevbench.items import request_body
 from tests.lab import SECRET, Lab, make_items
 from tests.parts.needs import need_program
+from tests.pools import read_items
 
 ITEMS = make_items(6, {1: "caf\u00e9 \u2028 line"})
 

@@ -9,7 +9,6 @@ import pytest
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs import item_files
-from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.prices import PriceTable
@@ -23,6 +22,7 @@ from sealrun.orchestrator.commands.seal import _listed_ids
 from sealrun.tasks.jevbench.profile import Profile
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.parts.needs import need_program
+from tests.pools import read_items
 
 DEMO = CHECKOUT / "manifests" / "bundled" / "rows" / "demo"
 ITEMS = make_items(3, {1: "caf\u00e9 \u2028 \x85 line"})

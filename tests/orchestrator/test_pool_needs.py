@@ -4,7 +4,6 @@ import base64
 import json
 import socket
 import threading
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import Mock
 
@@ -13,14 +12,16 @@ import pytest
 from typesafe_sdk._schemas.models import SystemOneRequest
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.pools import Pool, PoolRecord
+from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers import _systemone
 from sealrun.tasks.jevbench.items import DecisionItem
+from sealrun.tasks.jevbench.needs import require_described
 from tests.orchestrator.results.made import PROFILE, result
+from tests.pools import decision_pool
 
 PROTOCOL = protocol_of(Row.model_validate({"serve": {"command": ["x"], "port": 8000}}))
 PHOTO = {"photo": {"type": "image", "format": "png", "data_base64": "AAAA" * 20_000}}
@@ -77,7 +78,7 @@ def items_of(*questions, **more):
 @pytest.fixture
 def seal(tmp_path):
     (key := tmp_path / "key").write_text(str(pyrage.x25519.Identity.generate().to_public()))
-    return lambda items, **more: Pool.seal(tmp_path / "pool", items, key, public=True, **more)
+    return lambda items, **more: decision_pool(tmp_path / "pool", items, key, **more)
 
 
 def shape(question):
@@ -101,7 +102,9 @@ def test_all_that_the_pool_holds_is_asked_and_nothing_else(asked, seal, question
 
 
 def test_a_record_of_version_1_gets_every_level(asked, seal):
-    old = seal(items_of(synthetic.score(3))).record.model_dump(exclude=ADDED)
+    record = seal(items_of(synthetic.score(3))).record
+    old = record.model_dump(exclude={"version", "task", "description"})
+    old |= {key: value for key, value in record.description.items() if key not in ADDED}
     checks, seen = asked(PoolRecord.model_validate(old))
     assert {len(r["questions"]["decision"]["criteria"]) for r in seen} == set(range(2, 11))
     assert checks["noul-in-range"].detail == "not tried: the pool has no noul items"
@@ -121,9 +124,12 @@ def test_assets_are_sent_and_tried(asked, seal):
 
 def test_a_pool_whose_record_lacks_its_assets_is_not_sent(seal):
     pool = seal(items := items_of(synthetic.noul(), assets=PHOTO))
-    pool.check_described(items)
+    old = pool.record.replace(version=1)
+    require_described(pool.folder, old, items)
     with pytest.raises(BadInput, match="have assets"):
-        replace(pool, record=pool.record.replace(forms=[])).check_described(items)
+        require_described(
+            pool.folder, old.replace(description=old.description | {"forms": []}), items
+        )
 
 
 def test_marks_carry_their_groups_and_leave_excluded_items_out(seal):

@@ -33,7 +33,7 @@ def scorer_lines(done: Mapping[str, Any]) -> list[str]:
 def _told(sealed: Mapping[str, Any]) -> list[str]:
     counts = {"tier": sealed["tiers"], "split": sealed["splits"]} | sealed["groups"]
     lines = [_by(key, found) for key, found in counts.items()]
-    if chat := sealed["chat"]:
+    if chat := sealed.get("chat"):
         fixed = (f"{key} {value}" for key, value in chat.items() if value is not None)
         lines.append(f"  fixed: {', '.join(fixed)}")
         if chat["max_tokens"] is None:
@@ -49,9 +49,12 @@ def sealed_text(sealed: Mapping[str, Any]) -> str:
     lines = [
         f"Sealed {counted(sealed['items'], 'item')} ({sealed['with_gold']:,} with gold; "
         f"{len(sealed['long_positions']):,} very long) in {shown_path(Path(sealed['dir']))}.",
-        _by("type", sealed["types"]),
     ]
-    if assets := sealed["asset_sizes"]:
+    if package := sealed["task"]["package"]:
+        lines.append(f"  task: {sealed['task']['name']}, pinned as {package}")
+    if types := sealed.get("types"):
+        lines.append(_by("type", types))
+    if assets := sealed.get("asset_sizes"):
         lines.append(f"  with assets: {assets['items']:,}")
     return "\n".join([*lines, *_told(sealed), f"sha256 of the plaintext: {sealed['sha256']}"])
 
@@ -67,6 +70,6 @@ def dry_run_text(tried: Mapping[str, Any]) -> str:
     for message in tried["request"].get("messages", ()):
         lines += [f"\n[{message['role']}]", message["content"]]
     if (gold := tried["first_target"]) is not None:
-        shown = ", ".join(gold) if isinstance(gold, list) else gold
+        shown = ", ".join(map(str, gold)) if isinstance(gold, list) else gold
         lines.append(f"\nIts gold, which is never sent: {shown}")
     return "\n".join(lines)

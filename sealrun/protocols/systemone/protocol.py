@@ -20,6 +20,7 @@ from sealrun.runners.agent.parsing import ResponseParser
 from sealrun.runners.client.requests import Request, Synthetic
 from sealrun.tasks.jevbench import grading
 from sealrun.tasks.jevbench.items import DecisionItem, request_body
+from sealrun.tasks.jevbench.needs import Needs
 from sealrun.tasks.jevbench.profile import Profile
 
 _WARM_UP = 2
@@ -88,7 +89,10 @@ class SystemOne(Protocol):
         self, pool: PoolRecord, bucket: SizeBucket, size: int, count: int
     ) -> list[Synthetic]:
         made = Synthesizer(self.row, f"time {bucket.up_to}", pool)
-        questions = [made.question(kind, bucket.labels) for kind in made.types]
+        questions = [
+            made.question(kind, pool.described(Needs).labels_in(pool, bucket))
+            for kind in made.types
+        ]
         return [
             made.sized(questions[n % len(questions)], size, made.usual_assets(n, count))
             for n in range(count)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from sealrun.manifests.evidence.receipt import Check
+from sealrun.manifests.inputs.item_format import LARGEST_REQUEST
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, sample
@@ -22,7 +23,8 @@ from sealrun.runners.agent.parsing import (
     total_of,
 )
 from sealrun.runners.client.requests import Synthetic
-from sealrun.tasks.jevbench.items import LARGEST_REQUEST, Question
+from sealrun.tasks.jevbench.items import Question
+from sealrun.tasks.jevbench.needs import Needs
 from sealrun.tasks.jevbench.tables import Probe
 
 _MOST_OPTION_COUNTS = 12
@@ -141,7 +143,7 @@ def smoke_checks(ask: Ask, protocol: Protocol, pool: PoolRecord) -> list[Check]:
     made = synthetic.Synthesizer(row, "smoke", pool)
     questions = [synthetic.noul(sides) for sides in made.counts("noul") if sides != 1]
     if options := made.counts("choice"):
-        if pool.non_ascii_labels:
+        if pool.described(Needs).non_ascii_labels:
             questions.append(synthetic.choice_beyond_ascii(min(options, key=lambda n: abs(n - 3))))
         questions += map(synthetic.choice, _spread(options))
     questions += map(synthetic.score, made.counts("score"))
@@ -257,8 +259,8 @@ def _survives_long_input(
 ) -> Check:
     name, longest = "survives-long-input", pool.longest
     assets = None
-    if pool.asset_sizes and "assets" in made.forms:
-        assets = made.assets(min(pool.asset_sizes.largest, max(0, LARGEST_REQUEST - longest)))
+    if (sizes := pool.described(Needs).asset_sizes) and "assets" in made.forms:
+        assets = made.assets(min(sizes.largest, max(0, LARGEST_REQUEST - longest)))
     long, after = sample(ask, [made.sized(question, longest, assets), made.short(question)])
     sent = f"{longest:,} bytes{' and the largest assets' if assets else ''}"
     parsed, status = long.parsed(parser), long.exchange.status

@@ -8,6 +8,7 @@ import struct
 import zlib
 from collections.abc import Callable
 
+from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.runners.client.requests import Synthetic
 from sealrun.tasks.jevbench.items import MOST_LEVELS, Question, request_body
@@ -76,8 +77,12 @@ def _png(side: int, source: random.Random) -> bytes:
 class Synthesizer:
     """Asks only what the pool does. No two texts are alike, so a cache cannot help a system."""
 
-    def __init__(self, row: Row, seed: str, pool: Needs | None = None) -> None:
-        self._row, self._random, self._pool = row, random.Random(seed), pool or _ANY_POOL
+    def __init__(self, row: Row, seed: str, pool: PoolRecord | None = None) -> None:
+        self._row, self._random, self._pool = (
+            row,
+            random.Random(seed),
+            pool.described(Needs) if pool else _ANY_POOL,
+        )
         # The commonest first.
         self.types = sorted(self._pool.types, key=lambda kind: -self._pool.types[kind])
         self.forms = [form for form in self._pool.forms if form not in row.refused_forms]

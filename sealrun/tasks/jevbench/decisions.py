@@ -19,6 +19,7 @@ from sealrun.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
 from sealrun.tasks.jevbench.items import DecisionItem, Question
+from sealrun.tasks.jevbench.needs import Needs
 from sealrun.tasks.questions.tables import PLACEHOLDER, Decisions
 
 
@@ -46,7 +47,9 @@ class ChatDecisions(SpeaksChat, SystemOne):
             return "holds chat items, and the row asks for decisions", "Remove [decisions]."
         if "assets" in pool.forms:
             return "has images, which [decisions] cannot send", "Choose another pool."
-        if self._by_logprobs and max(pool.option_counts, default=0) > len(ascii_uppercase):
+        if self._by_logprobs and max(pool.described(Needs).option_counts, default=0) > len(
+            ascii_uppercase
+        ):
             return "has items with more options than letters", 'Set probabilities = "json".'
         return None
 

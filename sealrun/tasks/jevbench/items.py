@@ -3,14 +3,13 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BaseModel, model_validator
 
 from sealrun.manifests.fields import UserModel
-from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.items import Item, Parser
 from sealrun.manifests.io.json_text import STRICT_JSON, as_typed, canonical
 
 QuestionType = Literal["noul", "choice", "score"]
-LARGEST_REQUEST = 16 * 2**20
 MOST_OPTIONS = 255
 MOST_LEVELS = 10
 # A pool's hash covers this order.
@@ -139,6 +138,10 @@ class DecisionItem(Item):
         record = {key: value for key, value in values.items() if value is not None}
         record["question"] = self.question.wire()
         return as_typed(record, space=" ") + b"\n"
+
+    @classmethod
+    def parser(cls, first: dict[str, Any], options: type[BaseModel] | None = None) -> Parser:
+        return cls.model_validate
 
 
 def _image_data(asset: object) -> object:

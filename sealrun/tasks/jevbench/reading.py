@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.item_format import (
+    LARGEST_REQUEST,
     Assumed,
     Entry,
     ItemFormat,
@@ -16,16 +17,17 @@ from sealrun.manifests.inputs.item_format import (
     taken,
 )
 from sealrun.manifests.inputs.items import TIERS
+from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.parsing import did_you_mean, validate
 from sealrun.manifests.io.records import CORRECT_IT, Record
 from sealrun.tasks.jevbench import frames
 from sealrun.tasks.jevbench.items import (
-    LARGEST_REQUEST,
     DecisionItem,
     Question,
     request_body,
 )
+from sealrun.tasks.jevbench.needs import require_described
 
 _OTHER_NAMES_FOR_GOLD = ("label", "answer", "gold", "ground_truth", "answer_key")
 _BOOLEAN_WORDS = {"true": "yes", "false": "no"}
@@ -44,8 +46,18 @@ class SystemOneFormat(ItemFormat[DecisionItem]):
         *(f"question.{key}" for key in Question.model_fields),
     )
     shown_keys = ("state", "question", "question.type")
-    gold_key = "expected"
     long_keys = ("state",)
+
+    def likeness(self, first: Record) -> int:
+        return 1
+
+    def hint_for_no_id(self, record: Record) -> str:
+        return "" if "state" in record else " For chat items, give --field input=COLUMN."
+
+    def save(
+        self, folder: Path, recipient: Path, items: Sequence[DecisionItem], record: PoolRecord
+    ) -> None:
+        require_described(folder, record, items)
 
     def restore(
         self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool

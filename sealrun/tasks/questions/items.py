@@ -3,7 +3,7 @@
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.item_format import value_at
@@ -14,8 +14,6 @@ from sealrun.tasks.questions.template import keys_in, rendered, unsent
 
 LETTERS = ascii_uppercase
 Messages = list[dict[str, str]]
-# A System One item's line starts with its id.
-LINE_START = b'{"sealrun": '
 _HOW_TO_CHOOSE = 'End your reply with the line "ANSWER: X", where X is the letter of your choice.'
 _HOW_TO_CHOOSE_ALL = (
     'One or more may be right. End your reply with the line "ANSWER: X", where X is the letters of '
@@ -168,6 +166,6 @@ class ChatItem(Item):
         return as_typed(record, space=" ") + b"\n"
 
     @classmethod
-    def parser(cls, first: dict[str, Any]) -> Parser:
+    def parser(cls, first: dict[str, Any], options: type[BaseModel] | None = None) -> Parser:
         shared = {"sealrun": ChatSettings.model_validate(first["sealrun"])}
         return lambda record: cls.model_validate(record | shared)

@@ -2,13 +2,17 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import (
+    LARGEST_REQUEST,
     Assumed,
     Entry,
     ItemFormat,
@@ -17,22 +21,39 @@ from sealrun.manifests.inputs.item_format import (
     unpacked,
     value_at,
 )
+from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.parsing import did_you_mean, validate
-from sealrun.manifests.io.records import Record
+from sealrun.manifests.io.records import Record, is_whole_frame
 from sealrun.manifests.io.tables import cell_value
 from sealrun.manifests.progress import counted
-from sealrun.tasks.jevbench.items import LARGEST_REQUEST
 from sealrun.tasks.questions import keys, shapes, targets
 from sealrun.tasks.questions.items import LETTERS, ChatItem
 from sealrun.tasks.questions.scorers import Scorer
 from sealrun.tasks.questions.scorers.choice import options_in
+from sealrun.tasks.questions.scorers.own import store
 from sealrun.tasks.questions.settings import ChatSettings
 from sealrun.tasks.questions.shapes import CORRECT_IT
 from sealrun.tasks.questions.targets.gold import Gold, checked_hints, refuse, text_of
 from sealrun.tasks.questions.template import as_meant, keys_in, renamed
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+class Options(UserModel):
+    """Those of `seal`. ChatSettings has the ranges."""
+
+    scorer: str | None = None
+    scorer_files: list[Path] = Field(default_factory=list)
+    system: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: list[str] | None = None
+    template: str | None = None
+    unused: list[str] = Field(default_factory=list)
+    targets: list[str] = Field(default_factory=list)
 
 
 class ChatFormat(ItemFormat[ChatItem]):
@@ -42,13 +63,18 @@ class ChatFormat(ItemFormat[ChatItem]):
     long_keys = ("input",)
     aliases = (("ideal", "target"),)
     needs_ids = False
+    usual_names = tuple(name for names in keys.USUAL_NAMES.values() for name in names)
 
-    def __init__(self, options: Mapping[str, Any], fields: Fields) -> None:
-        """`options` are a pool's settings, with its Scorer, and --unused and --targets."""
-        self._settings, ours = dict(options), fields.our_names
-        self._scorer: Scorer | None = self._settings.pop("scorer", None)
-        self._hints = checked_hints(self._settings.pop("targets", ()))
-        self._unused = {ours.get(key.lower(), key) for key in self._settings.pop("unused", ())}
+    def __init__(self, options: Options, fields: Fields) -> None:
+        ours, scorer, files = fields.our_names, options.scorer or "", options.scorer_files
+        self._scorer = Scorer.given(scorer, files) if scorer or files else None
+        self._hints = checked_hints(options.targets)
+        self._unused = {ours.get(key.lower(), key) for key in options.unused}
+        self._settings = options.model_dump(
+            include=set(ChatSettings.model_fields), exclude_none=True
+        )
+        self._settings["system_prompt"] = options.system or None
+        self._sealed: ChatSettings | None = None
         self._keys: list[str] = []
         if typed := self._settings.get("template"):
             self._settings["template"] = renamed(as_meant(typed), ours)
@@ -57,6 +83,30 @@ class ChatFormat(ItemFormat[ChatItem]):
         if {"target", "ideal"} & set(self.shown_keys):
             raise BadInput("--template would show the target", hint="Take that key out of it.")
         self.columns = (*self.columns, *sorted(self._unused), *self.shown_keys)
+
+    def likeness(self, first: Record) -> int:
+        if "state" in first or "input" in first:
+            return 0 if "state" in first else 2
+        is_a_decision = "labels" in first or value_at(first, "question.type") is not None
+        is_asked = "input" in keys.usual_fields(first) or "turns" in first
+        return 2 if is_asked and not (is_a_decision or is_whole_frame(first)) else 0
+
+    @property
+    def other_files(self) -> Sequence[Path]:
+        return self._scorer.paths if self._scorer else ()
+
+    @property
+    def told(self) -> dict[str, Any]:
+        assert self._sealed
+        settings = {"chat": self._sealed.public.model_dump(mode="json")}
+        return settings | (self._scorer.told if self._scorer else {})
+
+    def save(
+        self, folder: Path, recipient: Path, items: Sequence[ChatItem], record: PoolRecord
+    ) -> None:
+        bundle = self._scorer.bundle if self._scorer else None
+        if bundle and not store.is_saved(folder, bundle.sha256):
+            store.save(folder, bundle, recipient)
 
     def restore(
         self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool
@@ -119,7 +169,7 @@ class ChatFormat(ItemFormat[ChatItem]):
         if settle := targets.SETTLE.get(scorer.name):
             settle(with_gold, self._hints, assumed)
         scorer.try_out(list(map(text_of, gold.targets)) for gold in with_gold)
-        settings = self._settings_for(scorer)
+        settings = self._sealed = self._settings_for(scorer)
         for identifier, entry in taken(entries):
             yield self._item(golds[identifier], entry, settings, assumed)
 

@@ -51,3 +51,11 @@ class ChatSettings(_Shared):
         texts = {"system_prompt_sha256": self.system_prompt, "template_sha256": self.template}
         digests = {name: sha256(text.encode()) for name, text in texts.items() if text}
         return PublicSettings(**dict(self), **digests)
+
+
+class QuestionPool(StoredModel):
+    """The task's description of a pool."""
+
+    chat: PublicSettings
+    # What a chat template may not take.
+    forms: list[str]

@@ -6,8 +6,7 @@ from typer.testing import CliRunner
 
 from sealrun.cli import app
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.item_files import read_items
-from sealrun.tasks.questions.scorers import Scorer
+from tests.pools import read_items
 
 
 @pytest.fixture
@@ -25,8 +24,9 @@ def saved(tmp_path):
 @pytest.fixture
 def read(saved):
     def read(*records, fields=None, columns=(), skip=(), **chat):
-        chat |= {"scorer": Scorer.given(chat["scorer"])} if "scorer" in chat else {}
-        return read_items([saved(*records)], fields=fields, chat=chat, columns=columns, skip=skip)
+        return read_items(
+            [saved(*records)], fields=fields, options=chat, columns=columns, skip=skip
+        )
 
     return read
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.pools import items_of
+from tests.pools import questions_of
 
 pytestmark = pytest.mark.quick
 USER = {"role": "user", "content": "Why?"}
@@ -25,11 +25,13 @@ CHOICES = ["Red", "Green", "Blue"]
 def test_each_shape_is_sent_as_it_is_and_sealed_to_read_the_same(read, record, fields, targets):
     (item,) = read(record, fields=fields)
     assert (item.id, item.messages, item.target) == ("1", [USER], targets)
-    assert items_of(item.line())[0].line() == read(item.line().decode())[0].line() == item.line()
+    assert (
+        questions_of(item.line())[0].line() == read(item.line().decode())[0].line() == item.line()
+    )
 
 
 def test_other_settings_make_another_pool_of_the_same_items(read):
-    settings = [{"scorer": "includes"}, {"max_tokens": 9}, {"system_prompt": "Be brief."}, {}]
+    settings = [{"scorer": "includes"}, {"max_tokens": 9}, {"system": "Be brief."}, {}]
     items = [read({"input": "Why?", "target": "So"}, **one)[0] for one in settings]
     assert len({item.line() for item in items}) == 4
     assert len({item.content() for item in items}) == 1

@@ -9,8 +9,8 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
-from sealrun.manifests.inputs.pools import items_of
 from sealrun.manifests.io import parquet
+from tests.pools import questions_of
 
 LISTED = "Which is green?\n\nA) Sky\nB) Grass\n"
 LABELLED = [{"text": "Sky", "label": "1"}, {"text": "Grass", "label": "2"}]
@@ -156,7 +156,7 @@ COLUMNS = {"target": "answer", "choices": "A,B"}
 )
 def test_a_template_builds_the_prompt_and_is_sealed(read, template, fields, prompt):
     (item,) = read(ITEM, template=template, fields=fields)
-    (again,) = items_of(item.line())
+    (again,) = questions_of(item.line())
     content = again.messages[0]["content"]
     assert content == prompt if prompt.endswith("$") else content.startswith(prompt)
     assert (again.target, again.unsent_keys) == (["B"], [])

@@ -9,7 +9,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.gates.timing import Projection, time_checks
 
 # 1,000 items and 50 repeats of 1 s, with the margin of 1.5, take 1,577 s.
-PROJECTION = Projection(1000, 1000, [(SizeBucket(up_to=1024, count=1000, labels=2), 1.0)])
+PROJECTION = Projection(1000, 1000, [(SizeBucket(up_to=1024, count=1000), 1.0)])
 
 
 @pytest.mark.parametrize(

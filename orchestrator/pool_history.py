@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.facts import Exposed, Fingerprinted, Revealed, Sealed
 from sealrun.manifests.evidence.ledger import Ledger
@@ -19,6 +20,8 @@ from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.files import read_bytes, write_file
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.pools import open_pool
+from sealrun.orchestrator.tasks import task_of
 
 # In a revealed pool's folder. Without it, a ledger that lost its last line would look whole.
 REVEALED_FILE = "REVEALED"
@@ -40,7 +43,7 @@ def _fact(record: PoolRecord) -> Sealed:
     return Sealed(
         pool=record.name,
         pool_sha256=record.sha256,
-        record_sha256=sha256_json(rest),
+        record_sha256=sha256_json(upgrade.pool_as_entered(rest)),
         public=record.public,
     )
 
@@ -86,8 +89,9 @@ def enter_older_pools(workspace: Workspace, ledger: Ledger) -> None:
                 require_unedited(ledger, pool)
                 facts.append(_fact(pool.record))
             if pool.record.sha256 not in listed:
-                _enter_fingerprints(workspace, ledger, pool, pool.open(workspace.pool_key))
-            pool.encrypt_scorer(workspace.pool_key, workspace.pool_pub)
+                _enter_fingerprints(workspace, ledger, pool, open_pool(workspace, pool))
+            if pool.record.version == 1:
+                task_of(pool.record.task).upgrade_pool(workspace, pool)
     for fact in facts:
         ledger.add(fact, workspace.signer)
 
@@ -128,7 +132,7 @@ def fingerprints_of(workspace: Workspace, ledger: Ledger, digest: str) -> list[F
                 lines = map(str.split, text.decode().splitlines())
                 return [Fingerprint(content, sealed == "1") for content, sealed in lines]
     with suppress(BadInput):
-        return fingerprints(workspace.pool_with_hash("", digest).open(workspace.pool_key))
+        return fingerprints(open_pool(workspace, workspace.pool_with_hash("", digest)))
     return None
 
 

@@ -9,13 +9,15 @@ from sealrun.manifests.evidence.scores import LaterScorer, Score
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.progress import warn
-from sealrun.manifests.secret_files import keep_out_of_git
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.results.records import Rules, score_of
 from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.secret_files import keep_out_of_git
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.scorers import Scorer
 from sealrun.tasks.questions.scorers.own import store
+from sealrun.tasks.questions.settings import QuestionPool
 
 
 def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> dict[str, Any]:
@@ -36,13 +38,9 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
         at=now(),
     )
     with workspace.locked_ledger() as ledger:
-        before = ledger.later_scorer(digest) or pool.record.chat
+        before = ledger.later_scorer(digest) or pool.record.described(QuestionPool).chat
         is_there = not scorer.sha256 or store.is_saved(pool.folder, scorer.sha256)
-        if (
-            is_there
-            and before
-            and (before.scorer, before.scorer_sha256) == (scorer.name, scorer.sha256)
-        ):
+        if is_there and (before.scorer, before.scorer_sha256) == (scorer.name, scorer.sha256):
             hint = "`sealrun report` scores any run that is not yet scored by it."
             raise BadInput("has this scorer already", place=pool.folder, hint=hint)
         if scorer.bundle:
@@ -55,10 +53,10 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
 
 
 def _require_fit(workspace: Workspace, pool: Pool, scorer: Scorer) -> None:
-    if not (pool.record.chat and pool.record.with_gold) or scorer.name == "none":
+    if pool.record.task.name != "questions" or not pool.record.with_gold or scorer.name == "none":
         hint = "Name a chat pool with gold, and a scorer other than none."
         raise BadInput("has no answers for that scorer", place=pool.folder, hint=hint)
-    items = pool.open(workspace.pool_key)
+    items = open_pool(workspace, pool)
 
     def with_gold() -> Iterator[ChatItem]:
         return (item for item in items if isinstance(item, ChatItem) and item.target)

@@ -23,6 +23,7 @@ from sealrun.manifests.git import (
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.inputs.pools import RECORD_FILE
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
+from sealrun.orchestrator.pools import open_pool
 
 _MOST_NAMED = 5
 # A smaller file, such as an empty __init__.py, may be anybody's.
@@ -121,7 +122,7 @@ def leaks(workspace: Workspace) -> list[Leak]:
         with suppress(BadInput):  # `doctor` says elsewhere why a pool does not open.
             if not (pool := workspace.pool(record.parent.name)).record.public:
                 blobs |= workspace.state().files_of(pool.record.name)
-                paths |= _quoting(top, pool.open(workspace.pool_key))
+                paths |= _quoting(top, open_pool(workspace, pool))
     return _in_git(top, paths, blobs)
 
 

@@ -1,0 +1,109 @@
+"""Reading the items of a task that has no reader of its own, by the fields of its class."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.inputs.item_format import (
+    LARGEST_REQUEST,
+    Assumed,
+    Entry,
+    ItemFormat,
+    folded,
+    taken,
+)
+from sealrun.manifests.inputs.items import POOL_KEY, SPLITS, TIERS, Item
+from sealrun.manifests.io.files import MIB
+from sealrun.manifests.io.json_text import as_typed
+from sealrun.manifests.io.parsing import Model, did_you_mean, validate
+from sealrun.manifests.io.records import Record
+from sealrun.manifests.io.tables import cell_value
+
+_OTHER_NAMES_FOR_GOLD = ("label", "answer", "gold", "ground_truth", "answer_key", "target")
+_WORDS: dict[str, Mapping[str, str]] = {"tier": {tier: tier for tier in TIERS}, "split": SPLITS}
+_CORRECT_IT = "Correct that item, or name its column with --field OURS=THEIRS."
+
+
+def validate_as_typed(record: Record, model: type[Model], *, place: object, hint: str) -> Model:
+    """Cells and flags are all text, so a value that does not fit is read once more, as meant."""
+    try:
+        return model.model_validate(record)
+    except ValidationError as error:
+        problems = {str(one["loc"][0]): one["type"] for one in error.errors() if one["loc"]}
+    meant = {k: _as_meant(v, problems[k]) if k in problems else v for k, v in record.items()}
+    meant = {key: value for key, value in meant.items() if value is not None or key not in problems}
+    return validate(meant, model, place=place, hint=hint)
+
+
+def _as_meant(value: object, problem: str) -> object:
+    if problem == "string_type" and isinstance(value, list):
+        return [_as_meant(part, problem) for part in value]
+    if problem == "string_type" and isinstance(value, int | float):
+        return as_typed(value).decode()
+    if not isinstance(value, str):
+        return value
+    if problem == "list_type" and not value.lstrip().startswith("["):
+        return [value]
+    return cell_value(value)
+
+
+class PlainFormat(ItemFormat[Item]):
+    needs_ids = False
+
+    def __init__(self, kind: type[Item]) -> None:
+        self._kind = kind
+        self.columns = tuple(field.alias or name for name, field in kind.model_fields.items())
+        self.shown_keys = self.long_keys = tuple(
+            kind.model_fields[name].alias or name for name in kind.shown_fields()
+        )
+
+    def restore(
+        self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool
+    ) -> None:
+        for record in (entry.record for entry in entries):
+            if record.pop(POOL_KEY, None) is not None:
+                assumed["the options of an earlier seal are replaced by this one's"] += 1
+            for key, known in _WORDS.items():
+                if word := folded(record.pop(key, None) or ""):
+                    record[key] = known.get(word)
+                    if word not in known:
+                        assumed[f"a {key} other than {', '.join(known)} is dropped"] += 1
+
+    def gold(self, given: object, record: Record, place: str) -> object:
+        return given
+
+    def refuse_mistyped_keys(self, entry: Entry) -> None:
+        """Unknown keys are kept, so a typo in an optional one would lose it without a word."""
+        absent = [key for key in self.columns if key not in entry.record and key != "id"]
+        for key in (key for key in entry.record if key not in self.columns):
+            near = [ours for ours in absent if did_you_mean(key, [ours], cutoff=0.8)]
+            if key.lower() in _OTHER_NAMES_FOR_GOLD and self.gold_key in absent:
+                near = [self.gold_key]
+            if near:
+                hint = f"If it is {near[0]!r}, give --field {near[0]}={key[:80]}. Else rename it."
+                raise BadInput(f"{key[:80]!r} is not a known key", place=entry.place, hint=hint)
+
+    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[Item]:
+        checked = set[tuple[str, ...]]()
+        for identifier, entry in taken(entries):
+            if (keys := tuple(entry.record)) not in checked:
+                self.refuse_mistyped_keys(entry)
+                checked.add(keys)
+            item = self._item(entry.record | {"id": identifier}, entry.place)
+            if item.expected is None:
+                assumed["it has no gold"] += 1
+            yield item
+
+    def _item(self, record: dict[str, Any], place: str) -> Item:
+        if re.search(r"[\ud800-\udfff]", json.dumps(record, ensure_ascii=False)):
+            raise BadInput("holds half of a surrogate pair", place=place, hint="Correct that item.")
+        item = validate_as_typed(record, self._kind, place=place, hint=_CORRECT_IT)
+        if item.size > LARGEST_REQUEST - MIB:
+            cause = f"is larger than {LARGEST_REQUEST // MIB - 1} MiB"
+            raise BadInput(cause, place=place, hint="Shorten it.")
+        return item

@@ -1,0 +1,195 @@
+"""Pools with their tasks: reading the files of items, sealing them, and opening them again."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.scores import TaskPin
+from sealrun.manifests.fields import now
+from sealrun.manifests.inputs.fields import Fields
+from sealrun.manifests.inputs.groups import checked_breakdowns
+from sealrun.manifests.inputs.item_files import read_items
+from sealrun.manifests.inputs.item_format import Assumed, ItemFormat
+from sealrun.manifests.inputs.items import Items
+from sealrun.manifests.inputs.plain_format import validate_as_typed
+from sealrun.manifests.inputs.pools import (
+    LONG_OVER_BYTES,
+    RECORD_FILE,
+    Pool,
+    PoolRecord,
+    SizeBucket,
+    lines_of,
+    rounded_up,
+    size_bucket,
+    write_sealed,
+)
+from sealrun.manifests.io.digests import new_sha256
+from sealrun.manifests.io.files import pretty_json, write_file
+from sealrun.manifests.io.parsing import did_you_mean
+from sealrun.manifests.progress import counted
+from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator import tasks
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files, and how to read them."""
+
+    files: Sequence[Path]
+    gold: Sequence[Path] = ()
+    fields: Mapping[str, str] | None = None
+    columns: Sequence[str] = ()
+    skip: Sequence[str] = ()
+    # Without one, it is that of sealrun's own tasks which takes the options and knows the file.
+    task: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ReadItems:
+    task: TaskPin
+    reader: ItemFormat[Any]
+    items: Items
+    assumed: Assumed
+
+
+class Reading:
+    """Apart from its result, since the files that it touched are secret even if it fails."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._readers = source, dict[str, ItemFormat[Any]]()
+
+    @property
+    def paths(self) -> list[Path]:
+        others = (path for reader in self._readers.values() for path in reader.other_files)
+        return [*self._source.files, *self._source.gold, *others]
+
+    def read(self) -> ReadItems:
+        source, assumed = self._source, Assumed()
+        if not source.files:
+            raise BadInput("no file of items is given", hint="See docs/pools.md.")
+        fields, names = Fields(source.fields or {}), _candidates(source)
+        with tasks.running(names[0]):
+            for name in names:
+                task, hint = tasks.load_task(name), f"See what the task {name!r} takes."
+                given = dict(source.options)
+                options = validate_as_typed(given, task.options, place="the options", hint=hint)
+                self._readers[name] = task.reader(tasks.installed_pin(name), options, fields)
+            name, items = read_items(
+                self._readers,
+                source.files,
+                source.gold,
+                fields,
+                assumed,
+                source.columns,
+                source.skip,
+            )
+        return ReadItems(tasks.installed_pin(name), self._readers[name], items, assumed)
+
+
+def _candidates(source: Source) -> list[str]:
+    taken = {}
+    for name in tasks.own_tasks() if source.task is None else [source.task]:
+        fields = tasks.load_task(name).options.model_fields
+        taken[name] = [one.alias or key for key, one in fields.items()]
+    if fitting := [name for name, keys in taken.items() if source.options.keys() <= set(keys)]:
+        return fitting
+    known = max(taken.values(), key=lambda keys: len(source.options.keys() & set(keys)) + len(keys))
+    key = min(source.options.keys() - set(known))
+    if source.task is None:
+        cause = f"no task of sealrun's has the option {key[:80]!r}.{did_you_mean(key, known)}"
+        hint = f"Name the task with --task. Installed are: {', '.join(tasks.installed_tasks())}."
+    else:
+        cause = f"the task {source.task!r} has no option {key[:80]!r}.{did_you_mean(key, known)}"
+        hint = f"It takes: {', '.join(known)}." if known else "Leave it out: the task takes none."
+    raise BadInput(cause, hint=hint)
+
+
+def write_pool(
+    folder: Path,
+    read: ReadItems,
+    recipient: Path,
+    *,
+    public: bool,
+    long: int | Set[str] = LONG_OVER_BYTES,
+    gap: float = 0,
+    by: Sequence[str] = (),
+) -> Pool:
+    """`long` is the request size above which an item is very long, or those items' ids."""
+    items, sizes, with_gold = read.items, list[int](), 0
+    for item in counted("sizing items", items):
+        sizes.append(item.size)
+        with_gold += item.expected is not None
+    breakdowns = checked_breakdowns(items, by)
+    long_positions = [
+        position
+        for position, (identifier, size) in enumerate(zip(items.ids, sizes, strict=True), 1)
+        if (size > long if isinstance(long, int) else identifier in long)
+    ]
+    lines, digest = list(counted("hashing items", items.lines(), len(items))), new_sha256()
+    for line in lines:
+        digest.update(line)
+    terms: dict[str, Any] = {
+        "sha256": digest.finalize().hex(),
+        "public": public,
+        "long_positions": long_positions,
+        "gap": gap,
+        "breakdowns": breakdowns,
+    }
+    if (folder / RECORD_FILE).exists():
+        pool = Pool.load(folder)
+        if pool.record.model_dump(include=set(terms)) != terms:
+            hint = "A sealed pool never changes. Choose another name with --pool."
+            raise BadInput("a different pool has this name", place=folder, hint=hint)
+        read.reader.save(folder, recipient, items, pool.record)
+        return pool
+    described = tasks.load_task(read.task.name).describe(items, sizes)
+    buckets = sorted(Counter(map(size_bucket, sizes)).items())
+    record = PoolRecord(
+        name=folder.name,
+        sealed_at=now(),
+        task=read.task,
+        encrypted_sha256=write_sealed(folder, lines, recipient),
+        items=len(items),
+        with_gold=with_gold,
+        sizes=[SizeBucket(up_to=up_to, count=count) for up_to, count in buckets],
+        longest=rounded_up(max(sizes)),
+        description=described.model_dump(mode="json", by_alias=True) if described else {},
+        **terms,
+    )
+    read.reader.save(folder, recipient, items, record)
+    write_file(folder / RECORD_FILE, pretty_json(record))
+    return Pool(folder, record)
+
+
+def items_of(plaintext: bytes, pin: TaskPin) -> Items:
+    task = tasks.task_of(pin)
+    lines = counted("opening the pool", lines_of(plaintext), plaintext.count(b"\n"))
+    try:
+        with tasks.running(pin.name):
+            return Items.of_lines(lines, partial(task.item.parser, options=task.options))
+    except ValidationError as error:
+        # Its message would quote the item.
+        where = next((f"`{one['loc'][0]}` of " for one in error.errors() if one["loc"]), "")
+        cause = f"the task {pin.name!r} no longer takes {where}what the pool holds"
+        hint = f"Install {pin.package or 'sealrun'} as it was when the pool was sealed."
+        raise BadInput(cause, hint=hint) from None
+
+
+def open_pool(workspace: Workspace, pool: Pool) -> Items:
+    return pool.open(workspace.pool_key, partial(items_of, pin=pool.record.task))
+
+
+def open_to_measure(workspace: Workspace, pool: Pool) -> Items:
+    """Refuses a pool on which a run would be paid for, and then be unfair or of no use."""
+    tasks.require_pinned_code(pin := pool.record.task)
+    items = open_pool(workspace, pool)
+    with tasks.running(pin.name):
+        tasks.task_of(pin).check_pool(workspace, pool, items)
+    return items
