@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from sealrun.manifests.evidence.scores import Metric
+from sealrun.orchestrator.contracts.pages import Picture
 from sealrun.orchestrator.render import wording as w
-from sealrun.orchestrator.render.claims import Picture
 from sealrun.orchestrator.render.pictures import Canvas, log_ticks, logarithmic
 from sealrun.orchestrator.render.ranking import FRONTIERS, Entry, Ranking
 from sealrun.orchestrator.render.templating import render

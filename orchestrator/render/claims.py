@@ -1,13 +1,26 @@
 """What a report is made of. A claim cannot be made without its evidence."""
 
+import base64
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from sealrun.manifests.evidence.attempts import RECEIPT_FILE
+from sealrun.manifests.evidence.receipt import Confirmation
 from sealrun.manifests.fields import StoredModel
+from sealrun.manifests.io.files import read_bytes
+from sealrun.orchestrator.contracts.pages import Picture
+from sealrun.orchestrator.render import pictures
+from sealrun.orchestrator.render.templating import lines as lines_of
+from sealrun.orchestrator.render.templating import render_run
+from sealrun.orchestrator.render.view import RunView
+from sealrun.orchestrator.results.runs import VerifiedAttempt
 
-Kind = Literal["recorded", "estimate", "assumption", "declared", "later"]
 _NOTHING = ["None."]
 
 
@@ -24,31 +37,9 @@ class Evidence(StoredModel):
     value: Any = None
 
 
-class EvidenceFile:
-    """One file of evidence. Citing a part that is not there raises."""
-
-    def __init__(self, attempt: int, file: str, content: BaseModel | None = None) -> None:
-        self._attempt, self._file = attempt, file
-        self._content = content.model_dump(mode="json") if content else None
-
-    def __call__(self, *paths: str) -> list[Evidence]:
-        if not paths:
-            return [Evidence(attempt=self._attempt, file=self._file)]
-        return [
-            Evidence(attempt=self._attempt, file=self._file, at=path, value=self._follow(path))
-            for path in paths
-        ]
-
-    def _follow(self, path: str) -> Any:
-        value: Any = self._content
-        for part in path.split("."):
-            value = value[int(part)] if isinstance(value, list) else value[part]
-        return value
-
-
 class Claim(StoredModel):
     label: str
-    kind: Kind
+    kind: Literal["recorded", "estimate", "assumption", "declared", "later"]
     lines: list[str]
     # The first row is the header.
     table: list[list[str]]
@@ -60,38 +51,117 @@ class Claim(StoredModel):
         """Then only report.json has it."""
         return self.lines == _NOTHING
 
+    def by_file(self) -> list[tuple[int, str, dict[str, Any]]]:
+        return [
+            (attempt, file, {one.at: one.value for one in found if one.at})
+            for (attempt, file), found in groupby(self.evidence, lambda e: (e.attempt, e.file))
+        ]
+
 
 @dataclass(frozen=True)
-class Picture:
-    name: str
-    title: str
-    caption: str
-    svg: str
-
-
-@dataclass
 class Section:
     title: str
+    pictures: list[Picture]
     claims: dict[str, Claim] = field(default_factory=dict)
-    pictures: list[Picture] = field(default_factory=list)
 
-    def say(
+
+class _Citing:
+    """Quotes the files as they are stored, since older ones are upgraded when they are read."""
+
+    def __init__(self, view: RunView) -> None:
+        self._view, self._own = view, view.run.receipt.attempt
+        self._folders = {link.receipt.attempt: link.folder.path for link in view.shown}
+        self._read: dict[tuple[int, str], Any] = {}
+
+    def _stored(self, attempt: int, file: str) -> Any:
+        if (attempt, file) not in self._read:
+            is_amendment = file.startswith("registrations/")
+            folder = self._view.run.workspace.root if is_amendment else self._folders[attempt]
+            content = json.loads(read_bytes(folder / file))
+            if not file.startswith("pins/"):
+                content = json.loads(base64.b64decode(content["payload"]))["predicate"]
+            self._read[attempt, file] = content
+        return self._read[attempt, file]
+
+    def cite(self, attempt: int, file: str, *paths: str | None) -> list[Evidence]:
+        """Those of the paths that the file has, or else the whole file."""
+        found = []
+        for path in filter(None, paths):
+            value = self._stored(attempt, file)
+            with suppress(LookupError, TypeError):
+                for part in path.split("."):
+                    value = value[int(part) if isinstance(value, list) else part]
+                found.append(Evidence(attempt=attempt, file=file, at=path, value=value))
+        return found or [Evidence(attempt=attempt, file=file)]
+
+    def in_score(self, *paths: str | None) -> list[Evidence]:
+        return self.cite(self._own, scored.file, *paths) if (scored := self._view.scored) else []
+
+    def in_row(self, *paths: str) -> list[Evidence]:
+        return self.cite(self._own, "pins/row.json", *paths)
+
+    def in_receipt(self, *paths: str) -> list[Evidence]:
+        return self.cite(self._own, RECEIPT_FILE, *paths)
+
+    def in_receipts(self, links: list[VerifiedAttempt], *paths: str) -> list[Evidence]:
+        return [e for link in links for e in self.cite(link.receipt.attempt, RECEIPT_FILE, *paths)]
+
+    def in_confirmations(self) -> list[Evidence]:
+        return [
+            evidence
+            for link in self._view.links
+            for file in link.verified.records(Confirmation)
+            for evidence in self.cite(link.receipt.attempt, file, "teardown", "further_usd")
+        ]
+
+
+class _Draft(_Citing):
+    """Its public methods are what claims.lines, and a task's macro `claims`, can call."""
+
+    def __init__(self, view: RunView) -> None:
+        super().__init__(view)
+        self._sections: dict[str, Section] = {}
+        self._claims: dict[str, tuple[Section, dict[str, Any]]] = {}
+
+    def section(self, key: str, title: str = "", pictures: Iterable[Picture] = ()) -> str:
+        """Begins a section, or goes back to it."""
+        self._section = self._sections.setdefault(key, Section(title or key, list(pictures)))
+        return ""
+
+    def claim(
         self,
         name: str,
         label: str,
-        text: str | list[str],
         evidence: list[Evidence],
         *,
-        kind: Kind = "recorded",
-        table: list[list[str]] | None = None,
-        alarm: bool = False,
-    ) -> None:
-        lines = [line for line in ([text] if isinstance(text, str) else text) if line]
-        self.claims[name] = Claim(
-            label=label,
-            kind=kind,
-            lines=lines or ([] if table else _NOTHING),
-            table=table or [],
-            alarm=alarm,
-            evidence=evidence,
-        )
+        lines: Iterable[str] = (),
+        kind: str = "recorded",
+        alarm: object = False,
+        caller: Callable[[], str] = str,
+    ) -> str:
+        parts = {"label": label, "kind": kind, "alarm": bool(alarm), "table": [], "evidence": []}
+        self._claims[name] = self._section, parts | {"lines": list(filter(None, lines))}
+        return self.extend(name, evidence, caller)
+
+    def extend(self, name: str, evidence: list[Evidence], caller: Callable[[], str] = str) -> str:
+        """Adds to a claim, if the report has it."""
+        if name in self._claims:
+            _, parts = self._claims[name]
+            parts["evidence"] += [one for one in evidence if one not in parts["evidence"]]
+            for line in lines_of(caller()):
+                if "\t" in line:
+                    parts["table"].append(line.split("\t"))
+                else:
+                    parts["lines"].append(line)
+        return ""
+
+
+def sections_of(view: RunView) -> list[Section]:
+    draft = _Draft(view)
+    calls = {name: getattr(draft, name) for name in dir(draft) if not name.startswith("_")}
+    values = {"run": view, "receipt": view.run.receipt, "score": view.score, "pictures": pictures}
+    render_run("claims.lines", view.task, **values, **calls)
+    for name, (section, parts) in draft._claims.items():
+        nothing = {} if parts["lines"] or parts["table"] else {"lines": _NOTHING}
+        section.claims[name] = Claim(**parts | nothing)
+    return [section for section in draft._sections.values() if section.claims]

@@ -2,10 +2,9 @@
 
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.fields import StoredModel
-from sealrun.orchestrator.render.wording import figure
-from sealrun.orchestrator.results.amendments import Amended
+from sealrun.orchestrator.render.view import RunView
+from sealrun.orchestrator.render.wording import percent
 from sealrun.orchestrator.results.doubts import Doubt
-from sealrun.orchestrator.results.runs import Run
 
 
 class Mark(StoredModel):
@@ -19,22 +18,25 @@ def _priced(score: Score) -> tuple[int, int]:
     return usage.imputed_input_tokens, usage.imputed_output_tokens
 
 
-def marks_of(
-    run: Run, score: Score | None, measured_twice: bool, amended: Amended, doubts: list[Doubt]
-) -> list[Mark]:
-    links, first = run.attempts, run.attempts[0].receipt
-    unconfirmed = any(link.verified.teardown.status == "unconfirmed" for link in links)
-    traces = any(link.receipt.shred.traces and link.receipt.shred.traces.found for link in links)
+def _share_before(old: Score, score: Score) -> str:
+    """The first share that has changed. Those rest on the grading alone."""
+    shares = (one for one in old.metrics if one.unit == "share")
+    return next((percent(m.value) for m in shares if m.value != score.metric(m.name).value), "")
+
+
+def marks_of(view: RunView, doubts: list[Doubt]) -> list[Mark]:
+    run, score, amended, first = view.run, view.score, view.amended, view.first
     found = {
         "partial": run.has_results and not run.is_complete and "partial run",
-        "teardown-unconfirmed": unconfirmed and "teardown unconfirmed",
-        "trace-on-disk": traces and "trace found on the node's disk",
-        "resumed": len(links) > 1 and f"resumed: {len(links)} attempts",
+        "teardown-unconfirmed": view.teardown_unconfirmed and "teardown unconfirmed",
+        "trace-on-disk": view.left_a_trace and "trace found on the node's disk",
+        "resumed": len(view.links) > 1 and f"resumed: {len(view.links)} attempts",
         "seen-before": bool(first.again) and "had seen the pool before",
-        "measured-twice": measured_twice and "also measured in another copy of the workspace",
-        "reaped": any(link.receipt.reaped for link in links) and "closed by reap",
+        "measured-twice": bool(view.duplicate_runs)
+        and "also measured in another copy of the workspace",
+        "reaped": view.was_reaped and "closed by reap",
         "tampered": run.receipt.fault == "evidence" and "tampered with",
-        "shared-base": any(w.shared for w in run.row.weights) and "on a shared base",
+        "shared-base": bool(view.shared_weights) and "on a shared base",
         "variant": bool(sibling := amended.row.variant_of or run.row.variant_of)
         and f"variant of {sibling}",
         "checks-waived": bool(waived := run.row.waivers.of_checks)
@@ -56,8 +58,8 @@ def marks_of(
         estimated = estimate.common.estimated > 0
         cost = estimate.times_cap or 0
         latency = (score.latency.times_cap or 0) if score.latency else 0
-        signed, later = run.verified.records(Score).values(), score.later_scorer
-        old = next((one for one in signed if one.version < score.version), None)
+        old = next((s for s in view.signed_scores.values() if s.version < score.version), None)
+        before = _share_before(old, score) if old and not score.later_scorer else ""
         found |= {
             "over-cost-cap": cost > 1 and f"{cost:.3f} times the cost cap",
             "over-latency-cap": latency > 1 and f"{latency:.3f} times the latency cap",
@@ -68,11 +70,8 @@ def marks_of(
             "not-preregistered": not score.preregistered and "not the pre-registered scoring",
             "repriced": bool(old and _priced(old) != _priced(score))
             and "priced again, by our own count of its tokens",
-            "rescored": old is not None
-            and old.accuracy != score.accuracy
-            and not later
-            and f"scored again by corrected rules; was {figure('accuracy', old.accuracy)}",
-            "scorer-amended": later is not None and f"scored by a later scorer: {later.scorer}",
+            "rescored": bool(before) and f"scored again by corrected rules; was {before}",
         }
+        found |= view.pages.marks(score)
     found |= {doubt.name: doubt.text for doubt in doubts}
     return [Mark(name=name, text=text) for name, text in found.items() if text]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from sealrun.manifests.evidence.receipt import Receipt
-from sealrun.manifests.evidence.scores import ReliabilityBin, SizeBin, Timing
-from sealrun.orchestrator.render.claims import Picture
+from sealrun.manifests.evidence.scores import SizeBin, Timing
+from sealrun.orchestrator.contracts.pages import Picture
 from sealrun.orchestrator.render.wording import duration
 
 _WIDTH = 360
@@ -87,7 +87,16 @@ def _bytes(size: float) -> str:
     )
 
 
-def timeline(receipt: Receipt) -> Picture:
+def of_stages(receipts: Sequence[Receipt]) -> list[Picture]:
+    return list(map(_timeline, receipts))
+
+
+def of_latency(timing: Timing) -> list[Picture]:
+    by_size = [_latency_by_size(timing.by_size)] if timing.by_size else []
+    return [_latency_distribution(timing), *by_size]
+
+
+def _timeline(receipt: Receipt) -> Picture:
     bars = [
         (s.stage, (s.started_at - receipt.started_at).total_seconds(), s.seconds)
         for s in receipt.stages
@@ -119,7 +128,7 @@ def timeline(receipt: Receipt) -> Picture:
     )
 
 
-def latency_distribution(timing: Timing) -> Picture:
+def _latency_distribution(timing: Timing) -> Picture:
     bins, canvas = timing.distribution, Canvas(_WIDTH, 220, left=44)
     low, high, most = bins[0].from_s, bins[-1].to_s, max(b.items for b in bins)
     x, y = (
@@ -141,7 +150,7 @@ def latency_distribution(timing: Timing) -> Picture:
     )
 
 
-def latency_by_size(bins: Sequence[SizeBin]) -> Picture:
+def _latency_by_size(bins: Sequence[SizeBin]) -> Picture:
     canvas = Canvas(_WIDTH, 220, left=52)
     smallest, largest = max(1, bins[0].from_bytes), max(2, bins[-1].to_bytes)
     low, high = (
@@ -169,28 +178,4 @@ def latency_by_size(bins: Sequence[SizeBin]) -> Picture:
         canvas.add("line", "trace", x1=left, x2=right, y1=y(one.p50_s), y2=y(one.p50_s))
     return canvas.picture(
         "latency-by-size", "Latency against input size", "Raw p50 as a line, shaded up to p95."
-    )
-
-
-def reliability(kind: str, bins: Sequence[ReliabilityBin]) -> Picture:
-    canvas, ticks = Canvas(250, 236, left=38), {0: "0", 0.5: "50%", 1: "100%"}
-    x, y = linear(0, 1, canvas.left, canvas.right), linear(0, 1, canvas.bottom, canvas.top)
-    canvas.across(x, ticks, "stated probability of yes" if kind == "noul" else "stated confidence")
-    canvas.upward(y, ticks)
-    canvas.add("line", "guide", x1=x(0), y1=y(0), x2=x(1), y2=y(1))
-    canvas.add(
-        "polyline", "trace", points=" ".join(f"{x(b.stated):.1f},{y(b.observed):.1f}" for b in bins)
-    )
-    total = sum(one.items for one in bins)
-    for one in bins:
-        canvas.add(
-            "circle",
-            "main",
-            cx=x(one.stated),
-            cy=y(one.observed),
-            r=2 + 8 * math.sqrt(one.items / total),
-        )
-    what = "it was yes" if kind == "noul" else "it was right"
-    return canvas.picture(
-        f"reliability-{kind}", f"Reliability: {kind}", f"How often {what}, in {total:,} answers."
     )

@@ -35,7 +35,7 @@ from sealrun.orchestrator.render.board import (
     make_board,
 )
 from sealrun.orchestrator.render.board_files import board_files
-from sealrun.orchestrator.render.disclosure import COST_PART, MODEL_PART, disclosure
+from sealrun.orchestrator.render.disclosure import PARTS, disclosure
 from sealrun.orchestrator.render.ranking import Entry, Ranking, views_of
 from sealrun.orchestrator.render.render import Files, place_of, report_files
 from sealrun.orchestrator.render.report import Report, filled_in, outline
@@ -182,12 +182,11 @@ class BoardWriter:
 
 def _ranked_row(ranking: Ranking, entry: Entry, report: Report) -> RankedRow:
     said = disclosure(report)
-    parts = {part.title: part.paragraphs for part in said.parts}
     paragraphs = {
-        "warnings": [text for part in said.parts if part.is_warning for text in part.paragraphs],
-        "cost": parts.get(COST_PART, [])[:1],
-        "conditions": parts.get(COST_PART, [])[1:],
-        "system": parts.get(MODEL_PART, []),
+        "warnings": said.warnings,
+        "cost": said.paragraphs("cost"),
+        "conditions": said.paragraphs("timing", "place"),
+        "system": said.paragraphs(*PARTS["Model and serving disclosure"]),
     }
     return RankedRow(
         title=report.title,

@@ -1,21 +1,31 @@
 """Jinja, for every output. A template's suffix says how its values are escaped.
 
-In .html they are escaped as HTML, and in .md as Markdown, unless marked `| safe`. In .txt they stay
-as they are, and whoever prints or embeds that text escapes it. The functions of `wording` are the
-filters.
+In .html they are escaped as HTML, and in .md as Markdown, unless marked `| safe`. The functions of
+`wording` are the filters.
+
+A .txt or .lines template writes plain text, which whoever prints or embeds it escapes. In .lines,
+each line of output is a statement or a row of a table. So a value stays on one line, unless marked
+`| safe`, and nobody's words can pass for a line or a cell of ours. In its source, a line that
+begins with % is a Jinja tag, a backslash joins two lines, and indentation means nothing.
 """
 
 import base64
 import inspect
+import json
+import re
+import shlex
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from sealrun.manifests.io import markup
 from sealrun.manifests.io.digests import sha256
+from sealrun.orchestrator.contracts.pages import MACROS
 from sealrun.orchestrator.render import wording
+from sealrun.orchestrator.tasks import load_task, running
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -29,28 +39,74 @@ def _as_markdown(value: object) -> object:
     return value if hasattr(value, "__html__") else markup.markdown_text(str(value))
 
 
+def lines(text: str) -> list[str]:
+    return [line.strip(" ") for line in text.split("\n") if line.strip()]
+
+
+def _as_line(value: object) -> str:
+    text = str(value)
+    if hasattr(value, "__html__"):
+        return text
+    return (" ".join(lines(text)) if "\n" in text else text).replace("\t", " ")
+
+
+def cells(*values: object) -> Markup:
+    """A row of a table."""
+    return Markup("\t".join(map(_as_line, values)))
+
+
+def _excerpt(value: object) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False)
+
+
 @cache
 def _environment(suffix: str, folder: Path | None) -> jinja2.Environment:
     # An HTML template would take the output of a text macro for markup, so each kind loads its own.
-    def source(name: str) -> str | None:
-        paths = (place / name for place in (folder, _TEMPLATES) if place and name.endswith(suffix))
-        return next((path.read_text(encoding="utf-8") for path in paths if path.is_file()), None)
+    def source(name: str) -> tuple[str, str, None] | None:
+        for path in (place / name for place in (folder, _TEMPLATES) if place):
+            if path.suffix == suffix and path.is_file():
+                text = path.read_text(encoding="utf-8")
+                if by_line:  # Joined by a comment, so that an error has the right line number.
+                    text = re.sub(r"(?m)^ +", "", text).replace("\\\n", "{#\n#}")
+                return text, str(path), None
+        return None
 
+    by_line = suffix == ".lines"
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(source),
         autoescape=suffix == ".html",
-        finalize=_as_markdown if suffix == ".md" else None,
+        finalize={".md": _as_markdown, ".lines": _as_line}.get(suffix),
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        trim_blocks=not by_line,
+        lstrip_blocks=not by_line,
+        auto_reload=False,
+        line_statement_prefix="%" if by_line else None,
     )
     environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
     environment.filters |= {"code_span": markup.code_span, "markdown_table": markup.markdown_table}
+    environment.filters |= {"lines": lines, "command": shlex.join, "json": _excerpt}
     script_hash = base64.b64encode(bytes.fromhex(sha256(asset("board.js").encode()))).decode()
-    environment.globals |= {"w": wording, "asset": asset, "script_hash": script_hash}
+    environment.globals |= {
+        "w": wording,
+        "asset": asset,
+        "script_hash": script_hash,
+        "cells": cells,
+    }
     return environment
 
 
 def render(name: str, folder: Path | None = None, /, **values: Any) -> str:
     """`folder` holds a task's templates, which can extend and import ours."""
     return _environment(Path(name).suffix, folder).get_template(name).render(**values)
+
+
+def render_run(name: str, task: str, /, **values: Any) -> str:
+    """Lines about a run. `say` has the shared macros, and `task` those of the task's template."""
+    pages, macros = load_task(task).pages(), dict[str, Any].fromkeys(MACROS, str)
+    values |= {"pages": pages, "task": macros}
+    values["say"] = _environment(".lines", None).get_template("words.lines").make_module(values)
+    with running(task):
+        if path := pages.template:
+            own = _environment(".lines", path.parent).get_template(path.name).make_module(values)
+            macros |= {macro: getattr(own, macro) for macro in MACROS if hasattr(own, macro)}
+        return render(name, **values)

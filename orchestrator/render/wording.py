@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sealrun.manifests.evidence.node import NodeHardware
+from sealrun.manifests.evidence.node import Shred, Traces
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Offer
-from sealrun.manifests.evidence.scores import Interval, Metric
+from sealrun.manifests.evidence.scores import Group, Interval, Metric, Score
 
 NONE = "\N{EN DASH}"
 ESTIMATED = "estimated, not charged"
@@ -25,31 +25,47 @@ def percent(share: float | None) -> str:
     return NONE if share is None else f"{share:.1%}"
 
 
-def figure(name: str, value: float | None) -> str:
-    return percent(value) if name == "accuracy" else points(value)
-
-
-def span(name: str, interval: Interval | None) -> str:
-    return " to ".join(figure(name, end) for end in interval) if interval else ""
-
-
 def metric_label(metric: Metric) -> str:
-    return metric.name.replace("_", " ").capitalize()
+    return metric.name[0].upper() + metric.name[1:].replace("_", " ")
 
 
 def metric_value(metric: Metric, value: float | None, *, signed: bool = False) -> str:
     """With its unit. `signed` is for a difference."""
     if value is None:
         return NONE
-    sign = "+" * signed
+    unit = {"share": "%", "points": ""}.get(metric.unit, f" {metric.unit}".rstrip())
+    return _digits(metric, value, "+" * signed) + unit
+
+
+def _digits(metric: Metric, value: float, sign: str = "") -> str:
     if metric.unit in ("share", "points"):
-        return f"{value:{sign}.1{'%' if metric.unit == 'share' else 'f'}}"
-    digits = ",.0f" if 1e3 <= abs(value) < 1e15 else ".4g"
-    return f"{value:{sign}{digits}} {metric.unit}".rstrip()
+        return f"{value * 100 if metric.unit == 'share' else value:{sign}.1f}"
+    return f"{value:{sign}{',.0f' if 1e3 <= abs(value) < 1e15 else '.4g'}}"
 
 
 def metric_interval(metric: Metric, interval: Interval | None, *, signed: bool = False) -> str:
     return " to ".join(metric_value(metric, end, signed=signed) for end in interval or ())
+
+
+def group_label(group: Group) -> str:
+    if group.by == "split and type":
+        return group.name
+    built_in = group.by in ("type", "tier", "split")
+    return f"{group.name} {group.by}" if built_in else f"{group.by}: {group.name}"
+
+
+def group_figure(metric: Metric, group: Group) -> str:
+    """With spaces that keep the interval on one line, and the unit only once."""
+    value, interval = group.figure(metric.name)
+    ends = "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(_digits(metric, e) for e in interval or ())
+    return metric_value(metric, value) + (f" ({ends})" if ends else "")
+
+
+def adjustment(score: Score) -> str:
+    """Of its latency."""
+    if score.hosted or not (caps := score.caps):
+        return f"unadjusted, timed from {score.hosted.timed_from if score.hosted else 'the node'}"
+    return f"x{caps.latency_factor:g} + {caps.latency_offset_s:g} s (assumption, not measured)"
 
 
 def interval_name(level: float) -> str:
@@ -80,8 +96,46 @@ def moment(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M:%S} UTC"
 
 
+def period(began: datetime, ended: datetime) -> str:
+    until = f"{ended:%H:%M}" if began.date() == ended.date() else f"{ended:%Y-%m-%d %H:%M}"
+    return f"{began:%Y-%m-%d %H:%M} to {until} UTC"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def cents(usd: Decimal) -> str:
+    return f"USD {usd:.2f}"
+
+
+def milliseconds(nanoseconds: str) -> str:
+    return f"{int(nanoseconds) / 1e6:,.2f} ms"
+
+
+def sentence(text: str) -> str:
+    return text if text.rstrip().endswith((".", "!", "?")) else f"{text.rstrip()}."
+
+
+def positions(found: list[int], most: int = 30) -> str:
+    more = " and more" if len(found) > most else ""
+    return f"{len(found):,}, at {', '.join(map(str, found[:most]))}{more}" if found else "none"
+
+
+def filled_pairs(values: Any) -> list[str]:
+    """Without the keys that hold nothing."""
+    return pairs(_filled(values))
+
+
+def _filled(value: Any) -> Any:
+    if not isinstance(value, dict | BaseModel):
+        return value
+    inner = {key: _filled(one) for key, one in dict(value).items()}
+    return {key: one for key, one in inner.items() if one not in (None, "", [], {})}
 
 
 def pairs(values: Mapping[str, Any] | BaseModel) -> list[str]:
@@ -129,19 +183,6 @@ def memory_words(size: int | None) -> str:
     return f"{amount} of memory"
 
 
-def machine_lines(hardware: NodeHardware) -> list[str]:
-    cuda = f", CUDA {hardware.cuda}" if hardware.cuda else ""
-    cards = [
-        f"{card.name}, {mebibytes(card.memory_mib)} of memory, driver {card.driver}{cuda}."
-        for card in hardware.gpus
-    ]
-    return [
-        *(cards or ["No GPU."]),
-        f"{cpus_words(hardware.cpus)} ({hardware.cpu}), {memory_words(hardware.memory_bytes)}, "
-        f"{hardware.system}, kernel {hardware.kernel}.",
-    ]
-
-
 def gpu_use_words(receipt: Receipt) -> str | None:
     """What the system had of the GPU at the hold. None if it had no card, or never got there."""
     if not (receipt.launch and (uses := receipt.launch.gpu_use)):
@@ -157,3 +198,32 @@ def offer_words(offer: Offer) -> str:
     spot = " (spot)" if offer.spot else ""
     price = float(offer.usd_per_hour)
     return f"{offer.instance_type}: {gpus}{offer.location}, USD {price:.3f} an hour{spot}"
+
+
+def shred_words(shred: Shred | None) -> str:
+    if shred is None or not shred.done:
+        return f"NOT SHREDDED ({shred.detail})" if shred else "not yet"
+    words = ["shredded"]
+    if shred.traces:
+        words.append(_search_words(shred.traces))
+    if cache := shred.cache:
+        count = "unlisted" if cache.files is None else f"{cache.files:,}"
+        words.append(f"{count} public files stay in the cache")
+    if shred.gpu_free is not None:
+        words.append("GPU free" if shred.gpu_free else "GPU STILL BUSY")
+    return ", ".join(words)
+
+
+def _search_words(traces: Traces) -> str:
+    gaps, searched = list(traces.gaps), f"{traces.files:,} new files searched"
+    if traces.unreadable:
+        gaps.append(f"could not read {traces.unreadable:,} files or folders")
+    # Version 1 gave no reasons, and had just this one.
+    if not traces.complete and not gaps:
+        gaps.append("cut short")
+    if traces.found:
+        verdict = f"TRACE FOUND in {', '.join(traces.found)}"
+        return f"{verdict} ({searched}{'; search incomplete: ' if gaps else ''}{'; '.join(gaps)})"
+    if gaps:
+        return f"search incomplete ({'; '.join(gaps)}; nothing found in the {searched})"
+    return f"no trace ({searched})"

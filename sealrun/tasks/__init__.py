@@ -7,15 +7,18 @@ if TYPE_CHECKING:
     from sealrun.manifests.evidence.scores import Metric
     from sealrun.manifests.inputs.items import Item
     from sealrun.orchestrator.contracts.grader import Grader
+    from sealrun.orchestrator.contracts.pages import Pages, Picture
     from sealrun.orchestrator.contracts.task import Task
 
-__all__ = ["Grader", "Item", "Metric", "Task"]
+__all__ = ["Grader", "Item", "Metric", "Pages", "Picture", "Task"]
 
 # On first use, so that importing one module of a task does not load all the contracts.
 _MODULES = {
     "Grader": "sealrun.orchestrator.contracts.grader",
     "Item": "sealrun.manifests.inputs.items",
     "Metric": "sealrun.manifests.evidence.scores",
+    "Pages": "sealrun.orchestrator.contracts.pages",
+    "Picture": "sealrun.orchestrator.contracts.pages",
     "Task": "sealrun.orchestrator.contracts.task",
 }
 

@@ -6,14 +6,10 @@ from sealrun._api.text.scores import paired_text
 from sealrun.manifests.io.markup import csv_text
 from sealrun.manifests.io.terminal_text import table
 from sealrun.orchestrator.commands.verify import Verification
-from sealrun.orchestrator.render.shred_words import shred_words
+from sealrun.orchestrator.render.wording import milliseconds, shred_words
 from sealrun.teardown.audit import IN_ORDER, AuditedRental, AuditReport
 
 _AUDIT_COLUMNS = ("row", "attempts", "node", "teardown", "shred", "minutes", "usd")
-
-
-def milliseconds(nanoseconds: str) -> str:
-    return f"{int(nanoseconds) / 1e6:,.2f} ms"
 
 
 def verified_text(found: Verification) -> str:

@@ -7,8 +7,8 @@ from sealrun._api.text import seal
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.io.terminal_text import table
-from sealrun.orchestrator.render import score_words as s
 from sealrun.orchestrator.render import wording as w
+from sealrun.orchestrator.render.templating import lines, render_run
 
 if TYPE_CHECKING:
     from sealrun.orchestrator.render.board import Board
@@ -16,49 +16,12 @@ if TYPE_CHECKING:
     from sealrun.tasks.jevbench.gap import FieldGap
 
 
-def brief_rows(score: Score) -> list[tuple[str, str]]:
-    """For the summary of an attempt."""
-    names = s.figure_names(score)
-    had = [f"{n} {w.figure(n, value)}" for n in names if (value := getattr(score, n)) is not None]
-    rows = [
-        ("Score", "; ".join(filter(None, [", ".join(had) or "none", s.unreadable_words(score)]))),
-        ("Estimate", s.cost_words(score)),
-    ]
-    if len(score.receipts) > 1 or score.sent_again or score.cut_off:
-        rows.insert(0, ("Whole run", s.count_words(score)))
-    if found := score.generation:
-        if first := found.first_token:
-            rows.append(
-                ("First token", f"p50 {w.duration(first.p50_s)}, p95 {w.duration(first.p95_s)}")
-            )
-        rows += [("Replies", line) for line in s.generation_lines(found)]
-    return rows + [("Note", note) for note in score.notes]
-
-
 def score_text(score: Score) -> str:
-    rules = f", by {score.profile['name']}" if score.has_axes else ""
-    parts = [f"{score.row} on {score.pool}{rules}"]
-    parts.append(table([["", "", s.level_words(score)], *s.headline_rows(score)]))
-    if score.groups:
-        parts.append(table(s.group_rows(score)))
-    lines = [f"Items: {s.count_words(score)}.", *s.scorer_lines(score)]
-    lines += s.generation_lines(score.generation) if score.generation else []
-    if timing := score.latency:
-        parts.append(table(s.latency_rows(score, timing)))
-        if timing.times_cap is not None:
-            label = "Latency" if score.hosted else "Adjusted"
-            lines.append(
-                f"{label}: {s.adjustment(score)}; p50 is {s.against_cap(timing.times_cap)}."
-            )
-            lines.append(f"Time limit: {s.time_limit_words(score, timing)}.")
-    estimate = score.estimate
-    lines.append(f"Cost: {s.cost_words(score)}.")
-    if estimate.usd_per_1000 is not None:
-        lines.append(
-            f"That is over {estimate.common.items:,} common items. Over all "
-            f"{estimate.all_items.items:,}: {w.dollars(estimate.usd_per_1000_all_items)}."
-        )
-    return "\n\n".join([*parts, "\n".join(lines + [f"Note: {note}" for note in score.notes])])
+    def aligned(text: str) -> str:
+        return table([line.split("\t") for line in lines(text)])
+
+    text = render_run("score.lines", score.task.name, score=score, receipt=None, table=aligned)
+    return text.strip()
 
 
 def paired_text(paired: dict[str, Any]) -> str:
@@ -68,7 +31,10 @@ def paired_text(paired: dict[str, Any]) -> str:
     rows = [["", "first", "second", "difference", f"paired {paired['level'] * 100:g}% interval"]]
     for name, found in paired["figures"].items():
         if found:
-            sides = [w.figure(name, found[side]) for side in ("first", "second")]
+            sides = [
+                (w.percent if name == "accuracy" else w.points)(found[side])
+                for side in ("first", "second")
+            ]
             ends = " to ".join(signed(name, end) for end in found["interval"])
             rows.append([name, *sides, signed(name, found["difference"]), ends])
     return table(rows)
@@ -78,10 +44,7 @@ def later_scorer_text(done: dict[str, Any]) -> str:
     lines = [f"On record: the pool {done['pool']} is now scored by {done['scorer']}."]
     lines += seal.scorer_lines(done)
     if scored := [one for one in done["rows"] if not one["problem"]]:
-        rows = [
-            [r["row"], *(w.figure("accuracy", r[k]) for k in ("before", "accuracy"))]
-            for r in scored
-        ]
+        rows = [[r["row"], *(w.percent(r[k]) for k in ("before", "accuracy"))] for r in scored]
         lines.append(table([["row", "before", "now"], *rows]))
     lines += [f"NOT SCORED {r['row']}: {r['problem']}" for r in done["rows"] if r["problem"]]
     return "\n".join([*lines, "`sealrun report` marks each score as later."])

@@ -12,12 +12,14 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.task import Task
 from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.needs import Needs, require_described
+from sealrun.tasks.jevbench.pages import JevBenchPages
 from sealrun.tasks.jevbench.reading import SystemOneFormat
 from sealrun.tasks.jevbench.site import JevBenchBoard
 
 
 class JevBench(Task):
     item = DecisionItem
+    pages = JevBenchPages
     board = JevBenchBoard
 
     @classmethod

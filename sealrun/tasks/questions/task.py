@@ -14,6 +14,7 @@ from sealrun.orchestrator.contracts.task import Task
 from sealrun.tasks.questions import pool_scorer
 from sealrun.tasks.questions.board import QuestionsBoard
 from sealrun.tasks.questions.items import ChatItem
+from sealrun.tasks.questions.pages import QuestionsPages
 from sealrun.tasks.questions.reading import ChatFormat, Options
 from sealrun.tasks.questions.scorers.own import store
 from sealrun.tasks.questions.settings import QuestionPool
@@ -22,6 +23,7 @@ from sealrun.tasks.questions.settings import QuestionPool
 class Questions(Task):
     item = ChatItem
     options = Options
+    pages = QuestionsPages
     board = QuestionsBoard
 
     @classmethod

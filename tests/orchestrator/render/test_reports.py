@@ -14,7 +14,8 @@ from markdown_it import MarkdownIt
 from sealrun.manifests.evidence.node import Card
 from sealrun.manifests.evidence.receipt import Cost
 from sealrun.manifests.evidence.rentals import Offer
-from sealrun.orchestrator.render import about_attempts, about_systems
+from sealrun.orchestrator.render.report import filled_in, outline
+from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 from tests.lab import CHECKOUT
 from tests.orchestrator.render.conftest import HOSTILE
@@ -109,11 +110,12 @@ def as_if_rented_and_built(measured, listed):
             "reconciliation": {"prompt_tokens": 1530069},
         }
     )
-    return run
+    ledger = measured.workspace.read_ledger()
+    return {one.title: one for one in filled_in(outline(run, Rules(), ledger), ledger).sections}
 
 
 def test_the_rentals_real_cost_stands_apart_with_its_billed_time(measured, listed):
-    section = about_attempts.conditions(as_if_rented_and_built(measured, listed))
+    section = as_if_rented_and_built(measured, listed)["Hardware, time and spend"]
     assert "About USD 0.76, as 17.9 min held at USD 2.549" in section.claims["spend"].lines[0]
     assert section.claims["hardware"].lines[0] == "RTX, 97,887 MiB of memory, driver 580.1."
     assert "FIN-03" in section.claims["rental"].lines[0]
@@ -121,8 +123,7 @@ def test_the_rentals_real_cost_stands_apart_with_its_billed_time(measured, liste
 
 
 def test_a_build_and_a_reconciliation_are_disclosed(measured, listed):
-    run = as_if_rented_and_built(measured, listed)
-    claims = about_systems.system(run.receipt, run.folder.row()).claims
+    claims = as_if_rented_and_built(measured, listed)["Model and serving"].claims
     assert claims["build"].lines == [
         "install: pip install .",
         "packages: torch==2",

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from sealrun.manifests.evidence.node import Shred, Traces
-from sealrun.orchestrator.render.shred_words import shred_words
+from sealrun.orchestrator.render.wording import shred_words
 from sealrun.runners.agent.probes import traces, work_dir
 from sealrun.runners.agent.sandbox.engine import Engine
 from sealrun.runners.transports.base import FROM_MEMORY, agent_archive
