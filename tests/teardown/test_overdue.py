@@ -64,6 +64,12 @@ def test_a_retry_finishes_the_dead_attempt_itself(lab, left):
 
 
 @pytest.mark.slow
+def test_a_shell_finishes_the_dead_attempt_itself(lab, left):
+    assert lab.run("shell", "toy", expect=4)["attempt"] == 2
+    assert left.holdings() == []
+
+
+@pytest.mark.slow
 def test_one_whose_folder_is_gone_is_found_by_its_tag(lab, left, monkeypatch):
     shutil.rmtree(lab.attempt(1).path)
     a_day_later(monkeypatch)
