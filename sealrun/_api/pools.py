@@ -5,7 +5,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sealrun._api.arguments import AnyPath, as_names, as_path, as_paths, find_workspace
+from sealrun._api.arguments import (
+    AnyPath,
+    as_names,
+    as_path,
+    as_paths,
+    find_workspace,
+    warn_of_overdue,
+)
 from sealrun._api.result import Result, explains_os_errors
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.io.terminal_text import shown_path
@@ -43,6 +50,7 @@ def seal(
 ) -> Result:
     """Check items, encrypt them with age, and pin them by hash. A dry run seals nothing."""
     from sealrun._api.text.seal import dry_run_text, sealed_text
+    from sealrun.manifests.workspace import Workspace
     from sealrun.orchestrator.commands import seal as sealing
     from sealrun.orchestrator.pools import Source
 
@@ -68,9 +76,10 @@ def seal(
     )
     by = [by] if isinstance(by, str) else list(by)
     if dry_run:
+        warn_of_overdue(workspace)
         found = None
         with suppress(BadInput):  # It needs none.
-            found = None if public else find_workspace(workspace)
+            found = None if public else Workspace.find(as_path(workspace))
         tried = sealing.dry_run(found, source, by)
         return Result(tried, text=lambda: dry_run_text(tried))
     if pool is None:

@@ -10,7 +10,7 @@ from sealrun.cli import options as o
 from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
-_CHAT = "For chat items"
+_QUESTIONS = o.FOR_QUESTIONS
 
 
 def seal(
@@ -41,7 +41,12 @@ def seal(
         Path | None, typer.Option(metavar="FILE", help="The very long items by id, one on a line.")
     ] = None,
     gap: Annotated[
-        float, typer.Option(metavar="G", help="The draw's usual gap between open and sealed.")
+        float,
+        typer.Option(
+            metavar="G",
+            help="The usual gap between open and sealed items.",
+            rich_help_panel=o.FOR_JEVBENCH,
+        ),
     ] = 0,
     by: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Break scores down by this key too.")
@@ -59,13 +64,17 @@ def seal(
     template: Annotated[
         str | None,
         typer.Option(
-            metavar="TEXT", help='The prompt, as "{passage} {question}".', rich_help_panel=_CHAT
+            metavar="TEXT",
+            help='The prompt, as "{passage} {question}".',
+            rich_help_panel=_QUESTIONS,
         ),
     ] = None,
     unused: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEY,...", help="Keys that are meant not to be sent.", rich_help_panel=_CHAT
+            metavar="KEY,...",
+            help="Keys that are meant not to be sent.",
+            rich_help_panel=_QUESTIONS,
         ),
     ] = None,
     targets: Annotated[
@@ -74,7 +83,7 @@ def seal(
             metavar="HOW",
             help="Where the file does not tell: letter, text, from-0 or from-1; any or all; "
             "decimal-point or decimal-comma; last-number.",
-            rich_help_panel=_CHAT,
+            rich_help_panel=_QUESTIONS,
         ),
     ] = None,
     scorer: Annotated[
@@ -82,7 +91,7 @@ def seal(
         typer.Option(
             metavar="NAME",
             help="exact, includes, number, math, choice, none, or your FILE.py[:FUNCTION].",
-            rich_help_panel=_CHAT,
+            rich_help_panel=_QUESTIONS,
         ),
     ] = None,
     scorer_file: Annotated[
@@ -90,32 +99,37 @@ def seal(
         typer.Option(
             metavar="FILE",
             help="A file or folder that your scorer reads, if `seal` does not find it.",
-            rich_help_panel=_CHAT,
+            rich_help_panel=_QUESTIONS,
         ),
     ] = None,
     system: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The system prompt.", rich_help_panel=_CHAT)
+        str | None,
+        typer.Option(metavar="TEXT", help="The system prompt.", rich_help_panel=_QUESTIONS),
     ] = None,
     max_tokens: Annotated[
         int | None,
         typer.Option(
             metavar="N",
             help="The longest answer. Default: the model's context, up to 32,768.",
-            rich_help_panel=_CHAT,
+            rich_help_panel=_QUESTIONS,
         ),
     ] = None,
     temperature: Annotated[
-        float | None, typer.Option(metavar="T", help="0 by default.", rich_help_panel=_CHAT)
+        float | None, typer.Option(metavar="T", help="0 by default.", rich_help_panel=_QUESTIONS)
     ] = None,
     top_p: Annotated[
-        float | None, typer.Option(metavar="P", help="Sent only if given.", rich_help_panel=_CHAT)
+        float | None,
+        typer.Option(metavar="P", help="Sent only if given.", rich_help_panel=_QUESTIONS),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Sent only if given.", rich_help_panel=_CHAT)
+        int | None,
+        typer.Option(metavar="N", help="Sent only if given.", rich_help_panel=_QUESTIONS),
     ] = None,
     stop: Annotated[
         list[str] | None,
-        typer.Option(metavar="TEXT", help="Ends an answer. Up to four.", rich_help_panel=_CHAT),
+        typer.Option(
+            metavar="TEXT", help="Ends an answer. Up to four.", rich_help_panel=_QUESTIONS
+        ),
     ] = None,
 ) -> sealrun.Result:
     """Check items, encrypt them with age, and pin them by hash."""
