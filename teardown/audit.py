@@ -25,6 +25,7 @@ from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
 from sealrun.manifests.evidence.facts import Lost, Opened, Reentered, TraceCleared
+from sealrun.manifests.evidence.hosted import names_a_node
 from sealrun.manifests.evidence.journal import Journal, cost_of
 from sealrun.manifests.evidence.key_history import key_changes, key_problems
 from sealrun.manifests.evidence.ledger import Ledger, RolledBack
@@ -37,7 +38,6 @@ from sealrun.manifests.fields import StoredModel, Usd, now
 from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import RESTORE_REPLIES
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
-from sealrun.runners.nodes.hosted import HOSTED
 from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.orphans import EVERY_NODE
 from sealrun.teardown.traces import TRACES_FILE
@@ -288,7 +288,7 @@ class _Auditor:
     def _ask_nodes(self) -> None:
         by_node: dict[str, list[AuditedRental]] = defaultdict(list)
         for rental in self._rentals.values():
-            if not rental.node.startswith((HOSTED, EVERY_NODE)):
+            if names_a_node(rental.node) and rental.node != EVERY_NODE:
                 by_node[rental.node].append(rental)
         for name in self._workspace.nodes | by_node:
             try:

@@ -3,7 +3,7 @@
 Each step looks in the journal for whether it is done, so a crash here loses nothing either.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -18,6 +18,7 @@ from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Outcome, Receipt, Release
 from sealrun.manifests.evidence.result_log import ResultLog, ResultsChanged
 from sealrun.manifests.evidence.results import read_results
+from sealrun.manifests.evidence.stages import STAGES
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX, Timestamp
 from sealrun.manifests.fields import now
 from sealrun.manifests.io.digests import sha256_file
@@ -31,7 +32,7 @@ from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of, settle, with_only
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.teardown.faults import explain, node_failed, own_results
-from sealrun.teardown.release import release, unconfirmed
+from sealrun.teardown.release import nothing_created, release, unconfirmed
 from sealrun.teardown.shred import UNTOUCHED, reach_unless_untouched, shred
 
 
@@ -43,32 +44,55 @@ class Closing:
         self._on_progress = on_progress
         self._kept: Release | None = None
 
-    def tear_down(
-        self, node: Node | SealrunError, outcome: Outcome, writer: ResultWriter | None
-    ) -> None:
-        """`node` is an error if it can no longer be made from the settings."""
-        journal = self._journal
+    def run(
+        self,
+        node: Node | SealrunError | None,
+        outcome: Outcome,
+        writer: ResultWriter | None,
+        *,
+        sign: bool = True,
+    ) -> Receipt | None:
+        """`node` is an error if it can no longer be made from the settings, and None if the
+        attempt had none.
+        """
         with suppress(OSError):
             self._folder.hold_space(SPACE_FOR_RECEIPT)
-        journal.catch_up()
+        self._journal.catch_up()
+        work: dict[steps.Step[steps.Nothing], Callable[[], Receipt | None]] = {
+            steps.SHRED: lambda: self._shred_stage(node, outcome, writer),
+            steps.RELEASE: lambda: self._release_stage(node),
+            steps.RECEIPT: lambda: self._receipt_stage() if sign else None,
+        }
+        receipt = None
+        for stage in STAGES:
+            if stage.closes:
+                receipt = work[stage.step]()
+        return receipt
+
+    def _shred_stage(
+        self, node: Node | SealrunError | None, outcome: Outcome, writer: ResultWriter | None
+    ) -> None:
+        journal = self._journal
+        if journal.has(steps.SHREDDED):
+            return
+        with self._whatever_happens():
+            self._end_and_shred(node, outcome, writer)
+        if not journal.has(steps.ENDED):
+            journal.record_if_possible(steps.ENDED, outcome)
         if not journal.has(steps.SHREDDED):
-            with self._whatever_happens():
-                self._end_and_shred(node, outcome, writer)
-            if not journal.has(steps.ENDED):
-                journal.record_if_possible(steps.ENDED, outcome)
-            if not journal.has(steps.SHREDDED):
-                journal.record_if_possible(
-                    steps.SHREDDED, Shred(done=False, detail="sealrun failed")
-                )
+            journal.record_if_possible(steps.SHREDDED, Shred(done=False, detail="sealrun failed"))
+
+    def _release_stage(self, node: Node | SealrunError | None) -> None:
+        journal = self._journal
         if not journal.has(steps.RELEASED):
             self._enter(steps.RELEASE)
             released = self._kept or self._release(node)
             at = max(released.at, journal.entries[-1].at)
             journal.record_if_possible(steps.RELEASED, released.replace(at=at))
 
-    def sign(self) -> Receipt:
+    def _receipt_stage(self) -> Receipt:
         journal = self._journal
-        self._on_progress(StageStarted("receipt"))
+        self._on_progress(StageStarted(steps.RECEIPT.name))
         self._folder.hold_space(0)
         if tampered := _tampering(self._workspace, self._folder, journal):
             journal.record(steps.ENDED, tampered)
@@ -93,11 +117,11 @@ class Closing:
         self._journal.record_if_possible(stage, steps.Nothing())
 
     def _end_and_shred(
-        self, node: Node | SealrunError, outcome: Outcome, writer: ResultWriter | None
+        self, node: Node | SealrunError | None, outcome: Outcome, writer: ResultWriter | None
     ) -> None:
         journal, access = self._journal, Access.load(self._folder.access_file)
         host, shredded = None, UNTOUCHED
-        if journal.node_folder:
+        if node and journal.node_folder:
             try:
                 if isinstance(node, SealrunError):
                     raise node
@@ -143,7 +167,7 @@ class Closing:
     def _drop_what_the_node_caused(self, outcome: Outcome) -> bool:
         """Those failures are no results of the system's, so their items stay unmeasured."""
         journal, streams = self._journal, self._journal.all(steps.STREAMED)
-        if journal.config.hosted or len(streams) != 1 or not streams[0].items.failed:
+        if not journal.node_folder or len(streams) != 1 or not streams[0].items.failed:
             return False
         results = read_results(self._folder.raw_file, streams[0].items.results)
         if (count := own_results(results, streams[0], outcome)) == len(results):
@@ -169,10 +193,10 @@ class Closing:
             detail = "kept for the row's next attempt"
             self._kept = Release(status="kept", at=at, detail=detail, kept_until=until)
 
-    def _release(self, node: Node | SealrunError) -> Release:
+    def _release(self, node: Node | SealrunError | None) -> Release:
         journal = self._journal
-        if not (journal.resources or journal.unsettled):
-            return Release(status="confirmed", at=now(), detail="nothing was created")
+        if node is None or not (journal.resources or journal.unsettled):
+            return nothing_created()
         if isinstance(node, SealrunError):
             return unconfirmed(node.cause, journal.resources)
         return release(

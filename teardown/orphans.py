@@ -7,6 +7,7 @@ from typing import Literal
 
 from sealrun.manifests.errors import BadEvidence, SealrunError, redact_error
 from sealrun.manifests.evidence.facts import Confirmed, Opened
+from sealrun.manifests.evidence.hosted import names_a_node
 from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
@@ -15,7 +16,6 @@ from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.nodes.base import Node
-from sealrun.runners.nodes.hosted import HOSTED
 from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.release import release
 
@@ -89,8 +89,8 @@ def confirm_lost_rentals(workspace: Workspace, reaped: list[Reaped]) -> None:
     """After the sweep. What may bill is asked for where it was rented, under the same account."""
     all_answered, found = all(one.result != "unconfirmed" for one in reaped), "a lost rental"
     for held in workspace.read_ledger().lost_rentals():
-        name, tag = held.node or HOSTED, Tag.parse(held.tag)
-        if tag and held.worst_case_usd and not name.startswith(HOSTED):
+        name, tag = held.node, Tag.parse(held.tag)
+        if tag and held.worst_case_usd and name and names_a_node(name):
             with (
                 noting_failure(reaped, held.tag, found),
                 closing(node_named(workspace, name)) as node,

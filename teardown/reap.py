@@ -9,6 +9,7 @@ from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.facts import Exposed, exposure_of, opening_of
+from sealrun.manifests.evidence.hosted import names_a_node
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER
 from sealrun.manifests.evidence.node import Shred
@@ -32,7 +33,7 @@ from sealrun.teardown.orphans import (
     sweep,
 )
 from sealrun.teardown.reconcile import reconcile_ledger, recover
-from sealrun.teardown.release import release, unconfirmed
+from sealrun.teardown.release import nothing_created, release, unconfirmed
 from sealrun.teardown.shred import reach, wipe
 from sealrun.teardown.traces import check_removals
 
@@ -166,12 +167,12 @@ class Reaper:
             self._reaped.append(Reaped(what=what, found=found, result="damaged", detail=detail))
 
     @contextmanager
-    def _node_of(self, journal: Journal) -> Iterator[Node | SealrunError]:
+    def _node_of(self, journal: Journal) -> Iterator[Node | SealrunError | None]:
         with ExitStack() as stack:
-            node: Node | SealrunError
+            node: Node | SealrunError | None = None
             try:
-                node = node_named(self._workspace, journal.config.rental.node)
-                stack.callback(node.close)
+                if names_a_node(name := journal.config.rental.node):
+                    node = stack.enter_context(closing(node_named(self._workspace, name)))
             except BadInput as error:
                 node = error
             yield node
@@ -221,6 +222,9 @@ class Reaper:
         if self._dry_run:
             return Reaped(what=what, found=found, result="would reap")
         hint = "" if journal.has(steps.RECEIPT) else PULL_OR_ADOPT
+        if not names_a_node(rental.node):
+            detail = f"it has no machine to release. {hint}".strip()
+            return Reaped(what=what, found=found, result="left alone", detail=detail)
         with closing(node_named(self._workspace, rental.node)) as node:
             if not (node.on_demand or node.is_account(rental.account, [])):
                 detail = f"it is somebody's own machine. {hint}".strip()
@@ -256,10 +260,9 @@ class Reaper:
         ending = Closing(self._workspace, folder, journal, self._on_progress)
         with self._node_of(journal) as node:
             if writable:
-                ending.tear_down(
-                    node, _DIED if is_ours else _ADOPTED, self._writer(folder, journal)
-                )
-                released = ending.sign().teardown if on_record else journal.all(steps.RELEASED)[-1]
+                outcome, writer = _DIED if is_ours else _ADOPTED, self._writer(folder, journal)
+                ending.run(node, outcome, writer, sign=on_record)
+                released = journal.all(steps.RELEASED)[-1]
             else:
                 released = self._remove(folder, journal, node, journal.resources, shred=True)[1]
         if released.status == "kept":
@@ -292,12 +295,14 @@ class Reaper:
         self,
         folder: AttemptFolder,
         journal: Journal,
-        node: Node | SealrunError,
+        node: Node | SealrunError | None,
         known: list[Resource],
         *,
         shred: bool,
     ) -> tuple[Shred | None, Release]:
         """Wipes and releases the node, and writes nothing."""
+        if node is None:
+            return None, nothing_created()
         if isinstance(node, SealrunError):
             return None, unconfirmed(node.cause, known)
         shredded = None
@@ -314,7 +319,11 @@ class Reaper:
         )
 
     def _confirm_late(
-        self, folder: AttemptFolder, journal: Journal, receipt: Receipt, node: Node | SealrunError
+        self,
+        folder: AttemptFolder,
+        journal: Journal,
+        receipt: Receipt,
+        node: Node | SealrunError | None,
     ) -> Release:
         known = [Resource(kind=s.kind, id=s.id) for s in receipt.teardown.resources]
         shred = receipt.teardown.status == "kept" or not receipt.shred.done

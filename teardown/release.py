@@ -16,6 +16,10 @@ from sealrun.manifests.fields import now
 from sealrun.runners.nodes.base import Node
 
 
+def nothing_created() -> Release:
+    return Release(status="confirmed", at=now(), detail="nothing was created")
+
+
 def unconfirmed(why: str, known: Collection[Resource]) -> Release:
     unread = [
         ResourceStatus(kind=r.kind, id=r.id, state="unknown", seen="not read back") for r in known

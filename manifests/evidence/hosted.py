@@ -14,6 +14,17 @@ NOT_PROMISED = (
     "It gets one item at a time, and again after an error. Nothing shows who or what answers.",
 )
 _BYTES_PER_TOKEN = 3
+# Where a record names a node, an API has this before its host. No node's name can have a colon.
+_PREFIX = "api:"
+
+
+def in_place_of_node(host: str) -> str:
+    return f"{_PREFIX}{host}"
+
+
+def names_a_node(name: str) -> bool:
+    """Otherwise nothing was created, and there is nobody to ask what is left."""
+    return not name.startswith(_PREFIX)
 
 
 def written_tokens(usage: dict[str, int]) -> int:

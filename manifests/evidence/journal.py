@@ -20,9 +20,10 @@ from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.chain import Chain, ChainEntry
-from sealrun.manifests.evidence.receipt import Cost, Counts, GateName, Receipt, RunConfig, StageTime
+from sealrun.manifests.evidence.receipt import Cost, Counts, Receipt, RunConfig, StageTime
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind, Tag
 from sealrun.manifests.evidence.signing import PublicKey, Signer
+from sealrun.manifests.evidence.stages import STAGE_NAMES
 from sealrun.manifests.evidence.steps import Creating, Data, Nothing, Step
 from sealrun.manifests.fields import Signed, StoredModel
 from sealrun.manifests.io.files import write_file
@@ -30,8 +31,6 @@ from sealrun.manifests.logs import log
 
 CHECKPOINT_FILE = "private/checkpoint.json"
 JOURNAL_FILE = "journal.jsonl"
-SANDBOX_GATES: tuple[GateName, ...] = ("inventory", "isolation", "smoke", "time-gate", "hold")
-HOSTED_GATES: tuple[GateName, ...] = ("smoke", "time-gate", "hold")
 TRACE_CHECK = "no-trace-on-disk"
 
 
@@ -242,7 +241,7 @@ class Journal(Chain):
             raise BadEvidence(cause, place=self.path, hint="Restore it from a copy.") from error
 
     def _stage_times(self) -> list[StageTime]:
-        entered = [entry for entry in self.entries if entry.step in steps.STAGE_NAMES]
+        entered = [entry for entry in self.entries if entry.step in STAGE_NAMES]
         return [
             StageTime(stage=a.step, started_at=a.at, seconds=max(0, (b.at - a.at).total_seconds()))
             for a, b in pairwise(entered)

@@ -51,10 +51,13 @@ def window_after(results: Sequence[ItemResult], largest: int) -> int:
 
 
 class ResultLog:
-    def __init__(self, folder: AttemptFolder, journal: Journal, *, parse: bool = True) -> None:
+    def __init__(
+        self, folder: AttemptFolder, journal: Journal, *, parse: bool = True, window: int = 1
+    ) -> None:
         """Reads what is bound. A crash may have left more, which the agent can send again.
 
         Without `parse`, results that are bound are only hashed, and nothing may be appended.
+        `window` is for a pass that has not begun.
         """
         self._folder, self._path, self._journal = folder, folder.raw_file, journal
         self._digest, self._size = new_sha256(), 0
@@ -62,8 +65,7 @@ class ResultLog:
         mark, opened = journal.results, journal.last(steps.STREAM)
         if opened and journal.is_signed and (mark is None or journal.was_cut):
             raise ResultsChanged
-        planned = 1 if journal.config.hosted else largest_window(journal.config.pool_items)
-        self.largest = opened.window if opened else planned
+        self.largest = opened.window if opened else window
         try:
             for line in counted("reading results", read_lines(self._path)) if opened else ():
                 if mark and self._size >= mark.bytes:

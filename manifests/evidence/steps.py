@@ -17,11 +17,11 @@ Data = TypeVar("Data")
 @dataclass(frozen=True)
 class Step(Generic[Data]):
     name: str
-    holds: type[Data]
+    data_type: type[Data]
 
     @cached_property
     def adapter(self) -> TypeAdapter[Data]:
-        return TypeAdapter(self.holds)
+        return TypeAdapter(self.data_type)
 
 
 class Nothing(StoredModel):
@@ -58,10 +58,10 @@ class Spent(StoredModel):
     usd: Usd
 
 
-# The stages. Each is entered before it has any effect.
+# The stages, which stages.py puts in order.
 PLAN = Step("plan", receipt.RunConfig)
 RENT = Step("rent", Nothing)
-STAGE = Step("stage", Nothing)
+STAGING = Step("stage", Nothing)
 INVENTORY = Step("inventory", Nothing)
 LAUNCH = Step("launch", Starting)
 ISOLATION = Step("isolation", Nothing)
@@ -75,7 +75,6 @@ DETERMINISM = Step("determinism", Nothing)
 SHRED = Step("shred", Nothing)
 RELEASE = Step("release", Nothing)
 RECEIPT = Step("receipt", Nothing)
-STAGE_NAMES = {step.name for step in list(vars().values()) if isinstance(step, Step)}
 
 # What is about to be done within a stage.
 OFFER = Step("offer", Offer)

@@ -42,11 +42,12 @@ from sealrun.manifests.evidence.attempts import (
     number_and_kind,
 )
 from sealrun.manifests.evidence.earlier import earlier_numbers, unaccounted
-from sealrun.manifests.evidence.journal import HOSTED_GATES, SANDBOX_GATES, Journal
+from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Confirmation, Receipt, Release
 from sealrun.manifests.evidence.registration import Registration, stem_of
 from sealrun.manifests.evidence.scores import Export, Replacement, Score
 from sealrun.manifests.evidence.signing import PublicKey
+from sealrun.manifests.evidence.stages import gates_before_items
 from sealrun.manifests.evidence.timestamps import TOKEN_SUFFIX, Timestamp, check_timestamp
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.trees import checksum_listing
@@ -286,8 +287,7 @@ def _gates_came_first(journal: Journal) -> str:
     began = min((entry.seq for entry in journal.entries_of(steps.STREAM)), default=None)
     gates = zip(journal.entries_of(steps.GATE), journal.all(steps.GATE), strict=True)
     passed = {gate.name for entry, gate in gates if entry.seq < (began or 0) and not gate.failed}
-    required = HOSTED_GATES if journal.config.hosted else SANDBOX_GATES
-    if began and (skipped := set(required) - passed):
+    if began and (skipped := set(gates_before_items(journal.config)) - passed):
         cause = f"shows items released before these gates passed: {', '.join(sorted(skipped))}"
         raise BadEvidence(cause, place=journal.path)
     if began is None:

@@ -1,4 +1,4 @@
-"""Running an author's install lines on the node, in a sandbox that is then thrown away."""
+"""Making a row's environment on the node, from install lines or a lock, in a throwaway sandbox."""
 
 import tempfile
 import zipfile
@@ -11,13 +11,14 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import Built, Contents, Traffic
 from sealrun.manifests.inputs.locks import PACKAGES_FILE, packages_text
 from sealrun.manifests.inputs.model_manifest import PinnedPackage
-from sealrun.manifests.inputs.row import Build
+from sealrun.manifests.inputs.row import Build, Limits
 from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.files import pretty_json, write_file
-from sealrun.manifests.io.trees import list_folder, pin_files
+from sealrun.manifests.io.trees import PinnedFile, list_folder, pin_files
 from sealrun.manifests.progress import WaitingFor
+from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.diagnosis import likely_mend, log_tail
-from sealrun.orchestrator.attempt.target import Attempt
+from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.inventory import inventory_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
@@ -35,6 +36,10 @@ _PROXY_PORT = 3128
 _PROXY = f"http://127.0.0.1:{_PROXY_PORT}"
 _COMMAND = ["python3", "-I", "/build/builder.py"]
 _AUTHORITIES = "authorities.pem"
+_INSTALLER = "install_wheels.py"
+_CHECK_THE_LOCK = (
+    "Check the lock, and that `python` under [environment] is the version of the image or node."
+)
 # Between them: pip, uv, Python, requests, curl and git.
 _BUNDLE_VARIABLES = (
     "PIP_CERT",
@@ -45,8 +50,8 @@ _BUNDLE_VARIABLES = (
 )
 
 
-def build(attempt: Attempt, sandbox: Sandbox, delivery: Delivery) -> None:
-    system, agent = attempt.plan.system, sandbox.host.agent
+def build(attempt: Attempt, node: ReadyNode, delivery: Delivery) -> None:
+    system, sandbox, agent = attempt.plan.system, node.sandbox, node.host.agent
     recipe, package = system.row.build, system.manifest.package
     assert recipe
     described = recipe.model_dump() | {"commit": package.commit if package else None}
@@ -54,9 +59,9 @@ def build(attempt: Attempt, sandbox: Sandbox, delivery: Delivery) -> None:
     made, traffic = agent.call(StagedFiles.last_build, key), None
     reused = made is not None and system.packages in (None, made.packages)
     if not (made and reused):
-        stage_inputs(_inputs(attempt, recipe), package, sandbox, delivery)
+        _deliver_inputs(_inputs(attempt, node, recipe), package, sandbox, delivery)
         attempt.journal.record(steps.BUILD, steps.Starting(runs_author_code=True))
-        log, traffic, killed = _run(attempt, sandbox)
+        log, traffic, killed = _run(attempt, node)
         write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
         if (made := agent.call(StagedFiles.list_build, key)) is None:
             hint = (
@@ -84,7 +89,7 @@ def pin_packages(attempt: Attempt) -> None:
         write_file(system.folder / PACKAGES_FILE, packages_text(built.packages))
 
 
-def _inputs(attempt: Attempt, recipe: Build) -> dict[str, bytes]:
+def _inputs(attempt: Attempt, node: ReadyNode, recipe: Build) -> dict[str, bytes]:
     lines = recipe.lines("/env/src")
     inputs = {
         "recipe.json": pretty_json(
@@ -93,12 +98,12 @@ def _inputs(attempt: Attempt, recipe: Build) -> dict[str, bytes]:
         "builder.py": tools.source("builder.py"),
         "constraints.txt": packages_text(attempt.plan.system.packages or []),
     }
-    if authorities := trusted_by_builds(attempt.workspace.root, attempt.plan.node.settings):
+    if authorities := trusted_by_builds(attempt.workspace.root, node.settings):
         inputs[_AUTHORITIES] = authorities
     return inputs
 
 
-def stage_inputs(
+def _deliver_inputs(
     contents: dict[str, bytes], package: PinnedPackage | None, sandbox: Sandbox, delivery: Delivery
 ) -> None:
     """Puts these files, pip and the author's source in /build."""
@@ -119,7 +124,7 @@ def stage_inputs(
         raise NodeFailed(f"the build's inputs did not arrive whole: {failed[0].detail}")
 
 
-def await_exit(attempt: Attempt, sandbox: Sandbox, what: str) -> None:
+def _await_exit(attempt: Attempt, sandbox: Sandbox, what: str) -> None:
     agent = sandbox.host.agent
     log = LogCopy(agent, attempt.folder.private / BUILD_LOG)
     while not agent.call(SandboxCalls.await_exit, seconds=0.5):
@@ -129,8 +134,8 @@ def await_exit(attempt: Attempt, sandbox: Sandbox, what: str) -> None:
     attempt.on_progress(WaitingFor("the files to arrive"))
 
 
-def _run(attempt: Attempt, sandbox: Sandbox) -> tuple[bytes, ProxyTraffic | None, bool]:
-    system, settings = attempt.plan.system, attempt.plan.node.settings
+def _run(attempt: Attempt, node: ReadyNode) -> tuple[bytes, ProxyTraffic | None, bool]:
+    system, sandbox, settings = attempt.plan.system, node.sandbox, node.settings
     agent, index = sandbox.host.agent, settings.package_index
     variables = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), _PROXY)
     variables |= {
@@ -157,7 +162,7 @@ def _run(attempt: Attempt, sandbox: Sandbox) -> tuple[bytes, ProxyTraffic | None
             if failed := [c for c in isolation_checks(seen, cell, "a build") if not c.passed]:
                 raise NodeFailed(f"the build's sandbox is not cut off: {failed[0].detail}")
             agent.call(SandboxCalls.open_proxy, _PROXY_PORT, mirrors, [*sandbox.host.link.names])
-        await_exit(attempt, sandbox, "the build")
+        _await_exit(attempt, sandbox, "the build")
         return (
             agent.call(SandboxCalls.log),
             agent.call(SandboxCalls.traffic),
@@ -165,3 +170,31 @@ def _run(attempt: Attempt, sandbox: Sandbox) -> tuple[bytes, ProxyTraffic | None
         )
     finally:
         agent.call(Service.drop_sandbox)
+
+
+def install(
+    attempt: Attempt, sandbox: Sandbox, delivery: Delivery, wheels: list[PinnedFile], python: str
+) -> None:
+    host, row = sandbox.host, attempt.plan.system.row
+    agent, version = host.agent, ".".join(python.split(".")[:2])
+    key = sha256_json([[wheel.sha256 for wheel in wheels], version, row.image, sandbox.kind])
+    if agent.call(StagedFiles.is_installed, key):
+        return
+    checks = inventory_checks(host.inventory({"wheels": wheels}), host.facts.hasher)
+    if not all(check.passed for check in checks):
+        return  # The inventory gate comes next, and refuses them with its evidence.
+    _deliver_inputs({_INSTALLER: tools.source(_INSTALLER)}, None, sandbox, delivery)
+    agent.call(StagedFiles.begin_install)
+    try:
+        # The row's limits are meant for its system, and may be too tight for pip.
+        unlimited = row.model_copy(update={"limits": Limits()})
+        sandbox.launch_build(unlimited, ["python3", "-I", f"/build/{_INSTALLER}", version], {})
+        _await_exit(attempt, sandbox, "pip to install the lock")
+        log, killed = agent.call(SandboxCalls.log), agent.call(SandboxCalls.was_killed)
+    finally:
+        agent.call(Service.drop_sandbox)
+    if not agent.call(StagedFiles.end_install, key):
+        write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
+        hint = likely_mend(log, killed=killed, building=True) or _CHECK_THE_LOCK
+        cause = "the locked wheels could not be installed"
+        raise SystemFailed(cause, hint=f"{log_tail(log, 'installation')}\n{hint}")

@@ -196,7 +196,7 @@ def _links(workspace: Workspace, plan: Plan) -> Links:
         terms = workspace.public_key.open(read_bytes(path), Registration, path).predicate.terms
         changed = with_rules(terms).differences(plan.system.terms(plan.pool.record))
         for name, old, new in (
-            ("node", before.rental.node, plan.node.name),
+            ("node", before.rental.node, plan.placement.rental.node),
             ("sandbox", before.sandbox, plan.sandbox),
         ):
             if old != new:

@@ -8,16 +8,15 @@ from decimal import Decimal
 from sealrun.manifests.errors import BudgetSpent, LeaseEnded, ProviderFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.hosted import Hosted
-from sealrun.manifests.evidence.journal import HOSTED_GATES
-from sealrun.manifests.evidence.receipt import Check, Stream
+from sealrun.manifests.evidence.receipt import Stream
 from sealrun.manifests.evidence.results import may_be_billed
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.progress import WaitingFor
-from sealrun.orchestrator.attempt.retries import Asking, Reply, Tally
-from sealrun.orchestrator.attempt.target import Attempt, Target
+from sealrun.orchestrator.attempt.context import Attempt
+from sealrun.orchestrator.attempt.retries import Reply, Retries, Tally
 from sealrun.orchestrator.contracts.protocol import excerpt
-from sealrun.orchestrator.gates.clearance import Passed
+from sealrun.orchestrator.contracts.target import Target
 from sealrun.runners import stopping
 from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.agent.timing.client import Exchange
@@ -30,12 +29,8 @@ from sealrun.runners.client.scored_pass import settle
 
 
 class HostedTarget(Target):
-    gates = HOSTED_GATES
-    # A provider is not sent an item that it has answered.
-    repeats_items = False
-
     def __init__(self, attempt: Attempt, api: Api, hosted: Hosted) -> None:
-        super().__init__(attempt, api.url)
+        self.attempt, self.id, self.window = attempt, api.url, 1
         system = attempt.plan.system
         self._timeout_s = system.row.limits.request_timeout
         self._client = HostedClient(api, system.folder, attempt.protocol.path, self._check_time)
@@ -50,9 +45,6 @@ class HostedTarget(Target):
         self._gate_seconds: list[float] = []
         # What the last control said, if it failed. No other reply is quoted: it may hold an item.
         self._said = ""
-
-    def start(self) -> list[Passed]:
-        return []
 
     @property
     def seconds_left(self) -> float:
@@ -140,7 +132,7 @@ class HostedTarget(Target):
         return ProviderFailed(cause, hint=hint)
 
     def _own_result(self, request: Sendable, number: int | None = None) -> Reply:
-        asking = Asking(
+        retries = Retries(
             lambda: self._send(request, number),
             self._control,
             self._down,
@@ -151,11 +143,11 @@ class HostedTarget(Target):
             has_connected=self._client.connections > 0,
         )
         try:
-            exchange, parsed, is_whole = asking.run()
+            exchange, parsed, is_whole = retries.run()
             if number is not None and may_be_billed(exchange.status, parsed.ending):
                 size = len(request.body)
                 self._on_results += self._hosted.charge(parsed.usage, size, parsed.pieces)
-            return Reply(exchange._replace(tries=asking.tries), parsed, is_whole)
+            return Reply(exchange._replace(tries=retries.tries), parsed, is_whole)
         finally:
             if number is not None:
                 self._record_spending()
@@ -173,12 +165,6 @@ class HostedTarget(Target):
             return exchanges
         finally:
             self._record_spending()
-
-    def call(self, port: int, method: str, route: str, body: bytes) -> Exchange:
-        return Exchange(None, b"", None, "a hosted API has no other ports")
-
-    def hold_checks(self) -> list[Check]:
-        return []
 
     def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
         self._timeout_s, self._goes_on = timeout_s, control is not None

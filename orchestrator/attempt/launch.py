@@ -7,9 +7,9 @@ from dataclasses import replace
 from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import Listener, WaitingFor
+from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_mend
 from sealrun.orchestrator.attempt.rent import ReadyNode
-from sealrun.orchestrator.attempt.target import Attempt
 from sealrun.orchestrator.gates.checks import READ_THE_LOG
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls

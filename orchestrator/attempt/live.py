@@ -1,31 +1,30 @@
-"""What lets another terminal see a running attempt, and stop it: two files, and no signal."""
+"""Seeing a running attempt, and stopping it: by two files from another terminal, or by a signal."""
 
+import signal
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Self
 
 from pydantic import ValidationError
 
+from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.stages import BY_NAME
 from sealrun.manifests.fields import StoredModel
-from sealrun.manifests.progress import Advanced, Listener, ProgressEvent, StageStarted, WaitingFor
+from sealrun.manifests.progress import (
+    Advanced,
+    Listener,
+    ProgressEvent,
+    StageStarted,
+    WaitingFor,
+    Warned,
+)
+from sealrun.runners.stopping import stopped_by
 
 _STATUS_FILE, _STOP_FILE = "status.json", "stop"
 _TICK_S = 0.25
-_AWAITED = {
-    "rent": "the node to answer",
-    "stage": "the image and the files to arrive",
-    "inventory": "the files' hashes",
-    "launch": "the system to start",
-    "isolation": "the sandbox's probes",
-    "smoke": "answers to the smoke requests",
-    "probe": "answers to the probe",
-    "time-gate": "answers to the timed requests",
-    "hold": "the last checks",
-    "stream": "answers to the items",
-    "determinism": "answers to the repeated items",
-    "shred": "the search for traces, and the wipe",
-    "release": "the node to be gone",
-}
 
 
 class LiveStatus(StoredModel):
@@ -78,10 +77,53 @@ class Live:
     def __call__(self, event: ProgressEvent) -> None:
         match event:
             case StageStarted(name):
-                self._status = LiveStatus(stage=name, waiting_for=_AWAITED.get(name, ""))
+                awaited = BY_NAME[name].waiting_for if name in BY_NAME else ""
+                self._status = LiveStatus(stage=name, waiting_for=awaited)
+                if name == steps.RECEIPT.name:  # Closing the attempt removes the two files.
+                    self.close()
             case Advanced(done, total, unit):
                 self._status = self._status.replace(done=done, total=total, unit=unit)
             case WaitingFor(what):
                 self._status = self._status.replace(waiting_for=what)
                 return  # The next tick passes it on.
         self._on_progress(event)
+
+
+class Interrupts:
+    """Ctrl-C and SIGTERM stop the work once, and never the teardown."""
+
+    def __init__(self, on_progress: Listener, stop: threading.Event | None = None) -> None:
+        self._on_progress, self._stop = on_progress, stop
+        self._open = self._pending = False
+        self._handlers: dict[int, signal._HANDLER] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                # Under nohup a closed terminal is meant to change nothing.
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                    self._handlers[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        was_open, self._open, self._pending = self._open, False, True
+        if was_open:
+            raise KeyboardInterrupt
+        # From a thread, because the signal may have come in the middle of a write.
+        message = "Finishing the teardown first. If you must kill sealrun, run `sealrun reap` next."
+        threading.Thread(target=self._on_progress, args=(Warned(message),), daemon=True).start()
+
+    @contextmanager
+    def allowed(self, stop: threading.Event | None = None) -> Iterator[None]:
+        if self._pending:
+            raise KeyboardInterrupt
+        try:
+            self._open = True
+            with stopped_by(self._stop, stop):
+                yield
+        finally:
+            self._open = False

@@ -17,7 +17,7 @@ from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, gather_wheels
 
 
 def prefetch(plan: Plan, on_progress: Listener) -> None:
-    if not plan.node.on_demand or plan.placement.kept_by:
+    if not (plan.node and plan.node.on_demand) or plan.placement.kept_by:
         return
     on_progress(StageStarted("prefetch"))
     system, by_node = plan.system, node_downloads(plan.node.settings)
@@ -31,14 +31,14 @@ def prefetch(plan: Plan, on_progress: Listener) -> None:
     if (image := system.row.image) and not by_node:
         from sealrun.runners.sandboxes.docker_images import pull_here
 
-        # The node may have the image already. If not, the stage says what went wrong.
+        # The node may have the image already. If not, staging says what went wrong.
         with suppress(NodeFailed):
             pull_here(image)
 
 
 def _weights(snapshot: Snapshot, by_node: bool) -> None:
     files = [file for file in snapshot.files if not hub.is_fetched(snapshot, file.path)]
-    # The stage waits out a rate limit.
+    # Staging waits out a rate limit.
     with suppress(hub.RateLimited):
         if by_node:
             small = [file for file in files if file.size <= LARGEST_PLAIN_FILE]
@@ -49,7 +49,7 @@ def _weights(snapshot: Snapshot, by_node: bool) -> None:
 
 
 def _wheels(row: Row, lock: Lock, by_node: bool) -> None:
-    """The platform is a guess, so a failure settles nothing. The stage keeps those that fit."""
+    """The platform is a guess, so a failure settles nothing. Staging keeps those that fit."""
     python = python_of(row) or platform.python_version()
     with suppress(NodeFailed):
         gather_wheels(lock, Platform(python, "x86_64", IMAGE_GLIBC), by_node)

@@ -62,8 +62,10 @@ def _would_rent(workspace: Workspace, request: RunRequest, overdue: list[Overdue
     with suppress(SealrunError):  # The plan will say what is wrong.
         if request.node:
             node = node_named(workspace, request.node)
+        elif (row := load_row(workspace, request.row)).serve:
+            node = choose_node(workspace, row, None)
         else:
-            node = choose_node(workspace, load_row(workspace, request.row), None)
+            return False
         with closing(node):
             return node.is_rented
     return False

@@ -11,13 +11,14 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import NodeHardware
 from sealrun.manifests.evidence.rentals import Needs, Resource
 from sealrun.manifests.fields import now
-from sealrun.orchestrator.attempt.target import Attempt
+from sealrun.manifests.inputs.settings import NodeSettings
+from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.runners import stopping
 from sealrun.runners.agent import main
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.wire.node import Gpu
 from sealrun.runners.client.host import Host, choose_cards
-from sealrun.runners.nodes.base import Access
+from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.sandboxes.base import Sandbox
 from sealrun.runners.sandboxes.registry import sandbox_on
 from sealrun.runners.transports.base import LinkDown
@@ -35,14 +36,15 @@ class ReadyNode:
     host: Host
     sandbox: Sandbox
     cards: list[Gpu]
+    settings: NodeSettings
 
 
 class Renting:
     """Ready means that SSH, the agent, the sandbox's engine and the expected GPUs all answered."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, node: Node) -> None:
         self._plan, self._folder, self._journal = attempt.plan, attempt.folder, attempt.journal
-        self._node = attempt.plan.node
+        self.node = node
         self._deadline = 0.0
         self.host: Host | None = None
 
@@ -56,11 +58,11 @@ class Renting:
             except early:
                 if time.monotonic() > self._deadline:
                     raise
-            stopping.pause(min(1.0, self._node.poll_s))
+            stopping.pause(min(1.0, self.node.poll_s))
 
     def run(self) -> ReadyNode:
         access = Access.require(self._folder.access_file)
-        plan, node, journal = self._plan, self._node, self._journal
+        plan, node, journal = self._plan, self.node, self._journal
         is_new = node.on_demand and not plan.placement.kept_by
         if is_new:
             patience = min(node.ready_timeout_s, self._lease_left() - node.reserve_s)
@@ -85,13 +87,13 @@ class Renting:
         host.check_agent()
         if is_new and node.is_rented:
             link.run(["sh", "-c", _STOP_UPGRADES])
-        assert plan.sandbox != "none"  # Nothing is rented for a hosted API.
+        assert plan.sandbox != "none"
         sandbox = self._once_it_answers(
             partial(sandbox_on, host, plan.sandbox, node.settings), NodeFailed
         )
         if sandbox.engine and not node.on_demand:
             journal.created(Resource(kind="containers", id=sandbox.engine))
-        return ReadyNode(host, sandbox, self._cards(host))
+        return ReadyNode(host, sandbox, self._cards(host), node.settings)
 
     def _cards(self, host: Host) -> list[Gpu]:
         needs, offer = self._plan.system.row.hardware.needs, self._journal.offer

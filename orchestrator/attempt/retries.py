@@ -81,7 +81,7 @@ class Tally:
         return self.failed / max(1, self.sent)
 
 
-class Asking:
+class Retries:
     """One request, and its controls."""
 
     def __init__(

@@ -12,20 +12,21 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
 from sealrun.manifests.evidence.receipt import Outcome, Receipt
 from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.evidence.stages import gates_before_items, stages_of
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.progress import AttemptOpened, Listener, StageStarted, Warned
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.attempt.asking import Asking
+from sealrun.orchestrator.attempt.build import pin_packages
+from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.create import open_attempt
 from sealrun.orchestrator.attempt.hosted_target import HostedTarget
-from sealrun.orchestrator.attempt.interrupts import Interrupts
-from sealrun.orchestrator.attempt.live import Live
+from sealrun.orchestrator.attempt.live import Interrupts, Live
 from sealrun.orchestrator.attempt.prefetch import prefetch
 from sealrun.orchestrator.attempt.sandbox_target import SandboxTarget
-from sealrun.orchestrator.attempt.shell import ShellTarget
-from sealrun.orchestrator.attempt.stages import Stages
-from sealrun.orchestrator.attempt.target import Attempt, Target
 from sealrun.orchestrator.attempt.watchdog.handle import Watchdog
-from sealrun.orchestrator.gates.clearance import GateRefused
+from sealrun.orchestrator.contracts.target import Target
+from sealrun.orchestrator.gates.clearance import GateRefused, pass_gate
 from sealrun.orchestrator.plan.plan import Plan, Planner
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.tokens import TokenCounter, token_counter
@@ -136,9 +137,27 @@ def _with_score(workspace: Workspace, finished: Finished, on_progress: Listener)
 
 
 def _target(attempt: Attempt) -> Target:
-    if (api := attempt.plan.system.row.api) and (hosted := attempt.plan.hosted):
-        return HostedTarget(attempt, api, hosted)
-    return ShellTarget(attempt) if attempt.plan.request.terminal else SandboxTarget(attempt)
+    plan, api = attempt.plan, attempt.plan.system.row.api
+    if plan.node:
+        return SandboxTarget(attempt, plan.node)
+    assert api and plan.hosted
+    return HostedTarget(attempt, api, plan.hosted)
+
+
+def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None:
+    """Up to the closing ones. The first failure is raised."""
+    journal = attempt.journal
+    for stage in stages_of(journal.config):
+        if stage.closes:
+            return
+        work = [of[stage.step] for of in (asking.work, target.work) if stage.step in of]
+        journal.record(stage.step, work[0].prepare())
+        attempt.on_progress(StageStarted(stage.step.name))
+        checks = [check for part in work for check in part.run() or ()]
+        if stage.gate:
+            attempt.passed.append(pass_gate(journal, target.id, stage.gate, checks))
+            if stage.gate == gates_before_items(journal.config)[-1]:
+                pin_packages(attempt)
 
 
 def _run(
@@ -153,19 +172,17 @@ def _run(
     journal = Journal(folder.path, workspace.signer)
     canary = (Access.load(folder.access_file) or Access.new()).canary
     protocol = protocol_of(plan.system.row)
-    target = _target(Attempt(workspace, plan, protocol, folder, journal, live, canary))
-    stages = Stages(target, counter)
+    attempt = Attempt(workspace, plan, protocol, folder, journal, live, canary)
+    target = _target(attempt)
+    asking = Asking(attempt, target, counter)
     outcome, hint = Outcome(status="passed"), ""
     try:
-        if not plan.node.ends_by_itself:
+        if plan.node and not plan.node.ends_by_itself:
             watchdog.start(workspace, folder, journal)
         with interrupts.allowed(live.stop):
             offer = journal.config.rental.offer
             live(AttemptOpened(journal.config.attempt, offer.usd_per_hour if offer else None))
-            if isinstance(target, ShellTarget):
-                target.run()
-            else:
-                stages.run()
+            _go_through_stages(attempt, target, asking)
     except KeyboardInterrupt:
         outcome = Outcome(status="interrupted", fault="user", reason="it was told to stop")
     except SealrunError as error:
@@ -179,12 +196,11 @@ def _run(
             hint = "The details are in private/crash.txt of the attempt."
         if isinstance(error, OSError) and error.filename:  # The receipt names no path of ours.
             hint = f"Check {error.filename}, and the free space on its disk."
-    target.disconnect()
+    with suppress(Exception):  # Nothing may come between a paid machine and its release.
+        target.disconnect()
     try:
-        ending = Closing(workspace, folder, journal, live)
-        ending.tear_down(plan.node, outcome, stages.writer)
-        live.close()
-        receipt = ending.sign()
+        receipt = Closing(workspace, folder, journal, live).run(plan.node, outcome, asking.writer)
+        assert receipt
     except Exception as error:
         released = journal.last(steps.RELEASED)
         confirmed = released is not None and released.status == "confirmed"
@@ -192,6 +208,6 @@ def _run(
             f"the teardown is {'' if confirmed else 'NOT '}confirmed, and the attempt could not "
             f"be closed: {redact_error(error)}",
             place=folder.path.resolve(),
-            hint="Mend that, then run `sealrun reap`.",
+            hint="Correct that, then run `sealrun reap`.",
         ) from error
     return Finished(folder, receipt, hint if receipt.reason == outcome.reason else "")

@@ -1,26 +1,28 @@
-"""A sandbox on a node, as a target: the stages from `rent` to `isolation`."""
+"""A sandbox on a node, as a target, with the stages that only it has."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
-from sealrun.manifests.evidence.journal import SANDBOX_GATES, cost_of
+from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.node import Launch, StartedService, Triage
 from sealrun.manifests.evidence.receipt import Check, Stream
-from sealrun.manifests.evidence.steps import Nothing, Starting
+from sealrun.manifests.evidence.result_log import largest_window
+from sealrun.manifests.evidence.steps import Starting
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.io.trees import PinnedFile
+from sealrun.orchestrator.attempt import shell
+from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.launch import await_ready, launch, observe
-from sealrun.orchestrator.attempt.preflight import preflight
 from sealrun.orchestrator.attempt.rent import ReadyNode, Renting
-from sealrun.orchestrator.attempt.stage import stage
-from sealrun.orchestrator.attempt.target import Attempt, Target
+from sealrun.orchestrator.attempt.staging import deliver, preflight
+from sealrun.orchestrator.contracts.target import Target, Work
 from sealrun.orchestrator.gates import gpu
-from sealrun.orchestrator.gates.clearance import Passed
 from sealrun.orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks, limits_of
 from sealrun.orchestrator.plan.services import command_of, services_of
@@ -37,63 +39,75 @@ from sealrun.runners.client.passes import Passes, Take
 from sealrun.runners.client.requests import Sendable, Synthetic
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import SCORED, settle
+from sealrun.runners.nodes.base import Node
 from sealrun.runners.sandboxes.base import SandboxSpec
 
 
 class SandboxTarget(Target):
-    gates = SANDBOX_GATES
-    # These exist once `start` has got that far.
+    # Each exists from the stage that sets it.
     _node: ReadyNode
     _passes: Passes
-    _spec: SandboxSpec
-    _log: LogCopy
-    _launched: Launch
+    _trees: dict[str, list[PinnedFile]]
     _cards_before: list[Gpu]
+    _log: LogCopy
+    _spec: SandboxSpec
+    _services: list[StartedService]
+    _launched: Launch
 
-    def __init__(self, attempt: Attempt) -> None:
-        super().__init__(attempt, secrets.token_hex(8))
-        self._row = attempt.plan.system.row
-        self._renting = Renting(attempt)
+    def __init__(self, attempt: Attempt, node: Node) -> None:
+        self.attempt, self.id = attempt, secrets.token_hex(8)
+        self.window = largest_window(attempt.journal.config.pool_items)
+        row = self._row = attempt.plan.system.row
+        self._renting = Renting(attempt, node)
+        self.work = {
+            steps.RENT: Work(self._rent),
+            steps.STAGING: Work(self._deliver),
+            steps.INVENTORY: Work(lambda: self._inventory_checks() + self._idle_checks()),
+            steps.LAUNCH: Work(self._launch, lambda: Starting(runs_author_code=row.author_code)),
+            steps.ISOLATION: Work(self._probe_isolation),
+            steps.HOLD: Work(self._probe_again),
+        }
+        if terminal := attempt.plan.request.terminal:
+            self.work[steps.SHELL] = Work(lambda: shell.relay(terminal, self.call))
 
-    def start(self) -> list[Passed]:
-        attempt, row = self.attempt, self._row
-        attempt.enter(steps.RENT, Nothing())
-        node = self._node = self._renting.run()
-        route, timeout_s = attempt.protocol.route, row.limits.request_timeout
-        self._passes = Passes(node.host.agent, self.id, route, timeout_s)
+    def _rent(self) -> None:
+        self._node = self._renting.run()
+        route, timeout_s = self.attempt.protocol.route, self._row.limits.request_timeout
+        self._passes = Passes(self._node.host.agent, self.id, route, timeout_s)
 
-        attempt.enter(steps.STAGE, Nothing())
-        preflight(attempt, node)
-        trees = stage(attempt, node)
+    def _deliver(self) -> None:
+        preflight(self.attempt, self._node)
+        self._trees = deliver(self.attempt, self._node)
 
-        attempt.enter(steps.INVENTORY, Nothing())
-        inventory = self.judge("inventory", self._inventory_checks(trees) + self._idle_checks())
-
-        attempt.enter(steps.LAUNCH, Starting(runs_author_code=row.author_code))
-        mounted = trees.keys() - {"wheels", "build"}
+    def _launch(self) -> None:
+        attempt, node, row = self.attempt, self._node, self._row
+        start = partial(launch, attempt, node, self.id, self._trees.keys() - {"wheels", "build"})
         self._log = LogCopy(node.host.agent, attempt.folder.private / START_LOG)
-        services = self._launch(mounted)
+        if attempt.plan.request.terminal:
+            self._spec, self._services = shell.launch(start, node.host.agent), [shell.SERVICE]
+        else:
+            self._spec, self._services = start(command_of(row)), services_of(row)
+            await_ready(node.host, row, self._log, attempt.on_progress)
+            self._log.catch_up()
 
-        attempt.enter(steps.ISOLATION, Nothing())
-        seen = observe(node.host, self._spec)
+    def _probe_isolation(self) -> list[Check]:
+        seen = observe(self._node.host, self._spec)
         self._launched = Launch(
-            sandbox=node.sandbox.kind,
-            services=services,
-            gpus=[card.uuid for card in node.cards],
+            sandbox=self._node.sandbox.kind,
+            services=self._services,
+            gpus=[card.uuid for card in self._node.cards],
             limits=limits_of(seen.processes, self._spec),
         )
-        attempt.journal.record(steps.LAUNCHED, self._launched)
-        return [inventory, self.judge("isolation", self._isolation_checks(seen))]
+        self.attempt.journal.record(steps.LAUNCHED, self._launched)
+        return self._isolation_checks(seen)
 
-    def _launch(self, trees: Collection[str]) -> list[StartedService]:
-        self._spec = launch(self.attempt, self._node, self.id, trees, command_of(self._row))
-        await_ready(self._node.host, self._row, self._log, self.attempt.on_progress)
-        self._log.catch_up()
-        return services_of(self._row)
+    def _probe_again(self) -> list[Check]:
+        seen = observe(self._node.host, self._spec)
+        return self._isolation_checks(seen) + self._use_checks(seen)
 
-    def _inventory_checks(self, trees: dict[str, list[PinnedFile]]) -> list[Check]:
+    def _inventory_checks(self) -> list[Check]:
         host, journal, system = self._node.host, self.attempt.journal, self.attempt.plan.system
-        checks = inventory_checks(host.inventory(trees), host.facts.hasher)
+        checks = inventory_checks(host.inventory(self._trees), host.facts.hasher)
         triage = {
             weights.name: Triage(**host.agent.call(StagedFiles.triage, f"models/{weights.name}"))
             for weights in self._row.weights
@@ -120,14 +134,14 @@ class SandboxTarget(Target):
         return [gpu.used_check(uses, self._row.waivers.gpu_used)]
 
     def _isolation_checks(self, seen: Observation) -> list[Check]:
-        plan = self.attempt.plan
+        plan, node = self.attempt.plan, self._renting.node
         excuses = {
-            "the node is `local`": isinstance(plan.node.settings, LocalSettings),
+            "the node is `local`": isinstance(node.settings, LocalSettings),
             "no sealed item goes there": plan.request.mode != "measure" or plan.pool.record.public,
             "the row has a waiver": self._row.waivers.swap,
             "the row has a waiver for a host whose owner can read the items anyway": (
                 seen.swap_bytes is None
-                and plan.node.untrusted_hosts
+                and node.untrusted_hosts
                 and self._row.waivers.untrusted_host
             ),
         }
@@ -139,11 +153,11 @@ class SandboxTarget(Target):
         return self._passes.agent.seconds_left
 
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:
-        plan, offer = self.attempt.plan, self.attempt.journal.offer
+        plan, node, offer = self.attempt.plan, self._renting.node, self.attempt.journal.offer
         price = offer.usd_per_hour if offer else Decimal(0)
-        held = now() - plan.placement.rental.started_at
-        seconds += plan.node.reserve_s + plan.node.overrun_s
-        return cost_of(price, held.total_seconds()), cost_of(price, seconds)
+        so_far = now() - plan.placement.rental.started_at
+        seconds += node.reserve_s + node.overrun_s
+        return cost_of(price, so_far.total_seconds()), cost_of(price, seconds)
 
     def ask(self, requests: Sequence[Sendable]) -> list[Exchange]:
         exchanges = self._passes.ask(requests)
@@ -155,10 +169,6 @@ class SandboxTarget(Target):
         return Exchange.of(
             *self._passes.agent.call(SandboxCalls.request, port, method, route, body)
         )
-
-    def hold_checks(self) -> list[Check]:
-        seen = observe(self._node.host, self._spec)
-        return self._isolation_checks(seen) + self._use_checks(seen)
 
     def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
         self._passes = replace(self._passes, timeout_s=timeout_s)

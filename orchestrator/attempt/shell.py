@@ -4,21 +4,22 @@ import base64
 import json
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Callable
 
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
 from sealrun.manifests.errors import SystemFailed
-from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import StartedService
-from sealrun.orchestrator.attempt.launch import launch
-from sealrun.orchestrator.attempt.sandbox_target import SandboxTarget
+from sealrun.orchestrator.contracts.protocol import Call
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
+from sealrun.runners.client.agent import AgentClient
 from sealrun.runners.client.terminal import Terminal
+from sealrun.runners.sandboxes.base import SandboxSpec
 from sealrun.runners.servers import tools
 
 # Not the row's, so that its server can be started by hand.
 _PORT = 18412
+SERVICE = StartedService(name="shell", command=[], port=_PORT, ready=None)
 _START_S = 60
 _NEEDS_PYTHON = "A shell needs python3 in the row's image."
 
@@ -30,29 +31,21 @@ class _Step(BaseModel):
     status: int | None = Field(ge=0, le=255)
 
 
-class ShellTarget(SandboxTarget):
-    def run(self) -> None:
-        terminal = self.attempt.plan.request.terminal
-        assert terminal
-        self.start()
-        self.attempt.enter(steps.SHELL, steps.Nothing())
-        with terminal.attached():
-            terminal.status = self._relay(terminal)
+def launch(start: Callable[[list[str]], SandboxSpec], agent: AgentClient) -> SandboxSpec:
+    try:
+        spec = start(["python3", "-I", "-S", "-c", tools.source("shell.py").decode(), str(_PORT)])
+    except SystemFailed as error:
+        raise SystemFailed(error.cause, hint=_NEEDS_PYTHON) from error
+    deadline = time.monotonic() + _START_S
+    while (state := agent.call(SandboxCalls.await_ready, _PORT, None, 0.5).state) != "ready":
+        if state == "dead" or time.monotonic() > deadline:
+            raise SystemFailed("the shell did not start", hint=_NEEDS_PYTHON)
+    return spec
 
-    def _launch(self, trees: Collection[str]) -> list[StartedService]:
-        command = ["python3", "-I", "-S", "-c", tools.source("shell.py").decode(), str(_PORT)]
-        try:
-            self._spec = launch(self.attempt, self._node, self.id, trees, command)
-        except SystemFailed as error:
-            raise SystemFailed(error.cause, hint=_NEEDS_PYTHON) from error
-        agent, deadline = self._node.host.agent, time.monotonic() + _START_S
-        while (state := agent.call(SandboxCalls.await_ready, _PORT, None, 0.5).state) != "ready":
-            if state == "dead" or time.monotonic() > deadline:
-                raise SystemFailed("the shell did not start", hint=_NEEDS_PYTHON)
-        return [StartedService(name="shell", command=[], port=_PORT, ready=None)]
 
-    def _relay(self, terminal: Terminal) -> int:
-        unsent: bytes | None = b""
+def relay(terminal: Terminal, call: Call) -> None:
+    unsent: bytes | None = b""
+    with terminal.attached():
         while True:
             unsent = unsent or terminal.read()
             columns, lines = shutil.get_terminal_size()
@@ -63,7 +56,7 @@ class ShellTarget(SandboxTarget):
                 "input": None if unsent is None else base64.b64encode(unsent).decode(),
             }
             try:
-                reply = self.call(_PORT, "POST", "/", json.dumps(asked).encode())
+                reply = call(_PORT, "POST", "/", json.dumps(asked).encode())
                 step = _Step.model_validate_json(reply.body)
             except ValidationError as error:
                 hint = "It may have run out of memory or processes: see [limits]."
@@ -72,4 +65,5 @@ class ShellTarget(SandboxTarget):
             terminal.write(step.out, is_error=False)
             terminal.write(step.err, is_error=True)
             if step.status is not None:
-                return step.status
+                terminal.status = step.status
+                return

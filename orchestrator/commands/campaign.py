@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -35,7 +35,7 @@ from sealrun.manifests.progress import (
     ignore,
 )
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.attempt.interrupts import Interrupts
+from sealrun.orchestrator.attempt.live import Interrupts
 from sealrun.orchestrator.attempt.reap import reap, warn_of
 from sealrun.orchestrator.attempt.run import EXIT_STATUSES, Finished, attempt
 from sealrun.orchestrator.plan import bundled
@@ -325,8 +325,10 @@ class _Scheduler:
     @contextmanager
     def _alone_on_its_machine(self, request: RunRequest) -> Iterator[None]:
         row = load_row(self._workspace, request.row)
-        with closing(choose_node(self._workspace, row, request.node)) as node, self._changed:
-            turn = self._machines[node.account()] if isinstance(node, OwnedNode) else nullcontext()
+        turn: AbstractContextManager[object] = nullcontext()
+        if row.serve:
+            with closing(choose_node(self._workspace, row, request.node)) as node, self._changed:
+                turn = self._machines[node.account()] if isinstance(node, OwnedNode) else turn
         with turn:
             yield
 

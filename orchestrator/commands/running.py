@@ -14,6 +14,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Mode, Receipt
 from sealrun.manifests.evidence.results import charge_for, read_results
+from sealrun.manifests.evidence.stages import STAGE_NAMES
 from sealrun.manifests.fields import Usd
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.live import LiveStatus, ask_to_stop, live_status
@@ -57,7 +58,7 @@ def _active_attempt(workspace: Workspace, folder: AttemptFolder) -> ActiveAttemp
     is_live, journal = folder.is_live(), Journal(folder.path)
     config, release, until = journal.config, journal.last(steps.RELEASED), journal.now()
     cost = journal.cost(until)
-    stages = [entry.step for entry in journal.entries if entry.step in steps.STAGE_NAMES]
+    stages = [entry.step for entry in journal.entries if entry.step in STAGE_NAMES]
     live = (live_status(folder) if is_live else None) or LiveStatus(stage=stages[-1])
     state: AttemptState = "running" if is_live else "dead"
     if not (is_live or workspace.made_here(folder)):

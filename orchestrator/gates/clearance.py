@@ -1,6 +1,6 @@
 """The only way from a pool's plaintext to something that can be sent.
 
-1. `judge` gives a Passed, and raises on a failed check.
+1. `pass_gate` gives a Passed, and raises on a failed check.
 2. A Clearance takes a Passed from each of the target's gates, in order.
 3. SealedItems gives requests only for a Clearance, and they can go only to that target.
 """
@@ -16,7 +16,7 @@ from sealrun.manifests.inputs.items import Item, Items
 from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.runners.client.requests import MadeOnDemand, Request, Sendable
 
-_JUDGED = object()
+_PROOF = object()
 _ABOUT_THE_NODE = {
     "no-network",
     "read-only-files",
@@ -45,18 +45,18 @@ class Passed:
     proof: object
 
     def __post_init__(self) -> None:
-        if self.proof is not _JUDGED:
+        if self.proof is not _PROOF:
             raise TypeError("only a gate can make a Passed")
 
 
-def judge(journal: Journal, target_id: str, name: GateName, checks: Iterable[Check]) -> Passed:
+def pass_gate(journal: Journal, target_id: str, name: GateName, checks: Iterable[Check]) -> Passed:
     """A gate with no checks is an error, never a pass."""
     gate = Gate(name=name, checks=list(checks))
     write_file(journal.path.parent / "gates" / f"{name}.json", pretty_json(gate))
     journal.record(steps.GATE, gate)
     if gate.failed:
         raise GateRefused(gate)
-    return Passed(name, target_id, _JUDGED)
+    return Passed(name, target_id, _PROOF)
 
 
 class Clearance:
@@ -65,6 +65,10 @@ class Clearance:
         if [gate.gate for gate in passed] != list(required) or len(targets) != 1:
             raise TypeError("a Clearance needs every gate, in order, on one target")
         self.target_id = targets.pop()
+
+    def allow(self, request: Request) -> Sendable:
+        """One at a time, so a request need not be known before the others are answered."""
+        return _Cleared(request.body, request.shape, self.target_id)
 
 
 @dataclass(frozen=True)
@@ -88,10 +92,5 @@ class SealedItems:
         """The ids and the requests of a part of the pool."""
         if not isinstance(clearance, Clearance):
             raise TypeError("items are released only against a Clearance")
-
-        def cleared(item: Item) -> Sendable:
-            request = request_of(item)
-            return _Cleared(request.body, request.shape, clearance.target_id)
-
         items = self.__items.at(positions)
-        return items.ids, MadeOnDemand(items, cleared)
+        return items.ids, MadeOnDemand(items, lambda item: clearance.allow(request_of(item)))

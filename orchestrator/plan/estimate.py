@@ -13,8 +13,8 @@ from typing import Literal
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.journal import cost_of
-from sealrun.manifests.evidence.phases import Phase, seconds_by_phase
 from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.evidence.stages import Phase, seconds_by_phase
 from sealrun.manifests.fields import StoredModel, Usd
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row

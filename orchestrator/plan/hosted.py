@@ -2,11 +2,14 @@
 
 import re
 
-from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted, in_place_of_node
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.prices import Rates
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.plan.placement import Placement, budget_of, new_rental
+from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.results.terms import current_table, pricing_of
 from sealrun.runners.client.hosted import api_key, proxy_for, tls_context
 
@@ -21,6 +24,21 @@ NO_TARIFF = (
 def _may_bill(api: Api) -> bool:
     """This machine sends no bill, and nor does an API that knows no account."""
     return bool(api.key_env) and not re.fullmatch(r"localhost|127(\.\d+){3}|::1", api.host)
+
+
+def place_at_api(workspace: Workspace, request: RunRequest, row: Row, api: Api) -> Placement:
+    """The whole budget is booked. A --node is ignored: a campaign names one for all its rows."""
+    if request.sandbox or request.keep_s or request.mode == "shell":
+        raise BadInput(
+            "a hosted API has no sandbox and no node",
+            hint="`shell`, --sandbox and --keep are for rows that run on a node.",
+        )
+    budget, lease_s = (
+        budget_of(workspace, row, request.budget_usd),
+        request.lease_s or row.limits.lease,
+    )
+    name, provider = in_place_of_node(api.host), api.provider or api.host
+    return Placement([], new_rental(workspace, name, "api", provider, lease_s, budget), budget)
 
 
 def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api) -> Hosted:

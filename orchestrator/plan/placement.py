@@ -21,7 +21,6 @@ from sealrun.runners.agent.common import program
 from sealrun.runners.agent.probes import machine
 from sealrun.runners.client.host import choose_cards
 from sealrun.runners.nodes.base import Node
-from sealrun.runners.nodes.hosted import HostedNode
 from sealrun.runners.nodes.registry import node_named
 from sealrun.runners.sandboxes.bubblewrap import INSTALL_IT
 from sealrun.runners.staging.registry import registry_variables, variables_of
@@ -41,9 +40,6 @@ class Placement:
 
 
 def choose_node(workspace: Workspace, row: Row, flag: str | None) -> Node:
-    if row.api:
-        # A retry names the earlier attempt's node. A campaign names one for all its rows.
-        return HostedNode(row.api)
     name = flag or row.node or workspace.settings.node
     if name is None and row.hardware.needs.gpus:
         hint = "Give --node (`local` for this machine), or set `node` in the row or sealrun.toml."
@@ -118,6 +114,28 @@ def kept_node(workspace: Workspace, ledger: Ledger, row: str) -> AttemptFolder |
     return None
 
 
+def budget_of(workspace: Workspace, row: Row, flag: Decimal | None) -> Decimal:
+    cap = workspace.settings.budget.attempt_usd
+    return next(usd for usd in (flag, row.limits.budget_usd, cap) if usd is not None)
+
+
+def new_rental(
+    workspace: Workspace, name: str, kind: str, account: str, seconds: float, worst_usd: Decimal
+) -> Rental:
+    start = now()
+    ends_at = start + timedelta(seconds=seconds)
+    return Rental(
+        node=name,
+        kind=kind,
+        account=account,
+        tag=str(Tag.new(workspace.id, ends_at + timedelta(seconds=1))),
+        offer=None,
+        started_at=start,
+        lease_ends_at=ends_at,
+        worst_case_usd=worst_usd,
+    )
+
+
 def place(
     workspace: Workspace,
     node: Node,
@@ -128,8 +146,7 @@ def place(
     avoid: tuple[Offer, ...] = (),
     download_bytes: int = 0,
 ) -> Placement:
-    cap = workspace.settings.budget.attempt_usd
-    budget = next(usd for usd in (budget_usd, row.limits.budget_usd, cap) if usd is not None)
+    budget = budget_of(workspace, row, budget_usd)
     if kept and kept.access_file.exists():
         receipt = kept.receipt(workspace.public_key)
         if receipt.rental.node == node.name and kept.row().hardware == row.hardware:
@@ -145,23 +162,13 @@ def place(
     offers, worst = (
         _affordable(node, needs, lease_s, budget, avoid) if node.is_rented else ([], Decimal(0))
     )
-    worst = budget if row.api else worst
     node.check_request(needs, lease_s)
-    account, start = node.account(), now()
     # Where there is a queue, this is the latest end. The journal gets the true one.
-    ends_at = start + timedelta(seconds=node.queue_s + lease_s)
-    tag = Tag.new(workspace.id, ends_at + timedelta(seconds=1))
-    rental = Rental(
-        node=node.name,
-        kind=node.kind,
-        account=account,
-        tag=str(tag),
-        offer=offers[0] if offers else None,
-        started_at=start,
-        lease_ends_at=ends_at,
-        worst_case_usd=worst,
-        step_usd=(offers and cost_of(offers[0].usd_per_hour, node.billed_step_s)) or None,
-    )
+    seconds = node.queue_s + lease_s
+    rental = new_rental(workspace, node.name, node.kind, node.account(), seconds, worst)
+    if offers:
+        step_usd = cost_of(offers[0].usd_per_hour, node.billed_step_s) or None
+        rental = rental.replace(offer=offers[0], step_usd=step_usd)
     return Placement(offers, rental, budget, image_variables=image)
 
 
@@ -210,9 +217,9 @@ def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placeme
         )
 
 
-def worst_case_assumption(workspace: Workspace, node: Node) -> str | None:
+def worst_case_assumption(workspace: Workspace, node: Node | None) -> str | None:
     """What must hold for the bill to stay within the worst case."""
-    if not node.is_rented:
+    if not (node and node.is_rented):
         return None
     if node.ends_by_itself:
         return "the provider keeps the time limit that it is given"

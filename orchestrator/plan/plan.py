@@ -17,7 +17,7 @@ from sealrun.orchestrator.plan.bundled import pool_named
 from sealrun.orchestrator.plan.disturbed import after_disturbed_run
 from sealrun.orchestrator.plan.expected_refusals import expected_refusals
 from sealrun.orchestrator.plan.history import check_history
-from sealrun.orchestrator.plan.hosted import NO_TARIFF, plan_hosted
+from sealrun.orchestrator.plan.hosted import NO_TARIFF, place_at_api, plan_hosted
 from sealrun.orchestrator.plan.placement import (
     Placement,
     check_workspace_cap,
@@ -46,7 +46,8 @@ class Plan:
     # Empty unless the attempt is a measurement: nothing else opens the pool.
     items: SealedItems
     expected_refusals: list[int] | None
-    node: Node
+    # The target: a node and its sandbox, or else what is `hosted`.
+    node: Node | None
     sandbox: SandboxChoice
     placement: Placement
     warnings: list[str]
@@ -112,8 +113,11 @@ class Planner:
         with self._step():
             self._open_pool(row)
         with self._step():
-            self._place(row)
-        if not (self.system and self.pool and self.node and self.sandbox and self.placement):
+            if row.api:
+                self._place_at_api(row, row.api)
+            else:
+                self._place_on_node(row)
+        if not (self.system and self.pool and self.sandbox and self.placement):
             return None
         return Plan(
             self._request,
@@ -166,18 +170,19 @@ class Planner:
             self._items = SealedItems(items)
             self.expected_refusals = expected_refusals(system, items) if system else None
 
-    def _place(self, row: Row) -> None:
+    def _place_on_node(self, row: Row) -> None:
         workspace, request = self._workspace, self._request
         node = self.node = choose_node(workspace, row, request.node)
         if row.build:
             trusted_by_builds(workspace.root, node.settings)
-        if self.pool:
-            check_host(request, row, self.pool, node)
+        if node.untrusted_hosts:
+            self._require_waiver(
+                row,
+                f"the hosts of node {node.name} belong to strangers, who can read the sealed items",
+                "Choose another node",
+            )
         with self._step():
-            if row.api:
-                self._plan_hosted(row, row.api)
-            else:
-                self.sandbox = choose_sandbox(workspace, node, row, request.sandbox)
+            self.sandbox = choose_sandbox(workspace, node, row, request.sandbox)
         ledger = workspace.read_ledger()
         kept = kept_node(workspace, ledger, request.row)
         size = self.weight_bytes(row)
@@ -188,21 +193,29 @@ class Planner:
         self.placement = placement
         self.warnings += spending_warnings(workspace, node)
 
+    def _place_at_api(self, row: Row, api: Api) -> None:
+        workspace, request = self._workspace, self._request
+        placement = place_at_api(workspace, request, row, api)
+        cause = f"{placement.rental.account} would get the sealed items, and could keep them"
+        self._require_waiver(row, cause, "Use a public pool")
+        with self._step():
+            self.hosted, self.sandbox = plan_hosted(workspace, request.row, row, api), "none"
+            if self.hosted.assumed_tariff:
+                self.warnings.append(NO_TARIFF)
+        check_budgets(workspace, workspace.read_ledger(), request, placement)
+        self.placement = placement
+
+    def _require_waiver(self, row: Row, cause: str, otherwise: str) -> None:
+        """For a target whose owner can read what it is sent."""
+        is_sealed = self.pool and not self.pool.record.public
+        if is_sealed and self._request.mode == "measure" and not row.waivers.untrusted_host:
+            hint = f'{otherwise}, or add untrusted_host = "<why>" under [waivers] in the row.'
+            raise BadInput(cause, hint=hint)
+
     def weight_bytes(self, row: Row) -> int:
         """Until a row is pinned, only what it states of its weights is known."""
         snapshots = self.system.manifest.snapshots if self.system else []
         return sum(weights.total_bytes or 0 for weights in snapshots or row.weights)
-
-    def _plan_hosted(self, row: Row, api: Api) -> None:
-        if self._request.sandbox or self._request.keep_s or self._request.mode == "shell":
-            raise BadInput(
-                "a hosted API has no sandbox and no node",
-                hint="`shell`, --sandbox and --keep are for rows that run on a node.",
-            )
-        self.hosted = plan_hosted(self._workspace, self._request.row, row, api)
-        self.sandbox = "none"
-        if self.hosted.assumed_tariff:
-            self.warnings.append(NO_TARIFF)
 
 
 def check_budgets(
@@ -219,19 +232,6 @@ def check_budgets(
             f"USD {had:.2f} are spent or booked, so a worst case of USD {worst:.2f} would pass "
             f"the campaign's budget of USD {budget:.2f}",
             hint="Raise --budget, or shorten the row's `lease`.",
-        )
-
-
-def check_host(request: RunRequest, row: Row, pool: Pool, node: Node) -> None:
-    sealed = request.mode == "measure" and not pool.record.public
-    if sealed and node.untrusted_hosts and not row.waivers.untrusted_host:
-        waive = 'untrusted_host = "<why>" under [waivers] in the row'
-        if row.api:
-            cause = f"{node.account()} would get the sealed items, and could keep them"
-            raise BadInput(cause, hint=f"Use a public pool, or add {waive}.")
-        raise BadInput(
-            f"the hosts of node {node.name} belong to strangers, who can read the sealed items",
-            hint=f"Choose another node, or add {waive}.",
         )
 
 

@@ -20,8 +20,11 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
     row = load_row(workspace, request.row)
     system, pool, node, placement = planner.system, planner.pool, planner.node, planner.placement
     rental = placement.rental.model_dump(mode="json") if placement else {}
+    where = node and {"name": node.name, "kind": node.kind}
+    if rental:
+        where = {"name": rental["node"], "kind": rental["kind"]}
     likely, lease_s = None, request.lease_s or row.limits.lease
-    if pool and node and placement and not row.api:
+    if pool and node and placement:
         size = planner.weight_bytes(row)
         likely = estimate(workspace, request.row, row, pool.record, node, placement, size)
         if likely.minutes * 60 > lease_s:
@@ -39,13 +42,13 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         "hosted": planner.hosted and planner.hosted.model_dump(mode="json"),
         "image": row.image,
         "weights": [weights.model_dump(exclude_defaults=True) for weights in row.weights],
-        "node": node and {"name": node.name, "kind": node.kind},
+        "node": where,
         "sandbox": planner.sandbox,
         "lease_s": lease_s,
         "offer": rental.get("offer"),
         "estimate": likely and likely.model_dump(mode="json"),
         "worst_case_usd": rental.get("worst_case_usd"),
-        "worst_case_assumes": node and placement and worst_case_assumption(workspace, node),
+        "worst_case_assumes": placement and worst_case_assumption(workspace, node),
         "budget_usd": placement and f"{placement.budget_usd:f}",
         "kept_by_attempt": placement and placement.kept_by and placement.kept_by.attempt,
         "still_needed": [f"{error}. {error.mend}" for error in planner.still_needed],

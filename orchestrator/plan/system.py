@@ -275,5 +275,5 @@ class System:
 
 
 def rules_of(row: Row) -> Rules:
-    sandboxed = {} if row.api else inventory.rules(row) | gpu.rules(row) | isolation.RULES
+    sandboxed = inventory.rules(row) | gpu.rules(row) | isolation.RULES if row.serve else {}
     return sandboxed | protocol_of(row).smoke_rules() | timing.rules(row)

@@ -12,10 +12,10 @@ from functools import cached_property
 from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.node import Shred
-from sealrun.manifests.evidence.phases import WORDS, seconds_by_phase
 from sealrun.manifests.evidence.receipt import Check, Counts, Receipt, Stream
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.scores import Replacement, Score
+from sealrun.manifests.evidence.stages import WORDS, seconds_by_phase
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.pages import Pages
 from sealrun.orchestrator.render.wording import filled_pairs

@@ -6,7 +6,7 @@ from tests.soak import scores
 
 HOSTED_SEED = 5
 # A controller that takes any failure for the system's own.
-CARELESS = "from sealrun.orchestrator.attempt.retries import Asking\nAsking._settles = lambda *_: 1"
+CARELESS = "from sealrun.orchestrator.attempt import retries as r\nr.Retries._settles = lambda *_:1"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from decimal import Decimal
 
 import pytest
 
-from sealrun.manifests.evidence.phases import seconds_by_phase
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Tag
+from sealrun.manifests.evidence.stages import seconds_by_phase
 from sealrun.manifests.fields import now
 from tests.lab import Lab, make_items, wait_for
 from tests.marks import slow

@@ -4,8 +4,8 @@ import shlex
 from typing import Any
 
 from sealrun._api.text.attempt import Rows, indented
-from sealrun.manifests.evidence.phases import WORDS
 from sealrun.manifests.evidence.rentals import Offer
+from sealrun.manifests.evidence.stages import WORDS
 from sealrun.orchestrator.render.wording import duration, offer_words
 
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from sealrun.manifests.evidence.journal import SANDBOX_GATES
-from sealrun.orchestrator.gates.clearance import _JUDGED, Clearance, Passed, SealedItems
+from sealrun.orchestrator.gates.clearance import _PROOF, Clearance, Passed, SealedItems
 from sealrun.runners.client.passes import Passes
 from sealrun.runners.client.requests import Request
 from sealrun.tasks.jevbench.items import DecisionItem
 from tests.lab import SECRET, make_items
 
-PASSED = [Passed(gate, "one", _JUDGED) for gate in SANDBOX_GATES]
+SANDBOX_GATES = ("inventory", "isolation", "smoke", "time-gate", "hold")
+PASSED = [Passed(gate, "one", _PROOF) for gate in SANDBOX_GATES]
 ITEMS = SealedItems([DecisionItem.model_validate(item) for item in make_items(3)])
 
 
@@ -34,7 +34,7 @@ def test_only_a_gate_can_make_a_pass():
 
 
 @pytest.mark.parametrize(
-    "passed", [PASSED[:-1], PASSED[::-1], [*PASSED[:-1], Passed("hold", "two", _JUDGED)], []]
+    "passed", [PASSED[:-1], PASSED[::-1], [*PASSED[:-1], Passed("hold", "two", _PROOF)], []]
 )
 def test_a_clearance_needs_every_gate_in_order_on_one_target(passed):
     with pytest.raises(TypeError, match="every gate"):

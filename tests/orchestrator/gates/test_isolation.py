@@ -113,12 +113,13 @@ def test_unknown_swap_is_still_unknown_when_it_is_excused():
 )
 def test_the_waiver_for_a_strangers_host_excuses_only_unknown_swap(swap, strangers, passes):
     plan = SimpleNamespace(
-        node=SimpleNamespace(settings=None, untrusted_hosts=strangers),
-        order=SimpleNamespace(mode="measure"),
+        request=SimpleNamespace(mode="measure"),
         pool=SimpleNamespace(record=SimpleNamespace(public=False)),
     )
     row = SimpleNamespace(waivers=Waivers(untrusted_host="made up"))
-    target = SimpleNamespace(attempt=SimpleNamespace(plan=plan), _row=row, _spec=SPEC)
+    renting = SimpleNamespace(node=SimpleNamespace(settings=None, untrusted_hosts=strangers))
+    attempt = SimpleNamespace(plan=plan)
+    target = SimpleNamespace(attempt=attempt, _row=row, _spec=SPEC, _renting=renting)
     checks = SandboxTarget._isolation_checks(target, replace(SOUND, swap_bytes=swap))
     assert checks[-1].passed == passes
 

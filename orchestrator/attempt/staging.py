@@ -1,23 +1,26 @@
-"""The `stage` stage: getting the image, weights, code and wheels onto the node, side by side."""
+"""Staging: getting the image, weights, code and wheels onto the node, side by side."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import StagedImage, Staging
+from sealrun.manifests.evidence.rentals import Needs
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.trees import PinnedFile, on_disk, pin_files
-from sealrun.manifests.progress import Advanced
-from sealrun.orchestrator.attempt.build import build
-from sealrun.orchestrator.attempt.install import install
+from sealrun.manifests.progress import Advanced, Warned
+from sealrun.orchestrator.attempt.build import build, install
+from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.rent import ReadyNode
-from sealrun.orchestrator.attempt.target import Attempt
+from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of, python_of
 from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.client.host import Host
 from sealrun.runners.staging.delivery import Delivery, node_downloads
+from sealrun.runners.staging.registry import variables_of
 from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels, gather_wheels
 from sealrun.runners.threads import run_parallel
 
@@ -30,10 +33,10 @@ def _python(row: Row, host: Host) -> str:
     return python
 
 
-def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
+def deliver(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
     """Returns what the inventory is to find in each tree."""
     system, folder, host = attempt.plan.system, attempt.folder, node.host
-    settings = attempt.plan.node.settings
+    settings = node.settings
     delivery = Delivery(host, settings)
     snapshots = system.manifest.snapshots
     trees = {f"models/{snapshot.name}": snapshot.files for snapshot in snapshots}
@@ -47,7 +50,7 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
     def image() -> None:
         images.append(node.sandbox.stage_image(system.row))
         if system.row.build:
-            build(attempt, node.sandbox, delivery)
+            build(attempt, node, delivery)
 
     def wheels(lock: Lock) -> None:
         hardware = host.facts.hardware
@@ -89,3 +92,41 @@ def stage(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
     staged = Staging(image=images[0], wheels=wheel_hashes, cached=cached, **delivery.counts)
     attempt.journal.record(steps.STAGED, staged)
     return trees
+
+
+def preflight(attempt: Attempt, node: ReadyNode) -> None:
+    """Checks the driver's CUDA and the Python, before any weights move."""
+    row, machine = attempt.plan.system.row, node.host.facts.hardware
+    # A registry is asked about the image for x86-64 only.
+    known = attempt.plan.placement.image_variables if machine.architecture == "x86_64" else None
+    needs = needs_of(row, known)
+    check_cuda(row, needs, machine.cuda)
+    if row.image is None:
+        check_python(row, machine.system_python, machine.pythons)
+    elif python_of(row) or (needs.gpus and known is None):
+        needs = _check_image(attempt, node, row.image)
+    if needs.cuda and machine.cuda is None:
+        attempt.on_progress(
+            Warned(f"The driver does not say whether it supports CUDA {needs.cuda}.")
+        )
+
+
+def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> Needs:
+    """Only the image can tell, so it comes first, and not beside the weights."""
+    from sealrun.runners.sandboxes.docker_images import programs_in
+
+    row, host = attempt.plan.system.row, node.host
+    node.sandbox.stage_image(row)
+    needs = needs_of(row, variables_of(host.images[image][0].get("Config")))
+    check_cuda(row, needs, host.facts.hardware.cuda)
+    if wanted := python_of(row):
+        program, library = f"python{wanted}", f"../lib/python{wanted}"
+        found = programs_in(host, node.settings, image, ["python3", program, library])
+        default = None
+        if link := re.search(r"python(3\.\d+)$", found.get("python3", "")):
+            default = link[1]
+        elif "python3" in found:
+            # It is a copy or a script, so its name says nothing.
+            default = wanted if found.keys() & {program, library} else "another version"
+        check_python(row, default, [wanted] if program in found else [])
+    return needs
