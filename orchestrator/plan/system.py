@@ -38,6 +38,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates import gpu, inventory, isolation, timing
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.plan import services
+from sealrun.orchestrator.plan.bundled import ROWS
 from sealrun.orchestrator.plan.identity import Pinned, identity, text_hashes
 from sealrun.orchestrator.plan.pin import Warn, pin, pin_row, weight_files
 from sealrun.orchestrator.plan.rows import load_row
@@ -46,6 +47,7 @@ from sealrun.orchestrator.results.terms import scoring_terms, store_scoring
 from sealrun.runners.sources import PACKAGE
 
 _SERVERS = PACKAGE / "runners" / "servers"
+_DEMO_SERVERS = ROWS / "demo_llama"
 _BUILTIN = "builtin:"
 _LOCK_FILE = "requirements.lock"
 FIRST_PARTY = "first-party"
@@ -53,15 +55,22 @@ _CODE_FILE = "code.sha256"
 _LARGEST_CODE = 2**28
 
 
+def builtin_files(code: str, place: Path | None = None) -> dict[str, Path]:
+    """A server of ours, with the private modules beside it and those that all servers share."""
+    found = (path for home in (_SERVERS, _DEMO_SERVERS) for path in home.glob("[a-z]*.py"))
+    servers = {_BUILTIN + path.stem: path for path in found}
+    if (server := servers.get(code)) is None:
+        hint = f"Choose from: {', '.join(sorted(servers))}."
+        raise BadInput(f"there is no {code}", place=place, hint=hint)
+    private = {*_SERVERS.glob("_[a-z]*.py"), *server.parent.glob("_[a-z]*.py")}
+    return {path.name: path for path in (server, *sorted(private))}
+
+
 def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
     if code is None:
         return {}
     if code.startswith(_BUILTIN):
-        servers = {path.stem: path for path in _SERVERS.glob("[a-z]*.py")}
-        if (server := servers.get(code.removeprefix(_BUILTIN))) is None:
-            hint = f"Choose from: {', '.join(_BUILTIN + name for name in sorted(servers))}."
-            raise BadInput(f"there is no {code}", place=folder / ROW_FILE, hint=hint)
-        return {path.name: path for path in (server, *sorted(_SERVERS.glob("_[a-z]*.py")))}
+        return builtin_files(code, folder / ROW_FILE)
     if folder.resolve().is_relative_to(os.path.realpath(folder / code)):
         cause = "`code` holds the row itself, which the system must not see"
         hint = 'Move the code into a folder beside row.toml, and set code = "server".'

@@ -11,7 +11,6 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS, ROWS
 from sealrun.orchestrator.results.runs import Run
-from sealrun.runners import servers
 from tests.conformance import parts
 from tests.conformance.probabilities import VLLM_ON_A_CPU, run_sealrun
 from tests.lab import Attempt, toml_table
@@ -49,7 +48,7 @@ def _on_llama(folder):
         path.mkdir(parents=True)
     for path in (program, *libraries):
         shutil.copy(path, folder / "llama")
-    sources = parts.weights_of(ROW) | {"/clients": _clients(), "/code": servers.__path__[0]}
+    sources = parts.weights_of(ROW) | {"/clients": _clients(), "/code": parts.code_of(ROW)}
     parts.run_cut_off("as_gguf.py", [], sources, folder / "gguf", {"PYTHONPATH": "/clients"})
     weights = "".join(
         f'[[weights]]\nname = "{p.name}"\npath = "{p.name}"\n' for p in mounts.values()
@@ -74,7 +73,7 @@ def _on_vllm(folder):
 def _on_ours(folder):
     shutil.copytree(ROWS / ROW, folder)
     packages = parts.packages(folder / "requirements.lock")
-    return parts.weights_of(ROW) | {"/code": servers.__path__[0], "/env/lib": packages}, {}
+    return parts.weights_of(ROW) | {"/code": parts.code_of(ROW), "/env/lib": packages}, {}
 
 
 def compare(scratch, engine):

@@ -11,7 +11,9 @@ from packaging.utils import parse_wheel_filename
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.files import write_file
 from sealrun.orchestrator.plan.bundled import ROWS
+from sealrun.orchestrator.plan.system import builtin_files
 from sealrun.runners.staging import hub
 
 HERE = Path(__file__).parent
@@ -41,6 +43,14 @@ def _made_by_pip(kind, requirements, command, folder_flag, *arguments):
         if subprocess.run(pip, stdin=subprocess.DEVNULL).returncode:
             sys.exit(f"{requirements}: pip could not {command} these packages. {_TORCH}")
         Path(scratch, "made").rename(folder)
+    return folder
+
+
+def code_of(name):
+    """The folder that a bundled row with a `builtin:` server has at /code."""
+    folder = CACHE / f"code-{name}"
+    for path, file in builtin_files(Row.load(ROWS / name / ROW_FILE).code).items():
+        write_file(folder / path, file.read_bytes())
     return folder
 
 

@@ -6,7 +6,6 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.files import write_file
 from sealrun.orchestrator.plan import services
 from sealrun.orchestrator.plan.bundled import ROWS
-from sealrun.runners import servers
 from tests.conformance import parts
 
 
@@ -16,7 +15,7 @@ def examine(scratch, name):
     row = Row.load(folder / ROW_FILE)
     out.mkdir()
     mounts = parts.weights_of(name) | {
-        "/code": servers.__path__[0],
+        "/code": parts.code_of(name),
         "/env/lib": parts.packages(folder / row.environment.lock),
         "/clients": parts.packages(parts.HERE / "clients.txt"),
     }

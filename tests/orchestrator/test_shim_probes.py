@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from sealrun.manifests.bundled.rows.demo_llama.completions import Engine
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.servers.completions import Engine
 from sealrun.tasks.jevbench.shim import checks as probes
 from sealrun.tasks.jevbench.shim.counts import read_counters, reconcile
 from sealrun.tasks.jevbench.shim.server import decider

@@ -9,11 +9,11 @@ from string import ascii_uppercase
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from sealrun.manifests.bundled.rows.demo_llama.completions import Engine
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.servers._http import JsonServer
-from sealrun.runners.servers.completions import Engine
 from sealrun.tasks.jevbench.shim.server.decider import Decider
 
 TEMPLATE = (

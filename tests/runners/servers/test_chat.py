@@ -8,12 +8,12 @@ from contextlib import closing
 import pytest
 import tokenizers
 
+from sealrun.manifests.bundled.rows.demo_llama._llama import Llama
+from sealrun.manifests.bundled.rows.demo_llama.chat import ChatEngine
 from sealrun.protocols.openai.parsing.completions import read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers._http import JsonServer
-from sealrun.runners.servers._llama import Llama
-from sealrun.runners.servers.chat import ChatEngine
 from tests.runners.servers.test_completions import IDS, VOCABULARY, models_in
 
 pytestmark = pytest.mark.quick

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from sealrun.runners.servers import _llama
-from sealrun.runners.servers.completions import Engine, EngineError, load_models
+from sealrun.manifests.bundled.rows.demo_llama import _llama
+from sealrun.manifests.bundled.rows.demo_llama.completions import Engine, EngineError, load_models
 from tests.runners.servers.shim_rig import top_logprobs, write_tokenizer
 
 WIDTH, HEAD, VOCABULARY = 16, 4, 300

@@ -21,8 +21,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 if TYPE_CHECKING or __package__:
+    from sealrun.manifests.bundled.rows.demo_llama._llama import Cache, Llama, Unsupported
     from sealrun.runners.servers._http import Json, JsonServer, Refusal, Routes, health
-    from sealrun.runners.servers._llama import Cache, Llama, Unsupported
 else:  # In a sandbox, the files lie side by side.
     from _http import Json, JsonServer, Refusal, Routes, health
     from _llama import Cache, Llama, Unsupported
