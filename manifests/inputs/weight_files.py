@@ -12,18 +12,12 @@ from unicodedata import normalize
 INDEX_SUFFIX = ".index.json"
 # The safetensors format allows a header no more.
 LARGEST_HEADER = 100_000_000
-_TENSORS: tuple[str, ...] = (
-    ".safetensors",
-    ".bin",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".gguf",
-    ".onnx",
-    ".onnx_data",
+# A system's identity in the ledger goes by these, so a change would make old systems new.
+TENSOR_SUFFIXES = (
+    *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".ggml", ".onnx", ".onnx_data"),
+    *(".npy", ".npz", ".h5", ".keras", ".msgpack", ".tflite", ".pb", ".pkl", ".joblib"),
 )
-_TENSORS += (".npy", ".npz", ".h5", ".keras", ".msgpack", ".tflite", ".pkl", ".joblib")
-_LOADED = (*_TENSORS, ".model", ".json")
+_LOADED = (*TENSOR_SUFFIXES, ".model", ".json")
 _POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/|/annex/objects/")
 _PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|error)[\s>]", re.I
@@ -65,7 +59,8 @@ def _fault(path: str, source: Path, size: int, sizes: Mapping[str, int]) -> str 
             return "is a web page, probably a download's error"
         if name.endswith(".safetensors") and _begins_as_named(name, head):
             return _safetensors_fault(file, size)
-        if name.endswith(_TENSORS) and head.startswith(b"PK\3\4") and not zipfile.is_zipfile(file):
+        is_archive = name.endswith(TENSOR_SUFFIXES) and head.startswith(b"PK\3\4")
+        if is_archive and not zipfile.is_zipfile(file):
             return "is a zip archive that is cut short"
     if name.endswith(INDEX_SUFFIX) and size <= LARGEST_HEADER:
         return _index_fault(path, source, sizes)
@@ -99,7 +94,7 @@ def _index_fault(path: str, source: Path, sizes: Mapping[str, int]) -> str | Non
     if not missing:
         return None
     # A row that takes one format of several is often left with the index of another.
-    other_formats = tuple(s for s in _TENSORS if not missing[0].endswith(s))
+    other_formats = tuple(s for s in TENSOR_SUFFIXES if not missing[0].endswith(s))
     if len(missing) == len(named) and any(other.endswith(other_formats) for other in sizes):
         return None
     return f"names {missing[0]}, which is missing ({len(missing)} of {len(named)} shards are)"
@@ -108,7 +103,7 @@ def _index_fault(path: str, source: Path, sizes: Mapping[str, int]) -> str | Non
 def _missing_shards(sizes: Mapping[str, int]) -> Iterator[str]:
     series: dict[tuple[str, str, int], int] = {}
     for path in sizes:
-        if path.endswith(_TENSORS) and (shard := _SHARD.fullmatch(path)):
+        if path.endswith(TENSOR_SUFFIXES) and (shard := _SHARD.fullmatch(path)):
             key = shard[1], shard[3], int(shard[4])
             series[key] = series.get(key, 0) + 1
     for (start, end, total), found in series.items():

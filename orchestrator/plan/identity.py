@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sealrun.manifests.inputs.model_manifest import ModelManifest, Snapshot
 from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.inputs.weight_files import TENSOR_SUFFIXES
 from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.trees import PinnedFile
 from sealrun.orchestrator.plan.commands import (
@@ -17,11 +18,6 @@ from sealrun.orchestrator.plan.commands import (
     program,
 )
 
-_TENSORS = re.compile(
-    r"\.(safetensors|bin|pt|pth|ckpt|gguf|ggml|onnx|onnx_data|npz|npy|h5|keras"
-    r"|msgpack|tflite|pb|pkl|joblib)$",
-    re.I,
-)
 # What a trainer saves beside the model. No answer depends on it.
 _TRAINER_STATE = re.compile(
     r"(^|/)(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.(bin|pth?)$", re.I
@@ -55,7 +51,8 @@ def _without_strays(hashes: Mapping[str, str]) -> list[str]:
 
 def _holds_tensors(file: PinnedFile) -> bool:
     is_large = file.size >= _LARGE and not _DOCUMENTS.search(file.path)
-    return bool(is_large or _TENSORS.search(file.path)) and not _TRAINER_STATE.search(file.path)
+    is_named_so = file.path.lower().endswith(TENSOR_SUFFIXES)
+    return (is_large or is_named_so) and not _TRAINER_STATE.search(file.path)
 
 
 def _weights(snapshots: Iterable[Snapshot]) -> list[str]:

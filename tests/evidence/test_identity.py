@@ -69,6 +69,11 @@ def test_large_documents_and_a_trainers_state_are_no_weights(name):
     assert not identity({"a": BASE}) & identity({"a": BASE | {"more.dat": large}})
 
 
+@pytest.mark.parametrize("name", ["a.ggml", "a.pb", "a.onnx_data", "A.GGUF"])
+def test_a_small_file_counts_as_tensors_by_its_suffix(name):
+    assert not identity({"a": BASE}) & identity({"a": BASE | {name: "small"}})
+
+
 def test_other_tensors_or_other_code_on_a_shared_base_are_another_system():
     assert identity({"a": BASE}) & identity({"a": BASE | {"config.json": "{ }"}}, {"b.py": "2"})
     assert not identity({"a": BASE}) & identity({"a": BASE | {"model.safetensors": "more"}})

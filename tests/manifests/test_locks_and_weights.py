@@ -98,6 +98,8 @@ def pinned(folder, files):
         ({"model.safetensors": TENSORS[:-1]}, "but its header describes"),
         ({"model.safetensors": TENSORS[:20]}, "no whole safetensors header"),
         ({"model.onnx": b""}, "is empty"),
+        ({"model.ggml": b""}, "is empty"),
+        ({"saved_model.pb": b"<html>"}, "web page"),
         ({"tokenizer.json": b"\n<!DOCTYPE html><html>"}, "web page"),
         ({"model.pt": archive()[:-30]}, "cut short"),
         ({"m.index.json": index("a.bin", "b.bin"), "a.bin": b"x"}, "names b.bin"),
