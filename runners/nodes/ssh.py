@@ -1,7 +1,5 @@
 """A machine of the user's own, reached as the user's own `ssh` would reach it."""
 
-from pathlib import Path
-
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.inputs.settings import Login, SshSettings
@@ -15,22 +13,14 @@ from sealrun.runners.transports.ssh import SshTransport
 from sealrun.runners.transports.ssh_config import own_target
 
 
-def _pin_file(workspace: Workspace, host: str, port: int, user: str) -> Path:
-    return workspace.root / "keys" / "hosts" / sha256_json(["ssh", host, port, user])[:16]
-
-
 class OwnLogin:
     """A link to a host that the user can log in to. Its key stays pinned between uses."""
 
     def __init__(self, table: str, login: Login, workspace: Workspace) -> None:
         self._table, self._login = table, login
-        port, user = login.port or 22, login.user or "root"
-        if _pin_file(workspace, login.host, port, user).exists():
-            # Receipts name this login, so the ssh config may not turn it into another.
-            login = login.model_copy(update={"port": port, "user": user})
         target = own_target(login, table, workspace.root)
-        self._pin_file = _pin_file(workspace, login.host, target.port, target.user)
-        self.name = self._pin_file.name
+        self.name = sha256_json(["ssh", login.host, target.port, target.user])[:16]
+        self._pin_file = workspace.root / "keys" / "hosts" / self.name
         self._journal: Journal | None = None
         self._fingerprint: str | None = None
         self.link = SshTransport(target, self._pinned, self._check_host_key)

@@ -74,13 +74,6 @@ def own_target(login: Login, table: str, root: Path) -> SshTarget:
     options |= {"Port": str(login.port)} if login.port else {}
     arguments = [*as_arguments(options), "--", login.host]
     found = _resolve(config, arguments)
-    is_plain_address = found["hostname"] == login.host.lower() and not (
-        found.keys() & {"proxyjump", "proxycommand"}
-    )
-    if is_plain_address and found["user"] == pwd.getpwuid(os.getuid()).pw_name != login.user:
-        # That may be ssh's own default, and ours is root. A `User` in the config still comes first.
-        found = _resolve(f"{config}User root\n", arguments)
-        options["User"] = _quoted(found["user"])
     key_options, private_key = _key(login.key_file, root) if login.key_file else ({}, "")
     return SshTarget(
         login.host,

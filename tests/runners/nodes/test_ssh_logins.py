@@ -1,5 +1,6 @@
 """Whatever `ssh HOST` reaches, the link reaches: configs, known_hosts, shells and keys."""
 
+import getpass
 import os
 import signal
 import subprocess
@@ -80,19 +81,19 @@ def test_an_alias_is_read_with_include_and_match(desk, spare):
     assert desk.login("gpu").link.names == ("gpu", spare.address)
 
 
-def test_a_plain_address_means_root_unless_the_config_names_a_user(desk, host):
+def test_the_user_is_the_one_that_ssh_would_take(desk, host):
     desk.configure("User tester")
     assert desk.says(host.address) == "tester"
     desk.configure("")
-    assert desk.says(host.address) == "root"
+    assert desk.says(host.address) == getpass.getuser()
 
 
-def test_a_pinned_login_keeps_its_name_whatever_the_config_says(desk, host):
+def test_a_login_that_names_its_user_and_port_keeps_the_name_that_receipts_have(desk, host):
     name = sha256_json(["ssh", host.address, 22, "root"])[:16]
-    (desk.home / "keys/hosts").mkdir(parents=True)
-    desk.write(f"keys/hosts/{name}", f"{host.host_key_fingerprint}\n")
     desk.configure("User tester\nPort 2222")
-    assert (desk.login(host.address).name, desk.says(host.address)) == (name, "root")
+    assert desk.login(host.address, user="root", port=22).name == name
+    assert desk.says(host.address, user="root", port=22) == "root"
+    assert list(desk.pins()) == [name]
 
 
 @pytest.mark.parametrize("way", ["ProxyJump gate,second", "ProxyCommand ssh -F {} -W %h:%p gate"])
