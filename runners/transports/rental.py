@@ -59,26 +59,9 @@ class RentalTransport(ShellTransport):
         self._address, self._private_key = address, private_key
         self.names = (address.host,)
 
-    def _connect(self) -> Connection:
-        """A host has a key of each type, and may have gained one since the pin was taken."""
-        pin, wrong_key = self._pinned(), None
-        tried: list[str] = []
-        while True:
-            self.close()
-            connection = self._connection = _Connection()
-            connection.log_in(self._address, self._private_key, pin, tried)
-            kind, fingerprint = connection.offered_key or ("", None)
-            # Only after a login: a booting machine may still show its image's key.
-            if connection.is_up and fingerprint:
-                self._check_host_key(fingerprint)
-                return connection
-            if pin and fingerprint and fingerprint != pin:
-                wrong_key = wrong_key or fingerprint
-                tried.append(kind.removesuffix("-cert-v01@openssh.com"))
-                continue
-            if wrong_key and fingerprint != pin:
-                self._check_host_key(wrong_key)
-            raise connection.failure("the login did not complete")
+    def _new_connection(self, pin: str | None, tried: list[str]) -> Connection:
+        not_of = [kind.removesuffix("-cert-v01@openssh.com") for kind in tried]
+        return _ParamikoConnection(self._address, self._private_key, pin, not_of)
 
 
 class _Listening(Packetizer):
@@ -90,10 +73,10 @@ class _Listening(Packetizer):
         return data
 
 
-class _Connection(Connection):
-    def __init__(self) -> None:
-        # The type and fingerprint of the node's host key, if the login got that far.
-        self.offered_key: tuple[str, str] | None = None
+class _ParamikoConnection(Connection):
+    def __init__(self, address: SshAddress, key: str, pin: str | None, not_of: list[str]) -> None:
+        self._login = address, key, pin, not_of
+        self._offered: tuple[str, str] | None = None
         self._transport: paramiko.Transport | None = None
         self._socket: socket.socket | None = None
         self._fault: NodeFailed | None = None
@@ -104,13 +87,15 @@ class _Connection(Connection):
         transport = self._transport
         return bool(transport and transport.is_authenticated() and not self._closed.is_set())
 
-    def log_in(self, address: SshAddress, key: str, pin: str | None, not_of: list[str]) -> None:
-        """Gives up at a host key that is not `pin`. It asks for none of the types `not_of`."""
+    def offered_key(self) -> tuple[str, str] | None:
+        return self._offered
+
+    def wait_for_login(self) -> bool:
         settled = threading.Event()
 
         def serve() -> None:
             try:
-                self._log_in(address, key, pin, not_of)
+                self._log_in(*self._login)
             except Exception as error:
                 self._fault = self._explain(error)
             settled.set()
@@ -124,6 +109,7 @@ class _Connection(Connection):
         in_background(serve)
         while not (settled.wait(0.1) or self._closed.is_set()) and time.monotonic() < deadline:
             stopping.check()
+        return self.is_up
 
     def _log_in(self, address: SshAddress, key: str, pin: str | None, not_of: list[str]) -> None:
         self._socket = socket.create_connection((address.host, address.port), CONNECT_S)
@@ -141,7 +127,7 @@ class _Connection(Connection):
         transport.clear_to_send_timeout = math.inf
         transport.start_client()
         fingerprint = transport.get_remote_server_key().fingerprint
-        self.offered_key = str(transport.host_key_type), fingerprint
+        self._offered = str(transport.host_key_type), fingerprint
         if pin in (None, fingerprint):
             transport.auth_publickey(address.user, paramiko.Ed25519Key(file_obj=io.StringIO(key)))
 

@@ -71,6 +71,13 @@ class Connection(ABC):
     def is_up(self) -> bool: ...
 
     @abstractmethod
+    def wait_for_login(self) -> bool: ...
+
+    @abstractmethod
+    def offered_key(self) -> tuple[str, str] | None:
+        """The type and fingerprint of the node's host key, if the login got that far."""
+
+    @abstractmethod
     def start(self, line: str, stream: socket.socket) -> RemoteCommand:
         """Runs a line in the login shell, with `stream` as its input and output. Never waits."""
 
@@ -105,8 +112,31 @@ class ShellTransport(Transport):
                 raise
 
     @abstractmethod
+    def _new_connection(self, pin: str | None, tried: list[str]) -> Connection:
+        """Starts a login that gives up at any host key but `pin`, and avoids the types `tried`."""
+
     def _connect(self) -> Connection:
-        """Logs in. It sets `_connection` before it waits, so that `close` ends the wait."""
+        """A host has a key of each type, and may offer another than the pinned one first."""
+        pin, wrong_key = self._pinned(), None
+        tried: list[str] = []
+        while True:
+            self.close()
+            # Set before the wait, so that `close` ends it.
+            connection = self._connection = self._new_connection(pin, tried)
+            is_up = connection.wait_for_login()
+            kind, fingerprint = connection.offered_key() or ("", None)
+            # Only after a login: a booting machine may still show its image's key.
+            if is_up and fingerprint:
+                self._check_host_key(fingerprint)
+                return connection
+            if pin and fingerprint and fingerprint != pin:
+                wrong_key = wrong_key or fingerprint
+                if kind not in tried:
+                    tried.append(kind)
+                    continue
+            if wrong_key and fingerprint != pin:
+                self._check_host_key(wrong_key)
+            raise connection.failure("the login did not complete")
 
     def _start(self, connection: Connection, script: str) -> tuple[socket.socket, RemoteCommand]:
         """Runs a script in the node's sh. Returns its input and output as a stream."""
