@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sealrun.manifests.evidence.receipt import Receipt, RunConfig
     from sealrun.manifests.evidence.registration import Rule, Terms
     from sealrun.manifests.evidence.results import ItemResult
+    from sealrun.manifests.evidence.scores import Score, TaskPin
+    from sealrun.manifests.inputs.pools import PoolRecord
 
 Json = dict[str, Any]
 
@@ -71,7 +73,7 @@ class ReceiptFormat(StoredModel):
 
     @property
     def scores_are_coarsened(self) -> bool:
-        """Format 1 published the figures of every group, however small."""
+        """Format 1 published the mean probability of a bin with all its digits."""
         return self.version > 1
 
     @property
@@ -155,8 +157,44 @@ def with_rules(terms: "Terms", known: Callable[[], Mapping[str, "Rule"]]) -> "Te
 
 # Scores
 
-_ACCURACY = {"name": "accuracy", "unit": "share", "bounds": (0, 1)}
-_POINTS = {"unit": "points", "bounds": (0, 100)}
+
+class ScoreFormat(StoredModel):
+    version: Literal[1, 3] = 3
+
+    @property
+    def by_first_rules(self) -> bool:
+        """They priced what the system reported, with no floor, and had other built-in scorers."""
+        return self.version == 1
+
+
+def score_version(*, by_first_rules: bool) -> Literal[1, 3]:
+    return 1 if by_first_rules else 3
+
+
+def is_by_a_replaced_scorer(score: "Score") -> bool:
+    return score.by_first_rules and bool(score.with_gold) and score.task.name == "questions"
+
+
+def went_by_the_price_tables_hash(score: "Score") -> bool:
+    """Format 1 did so, and not by the row's own rate, to say whether it was pre-registered."""
+    return score.by_first_rules and "capability" not in score.details
+
+
+def with_later_figures(score: "Score", cut_off: int) -> "Score":
+    """Those that an older record lacks, and that follow from it and from its receipts."""
+    if not score.by_first_rules:
+        return score
+    capability = score.headline.value if score.caps else None
+    return score.model_copy(update={"cut_off": cut_off, "capability": capability})
+
+
+def task_with_the_profile(pool: "PoolRecord") -> "TaskPin":
+    """Before format 3 every pool had JevBench's profile, and its rows were registered under it."""
+    return pool.task.replace(name="jevbench") if pool.version == 1 else pool.task
+
+
+_ACCURACY = {"name": "accuracy", "unit": "share", "better": "higher", "bounds": (0, 1)}
+_POINTS = {"unit": "points", "better": "higher", "bounds": (0, 100)}
 _JEVBENCH_METRICS = (
     {"name": "capability", "ranks": True, **_POINTS},
     {"name": "composite", "ranks": True, "rests_on": ("answers", "latency", "cost"), **_POINTS},
@@ -187,7 +225,7 @@ def _of_questions(stored: Json) -> Json:
     return {
         "task": {"name": "questions"},
         "metrics": _metrics(stored, _ACCURACY | {"ranks": True}),
-        "group_metrics": [_ACCURACY],
+        "group_metrics": [_ACCURACY | {"ranks": True}],
         "bootstrap": stored["profile"]["bootstrap"],
         "caps": None,
     }

@@ -16,7 +16,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sealrun.manifests.errors import BadInput, SealrunError
-from sealrun.manifests.evidence.scores import TaskPin
+from sealrun.manifests.evidence.scores import Group, Metric, TaskPin
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.io.digests import sha256_file, sha256_json
 from sealrun.manifests.io.parsing import did_you_mean
@@ -171,7 +171,21 @@ def _problem(name: str, entry: EntryPoint, task: object) -> str | None:
     for member, base in _PARTS.items():
         if not (isinstance(part := getattr(task, member, None), type) and issubclass(part, base)):
             return f"its `{member}` must be a subclass of {base.__name__}"
-    return None
+    return _problem_of(task.grader)
+
+
+def _problem_of(grader: type[Grader]) -> str | None:
+    metrics = getattr(grader, "metrics", None)
+    if isabstract(grader):
+        return "its grader does not define `grade`"
+    if not (isinstance(metrics, list | tuple) and {type(one) for one in metrics} == {Metric}):
+        return "its grader's `metrics` must be a list of Metric"
+    if not metrics[0].ranks:
+        return "its first metric is the headline, and so needs ranks=True"
+    # They are keys of a group.
+    keys = [*Group.model_fields, *(m.name + end for m in metrics for end in ("", "_interval"))]
+    taken = [key for key in keys if keys.count(key) > 1]
+    return f"the name {taken[0]!r} is taken, so a metric needs another" if taken else None
 
 
 def _place_in(code: list[Path], error: BaseException) -> str | None:

@@ -60,10 +60,7 @@ class ItemResult(upgrade.ResultFormat):
     # How often a hosted API was sent the item.
     tries: int = 1
 
-    # The rest is worked out in scoring, and never stored.
-    # What a generated answer earns, from 0 to 1. None if no answer can be read from it.
-    credit: float | None = Field(0, exclude=True)
-    # Of what was sent and of what was received. None under the rules of a score of version 1.
+    # Of what was sent and of what was received. It is worked out in scoring, and never stored.
     own_counts: tuple[OwnCount, OwnCount] | None = Field(None, exclude=True)
 
     def without_reply(self) -> Self:

@@ -1,17 +1,19 @@
 """The signed records that follow a receipt on its way to a board. All of them are public."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, TypeAdapter, model_validator
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Counts
-from sealrun.manifests.fields import Sha256, Signed, StoredModel, Usd, UserModel
+from sealrun.manifests.fields import Sha256, Signed, StoredModel, Usd
+from sealrun.manifests.inputs.frozen import Bootstrap
 from sealrun.manifests.inputs.prices import Price, Pricing
 
 Interval = tuple[float, float]
+Bounds = tuple[float | None, float | None]
 
 
 class TaskPin(StoredModel):
@@ -28,24 +30,21 @@ class TaskPin(StoredModel):
 class Metric(StoredModel):
     """One figure of a run. A task describes it, and sealrun fills in the value and the interval."""
 
+    # A task's author types these.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
     name: str = Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")
     # None if it cannot be had, or could give away an item.
     value: float | None = None
     interval: Interval | None = None
     # A "share" runs from 0 to 1, and is shown as a percentage.
     unit: str = Field("", max_length=20)
-    better: Literal["higher", "lower"] = "higher"
+    better: Literal["higher", "lower"]
     ranks: bool = False
     # The least and the most that it can be. No interval goes beyond them.
-    bounds: tuple[float | None, float | None] = (None, None)
+    bounds: Bounds = (None, None)
     # If one of these is in doubt, the metric decides no rank.
     rests_on: tuple[Literal["answers", "latency", "cost"], ...] = ("answers",)
-
-
-class Bootstrap(UserModel):
-    resamples: int = Field(ge=100, le=100_000, strict=True)
-    level: float = Field(ge=0.5, lt=1, strict=True)
-    seed: int = Field(ge=0, strict=True)
 
 
 class Caps(StoredModel):
@@ -75,36 +74,23 @@ class ScoringTerms(StoredModel):
     basis: Basis
 
 
-class Group(StoredModel):
-    """The figures are null where they could single out an item."""
+_FIGURE = TypeAdapter(tuple[float | None, Interval | None])
 
-    # "type", "tier", "split", "split and type", "family", or a key that the pool names.
+
+class Group(StoredModel):
+    """It has NAME and NAME_interval for each metric, null where they could single out an item."""
+
+    model_config = ConfigDict(extra="allow")
+
+    # A key that the task or the pool names, such as "tier".
     by: str
     name: str
     items: int
-    accuracy: float | None = None
-    accuracy_interval: Interval | None = None
-    competence: float | None = None
-    competence_interval: Interval | None = None
 
     def figure(self, metric: str) -> tuple[float | None, Interval | None]:
         """Of one of the score's `group_metrics`."""
-        return getattr(self, metric, None), getattr(self, f"{metric}_interval", None)
-
-
-class ReliabilityBin(StoredModel):
-    items: int
-    stated: float
-    observed: float
-
-
-class TypeCalibration(StoredModel):
-    answers: int
-    part: float | None = None
-    ece: float | None = None
-    nrps: float | None = None
-    late_share: float | None = None
-    reliability: list[ReliabilityBin]
+        found = self.model_extra or {}
+        return _FIGURE.validate_python((found.get(metric), found.get(f"{metric}_interval")))
 
 
 class Percentiles(StoredModel):
@@ -125,7 +111,7 @@ class SizeBin(Percentiles):
 
 
 class Timing(StoredModel):
-    """Without axes there is no adjustment, time limit or cap."""
+    """Without `Caps` there is no adjustment, time limit or cap."""
 
     raw: Percentiles
     adjusted: Percentiles | None
@@ -198,17 +184,12 @@ class LaterScorer(StoredModel):
     at: datetime
 
 
-_OF_THE_TASK = {
-    *("intelligence", "calibration", "speed", "cost", "composite", "composites", "accuracy"),
-    *("intervals", "calibration_by_type", "capability", "unreadable"),
-}
+class Score(upgrade.ScoreFormat, Signed):
+    """Any other key is the task's."""
 
-
-class Score(Signed):
+    model_config = ConfigDict(extra="allow")
     record_name = "score"
 
-    # Version 1 priced what the system reported, with no floor, and had other built-in scorers.
-    version: Literal[1, 3] = 3
     sealrun: str
     row: str
     pool: str
@@ -228,29 +209,17 @@ class Score(Signed):
     # on a lost node may have been, sent more than once.
     cut_off: int = 0
     sent_again: int = 0
-    # Of the answered chat items with gold: those that count as wrong since no answer could be read.
-    unreadable: int | None = None
     with_gold: int
     terms: ScoringTerms
     preregistered: bool
-    intelligence: float | None
-    calibration: float | None
-    speed: float | None
-    cost: float | None
-    composite: float | None
-    composites: dict[str, float | None]
-    accuracy: float | None
-    intervals: dict[str, Interval]
     groups: list[Group]
-    calibration_by_type: dict[str, TypeCalibration]
     latency: Timing | None
     estimate: CostEstimate
     notes: list[str]
     # The two documents that `terms` names, whole, so that the record explains itself.
     profile: dict[str, Any]
     prices: dict[str, Any]
-    capability: float | None = None
-    # Only a protocol without JevBench's axes has this.
+    # Where the answers are text.
     generation: Generation | None = None
     hosted: Hosted | None = None
     # The row's [pricing], if an amendment changed it after the run began.
@@ -264,6 +233,13 @@ class Score(Signed):
     def _upgraded(cls, stored: Any) -> Any:
         return upgrade.score(stored) if isinstance(stored, dict) else stored
 
+    @model_validator(mode="after")
+    def _groups_hold_figures(self) -> Self:
+        for group in self.groups:
+            for metric in self.group_metrics:
+                group.figure(metric.name)
+        return self
+
     @property
     def headline(self) -> Metric:
         return self.metrics[0]
@@ -274,16 +250,12 @@ class Score(Signed):
     @property
     def details(self) -> dict[str, Any]:
         """The keys that the task adds, as JSON."""
-        return self.model_dump(mode="json", include=_OF_THE_TASK)
+        return self.model_extra or {}
 
     def path_of(self, metric: str) -> str:
         """Where the signed file has its value."""
         names = [one.name for one in self.metrics]
         return metric if metric in self.details else f"metrics.{names.index(metric)}"
-
-    @property
-    def has_axes(self) -> bool:
-        return self.generation is None
 
     @property
     def is_within_caps(self) -> bool:
@@ -293,13 +265,6 @@ class Score(Signed):
 
     def group(self, by: str, name: str) -> Group | None:
         return next((group for group in self.groups if (group.by, group.name) == (by, name)), None)
-
-    @property
-    def gap(self) -> float | None:
-        """By how much it does better on the open split than on the sealed one."""
-        found = [self.group("split", name) for name in ("open", "sealed")]
-        known = [group.competence for group in found if group and group.competence is not None]
-        return known[0] - known[1] if len(known) == len(found) else None
 
 
 class Replacement(Signed):

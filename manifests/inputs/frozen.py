@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json
-from sealrun.manifests.io.parsing import load_json, load_toml
+from sealrun.manifests.io.parsing import load_json, load_toml, validate
 
 DEFAULTS = Path(__file__).parents[1] / "bundled" / "defaults"
 
@@ -47,6 +47,29 @@ class Frozen(UserModel):
     @property
     def sha256(self) -> str:
         return sha256(self.stored())
+
+
+class Bootstrap(UserModel):
+    resamples: int = Field(ge=100, le=100_000, strict=True)
+    level: float = Field(ge=0.5, lt=1, strict=True)
+    seed: int = Field(ge=0, strict=True)
+
+
+class Profile(Frozen):
+    """The constants of scoring. Any other key is a task's, whose own class checks it."""
+
+    model_config = ConfigDict(extra="allow")
+    stem = "profile"
+    hint = "Correct the profile; docs/scoring.md lists every key."
+
+    bootstrap: Bootstrap
+
+    @classmethod
+    def of(cls, profile: "Profile") -> Self:
+        if isinstance(profile, cls):
+            return profile
+        place = f"the profile {profile.name!r}"
+        return validate(profile.published(), cls, place=place, hint=cls.hint)
 
 
 def _in_order(value: Any) -> Any:

@@ -2,36 +2,28 @@
 
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult, OwnCount
-from sealrun.manifests.evidence.scores import LaterScorer
-from sealrun.manifests.inputs.groups import groups_of
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
-from sealrun.manifests.progress import counted
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.token_counts import own_count, own_count_of_reply
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ParsedReply, ResponseParser
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request, Synthetic
-from sealrun.tasks.jevbench.profile import Profile
-from sealrun.tasks.questions.scorers.own.bundle import Bundle
 
 Ask = Callable[[Sequence[Synthetic]], list[Exchange]]
 # Port, method, route and body: one untimed request to any port of the target.
 Call = Callable[[int, str, str, bytes], Exchange]
-# By position: from 0 to 1, or None where no answer can be read.
-Credits = dict[int, float | None]
 _SHOWN_BYTES = 700
 
 
@@ -62,47 +54,8 @@ def sample(ask: Ask, requests: Sequence[Synthetic]) -> list[Sample]:
     return [Sample(*pair) for pair in zip(requests, ask(requests), strict=True)]
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
-    """Competence is `1 - mean(loss) / mean(base)` for every type."""
-
-    type: str
-    tier: str
-    split: str
-    late: bool
-    has_gold: bool = False
-    correct: float = 0
-    loss: float = 0
-    base: float = 0
-    # The base of a score item, for a cell in which every gold is mid-scale.
-    random_base: float = 0
-    # The rest is for calibration, which takes late answers too.
-    valid: bool = False
-    stated: float = 0
-    happened: bool = False
-    rps: float = 0
-    # Each breakdown's key, `family` first, and this item's group under it.
-    groups: tuple[tuple[str, str], ...] = ()
-
-
-@dataclass(frozen=True)
-class Grading:
-    # That of the score.
-    version: int
-    later: LaterScorer | None
-    # A pool's own scorer, by its hash.
-    scorer_of: Callable[[str], Bundle]
-
-
-def is_late(result: ItemResult, profile: Profile) -> bool:
-    return result.latency_s is not None and result.latency_s > profile.time_limit_s
-
-
 class Protocol(ABC):
     """A protocol, as one row speaks it."""
-
-    # Whether its answers are probabilities over labels, which JevBench's axes are made of.
-    has_axes: ClassVar[bool] = True
 
     def __init__(self, row: Row) -> None:
         self.row = row
@@ -166,27 +119,6 @@ class Protocol(ABC):
         return sent, own_count_of_reply(
             written, usage.get("output_tokens"), result.pieces, result.counted_output_tokens
         )
-
-    def credits(self, replies: Iterable[tuple[Item, ItemResult]], grading: Grading) -> Credits:
-        """Where `mark` needs more of a reply than its result keeps."""
-        return {}
-
-    @abstractmethod
-    def mark(self, item: Item, result: ItemResult, profile: Profile) -> Mark: ...
-
-    def marks(
-        self,
-        items: Sequence[Item],
-        results: Sequence[ItemResult],
-        profile: Profile,
-        pool: PoolRecord,
-    ) -> list[Mark]:
-        """With their groups. Whether a name is safe to publish depends on the whole pool."""
-        groups = groups_of(items, pool.breakdowns)
-        return [
-            replace(self.mark(items[r.position - 1], r, profile), groups=groups[r.position - 1])
-            for r in counted("marking answers", results)
-        ]
 
     @abstractmethod
     def synthetic(self, text: str, pool: PoolRecord | None = None, number: int = 0) -> Synthetic:

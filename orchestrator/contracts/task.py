@@ -36,7 +36,7 @@ class Task(ABC):
     options: ClassVar[type[BaseModel]] = NoOptions
     """What `seal --option` takes. They are sealed with the items, as `item.pool_options`."""
 
-    grader: ClassVar[type[Grader]] = Grader
+    grader: ClassVar[type[Grader]]
 
     pages: ClassVar[type[Pages]] = Pages
 

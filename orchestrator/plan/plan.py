@@ -105,13 +105,13 @@ class Planner:
         ledger = workspace.read_ledger()
         ledger.require_whole()  # Before pinning writes a file that git may bring back.
         row = request.reproduces.row() if request.reproduces else load_row(workspace, request.row)
-        # The trial is no model, and is never scored.
-        if row.code != "builtin:trial" and request.mode != "shell":
-            self.warnings += price_warnings(workspace, request.row, row)
         with self._step():
             self._load_system()
         with self._step():
             self._open_pool(row)
+        # The trial is no model, and is never scored.
+        if self.pool and row.code != "builtin:trial" and request.mode != "shell":
+            self.warnings[:0] = price_warnings(workspace, request.row, row, self.pool.record)
         with self._step():
             if row.api:
                 self._place_at_api(row, row.api)

@@ -165,10 +165,10 @@ class System:
             workspace, name, folder, row, manifest, code, lock, first_party, packages, bool(pinned)
         )
 
-    def store(self, attempt: AttemptFolder) -> None:
+    def store(self, attempt: AttemptFolder, pool: PoolRecord) -> None:
         write_file(attempt.pins / "row.json", pretty_json(self.row.published()))
         write_file(attempt.pins / MANIFEST_FILE, pretty_json(self.manifest.published()))
-        store_scoring(self.workspace, attempt)
+        store_scoring(self.workspace, pool, attempt)
         if self.lock:
             write_file(attempt.pins / _LOCK_FILE, self.lock.text.encode())
         if self.row.code:

@@ -39,10 +39,9 @@ from sealrun.orchestrator.render.disclosure import PARTS, disclosure
 from sealrun.orchestrator.render.ranking import Entry, Ranking, views_of
 from sealrun.orchestrator.render.render import Files, place_of, report_files
 from sealrun.orchestrator.render.report import Report, filled_in, outline
-from sealrun.orchestrator.results.bootstrap import resampled
+from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
-from sealrun.orchestrator.results.scorecard import marked
 
 
 def _outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
@@ -152,9 +151,9 @@ class BoardWriter:
             entry = self._prepared[row, attempt] = entry_for(report)
             if entry and report.method and run.is_complete:
                 with suppress(BadInput):  # Without its replies, its ties are unknown.
-                    found = resampled(marked(run, report.method), run.receipt.pins.pool)
+                    found = graded(run, report.method).resamples
                     names = {view.metric.name for view in views_of(entry.score)}
-                    entry.resamples = {name: found[name] for name in names & found.keys()}
+                    entry.resamples = {name: found[name] for name in names}
                     self._items[run.receipt.pins.pool] = run.items
         return self._prepared[row, attempt]
 

@@ -1,6 +1,5 @@
 """Ranks, ties and frontiers among rows that can be compared."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from sealrun.manifests.evidence.scores import Interval, Metric, Score
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
-from sealrun.orchestrator.results.bootstrap import interval
+from sealrun.orchestrator.results.figures import difference_bounds, interval
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.tasks import load_task
 
@@ -330,11 +329,8 @@ class Ranking:
 def _paired(metric: Metric, first: Entry, second: Entry, difference: float) -> Interval | None:
     if not (metric.name in first.resamples and metric.name in second.resamples):
         return None
-    least, most = metric.bounds
-    width = math.inf if least is None or most is None else most - least
     differences = first.resamples[metric.name] - second.resamples[metric.name]
-    found = interval(difference, differences, first.score.bootstrap.level, (-width, width))
-    return found if all(map(math.isfinite, found)) else None
+    return interval(difference, differences, first.score.bootstrap.level, difference_bounds(metric))
 
 
 def _best_first(views: list[View]) -> Callable[[Entry], tuple[object, ...]]:

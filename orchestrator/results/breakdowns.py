@@ -13,11 +13,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from sealrun.orchestrator.results.bins import SMALLEST_CELL
-from sealrun.orchestrator.results.figures import GroupName, Values
+from sealrun.orchestrator.contracts.grades import SMALLEST_GROUP, GroupName, Values
 
 MOST_GROUPS = 200
-_FEW, _ROUNDING = SMALLEST_CELL - 1, 1e-9
+_FEW, _ROUNDING = SMALLEST_GROUP - 1, 1e-9
 
 
 def safe_groups(
@@ -45,7 +44,7 @@ def safe_groups(
     for key in keys:
         by_size = sorted((g for g in sizes if g[0] == key), key=lambda g: (-sizes[g], g))
         for group in by_size[:MOST_GROUPS]:
-            if sizes[group] >= SMALLEST_CELL and _hides_every_item(
+            if sizes[group] >= SMALLEST_GROUP and _hides_every_item(
                 wider := joined_by(group), counts
             ):
                 basis = wider

@@ -1,18 +1,17 @@
-"""From tokens to the estimated cost of 1,000 decisions."""
+"""From tokens to the estimated cost of 1,000 items."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from math import ceil
+from math import ceil, nan
 from typing import Literal
 
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.results import ItemResult, OwnCount, may_be_billed
-from sealrun.manifests.evidence.scores import CostEstimate, Usage
+from sealrun.manifests.evidence.scores import Caps, CostEstimate, Usage
 from sealrun.manifests.inputs.prices import Price, Rates
 from sealrun.orchestrator.token_counts import fewest_tokens
-from sealrun.tasks.jevbench.profile import Profile
 
 _MOST_TOKENS = 2**24
 
@@ -123,13 +122,23 @@ def usd_per_1000(usage: Usage, rates: Rates | None) -> Decimal | None:
     return Decimal(f"{millionths / 1000 / usage.items:.16g}").normalize()
 
 
+def usd_per_item(
+    results: Sequence[ItemResult], long_positions: Collection[int], price: Price
+) -> list[float]:
+    """0 for a very long item, and all NaN if the run has no cost."""
+    tokens = tokens_of(results, long_positions)
+    pairs = [(t, r.position not in long_positions) for t, r in zip(tokens, results, strict=True)]
+    if not (rates := price.rates) or not usage_of([t for t, counts in pairs if counts]).usable:
+        return [nan] * len(results)
+    return [float(t.input * rates.input + t.output * rates.output) / 1e6 * n for t, n in pairs]
+
+
 def estimate_cost(
     results: Sequence[ItemResult],
     long_positions: Collection[int],
     price: Price,
-    profile: Profile | None,
+    caps: Caps | None,
 ) -> CostEstimate:
-    """Without a profile there is no cap."""
     tokens = tokens_of(results, long_positions)
     common = [
         (result, counted)
@@ -144,7 +153,7 @@ def estimate_cost(
         all_items=whole,
         usd_per_1000=usd,
         usd_per_1000_all_items=None if usd is None else usd_per_1000(whole, price.rates),
-        times_cap=None if usd is None or profile is None else float(usd) / profile.cost.cap_usd,
+        times_cap=None if usd is None or caps is None else float(usd) / caps.usd_per_1000,
         flags=_flags(
             usage, [(r.request_bytes, t.input) for r, t in common if t.source == "reported"]
         ),

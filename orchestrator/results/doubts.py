@@ -4,11 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.scores import Score
 from sealrun.orchestrator.results.runs import Run
 
-# "results" stands for accuracy and capability, on which every rank rests.
+# "results" stands for the answers, on which every rank rests.
 Doubted = Literal["results", "headline", "latency", "cost"]
 # The node's doing, which can only have slowed the system down.
 _SLOWED = {"node-busy", "cpu-stolen", "gpu-throttled", "gpu-shared"}
@@ -49,7 +50,7 @@ def cost_of_disturbance(run: Run, score: Score) -> Literal["items", "the latency
 
 def doubts_of(run: Run, score: Score) -> list[Doubt]:
     found = [_unmeasured(run), _timing(run, score), _revealed(run), _short_of_room(run)]
-    if score.version == 1 and score.with_gold and not score.has_axes:
+    if upgrade.is_by_a_replaced_scorer(score):
         text = "scored by an earlier release; its replies are not at hand to correct that"
         found.append(Doubt("earlier-scorer", text, ("results",)))
     if score.estimate.price.is_own_estimate:
@@ -88,7 +89,7 @@ def _timing(run: Run, score: Score) -> Doubt | None:
     figures: tuple[Doubted, ...] = ("latency",)
     if cost_of_disturbance(run, score) == "items":
         figures = ("results",)
-    elif warnings & _FLATTERED and score.has_axes:
+    elif warnings & _FLATTERED and score.caps:
         figures += ("headline",)  # It may be over the cap.
     return Doubt("timing-disturbed", f"timing: {', '.join(sorted(warnings))}", figures)
 

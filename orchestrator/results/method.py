@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal, Self
+from typing import Self
 
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.evidence.scores import LaterScorer, Score, ScoringTerms
+from sealrun.manifests.evidence.scores import LaterScorer, Score, ScoringTerms, TaskPin
+from sealrun.manifests.inputs.frozen import Profile
 from sealrun.manifests.inputs.prices import Price, PriceTable, Pricing
 from sealrun.orchestrator.results.runs import BaseRun
-from sealrun.tasks.jevbench.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -19,33 +19,38 @@ class Method:
     later_pricing: Pricing | None = None
     # By row: the gaps whose median was frozen as G.
     field_gaps: dict[str, float] = field(default_factory=dict)
-    version: Literal[1, 3] = 3
+    by_first_rules: bool = False
     later_scorer: LaterScorer | None = None
+    # As it is installed.
+    task: TaskPin | None = None
 
     @classmethod
     def of(cls, score: Score) -> Self:
-        profile, table = (
+        return cls(
             Profile.model_validate(score.profile),
             PriceTable.model_validate(score.prices),
-        )
-        return cls(
-            profile, table, score.later_pricing, score.field_gaps, score.version, score.later_scorer
+            score.later_pricing,
+            score.field_gaps,
+            score.by_first_rules,
+            score.later_scorer,
+            score.task,
         )
 
     def gave(self, score: Score) -> bool:
-        ours = self.profile.sha256, self.table.sha256, self.later_pricing, self.field_gaps
-        terms = score.terms
-        theirs = terms.profile, terms.prices, score.later_pricing, score.field_gaps
-        return ours == theirs and (self.version, self.later_scorer) == (
-            score.version,
-            score.later_scorer,
+        return (
+            (self.profile.sha256, self.table.sha256) == (score.terms.profile, score.terms.prices)
+            and (self.later_pricing, self.field_gaps) == (score.later_pricing, score.field_gaps)
+            and self.grades_as(score)
         )
 
+    def grades_as(self, score: Score) -> bool:
+        theirs = score.task, score.by_first_rules, score.later_scorer
+        return (self.task, self.by_first_rules, self.later_scorer) == theirs
+
     def results(self, run: BaseRun) -> list[ItemResult]:
-        results = run.graded(self.version, self.later_scorer)
-        if self.version > 1:
-            return results
-        return [result.model_copy(update={"own_counts": None}) for result in results]
+        if not self.by_first_rules:
+            return run.results
+        return [result.model_copy(update={"own_counts": None}) for result in run.results]
 
     def terms(self, run: BaseRun) -> ScoringTerms:
         basis = run.pool.basis
@@ -63,15 +68,6 @@ class Method:
                 )
         return self.table.look_up(pricing)
 
-    def profile_for(self, run: BaseRun) -> Profile:
-        """The adjustment stands for a network and a queue, which a hosted API's latency has."""
-        if run.receipt.hosted is None:
-            return self.profile
-        as_timed = {"latency_factor": 1.0, "latency_offset_s": 0.0}
-        return self.profile.model_copy(
-            update={"speed": self.profile.speed.model_copy(update=as_timed)}
-        )
-
     def departures(self, run: BaseRun) -> list[str]:
         """What is not as it was pre-registered, for this row."""
         terms, registered, found = self.terms(run), run.registered, []
@@ -84,6 +80,8 @@ class Method:
             found.append("basis")
         if self.later_scorer:
             found.append("scorer")
+        if self.task and self.task.sha256 != run.pool.task.sha256:
+            found.append("task's code")
         return found
 
     def _has_registered_rate(self, run: BaseRun) -> bool:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from sealrun.orchestrator.results.bootstrap import interval
+from sealrun.orchestrator.results.figures import difference_bounds, interval
+from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
-from sealrun.orchestrator.results.scorecard import HEADLINES, marked, published
 
 
 def why_unpaired(first: Run, second: Run) -> str | None:
@@ -24,17 +24,21 @@ def paired_differences(first: Run, second: Run, rules: Rules) -> dict[str, Any]:
     method = rules.for_run(first)
     # Each keeps its own [pricing].
     own = rules.for_run(second)
-    other = replace(method, later_pricing=own.later_pricing, version=own.version)
-    a, b = published(first, marked(first, method)), published(second, marked(second, other))
-    profile, table, level = method.profile, method.table, method.profile.bootstrap.level
-    figures: dict[str, Any] = dict.fromkeys(HEADLINES if first.protocol.has_axes else ["accuracy"])
-    for name in a.values.keys() & b.values.keys() & figures.keys():
-        difference, most = a.values[name] - b.values[name], 1 if name == "accuracy" else 100
-        resamples = a.resamples[name] - b.resamples[name]
-        figures[name] = {
-            "first": a.values[name],
-            "second": b.values[name],
-            "difference": difference,
-            "interval": interval(difference, resamples, level, (-most, most)),
-        }
-    return {"profile": profile.sha256, "prices": table.sha256, "level": level, "figures": figures}
+    other = replace(method, later_pricing=own.later_pricing, by_first_rules=own.by_first_rules)
+    a, b = graded(first, method), graded(second, other)
+    level, figures = method.profile.bootstrap.level, dict[str, Any]()
+    for metric in a.grader.metrics:
+        figures[name := metric.name] = None
+        if name in a.values and name in b.values:
+            difference = a.values[name] - b.values[name]
+            resamples = a.resamples[name] - b.resamples[name]
+            figures[name] = {
+                "first": a.values[name],
+                "second": b.values[name],
+                "difference": difference,
+                "interval": interval(difference, resamples, level, difference_bounds(metric)),
+                "unit": metric.unit,
+                "better": metric.better,
+            }
+    hashes = {"profile": method.profile.sha256, "prices": method.table.sha256}
+    return hashes | {"level": level, "figures": figures}

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.results import ItemResult, latency_of
-from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.evidence.scores import Score, TaskPin
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Items
@@ -19,6 +20,7 @@ from sealrun.orchestrator.pools import items_of
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
 from sealrun.orchestrator.results.scorecard import make_score
+from sealrun.orchestrator.tasks import installed_pin
 from sealrun.tasks.questions.scorers.own import ScorerFailed, packages
 from sealrun.tasks.questions.scorers.own.bundle import Bundle
 
@@ -47,7 +49,7 @@ class RevealedRun(BaseRun):
             raise BadEvidence("is not the pool that the receipt pins", place=path)
         return items_of(plaintext, self.pool.task)
 
-    def _own_scorer(self, digest: str) -> Bundle:
+    def own_scorer(self, digest: str) -> Bundle:
         bundle = Bundle.revealed(self.revealed, digest, list(map(read_bytes, self.scorers)))
         if bundle is None:
             raise BadInput(
@@ -107,12 +109,14 @@ def recompute(
         except ScorerFailed as error:
             run.blame_other_packages()
             raise BadInput(error.cause, hint="Tell the pool's owner.") from None
-        if "capability" not in signed.model_fields_set:
-            # An earlier release went by the price table's hash, and not by the row's own rate.
+        if upgrade.went_by_the_price_tables_hash(signed):
             made = made.replace(preregistered=made.terms == run.registered)
         ours = made.model_dump(mode="json")
-        compared += _figures(name, signed.model_dump(mode="json", exclude_unset=True), ours)
-    differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if _differ(a, b)]
+        found = list(_figures(name, signed.model_dump(mode="json", exclude_unset=True), ours))
+        if any(differ(a, b) for _, a, b in found):
+            _require_the_signers_code(signed.task)
+        compared += found
+    differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if differ(a, b)]
     if differences:
         run.blame_other_packages()
     return Recomputation(
@@ -120,6 +124,14 @@ def recompute(
         differences=differences,
         cut_replies=sum(bool(r.reply_cut_from and r.status_code == 200) for r in run.results),
     )
+
+
+def _require_the_signers_code(task: TaskPin) -> None:
+    """With other code, a failure to recompute says nothing against the signer."""
+    if installed_pin(task.name).sha256 != task.sha256:
+        cause = f"the task {task.name!r} gives other figures, and is not the code that signed them"
+        hint = f"Install {(task.package or 'sealrun')[:80]!r} with the sha256 {task.sha256}."
+        raise BadInput(cause, hint=hint)
 
 
 Pair = tuple[str, object, object]
@@ -148,7 +160,13 @@ def _figures(name: str, signed: object, ours: object) -> Iterator[Pair]:
         yield name, signed, ours
 
 
-def _differ(signed: object, ours: object) -> bool:
+def is_same(first: Score, second: Score) -> bool:
+    """Another release's wording or order of additions makes no other score."""
+    a, b = first.model_dump(mode="json"), second.model_dump(mode="json")
+    return not any(differ(x, y) for _, x, y in (*_figures("", a, b), *_figures("", b, a)))
+
+
+def differ(signed: object, ours: object) -> bool:
     if isinstance(signed, float) and isinstance(ours, float):
         # One nanosecond is the tolerance itself, so a rounding needs room.
         return not math.isclose(signed, ours, rel_tol=0, abs_tol=TOLERANCE * 1.001)

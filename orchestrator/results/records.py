@@ -5,26 +5,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import FileFact, GapFrozen
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.inputs.frozen import Profile
 from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.results.cost import priced_tokens
+from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.method import Method
+from sealrun.orchestrator.results.recompute import differ, is_same
 from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.results.scorecard import make_score
 from sealrun.orchestrator.results.terms import (
     last_frozen_table,
+    load_profile,
     pricing_of,
+    profile_model,
     stored_with_hash,
     table_named,
 )
-from sealrun.tasks.jevbench import formulas
-from sealrun.tasks.jevbench.profile import Profile
+from sealrun.orchestrator.tasks import installed_pin, task_of
 
 
 @dataclass(frozen=True)
@@ -39,31 +44,36 @@ class Rules:
         cls, workspace: Workspace, profile: Path | None = None, prices: str | None = None
     ) -> Self:
         table = table_named(workspace, prices) if prices else last_frozen_table(workspace)
-        return cls(Profile.load(profile) if profile else None, table)
+        return cls(load_profile(profile) if profile else None, table)
 
     def for_run(self, run: Run, ledger: Ledger | None = None) -> Method:
         workspace, ledger = run.workspace, ledger or run.workspace.read_ledger()
+        task_of(run.pool.task)  # It explains one that is missing, or of another version.
         pricing = pricing_of(run.receipt.row, run.amended(ledger).row)
         method = Method(
-            self.profile or stored_with_hash(workspace, Profile, run.registered.profile),
+            self.profile
+            or stored_with_hash(workspace, profile_model(run.pool), run.registered.profile),
             self.table or stored_with_hash(workspace, PriceTable, run.registered.prices),
             None if pricing == run.pricing else pricing,
             frozen_gaps(ledger, run.receipt.pins.pool),
             later_scorer=ledger.later_scorer(run.receipt.pins.pool),
+            task=installed_pin(run.pool.task.name),
         )
-        return replace(method, version=1) if _keeps_its_signed_rules(run, method) else method
+        return (
+            replace(method, by_first_rules=True) if _keeps_its_signed_rules(run, method) else method
+        )
 
 
 def _keeps_its_signed_rules(run: Run, method: Method) -> bool:
     """A stored run is scored again only where that can change a figure, which takes its replies."""
-    if method.later_scorer or {known.version for known in run.verified.records(Score).values()} != {
-        1
-    }:
+    signed = run.verified.records(Score).values()
+    if method.later_scorer or not (signed and all(known.by_first_rules for known in signed)):
         return False
     with suppress(BadInput):
-        if run.results and run.pool.chat and run.pool.with_gold:
+        if run.results and any(map(upgrade.is_by_a_replaced_scorer, signed)):
             return False
-        long, as_signed = set(run.pool.long_positions), replace(method, version=1).results(run)
+        long = set(run.pool.long_positions)
+        as_signed = replace(method, by_first_rules=True).results(run)
         return priced_tokens(as_signed, long) == priced_tokens(run.results, long)
     return True
 
@@ -87,30 +97,25 @@ def score(workspace: Workspace, path: Path, rules: Rules | None = None) -> Score
     with workspace.locked_ledger() as ledger:
         keep_older_replies(workspace, ledger, quickly=True)
     made = make_score(run, method := (rules or Rules.given(workspace)).for_run(run))
-    _require_the_same_credit(run, method, made)
+    _require_the_same_grades(run, method, made)
     for file, known in reversed(run.verified.records(Score).items()):
-        if (known := _with_counts(run, known)) == _in_the_words_of(known, made):
+        if is_same(known := upgrade.with_later_figures(known, run.cut_off), made):
             return _signed(run, known, file)
     return _signed(run, made, None)
 
 
-def _require_the_same_credit(run: Run, method: Method, made: Score) -> None:
-    """Or a scorer that goes by chance could be run until it pleases."""
-    named = method.later_scorer or run.pool.chat
-    for known in run.verified.records(Score).values() if named and named.scorer_sha256 else ():
-        is_alike = (known.version, known.later_scorer) == (made.version, made.later_scorer)
-        if is_alike and known.accuracy != made.accuracy:
-            hint = "Let it depend on the answer and the targets alone, and amend the pool with it."
-            cause = "the pool's scorer now gives other credit than for the signed score"
-            raise BadInput(cause, place=run.folder.path, hint=hint)
+def _require_the_same_grades(run: Run, method: Method, made: Score) -> None:
+    """Or a grader that goes by chance could be run until it pleases."""
 
+    def of_answers(score: Score) -> list[float | None]:
+        return [metric.value for metric in score.metrics if metric.rests_on == ("answers",)]
 
-def _in_the_words_of(known: Score, made: Score) -> Score:
-    """Another release's wording makes no other score."""
-    if known.sealrun == made.sealrun and known.version > 1:
-        return made
-    estimate = made.estimate.replace(flags=known.estimate.flags)
-    return made.replace(sealrun=known.sealrun, notes=known.notes, estimate=estimate)
+    if graded(run, method).grader.runs_foreign_code:
+        for known in filter(method.grades_as, run.verified.records(Score).values()):
+            if any(map(differ, of_answers(known), of_answers(made))):
+                cause = "the pool's scorer now gives other credit than for the signed score"
+                hint = "Let it depend on the answer and the item alone, and score the pool with it."
+                raise BadInput(cause, place=run.folder.path, hint=hint)
 
 
 def score_of(run: Run, method: Method, *, sign: bool = True) -> Scored:
@@ -119,27 +124,10 @@ def score_of(run: Run, method: Method, *, sign: bool = True) -> Scored:
         if method.gave(known):
             if sign:
                 _signed(run, known, file)
-            return Scored(with_capability(_with_counts(run, known)), file)
+            return Scored(upgrade.with_later_figures(known, run.cut_off), file)
     made = make_score(run, method)
-    _require_the_same_credit(run, method, made)
+    _require_the_same_grades(run, method, made)
     return _signed(run, made, None) if sign else Scored(made, "")
-
-
-def _with_counts(run: Run, score: Score) -> Score:
-    """An older record lacks a count that the receipts have."""
-    return score if score.version > 1 else score.replace(cut_off=run.cut_off)
-
-
-def with_capability(score: Score) -> Score:
-    """A record from before there was a capability holds the two figures that it is made of."""
-    if (
-        score.capability is None
-        and score.complete
-        and score.intelligence is not None
-        and score.calibration is not None
-    ):
-        return score.replace(capability=formulas.capability(score.intelligence, score.calibration))
-    return score
 
 
 def _require_results(run: Run) -> None:

@@ -14,7 +14,7 @@ from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Counts, Receipt
 from sealrun.manifests.evidence.results import ItemResult, OwnCount, parse_result
-from sealrun.manifests.evidence.scores import LaterScorer, ScoringTerms
+from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import Pool, PoolRecord
@@ -25,10 +25,12 @@ from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
 from sealrun.manifests.upgrade import LOST, may_have_unmeasured
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.contracts.protocol import Grading, Protocol
+from sealrun.orchestrator.contracts.grader import Reply
+from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
+from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.terms import pricing_of
 from sealrun.orchestrator.results.unmeasured import unmeasured_in
 from sealrun.runners.agent.parsing import ParsedReply
@@ -166,7 +168,7 @@ class BaseRun(ABC):
     def _raw_file(self, link: VerifiedAttempt) -> Path: ...
 
     @abstractmethod
-    def _own_scorer(self, digest: str) -> Bundle: ...
+    def own_scorer(self, digest: str) -> Bundle: ...
 
     def _stored(self, link: VerifiedAttempt) -> Iterator[ItemResult]:
         """Without those at the end of the file that a failing node caused."""
@@ -252,33 +254,31 @@ class BaseRun(ABC):
     def _is_truncated(self, result: ItemResult) -> bool:
         return bool(result.usage and result.usage["input_tokens"] in self._truncated_to)
 
-    @cached_property
-    def _graded(self) -> dict[tuple[int, LaterScorer | None], list[ItemResult]]:
-        return {}
+    def replies(self, *, with_text: bool) -> Iterator[tuple[Item, Reply]]:
+        """For each of `results`. A text can be large, so it is read again for this."""
+        counting = set(map(id, self.results))
+        for link, results in zip(self.attempts, self.results_by_link, strict=True):
+            stored = self._stored(link) if with_text else results
+            for raw, result in zip(stored, results, strict=True):
+                if id(result) in counting:
+                    answered = result.ok and not self._is_truncated(result)
+                    whole = result.model_copy(update={"reply": raw.reply}) if with_text else result
+                    yield self.items[result.position - 1], Reply(answered, whole, self.protocol)
 
-    def graded(self, version: int, later: LaterScorer | None) -> list[ItemResult]:
-        """The results, with the credit that a score of this version gives each answer."""
-        if (version, later) not in self._graded:
-            answered = {r.position for r in self.results if r.ok and not self._is_truncated(r)}
-            replies = (
-                (self.items[result.position - 1], result)
-                for link in self.attempts
-                for result in counted("grading answers", self._stored(link))
-                if result.ok and result.position in answered
-            )
-            earned = self.protocol.credits(replies, Grading(version, later, self._own_scorer))
-            self._graded[version, later] = [
-                r.model_copy(update={"credit": earned[r.position]}) if r.position in earned else r
-                for r in self.results
-            ]
-        return self._graded[version, later]
+    @cached_property
+    def graded(self) -> list[tuple[object, GradedRun]]:
+        """The last grading, for `grading.graded` to keep."""
+        return []
 
 
 def _as_then(stored: ItemResult, parsed: ParsedReply) -> dict[str, Any]:
-    """Version 3 reads more of providers' words. An older result keeps the outcome that it had."""
-    if stored.version < 3 and parsed.outcome == "refused" and parsed.kept:
+    if stored.keeps_its_outcome and parsed.outcome == "refused" and parsed.kept:
         return {}
-    if stored.version < 3 and not stored.ok and (parsed.is_served or stored.outcome == "refused"):
+    if (
+        stored.keeps_its_outcome
+        and not stored.ok
+        and (parsed.is_served or stored.outcome == "refused")
+    ):
         return {"error": parsed.error or stored.error, "probs": None, "prediction": None}
     return result_fields(parsed)
 
@@ -332,7 +332,7 @@ class Run(BaseRun):
     def _read_items(self) -> Sequence[Item]:
         return open_pool(self.workspace, self._sealed_pool)
 
-    def _own_scorer(self, digest: str) -> Bundle:
+    def own_scorer(self, digest: str) -> Bundle:
         return pinned_scorer(self.workspace, self._sealed_pool, digest)
 
     def _raw_file(self, link: VerifiedAttempt) -> Path:

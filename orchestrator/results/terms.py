@@ -1,30 +1,47 @@
 """What is frozen about scoring before an attempt runs, and where to find it again."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.facts import PricesFrozen
-from sealrun.manifests.evidence.scores import ScoringTerms
-from sealrun.manifests.inputs.frozen import Frozen
+from sealrun.manifests.evidence.scores import Metric, ScoringTerms
+from sealrun.manifests.inputs.frozen import Frozen, Profile
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.prices import PriceTable, Pricing
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.protocols.registry import protocol_of
-from sealrun.tasks.jevbench.profile import Profile
+from sealrun.orchestrator.tasks import installed_tasks, load_task, task_of
 
 Document = TypeVar("Document", bound=Frozen)
 
 
-def current_profile(workspace: Workspace) -> Profile:
-    named = workspace.settings.profile
-    return Profile.load(workspace.root / named) if named else Profile.bundled()
+def profile_model(pool: PoolRecord) -> type[Profile]:
+    return task_of(upgrade.task_with_the_profile(pool)).grader.profile_model
+
+
+def load_profile(path: Path) -> Profile:
+    """Its keys tell whose it is, so a mistake in it is found whichever pool it is for."""
+    profile, models = Profile.load(path), []
+    if not (own_keys := set(profile.model_extra or ())):
+        return profile
+    for name in installed_tasks():
+        with suppress(BadInput):  # One broken plug-in stops no other task.
+            models.append(load_task(name).grader.profile_model)
+    return max(models, key=lambda model: len(own_keys & model.model_fields.keys())).load(path)
+
+
+def current_profile(workspace: Workspace, pool: PoolRecord) -> Profile:
+    named, model = workspace.settings.profile, profile_model(pool)
+    return model.of(load_profile(workspace.root / named)) if named else model.bundled()
 
 
 def last_frozen_table(workspace: Workspace) -> PriceTable | None:
@@ -78,22 +95,27 @@ def keeps_its_rate(workspace: Workspace, table_sha256: str, pricing: Pricing) ->
     return before.look_up(pricing).rates == current_table(workspace).look_up(pricing).rates
 
 
-def price_warnings(workspace: Workspace, name: str, row: Row) -> list[str]:
+def lacks_without_price(metrics: Sequence[Metric]) -> list[str]:
+    ranking = [metric.name for metric in metrics if metric.ranks and "cost" in metric.rests_on]
+    return [f"no {name}" for name in dict.fromkeys(["cost", *ranking])]
+
+
+def price_warnings(workspace: Workspace, name: str, row: Row, pool: PoolRecord) -> list[str]:
     if row.api and row.pricing and row.pricing.rates:
         return []  # A hosted API's tariff needs no table.
     price = current_table(workspace).look_up(pricing_of(name, row))
-    lacks = "no cost and no composite" if protocol_of(row).has_axes else "no cost"
+    lacks = " and ".join(lacks_without_price(task_of(pool.task).grader.metrics))
     unpriced = "" if price.rates else f" The row will have {lacks}."
     return [f"{name}: {price.warning}{unpriced}"] if price.warning else []
 
 
 def scoring_terms(workspace: Workspace, pool: PoolRecord) -> ScoringTerms:
     """Goes into the pre-registration, so a change that touches the row needs an amendment."""
-    profile, table = current_profile(workspace), current_table(workspace)
+    profile, table = current_profile(workspace, pool), current_table(workspace)
     return ScoringTerms(profile=profile.sha256, prices=table.sha256, basis=pool.basis)
 
 
-def store_scoring(workspace: Workspace, attempt: AttemptFolder) -> None:
+def store_scoring(workspace: Workspace, pool: PoolRecord, attempt: AttemptFolder) -> None:
     """Puts public files under the attempt's pins/ while it is being opened."""
-    for document in (current_profile(workspace), current_table(workspace)):
+    for document in (current_profile(workspace, pool), current_table(workspace)):
         write_file(attempt.pins / f"{document.stem}.json", document.stored())

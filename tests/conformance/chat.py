@@ -10,6 +10,8 @@ from pathlib import Path
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS, ROWS
+from sealrun.orchestrator.results.grading import graded
+from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 from tests.conformance import parts
 from tests.conformance.probabilities import VLLM_ON_A_CPU, run_sealrun
@@ -103,8 +105,9 @@ def compare(scratch, engine):
     found = json.loads((out / "found.json").read_text())
     verdicts, texts = zip(*(found["inspect"][item.id] for item in run.items), strict=True)
     # Inspect also scores what a reply that was cut off says in passing.
-    pairs = zip(run.graded(3, None), verdicts, strict=True)
-    agree = [ours.credit == theirs for ours, theirs in pairs if ours.ending != "cut-off"]
+    earned = graded(run, Rules().for_run(run)).table.numbers["accuracy"]
+    triples = zip(run.results, earned, verdicts, strict=True)
+    agree = [ours == theirs for result, ours, theirs in triples if result.ending != "cut-off"]
     answers = (json.loads(r["reply"])["choices"][0]["message"]["content"] for r in raw)
     alike = sum(ours.strip() == theirs.strip() for ours, theirs in zip(answers, texts, strict=True))
     seen = f"{sum(agree)} of {len(agree)}, with {sum(verdicts)} right; {alike} texts are the same"

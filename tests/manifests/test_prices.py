@@ -5,7 +5,7 @@ import pytest
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.prices import PriceTable, Pricing
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.tasks.jevbench.profile import Profile
+from sealrun.tasks.jevbench.profile import JevBenchProfile
 
 TABLE = """name = "t"
 unlisted = ["org/B", "org/C"]
@@ -60,7 +60,7 @@ def test_the_hash_follows_the_meaning_and_not_the_spelling(load):
     assert load(respelled).sha256 == load(TABLE).sha256 != load(TABLE.replace("0.1", "0.11")).sha256
 
 
-@pytest.mark.parametrize("kind", [PriceTable, Profile])
+@pytest.mark.parametrize("kind", [PriceTable, JevBenchProfile])
 def test_the_stored_form_has_the_hash_and_reads_back(kind, tmp_path):
     stored = tmp_path / "stored.json"
     stored.write_bytes(kind.bundled().stored())
@@ -100,4 +100,4 @@ def test_a_mistake_in_a_table_is_named(load, old, new, message):
 )
 def test_a_mistake_in_a_profile_is_named(load, old, new, message):
     with pytest.raises(BadInput, match=message):
-        load(Profile.bundled_file().read_text().replace(old, new), Profile)
+        load(JevBenchProfile.bundled_file().read_text().replace(old, new), JevBenchProfile)

@@ -19,7 +19,7 @@ from sealrun.manifests.io.files import MIB, read_bytes
 from sealrun.manifests.io.parsing import load_json, load_toml
 from sealrun.orchestrator.commands.pin_from import read_listing
 from sealrun.orchestrator.commands.seal import _listed_ids
-from sealrun.tasks.jevbench.profile import Profile
+from sealrun.tasks.jevbench.profile import JevBenchProfile
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.parts.needs import need_program
 from tests.pools import read_items
@@ -53,7 +53,7 @@ KINDS = {
     ),
     "lock": ((DEMO / "requirements.lock").read_text(), lambda path: Lock.load(path).text),
     "prices": (PriceTable.bundled_file().read_text(), PriceTable.load),
-    "profile": (Profile.bundled_file().read_text(), Profile.load),
+    "profile": (JevBenchProfile.bundled_file().read_text(), JevBenchProfile.load),
     "settings": (
         'id = "0123abcd"\n[budget]\ntotal_usd = 2.5\n',
         lambda path: load_toml(path, Settings, hint="-"),

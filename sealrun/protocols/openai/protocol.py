@@ -1,20 +1,15 @@
 """Chat items behind the protocol seam."""
 
 import statistics
-from collections.abc import Iterable
 
 from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Check, Habits
-from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.contracts.protocol import (
     Ask,
     Call,
-    Credits,
-    Grading,
-    Mark,
     Sample,
     sample,
 )
@@ -23,12 +18,10 @@ from sealrun.protocols import rejections
 from sealrun.protocols.openai import smoke
 from sealrun.protocols.openai.habits import with_reasoning
 from sealrun.protocols.openai.room import largest_limit, limit_for
-from sealrun.protocols.openai.speaking import SpeaksChat
+from sealrun.protocols.openai.speaking import SpeaksChat, tokens_written
 from sealrun.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
-from sealrun.tasks.jevbench.profile import Profile
-from sealrun.tasks.questions.grading import credits_for, tokens_written
 from sealrun.tasks.questions.items import ChatItem, Messages
 from sealrun.tasks.questions.settings import MOST_ANSWER_TOKENS, ChatSettings, PublicSettings
 
@@ -56,7 +49,6 @@ def _settings(pool: PoolRecord | None) -> PublicSettings:
 
 
 class ChatProtocol(SpeaksChat):
-    has_axes = False
     # Set by the smoke gate, for a model that says nothing within a small limit, or refuses one.
     _needs_room = False
 
@@ -80,18 +72,6 @@ class ChatProtocol(SpeaksChat):
 
     def words_of(self, item: Item) -> tuple[str, str]:
         return self.text_of(item, state_only=False), ""
-
-    def credits(self, replies: Iterable[tuple[Item, ItemResult]], grading: Grading) -> Credits:
-        is_unchecked = "keeps-to-max-tokens" in self.row.waivers.of_checks
-        return credits_for(replies, grading, self.habits, may_pass_limit=is_unchecked)
-
-    def mark(self, item: Item, result: ItemResult, profile: Profile) -> Mark:
-        assert isinstance(item, ChatItem)
-        place = item.tier or "standard", item.split or "sealed"
-        if item.expected is None:
-            return Mark("chat", *place, late=False)
-        credit = result.credit or 0
-        return Mark("chat", *place, False, has_gold=True, correct=credit, loss=1 - credit, base=1)
 
     def most_tokens(self, pool: PoolRecord) -> int:
         return self._room(_settings(pool)).max_tokens

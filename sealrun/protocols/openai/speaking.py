@@ -106,3 +106,11 @@ def _pace(one: Sample) -> _Pace | None:
             after_first_ns = exchange.latency_ns - exchange.arrival_ns(made.first_token_at)
             return _Pace(tokens, after_first_ns / 1e9 / max(1, tokens - 1), is_hidden=False)
     return None
+
+
+def tokens_written(made: Completion) -> int:
+    """Of those that a limit bounds. It does not bound reasoning that only a total shows."""
+    reported = made.usage["output_tokens"] if made.usage else 0
+    unbounded = written_tokens(made.usage) - reported if made.usage else 0
+    ours = own_count_of_reply(made.reasoning + made.answer, None, made.pieces).least
+    return max(reported, ours - unbounded)

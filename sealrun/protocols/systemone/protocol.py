@@ -6,10 +6,9 @@ from functools import cached_property
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check
-from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
-from sealrun.orchestrator.contracts.protocol import Ask, Call, Mark, Protocol
+from sealrun.orchestrator.contracts.protocol import Ask, Call, Protocol
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.protocols.systemone import smoke
 from sealrun.protocols.systemone.convention import find_convention
@@ -18,10 +17,8 @@ from sealrun.protocols.systemone.synthetic import Synthesizer
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ResponseParser
 from sealrun.runners.client.requests import Request, Synthetic
-from sealrun.tasks.jevbench import grading
 from sealrun.tasks.jevbench.items import DecisionItem, request_body
 from sealrun.tasks.jevbench.needs import Needs
-from sealrun.tasks.jevbench.profile import Profile
 
 _WARM_UP = 2
 
@@ -70,10 +67,6 @@ class SystemOne(Protocol):
         if item.question.type == "choice":
             options = [about or name.replace("_", " ") for name, about in options.items()]
         return _values([item.state, options]), _values(item.question.instructions)
-
-    def mark(self, item: Item, result: ItemResult, profile: Profile) -> Mark:
-        assert isinstance(item, DecisionItem)
-        return grading.mark(item, result, profile)
 
     def synthetic(self, text: str, pool: PoolRecord | None = None, number: int = 0) -> Synthetic:
         made = Synthesizer(self.row, text, pool)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from sealrun.manifests.evidence.scores import Metric, ReliabilityBin, Score
+from sealrun.manifests.evidence.scores import Metric, Score
 from sealrun.orchestrator.contracts.pages import Pages, Picture
 from sealrun.orchestrator.render.pictures import Canvas, linear
-from sealrun.tasks.jevbench.score import Details
+from sealrun.tasks.jevbench.score import Details, ReliabilityBin
 
 
 class JevBenchPages(Pages):

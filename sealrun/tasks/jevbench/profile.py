@@ -1,12 +1,12 @@
-"""A scoring profile: every constant of the rules, as data."""
+"""JevBench's scoring profile: every constant of the rules, as data."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from sealrun.manifests.evidence.scores import Bootstrap
 from sealrun.manifests.fields import Name, UserModel
-from sealrun.manifests.inputs.frozen import Frozen
+from sealrun.manifests.inputs.frozen import Profile
 
 AXES = ("intelligence", "calibration", "speed", "cost")
 
@@ -69,9 +69,8 @@ class CompositeRules(UserModel):
     intelligence_floor: Positive
 
 
-class Profile(Frozen):
-    stem = "profile"
-    hint = "Correct the profile; docs/scoring.md lists every key."
+class JevBenchProfile(Profile):
+    model_config = ConfigDict(extra="forbid")
 
     time_limit_s: Positive
     headline: Name
@@ -80,7 +79,10 @@ class Profile(Frozen):
     speed: SpeedRules
     cost: CostRules
     composites: dict[Name, CompositeRules]
-    bootstrap: Bootstrap
+
+    @classmethod
+    def bundled_file(cls) -> Path:
+        return Path(__file__).with_name("profile.toml")
 
     @model_validator(mode="after")
     def _the_headline_is_a_composite(self) -> Self:

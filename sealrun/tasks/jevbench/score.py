@@ -2,9 +2,24 @@
 
 from typing import Self
 
-from sealrun.manifests.evidence.scores import Interval, Score, TypeCalibration
+from sealrun.manifests.evidence.scores import Interval, Score
 from sealrun.manifests.fields import StoredModel
-from sealrun.tasks.jevbench.profile import Profile
+from sealrun.tasks.jevbench.profile import JevBenchProfile
+
+
+class ReliabilityBin(StoredModel):
+    items: int
+    stated: float
+    observed: float
+
+
+class TypeCalibration(StoredModel):
+    answers: int
+    part: float | None = None
+    ece: float | None = None
+    nrps: float | None = None
+    late_share: float | None = None
+    reliability: list[ReliabilityBin]
 
 
 class Details(StoredModel):
@@ -24,8 +39,8 @@ class Details(StoredModel):
         return cls.model_validate(score.details)
 
 
-def profile_of(score: Score) -> Profile:
-    return Profile.model_validate(score.profile)
+def profile_of(score: Score) -> JevBenchProfile:
+    return JevBenchProfile.model_validate(score.profile)
 
 
 def gap_of(score: Score) -> float | None:

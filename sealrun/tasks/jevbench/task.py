@@ -10,6 +10,7 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.task import Task
+from sealrun.tasks.jevbench.grading import JevBenchGrader
 from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.needs import Needs, require_described
 from sealrun.tasks.jevbench.pages import JevBenchPages
@@ -20,6 +21,7 @@ from sealrun.tasks.jevbench.site import JevBenchBoard
 class JevBench(Task):
     item = DecisionItem
     pages = JevBenchPages
+    grader = JevBenchGrader
     board = JevBenchBoard
 
     @classmethod

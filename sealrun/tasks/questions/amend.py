@@ -75,8 +75,8 @@ def _score_again(workspace: Workspace, row: str, attempt: int) -> dict[str, Any]
         if not run.has_results:
             return None
         for earlier in run.verified.records(Score).values():
-            found["before"] = earlier.accuracy
+            found["before"] = earlier.headline.value
         score = score_of(run, Rules.given(workspace).for_run(run)).score
     except SealrunError as error:
         return found | {"problem": str(error)}
-    return found | {"accuracy": score.accuracy, "problem": None}
+    return found | {"accuracy": score.headline.value, "problem": None}

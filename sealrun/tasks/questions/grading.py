@@ -1,90 +1,103 @@
 """From a run's stored replies to the credit that each earns."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from itertools import chain
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
 
-from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Habits
-from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.items import Item
-from sealrun.orchestrator.contracts.protocol import Credits, Grading
-from sealrun.orchestrator.token_counts import own_count_of_reply
-from sealrun.protocols.openai.parsing.completions import Completion, read_completion
+from sealrun.manifests.evidence.scores import LaterScorer, Metric
+from sealrun.orchestrator.contracts.grader import Figures, Grade, Grader, Reply
+from sealrun.protocols.openai.parsing.completions import Completion
 from sealrun.protocols.openai.parsing.reasoning import answer_of, has_reasoning
-from sealrun.runners.agent.parsing import Invalid
+from sealrun.protocols.openai.speaking import stored_completion, tokens_written
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.scorers import Scorer, v1
 from sealrun.tasks.questions.scorers.stated import is_bare
-from sealrun.tasks.questions.settings import MOST_ANSWER_TOKENS, ChatSettings
+from sealrun.tasks.questions.settings import MOST_ANSWER_TOKENS, PublicSettings, QuestionPool
+
+# Every score of questions has these keys, as the manual says.
+_NO_AXES: dict[str, Any] = {
+    **dict.fromkeys(("capability", "intelligence", "calibration", "speed", "cost", "composite")),
+    "composites": {},
+    "calibration_by_type": {},
+}
 
 
-def tokens_written(made: Completion) -> int:
-    """Of those that a limit bounds. It does not bound reasoning that only a total shows."""
-    reported = made.usage["output_tokens"] if made.usage else 0
-    unbounded = written_tokens(made.usage) - reported if made.usage else 0
-    ours = own_count_of_reply(made.reasoning + made.answer, None, made.pieces).least
-    return max(reported, ours - unbounded)
+class QuestionsGrader(Grader):
+    metrics = (Metric(name="accuracy", unit="share", better="higher", bounds=(0, 1), ranks=True),)
+    _last: tuple[Reply, Completion] | None = None
 
+    @property
+    def _named(self) -> LaterScorer | PublicSettings:
+        return self.grading.later_scorer or self.grading.pool.described(QuestionPool).chat
 
-def credits_for(
-    replies: Iterable[tuple[Item, ItemResult]],
-    grading: Grading,
-    habits: Habits | None,
-    *,
-    may_pass_limit: bool,
-) -> Credits:
-    with_gold = ((i, result) for i, result in replies if isinstance(i, ChatItem) and i.expected)
-    if (first := next(with_gold, None)) is None:
-        return {}
-    with _scorer(first[0].sealrun, grading).running() as scorer:
-        return _credits(chain([first], with_gold), scorer, grading.version, habits, may_pass_limit)
+    @property
+    def runs_foreign_code(self) -> bool:
+        return self._named.scorer_sha256 is not None
 
+    def grade_all(self, replies: Iterable[tuple[ChatItem, Reply]]) -> Iterable[Grade]:
+        """Whether a reply that was cut off was only a thought shows in the other replies."""
+        grades, habits = list[Grade](), self.grading.protocol.habits
+        is_known = habits is not None and habits.reasoning != "unknown"
+        # Of each reply that shows it, whether the model reasoned; and the places of the others.
+        reasoned, cut_off_without = list[bool](), list[int]()
+        with ExitStack() as self._started:
+            for place, (item, reply) in enumerate(replies):
+                grades.append(self.grade(item, reply) if item.expected else None)
+                if item.expected and reply.answered and not self.grading.by_first_rules:
+                    made = self._completion(reply)
+                    has_thought = has_reasoning(made, self._habits.reasoning_end)
+                    if has_thought or made.finish != "length":
+                        reasoned.append(has_thought)
+                    elif is_known or not is_bare(made.answer):
+                        cut_off_without.append(place)
+        # The smoke gate may have missed it, and that of an earlier release never looked.
+        if 2 * sum(reasoned) > len(reasoned) or not (reasoned or is_known):
+            for place in cut_off_without:
+                grades[place] = _grade(None)
+        return grades
 
-def _credits(
-    replies: Iterable[tuple[ChatItem, ItemResult]],
-    scorer: Scorer,
-    version: int,
-    habits: Habits | None,
-    may_pass_limit: bool,
-) -> Credits:
-    earned: Credits = {}
-    is_known = habits is not None and habits.reasoning != "unknown"
-    habits = habits or Habits(max_tokens=MOST_ANSWER_TOKENS)
-    # Of each reply that shows it, whether the model reasoned; and the positions of the others.
-    reasoned, cut_off_without = list[bool](), list[int]()
-    for item, result in replies:
-        made = _completion(result)
-        if version == 1:
+    def grade(self, item: ChatItem, reply: Reply) -> dict[str, float]:
+        if not reply.answered:
+            return _grade(0)
+        made, habits, scorer = self._completion(reply), self._habits, self._scorer
+        if self.grading.by_first_rules:
             is_right = scorer.credit if scorer.bundle else v1.is_right
-            earned[result.position] = float(is_right(item, made.answer) or 0)
-            continue
-        is_cut, has_thought = made.finish == "length", has_reasoning(made, habits.reasoning_end)
-        if is_cut and not has_thought:
-            cut_off_without += [] if is_bare(made.answer) and not is_known else [result.position]
-        else:
-            reasoned.append(has_thought)
+            return _grade(float(is_right(item, made.answer) or 0))
+        is_unchecked = "keeps-to-max-tokens" in self.grading.protocol.row.waivers.of_checks
         limit = item.sealrun.max_tokens or MOST_ANSWER_TOKENS
-        if (may_pass_limit or habits.takes_no_limit) and tokens_written(made) > limit:
-            earned[result.position] = 0
-        else:
-            answer = answer_of(made, habits.reasoning, habits.reasoning_end)
-            earned[result.position] = scorer.credit(item, answer, cut_off=is_cut)
-    # The smoke gate may have missed it, and that of an earlier release never looked.
-    if 2 * sum(reasoned) > len(reasoned) or not (reasoned or is_known):
-        earned |= dict.fromkeys(cut_off_without)
-    return earned
+        if (is_unchecked or habits.takes_no_limit) and tokens_written(made) > limit:
+            return _grade(0)
+        answer = answer_of(made, habits.reasoning, habits.reasoning_end)
+        return _grade(scorer.credit(item, answer, cut_off=made.finish == "length"))
+
+    def details(self, figures: Figures) -> dict[str, Any]:
+        unreadable = int(sum(figures.table.numbers.get("unreadable", ())))
+        interval = figures.interval("accuracy", (0, 1))
+        return _NO_AXES | {
+            "accuracy": figures.values.get("accuracy"),
+            "intervals": {"accuracy": list(interval)} if interval else {},
+            "unreadable": unreadable if self.grading.pool.with_gold else None,
+        }
+
+    @cached_property
+    def _habits(self) -> Habits:
+        return self.grading.protocol.habits or Habits(max_tokens=MOST_ANSWER_TOKENS)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        """Started by the first answer that needs it."""
+        digest, scorer_of = self._named.scorer_sha256, self.grading.scorer_of
+        bundle = scorer_of(digest) if digest and scorer_of else None
+        return self._started.enter_context(Scorer(self._named.scorer, bundle).running())
+
+    def _completion(self, reply: Reply) -> Completion:
+        if self._last is None or self._last[0] is not reply:
+            self._last = reply, stored_completion(reply.result)
+        return self._last[1]
 
 
-def _scorer(settings: ChatSettings, grading: Grading) -> Scorer:
-    named = grading.later or settings
-    digest = named.scorer_sha256
-    return Scorer(named.scorer, grading.scorer_of(digest) if digest else None)
-
-
-def _completion(result: ItemResult) -> Completion:
-    try:
-        made = read_completion((result.reply or "").encode(errors="surrogateescape"))
-    except Invalid:  # An error which says that reasoning took all the tokens.
-        made = Completion(finish="length")
-    return replace(made, pieces=result.pieces)
+def _grade(credit: float | None) -> dict[str, float]:
+    """None is an answer that cannot be read."""
+    return {"accuracy": credit or 0, "unreadable": credit is None}

@@ -13,6 +13,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.task import Task
 from sealrun.tasks.questions import pool_scorer
 from sealrun.tasks.questions.board import QuestionsBoard
+from sealrun.tasks.questions.grading import QuestionsGrader
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.pages import QuestionsPages
 from sealrun.tasks.questions.reading import ChatFormat, Options
@@ -24,6 +25,7 @@ class Questions(Task):
     item = ChatItem
     options = Options
     pages = QuestionsPages
+    grader = QuestionsGrader
     board = QuestionsBoard
 
     @classmethod

@@ -12,6 +12,7 @@ from sealrun.orchestrator.render.report import outline
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 from sealrun.tasks.jevbench import formulas
+from sealrun.tasks.jevbench.score import profile_of
 
 
 def model_report(workspace, path):
@@ -20,7 +21,7 @@ def model_report(workspace, path):
 
 def made_up(report, name, capability, usd, seconds, noise=0.0):
     """`noise` is by how much each resample's figures differ from the row's own."""
-    score, profile = report.score, report.method.profile
+    score, profile = report.score, profile_of(report.score)
     raw = score.latency.raw.replace(p50_s=seconds, p95_s=seconds)
     slow = formulas.adjusted(seconds, profile)
     figures = {

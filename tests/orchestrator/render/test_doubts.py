@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from sealrun.runners.client import conditions
+from sealrun.tasks.jevbench.profile import JevBenchProfile
 from tests.evidence.operator import PRICED
 from tests.lab import make_items
 
@@ -26,9 +27,7 @@ def standing(lab, ranking=0):
 
 
 def with_profile(lab, old, new):
-    text = (
-        (conditions.__file__.rpartition("runners")[0]) + "manifests/bundled/defaults/profile.toml"
-    )
+    text = str(JevBenchProfile.bundled_file())
     with open(text) as bundled:
         lines = [new if line.startswith(old) else line for line in bundled.read().splitlines()]
     (lab.root / "profile.toml").write_text("\n".join(lines))

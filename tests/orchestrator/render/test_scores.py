@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.tasks.jevbench.profile import Profile
+from sealrun.tasks.jevbench.profile import JevBenchProfile
 from tests.orchestrator.render.conftest import LONG_POSITION
 
 
@@ -41,7 +41,9 @@ def test_the_cost_is_that_of_the_raw_results(measured, listed):
 def test_another_profile_adds_a_score_and_leaves_the_board_alone(measured, listed, tmp_path):
     before, strict = measured.run("report")["rankings"], tmp_path / "strict.toml"
     strict.write_text(
-        Profile.bundled_file().read_text().replace("time_limit_s = 10", "time_limit_s = 1e-9")
+        JevBenchProfile.bundled_file()
+        .read_text()
+        .replace("time_limit_s = 10", "time_limit_s = 1e-9")
     )
     score = measured.run("score", listed, "--profile", strict)
     assert (score["accuracy"], score["latency"]["over_limit"], score["preregistered"]) == (

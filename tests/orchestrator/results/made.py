@@ -1,13 +1,19 @@
 """Items and results made directly, for the rules that need no attempt."""
 
-from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.prices import PriceTable, Pricing
-from sealrun.orchestrator.results.figures import MarkedRun
-from sealrun.tasks.jevbench.grading import mark
-from sealrun.tasks.jevbench.items import DecisionItem
-from sealrun.tasks.jevbench.profile import Profile
+from types import SimpleNamespace
 
-PROFILE = Profile.bundled()
+from sealrun.manifests.evidence.results import ItemResult
+from sealrun.manifests.evidence.scores import TaskPin
+from sealrun.manifests.inputs.prices import PriceTable, Pricing
+from sealrun.orchestrator.contracts.grader import Grading, Reply
+from sealrun.orchestrator.results.figures import GradedRun
+from sealrun.orchestrator.results.grading import grade_table
+from sealrun.tasks.jevbench.grading import JevBenchGrader
+from sealrun.tasks.jevbench.items import DecisionItem
+from sealrun.tasks.jevbench.profile import JevBenchProfile
+
+PROFILE = JevBenchProfile.bundled()
+CAPS = JevBenchGrader(Grading(None, None, PROFILE)).caps
 TABLE = PriceTable.bundled()
 LISTED = TABLE.look_up(Pricing(base_model="google/gemma-4-31B-it"))
 
@@ -43,11 +49,14 @@ def case(kind, gold, answer, *, count=None, tier=None, split=None, seconds=0.1):
     return item, answer and dict(zip(labels, answer, strict=True)), seconds
 
 
-def run_of(cases, *, gap=0, profile=PROFILE):
+def run_of(cases, *, gap=0, profile=PROFILE, pool="ab" * 32, breakdowns=None):
     results = [result(n, probs, seconds) for n, (_, probs, seconds) in enumerate(cases, 1)]
-    marks = [mark(item, r, profile) for (item, _, _), r in zip(cases, results, strict=True)]
-    return MarkedRun(marks, results, profile=profile, price=LISTED, gap=gap)
+    record = SimpleNamespace(sha256=pool, long_positions=[], task=TaskPin(name="jevbench"))
+    grader = JevBenchGrader(Grading(record, None, profile, gap=gap))
+    replies = [(c[0], Reply(r.ok, r, None)) for c, r in zip(cases, results, strict=True)]
+    table = grade_table(grader, replies, results, breakdowns or [()] * len(cases), LISTED)
+    return GradedRun(grader, table)
 
 
 def figures(*cases, **options):
-    return run_of(cases, **options).point()
+    return run_of(cases, **options).point

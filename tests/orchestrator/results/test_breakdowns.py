@@ -1,16 +1,13 @@
 """Scores by family and by other keys, and what could be had from them by subtraction."""
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pytest
 
 from sealrun.orchestrator.results.breakdowns import safe_groups
-from sealrun.orchestrator.results.figures import MarkedRun
-from sealrun.orchestrator.results.generation import generation_of
-from sealrun.orchestrator.results.scorecard import Published
-from tests.orchestrator.results.made import LISTED, PROFILE, case, result, run_of
+from sealrun.orchestrator.results.speed import generation_of
+from tests.orchestrator.results.made import case, result, run_of
 
 
 def groups_for(*items):
@@ -18,13 +15,8 @@ def groups_for(*items):
     cases = [
         case("choice", "a" if right else "b", [0.9, 0.1], tier=tier) for right, tier, *_ in items
     ]
-    marks = [
-        replace(marked, groups=tuple(zip(("family", "language"), item[2:], strict=False)))
-        for marked, item in zip(run_of(cases).marks, items, strict=True)
-    ]
-    results = [result(n) for n in range(len(items))]
-    run = MarkedRun(marks, results, profile=PROFILE, price=LISTED)
-    groups = Published(run, "ab" * 32, complete=True, gold=True).groups()
+    breakdowns = [tuple(zip(("family", "language"), item[2:], strict=False)) for item in items]
+    groups = run_of(cases, breakdowns=breakdowns).groups()
     return {group.name: group for group in groups if group.by in ("family", "language")}
 
 

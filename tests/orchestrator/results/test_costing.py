@@ -5,14 +5,14 @@ from decimal import Decimal
 import pytest
 
 from sealrun.orchestrator.results.cost import estimate_cost
-from tests.orchestrator.results.made import LISTED, PROFILE, result
+from tests.orchestrator.results.made import CAPS, LISTED, result
 
 ANSWER = {"a": 1.0}
 TWO = [result(n, ANSWER, tokens=(100, 10)) for n in (1, 2)]
 
 
 def estimate(*results, long=()):
-    return estimate_cost([*results], long, LISTED, PROFILE)
+    return estimate_cost([*results], long, LISTED, CAPS)
 
 
 def test_a_very_long_item_counts_for_no_row_answered_or_not():

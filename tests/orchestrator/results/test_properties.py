@@ -8,12 +8,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from sealrun.manifests.inputs.items import TIERS
-from sealrun.orchestrator.results.bins import SMALLEST_CELL, merged, withheld
-from sealrun.orchestrator.results.bootstrap import interval, resampled
+from sealrun.orchestrator.contracts.grades import SMALLEST_GROUP, merged, withheld
+from sealrun.orchestrator.results.figures import interval
 from sealrun.tasks.jevbench.profile import AXES
 from tests.orchestrator.results.made import PROFILE, case, figures, run_of
-
-POOL = "ab" * 32
 
 
 @st.composite
@@ -80,10 +78,10 @@ def test_mending_a_sealed_answer_never_lowers_intelligence(cases):
 @given(runs, st.randoms(use_true_random=False))
 def test_a_resample_scores_as_the_run_that_it_stands_for(cases, chance):
     run, picks = run_of(cases), [0] * len(cases)
-    for columns in run.strata:
+    for columns in run.table.strata.values():
         for column in columns:
             picks[column] = chance.choice(columns)
-    at_once = run.figures(np.array([range(len(cases)), picks]))
+    at_once = run.computed(np.array([range(len(cases)), picks]))
     one_by_one = figures(*(cases[pick] for pick in picks))
     assert {name: values[1] for name, values in at_once.items()} == approx(one_by_one, nan_ok=True)
 
@@ -95,8 +93,8 @@ def coin_flips(seed, count=400, share=0.7):
 
 def test_the_interval_of_an_accuracy_is_the_binomial_one():
     run = run_of(coin_flips(1))
-    share = run.point()["accuracy"]
-    low, high = interval(share, resampled(run, POOL)["accuracy"], 0.95, (0, 1))
+    share = run.point["accuracy"]
+    low, high = interval(share, run.resamples["accuracy"], 0.95, (0, 1))
     margin = 1.96 * (share * (1 - share) / 400) ** 0.5
     assert (low, high) == approx((share - margin, share + margin), abs=0.006)
 
@@ -106,16 +104,16 @@ def test_the_draws_follow_from_the_pool_and_the_seed_alone():
     reseeded = PROFILE.model_copy(
         update={"bootstrap": PROFILE.bootstrap.model_copy(update={"seed": 2})}
     )
-    first = resampled(run_of(cases), POOL)["accuracy"]
-    assert (first == resampled(run_of(cases), POOL)["accuracy"]).all()
-    assert (first != resampled(run_of(cases), "cd" * 32)["accuracy"]).any()
-    assert (first != resampled(run_of(cases, profile=reseeded), POOL)["accuracy"]).any()
+    first = run_of(cases).resamples["accuracy"]
+    assert (first == run_of(cases).resamples["accuracy"]).all()
+    assert (first != run_of(cases, pool="cd" * 32).resamples["accuracy"]).any()
+    assert (first != run_of(cases, profile=reseeded).resamples["accuracy"]).any()
 
 
 def test_pairing_finds_a_difference_that_two_intervals_would_hide():
     worse = coin_flips(1)
     better = [perfect(c[0]) if n < 40 else c for n, c in enumerate(worse)]
-    a, b = (resampled(run_of(cases), POOL)["accuracy"] for cases in (better, worse))
+    a, b = (run_of(cases).resamples["accuracy"] for cases in (better, worse))
     assert np.quantile(a, 0.025) < np.quantile(b, 0.975)
     assert np.quantile(a - b, 0.025) > 0
 
@@ -123,13 +121,13 @@ def test_pairing_finds_a_difference_that_two_intervals_would_hide():
 @given(st.lists(st.integers(0, 9), max_size=60))
 def test_merged_bins_are_large_enough_and_lose_nothing(numbers):
     bins = merged((number, number) for number in numbers)
-    assert all(len(members) >= SMALLEST_CELL for members in bins)
+    assert all(len(members) >= SMALLEST_GROUP for members in bins)
     kept = [member for members in bins for member in members]
-    assert kept == (sorted(numbers) if len(numbers) >= SMALLEST_CELL else [])
+    assert kept == (sorted(numbers) if len(numbers) >= SMALLEST_GROUP else [])
 
 
 @given(st.dictionaries(st.sampled_from("abcd"), st.integers(1, 12)))
 def test_no_small_group_can_be_had_by_subtraction(sizes):
     hidden = withheld(sizes)
-    assert all(size >= SMALLEST_CELL for name, size in sizes.items() if name not in hidden)
-    assert hidden in (set(), set(sizes)) or sum(sizes[name] for name in hidden) >= SMALLEST_CELL
+    assert all(size >= SMALLEST_GROUP for name, size in sizes.items() if name not in hidden)
+    assert hidden in (set(), set(sizes)) or sum(sizes[name] for name in hidden) >= SMALLEST_GROUP

@@ -9,7 +9,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.results.cost import estimate_cost
 from sealrun.tasks.jevbench import formulas
-from tests.orchestrator.results.made import PROFILE, TABLE, result
+from tests.orchestrator.results.made import CAPS, PROFILE, TABLE, result
 
 ROWS = {
     r["key"]: r for r in json.loads(Path(__file__).with_name("published.json").read_text())["rows"]
@@ -57,7 +57,7 @@ def test_ajev_is_listed_and_over_the_cap():
     each, rest = divmod(1_530_069, 1485)
     answered = [result(n, {"a": 1.0}, tokens=(each + (n <= rest), 0)) for n in range(1, 1486)]
     refused = [result(n, tokens=None, status=422) for n in range(1486, 1501)]
-    estimate = estimate_cost(answered + refused, range(1486, 1501), price_of("ajev-lm6q"), PROFILE)
+    estimate = estimate_cost(answered + refused, range(1486, 1501), price_of("ajev-lm6q"), CAPS)
     assert (estimate.price.outcome, estimate.flags) == ("listed", [])
     assert (
         f"{estimate.usd_per_1000:.6f} {estimate.usd_per_1000_all_items:.6f}" == "0.092731 0.091804"
