@@ -14,7 +14,7 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.agent import main
-from sealrun.runners.agent.wire.sandbox import SearchReport
+from sealrun.runners.agent.wire.node import SearchReport
 from sealrun.runners.nodes.owned import OwnedNode
 from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.orphans import Reaped

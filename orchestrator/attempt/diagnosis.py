@@ -3,7 +3,7 @@
 import re
 import signal
 
-from sealrun.runners.agent.wire.sandbox import Ending
+from sealrun.runners.agent.wire.node import Ending
 from sealrun.teardown.faults import OUT_OF_MEMORY
 
 _TAIL_LINES = 20

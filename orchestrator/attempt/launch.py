@@ -15,7 +15,7 @@ from sealrun.orchestrator.protocols.registry import protocol_of
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.isolation import Observation
-from sealrun.runners.agent.wire.sandbox import Start
+from sealrun.runners.agent.wire.node import Start
 from sealrun.runners.agent.wire.staging import HubRepository
 from sealrun.runners.client.host import Host
 from sealrun.runners.client.log_copy import LogCopy

@@ -20,13 +20,13 @@ from sealrun.orchestrator.render.wording import cpus_words
 from sealrun.orchestrator.secret_files import leaks
 from sealrun.runners.agent import main
 from sealrun.runners.agent.probes.work_dir import in_words
-from sealrun.runners.agent.wire.sandbox import Checkup
+from sealrun.runners.agent.wire.node import Checkup
 from sealrun.runners.nodes.base import Node
 from sealrun.runners.nodes.owned import OwnedNode
 from sealrun.runners.nodes.registry import node_named
+from sealrun.runners.sandboxes.base import ANOTHER_WORK_DIR
 from sealrun.runners.sandboxes.bubblewrap import INSTALL_IT, NO_NAMESPACES
 from sealrun.runners.sandboxes.docker_client import START_IT, socket_of
-from sealrun.runners.sandboxes.work_dir import ANOTHER_WORK_DIR
 from sealrun.teardown.audit import audit
 
 Health = Literal["ok", "warning", "problem"]

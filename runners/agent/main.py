@@ -20,7 +20,7 @@ from contextlib import suppress
 
 from sealrun.runners.agent.common import AgentError, Layout
 from sealrun.runners.agent.sandbox import session, sockets
-from sealrun.runners.agent.wire.sandbox import Checkup, SearchReport, Wiped
+from sealrun.runners.agent.wire.node import Checkup, SearchReport, Wiped
 
 _PR_SET_DUMPABLE = 4
 _DEATH_S = 10
@@ -181,10 +181,10 @@ def examine(work_dir: str, docker_socket: str) -> Checkup:
 
 
 def search_mounted(canary_hex: str, since: str, *places: str) -> SearchReport:
-    from sealrun.runners.agent.probes import engine_traces, traces
+    from sealrun.runners.agent.probes import traces
 
     search = traces.Search(bytes.fromhex(canary_hex).decode(), float(since), [])
-    return search.run(list(places), below=engine_traces.NODE)
+    return search.run(list(places), below=traces.NODE)
 
 
 def search_again(saved_hex: str, spared: str) -> SearchReport:

@@ -16,8 +16,14 @@ from sealrun.manifests.logs import log
 from sealrun.runners import stopping
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.wire import frames
-from sealrun.runners.transports.base import LinkDown, Transport
-from sealrun.runners.transports.replies import Arguments, Reply, read_reply, return_type
+from sealrun.runners.transports.base import (
+    Arguments,
+    LinkDown,
+    Reply,
+    Transport,
+    read_reply,
+    return_type,
+)
 
 # The agent speaks at least once a second.
 SILENCE_S = 15

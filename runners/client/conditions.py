@@ -7,9 +7,8 @@ from dataclasses import astuple
 import numpy as np
 
 from sealrun.manifests.evidence.node import Conditions
-from sealrun.runners.agent.wire.conditions import CpuSeconds
 from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, Gpu
-from sealrun.runners.agent.wire.passes import PassAccount
+from sealrun.runners.agent.wire.passes import CpuSeconds, PassAccount
 
 BUSY_SHARE = 0.25
 STOLEN_SHARE = 0.02

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.row import Row
@@ -48,6 +49,7 @@ _BASICS = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONNOUSERSITE": "1",
 }
+ANOTHER_WORK_DIR = "Set another `work_dir` for the node in sealrun.toml."
 
 
 @dataclass(frozen=True)
@@ -176,3 +178,10 @@ class Sandbox(ABC):
         self.host.agent.call(SandboxCalls.begin_sandbox, spec.id, spec.row.port, canary, etc)
         self._start(spec)
         return spec
+
+
+def check_work_dir(host: Host, docker_socket: str | None) -> None:
+    """Refuses a `work_dir` from which a sandbox could not mount, before anything is staged."""
+    if problem := host.agent.call(SandboxCalls.work_dir_problem, docker_socket):
+        # Not NodeFailed, for which a new rental is asked again and again.
+        raise SealrunError(problem, hint=ANOTHER_WORK_DIR)

@@ -4,10 +4,9 @@ from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.row import Row
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
-from sealrun.runners.agent.wire.sandbox import Confinement
+from sealrun.runners.agent.wire.node import Confinement
 from sealrun.runners.client.host import Host
-from sealrun.runners.sandboxes.base import HOSTNAME, Sandbox, SandboxSpec
-from sealrun.runners.sandboxes.work_dir import check_work_dir
+from sealrun.runners.sandboxes.base import HOSTNAME, Sandbox, SandboxSpec, check_work_dir
 
 INSTALL_IT = "Install it (`sudo apt-get install bubblewrap`), or start a Docker engine."
 NO_NAMESPACES = (

@@ -12,14 +12,18 @@ from sealrun.manifests.inputs.row import CREDENTIAL_NAME, Row
 from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.sandbox.engine import LABEL
-from sealrun.runners.agent.sandbox.guard import guarded
-from sealrun.runners.agent.sandbox.running import NO_CORE
+from sealrun.runners.agent.sandbox.running import NO_CORE, guarded
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.client.host import Host
-from sealrun.runners.sandboxes.base import DEFAULT_PATH, HOSTNAME, Sandbox, SandboxSpec
+from sealrun.runners.sandboxes.base import (
+    DEFAULT_PATH,
+    HOSTNAME,
+    Sandbox,
+    SandboxSpec,
+    check_work_dir,
+)
 from sealrun.runners.sandboxes.docker_client import connect, docker_errors, socket_of
 from sealrun.runners.sandboxes.docker_images import empty_image, keep_in_cache, pinned_image
-from sealrun.runners.sandboxes.work_dir import check_work_dir
 
 NETWORK = "none"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")

@@ -7,12 +7,13 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVarTuple
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple, cast, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.runners.agent import main
 from sealrun.runners.sources import standalone
-from sealrun.runners.transports.replies import Reply, read_reply
 
 # Runs the agent from memory, so that asking what is left on a node leaves nothing on it.
 # conda-forge's Python has no os.memfd_create.
@@ -48,6 +49,25 @@ while data:
 _RELAY_START_S = 60
 
 Words = TypeVarTuple("Words")
+Arguments = ParamSpec("Arguments")
+Reply = TypeVar("Reply")
+
+
+@cache
+def return_type(function: Callable[..., object]) -> Any:
+    return get_type_hints(function)["return"]
+
+
+_adapter = cache(TypeAdapter[Any])
+
+
+def read_reply(function: Callable[..., Reply], reply: object) -> Reply:
+    """Checks what came from the agent against the type that its function declares."""
+    try:
+        return cast(Reply, _adapter(return_type(function)).validate_python(reply))
+    except ValidationError:
+        # The error's own text would quote the reply.
+        raise NodeFailed(f"the agent's reply to `{function.__name__}` cannot be read") from None
 
 
 class LinkDown(NodeFailed):

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealrun.runners.agent.probes import conditions as probe
-from sealrun.runners.agent.wire.conditions import CpuSeconds, Reading
-from sealrun.runners.agent.wire.passes import PassAccount
+from sealrun.runners.agent.wire.passes import CpuSeconds, PassAccount, Reading
 from sealrun.runners.client.conditions import conditions_of
 from tests.lab import make_items, wait_for
 from tests.orchestrator.gates.test_gpu import FOREIGN, OTHER, OWN, card

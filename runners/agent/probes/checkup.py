@@ -12,7 +12,7 @@ from sealrun.runners.agent.common import AgentError, Json, program
 from sealrun.runners.agent.probes import machine, work_dir
 from sealrun.runners.agent.sandbox import session
 from sealrun.runners.agent.sandbox.engine import Engine
-from sealrun.runners.agent.wire.sandbox import Checkup
+from sealrun.runners.agent.wire.node import Checkup
 
 
 def _bubblewrap_problem() -> str | None:

@@ -15,9 +15,8 @@ from sealrun.runners.agent.probes import processes
 from sealrun.runners.agent.probes.gpus import gpu_throttling, gpus, gpus_of
 from sealrun.runners.agent.sandbox.running import RunningSandbox
 from sealrun.runners.agent.timing.client import Client
-from sealrun.runners.agent.wire.conditions import CpuSeconds, Reading
 from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, Gpu
-from sealrun.runners.agent.wire.passes import PassAccount
+from sealrun.runners.agent.wire.passes import CpuSeconds, PassAccount, Reading
 
 _FLOOR_REQUESTS = 300
 # Seldom, since each look takes a little from the timer and from the driver.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 import re
 import stat
@@ -11,8 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from sealrun.runners.agent.common import read_text
-from sealrun.runners.agent.wire.sandbox import SearchReport
+from sealrun.runners.agent.common import SYSTEM_PATH, AgentError, Json, Layout, read_text
+from sealrun.runners.agent.probes import machine
+from sealrun.runners.agent.sandbox.engine import LABEL, Engine
+from sealrun.runners.agent.wire.node import SearchReport
 
 # Where daemons, crash handlers and careless programs write.
 USUAL_PLACES = (
@@ -35,6 +38,8 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 # containerd keeps images and containers side by side, and never changes an image's layer.
 _LAYER = re.compile(r"/io\.containerd\.snapshotter\.[^/]+/snapshots/\d+$")
 CUT_SHORT = f"cut short after {_PATIENCE_S} s"
+# Where the searching container has the node's folders.
+NODE = "/node"
 
 
 def _memory_devices() -> set[int]:
@@ -138,3 +143,58 @@ class Search:
                     return True
                 tail = chunk[-len(self._canary) :]
         return False
+
+
+def places_of(engine: Engine, tag: str) -> list[str]:
+    """Logs, volumes, and wherever the containers' writable layers lie."""
+    info = engine.call("GET", "/info")[1]
+    root = info["DockerRootDir"]
+    places = [f"{root}/containers", f"{root}/volumes"]
+    if "io.containerd.snapshotter" in str(info.get("DriverStatus")):
+        settings = read_text("/etc/containerd/config.toml") or ""
+        chosen = re.findall(r"""^root\s*=\s*["'](/.*?)["']""", settings, re.M)
+        return [*places, f"{root}/containerd", *chosen, "/var/lib/containerd"]
+    for container in engine.labelled("containers", tag):
+        layer = engine.call("GET", f"/containers/{container}/json")[1]["GraphDriver"]["Data"]
+        places.append((layer or {}).get("UpperDir") or f"{root}/{info['Driver']}")
+    return places
+
+
+def search_as_root(
+    engine: Engine, layout: Layout, canary: str, since: float, places: list[str]
+) -> SearchReport:
+    """For a user of the docker group: in a container that has just these folders, read-only."""
+    mounts = {path: path for path in machine.system_tree().mounts} | {"/a.pyz": layout.program}
+    mounts |= {NODE + place: place for place in places}
+    # In hexadecimal, or the container's own settings would be a trace.
+    command = ["python3", "-I", "-S", "/a.pyz", "search-mounted", canary.encode().hex(), str(since)]
+    wanted: Json = {
+        "Image": engine.labelled("images", layout.tag)[0],
+        "Entrypoint": [*command, *places],
+        "Env": [f"PATH={SYSTEM_PATH}"],
+        "Labels": {LABEL: layout.tag},
+        "HostConfig": {
+            "NetworkMode": "none",
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "CapAdd": ["DAC_READ_SEARCH"],
+            "SecurityOpt": ["no-new-privileges"],
+            "LogConfig": {"Type": "none"},
+        },
+    }
+    while True:
+        wanted["HostConfig"]["Mounts"] = [
+            {"Type": "bind", "Source": source, "Target": target, "ReadOnly": True}
+            for target, source in mounts.items()
+        ]
+        status, made = engine.call("POST", "/containers/create", wanted)
+        # Below a folder that we cannot enter, only the engine knows what exists.
+        absent = made.get("message", "").partition("source path does not exist: ")[2]
+        if mounts.pop(NODE + absent, None) is None:
+            break
+    if status != 201:
+        raise AgentError("Docker would not make the container that searches")
+    output = engine.attach(made["Id"])
+    if engine.call("POST", f"/containers/{made['Id']}/start")[0] != 204:
+        raise AgentError("Docker would not start the container that searches")
+    return SearchReport(**json.loads(b"".join(output)))

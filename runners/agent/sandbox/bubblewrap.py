@@ -15,7 +15,7 @@ from sealrun.runners.agent.probes.processes import status_of
 from sealrun.runners.agent.sandbox import cgroups
 from sealrun.runners.agent.sandbox.running import RunningSandbox
 from sealrun.runners.agent.sandbox.sockets import SocketBroker
-from sealrun.runners.agent.wire.sandbox import Confinement
+from sealrun.runners.agent.wire.node import Confinement
 
 
 def bubblewrap_options() -> list[str] | None:

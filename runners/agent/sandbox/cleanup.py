@@ -17,7 +17,7 @@ from sealrun.runners.agent.probes.processes import all_pids
 from sealrun.runners.agent.sandbox import cgroups
 from sealrun.runners.agent.sandbox.engine import Engine
 from sealrun.runners.agent.staging.folders import entries_below, open_up
-from sealrun.runners.agent.wire.sandbox import Wiped
+from sealrun.runners.agent.wire.node import Wiped
 
 
 def agents_of(layout: Layout) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import select
 import signal
 import socket
@@ -12,11 +13,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from sealrun.runners.agent import linux
-from sealrun.runners.agent.sandbox import ending, out
+from sealrun.runners.agent.common import SYSTEM_PATH, read_text
+from sealrun.runners.agent.sandbox import out, session
 from sealrun.runners.agent.sandbox.sockets import SocketBroker
 from sealrun.runners.agent.timing.replies import wait_for
 from sealrun.runners.agent.timing.unread import UnreadBytes
-from sealrun.runners.agent.wire.sandbox import Ending
+from sealrun.runners.agent.wire.node import Ending
 
 LOG_BYTES = 2**22
 # 1 rather than 0: the kernel ignores 0 when cores are piped to a crash handler, but not 1.
@@ -25,6 +27,8 @@ KILLED = 128 + signal.SIGKILL
 # On loopback the kernel connects at once, unless the server's queue is full.
 _CONNECT_S = 0.02
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
+# The folder of a dead process stays empty, so one that took over its number is safe.
+_GUARD_SCRIPT = 'trap "" HUP INT TERM; cd "/proc/$0" || exit; "$@"; [ -e stat ] && kill -KILL "$0"'
 
 
 class RunningSandbox:
@@ -42,7 +46,7 @@ class RunningSandbox:
         self._log_reader: threading.Thread | None = None
         self._pidfd: int | None = None
         self._out: int | None = None
-        self._earlier_oom_kills = ending.oom_kills_on_node()
+        self._earlier_oom_kills = oom_kills_on_node()
         self._earlier_faults = 0
         self._ending: Ending | None = None
 
@@ -85,12 +89,12 @@ class RunningSandbox:
 
     def note_set_up(self) -> None:
         assert self.process
-        self._earlier_faults = ending.faults_of_collected_children(self.process.pid)
+        self._earlier_faults = faults_of_collected_children(self.process.pid)
 
     def ran_out_of_memory(self, status: int | None) -> bool:
-        if (kills := ending.oom_kills_in(self.groups)) is not None:
+        if (kills := oom_kills_in(self.groups)) is not None:
             return kills > 0
-        return status == KILLED and ending.oom_kills_on_node() > self._earlier_oom_kills
+        return status == KILLED and oom_kills_on_node() > self._earlier_oom_kills
 
     def bubblewrap_ending(self) -> Ending:
         """bubblewrap is two processes, and the system can signal neither.
@@ -104,7 +108,7 @@ class RunningSandbox:
         if self._ending is None:
             with suppress(ChildProcessError):
                 os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
-            collected = ending.faults_of_collected_children(self.process.pid) > self._earlier_faults
+            collected = faults_of_collected_children(self.process.pid) > self._earlier_faults
             code = self.process.wait()
             status = 128 - code if code < 0 else code
             for_memory = self.ran_out_of_memory(status)
@@ -174,3 +178,45 @@ class RunningSandbox:
             if part:
                 part.close()
         self._out = self._pidfd = self.tripwire = self.queues = None
+
+
+def _oom_kills(path: str) -> int | None:
+    found = re.search(r"^oom_kill (\d+)", read_text(path) or "", re.M)
+    return int(found[1]) if found else None
+
+
+def oom_kills_on_node() -> int:
+    return _oom_kills("/proc/vmstat") or 0
+
+
+def oom_kills_in(groups: list[str]) -> int | None:
+    """None if none of these control groups counts them."""
+    files = [f"{g}/{name}" for g in groups for name in ("memory.events", "memory.oom_control")]
+    counts = [count for file in files if (count := _oom_kills(file)) is not None]
+    return sum(counts) if counts else None
+
+
+def faults_of_collected_children(pid: int) -> int:
+    """It grows when the process collects a dead child, and can still be read in a zombie."""
+    fields = (read_text(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
+    return int(fields[8]) if fields else 0
+
+
+def guarded(pid: int, until: list[str]) -> list[str]:
+    """A command that kills the process as soon as the command `until` has ended.
+
+    It is a shell, so that whatever kills the agent by name or as a Python process spares it.
+    """
+    return ["/bin/sh", "-c", _GUARD_SCRIPT, str(pid), *until]
+
+
+def start_guard(pid: int) -> subprocess.Popen[bytes]:
+    """Kills a container when the agent dies, which alone holds the guard's input open."""
+    guard = subprocess.Popen(
+        guarded(pid, ["cat"]),
+        stdin=subprocess.PIPE,
+        env={"PATH": SYSTEM_PATH},
+        start_new_session=True,
+    )
+    session.move_to_own_scope(guard.pid)
+    return guard

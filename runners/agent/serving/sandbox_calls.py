@@ -15,14 +15,13 @@ from sealrun.runners.agent.probes import machine, network, processes, work_dir
 from sealrun.runners.agent.probes.kernel_log import KernelLog
 from sealrun.runners.agent.sandbox import bubblewrap, cleanup
 from sealrun.runners.agent.sandbox.engine import Engine
-from sealrun.runners.agent.sandbox.guard import start_guard
-from sealrun.runners.agent.sandbox.running import KILLED, RunningSandbox
+from sealrun.runners.agent.sandbox.running import KILLED, RunningSandbox, start_guard
 from sealrun.runners.agent.sandbox.sockets import SocketBroker
 from sealrun.runners.agent.staging.proxy import Proxy
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.agent.wire.isolation import Observation
+from sealrun.runners.agent.wire.node import Confinement, Ending, Start
 from sealrun.runners.agent.wire.passes import ReplyHead
-from sealrun.runners.agent.wire.sandbox import Confinement, Ending, Start
 from sealrun.runners.agent.wire.staging import ProxyTraffic
 
 _SIDE_REQUEST_S = 120

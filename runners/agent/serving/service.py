@@ -14,17 +14,16 @@ from collections.abc import Callable
 
 from sealrun.runners.agent.common import AgentError, Layout
 from sealrun.runners.agent.linux import KillTimer
-from sealrun.runners.agent.probes import engine_traces, machine, traces
+from sealrun.runners.agent.probes import machine, traces
 from sealrun.runners.agent.sandbox import cleanup
 from sealrun.runners.agent.sandbox.bubblewrap import bubblewrap_options
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
-from sealrun.runners.agent.serving.image_calls import ImageCalls
 from sealrun.runners.agent.serving.pass_calls import PassCalls
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
+from sealrun.runners.agent.staging.cache import ImageCalls
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.staging.hashing import hash_command, hash_files
-from sealrun.runners.agent.wire.node import Hello
-from sealrun.runners.agent.wire.sandbox import SearchReport, Stopped, Wiped
+from sealrun.runners.agent.wire.node import Hello, SearchReport, Stopped, Wiped
 
 _OVERDUE_S = 5
 
@@ -97,11 +96,11 @@ class Service:
         if (engine := self.sandboxes.engine) is None:
             return SearchReport()
         try:
-            places = engine_traces.places_of(engine, self.layout.tag)
+            places = traces.places_of(engine, self.layout.tag)
             if os.geteuid() == 0:
                 report = traces.Search(canary, since, []).run(places)
             else:
-                report = engine_traces.search_as_root(engine, self.layout, canary, since, places)
+                report = traces.search_as_root(engine, self.layout, canary, since, places)
             # An engine in another mount namespace names folders that are not here.
             if places[0] in report.places or os.path.realpath(places[0]) in report.places:
                 return report

@@ -6,6 +6,7 @@ An entry is never written to. It is linked into place or removed, so two attempt
 from __future__ import annotations
 
 import fcntl
+import http.client
 import os
 import re
 import shutil
@@ -14,7 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from sealrun.runners.agent.common import AgentError
+from sealrun.runners.agent.common import AgentError, Layout
+from sealrun.runners.agent.sandbox.engine import Engine
 
 
 def _link_or_copy(source: str, to: str) -> None:
@@ -105,3 +107,29 @@ class Cache:
             if held > most_bytes:
                 self.drop(digest)
                 held -= entries[digest].st_size
+
+
+class ImageCalls:
+    """Moves images between Docker and the cache. If that fails, an image is pulled as usual."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def load_cached_image(self, engine: str, cache_dir: str, entry: str) -> None:
+        with suppress(OSError, http.client.HTTPException), Cache(cache_dir).open(entry) as archive:
+            Engine(engine).load_image(archive)
+
+    def drop_cached_image(self, cache_dir: str, entry: str) -> None:
+        Cache(cache_dir).drop(entry)
+
+    def cache_image(
+        self, engine: str, image: str, cache_dir: str, entry: str, most_bytes: int
+    ) -> None:
+        path = f"{self._layout.root}/image.tar"
+        with suppress(OSError, http.client.HTTPException):
+            with open(path, "wb") as archive:
+                saved = Engine(engine).save_image(image, archive)
+            if saved:
+                Cache(cache_dir).add(entry, path, most_bytes)
+        with suppress(FileNotFoundError):
+            os.unlink(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import stat
 from contextlib import suppress
@@ -10,9 +11,8 @@ from contextlib import suppress
 from sealrun.runners.agent.common import AgentError, Layout
 from sealrun.runners.agent.staging.cache import Cache
 from sealrun.runners.agent.staging.downloads import Download, DownloadFailed
-from sealrun.runners.agent.staging.folders import entries_below, remove_tree
-from sealrun.runners.agent.staging.hashing import hash_files
-from sealrun.runners.agent.staging.packages import list_environment
+from sealrun.runners.agent.staging.folders import entries_below, open_up, remove_tree
+from sealrun.runners.agent.staging.hashing import StreamHash, hash_files
 from sealrun.runners.agent.staging.triage import look_through
 from sealrun.runners.agent.wire.staging import (
     CONNECTIONS,
@@ -20,6 +20,10 @@ from sealrun.runners.agent.wire.staging import (
     Downloaded,
     HubRepository,
     TreeReport,
+)
+
+_INSTALLED = re.compile(
+    r"venv/lib/python[\d.]+/site-packages/([\w.]+)-([\w.+!]+)(-py[\d.]+)?\.(dist|egg)-info/", re.A
 )
 
 
@@ -231,3 +235,20 @@ class StagedFiles:
 
     def is_installed(self, key: str) -> bool:
         return self._installed == key
+
+
+def list_environment(folder: str) -> BuiltEnvironment | None:
+    """From outside: a stranger's code made it, so nothing in it is run."""
+    if not os.path.lexists(f"{folder}/built"):
+        return None
+    open_up(folder)
+    entries = dict(sorted(entries_below(folder)))
+    sizes = {path: found.st_size for path, found in entries.items() if stat.S_ISREG(found.st_mode)}
+    hashes, listing, packages = hash_files(sizes), StreamHash(), set()
+    for path, found in entries.items():
+        name = os.path.relpath(path, folder)
+        content = os.readlink(path) if stat.S_ISLNK(found.st_mode) else hashes.get(path, "special")
+        listing.update(os.fsencode(f"{content}  {name}\n"))
+        if installed := _INSTALLED.match(name):
+            packages.add(f"{re.sub(r'[_.]+', '-', installed[1]).lower()}=={installed[2]}")
+    return BuiltEnvironment(sorted(packages), len(entries), sum(sizes.values()), listing.finish())

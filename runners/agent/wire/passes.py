@@ -1,4 +1,4 @@
-"""Messages about a pass over a list of requests."""
+"""Messages about a pass over a list of requests, and the node's conditions around it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,27 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.wire.conditions import Reading
+from sealrun.runners.agent.wire.node import Gpu
+
+
+@dataclass(frozen=True)
+class CpuSeconds:
+    """Since boot, summed over the node's cores."""
+
+    all: float
+    busy: float
+    steal: float
+    ours: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    cpu: CpuSeconds
+    load: float
+    throttled: dict[str, float]
+    gpus: list[Gpu] = field(default_factory=list)
+    # The cards at each moment since the last reading when something new was on them.
+    gpus_meanwhile: list[list[Gpu]] = field(default_factory=list)
 
 
 class ParserSettings(TypedDict):
