@@ -26,7 +26,7 @@ from sealrun.manifests.logs import log
 from sealrun.manifests.progress import Listener, StageStarted, Warned
 from sealrun.manifests.replies import keep_replies
 from sealrun.manifests.workspace import Workspace
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.client.host import Host
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of, settle, with_only
@@ -189,7 +189,7 @@ class Closing:
         last_moment = self._journal.lease_ends_at - timedelta(seconds=node.reserve_s)
         until = min(at + timedelta(seconds=config.keep_s or 0), last_moment)
         if until > at:
-            host.agent.call(Service.lease, (until - at).total_seconds() + node.reserve_s)
+            host.agent.call(AgentService.lease, (until - at).total_seconds() + node.reserve_s)
             detail = "kept for the row's next attempt"
             self._kept = Release(status="kept", at=at, detail=detail, kept_until=until)
 

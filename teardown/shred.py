@@ -13,11 +13,11 @@ from sealrun.manifests.logs import log
 from sealrun.runners.agent import main
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.client.host import Host
 from sealrun.runners.nodes.base import Access, Node
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 from sealrun.teardown.traces import save_paths
 
 LOG_FILE = "system.log"
@@ -33,7 +33,7 @@ def reach(node: Node, journal: Journal, access: Access) -> Host:
     """Join the agent on a new connection, or start another if it has died."""
     if not _is_same(node, journal):
         raise NodeFailed("the node's settings now name another machine")
-    link = node.link(journal, access)
+    transport = node.transport(journal, access)
     root = journal.node_folder or node.folder(journal.tag)
     times = {
         "lease_s": _PATIENCE_S,
@@ -41,10 +41,10 @@ def reach(node: Node, journal: Journal, access: Access) -> Host:
         "reconnect_s": min(node.reconnect_s, _RECONNECT_S),
     }
     try:
-        return Host.start(link, root, **times)
+        return Host.start(transport, root, **times)
     except NodeFailed:
-        link.close()  # The old connection may have died unnoticed.
-        return Host.start(link, root, **times)
+        transport.close()  # The old connection may have died unnoticed.
+        return Host.start(transport, root, **times)
 
 
 def reach_unless_untouched(node: Node, journal: Journal, access: Access) -> Host | None:
@@ -52,10 +52,14 @@ def reach_unless_untouched(node: Node, journal: Journal, access: Access) -> Host
     try:
         return reach(node, journal, access)
     except NodeFailed as error:
-        if journal.has(steps.READY) or isinstance(error, LinkDown) or not _is_same(node, journal):
+        if (
+            journal.has(steps.READY)
+            or isinstance(error, NodeUnreachable)
+            or not _is_same(node, journal)
+        ):
             raise
         root = journal.node_folder or node.folder(journal.tag)
-        if node.link(journal, access).agent_command(main.leftovers, root, ""):
+        if node.transport(journal, access).agent_command(main.leftovers, root, ""):
             raise
         return None
 
@@ -78,19 +82,21 @@ def shred(
     try:
         if launches := journal.entries_of(steps.LAUNCH):
             row = folder.row()
-            stopped = agent.call(Service.stop_sandbox, row.limits.out)
+            stopped = agent.call(AgentService.stop_sandbox, row.limits.out)
             if stopped.launched:
                 seen = seen.replace(sandbox_stopped=stopped.stopped)
                 _bring_back(host, folder, stopped.out)
             # On `local` the private folder is the one place where items may lie.
             spared = [str(folder.private)] if isinstance(node.settings, LocalSettings) else []
             since = launches[0].at.timestamp()
-            if found := agent.call(Service.search, canary, since, node.settings.search, spared):
+            if found := agent.call(
+                AgentService.search, canary, since, node.settings.search, spared
+            ):
                 seen = seen.replace(traces=Traces.model_validate(found, from_attributes=True))
                 if found.found:
                     with suppress(OSError):
                         save_paths(folder, found, canary, since)
-            agent.call(Service.drop_sandbox)
+            agent.call(AgentService.drop_sandbox)
             if row.hardware.needs.gpus and stopped.launched:
                 seen = seen.replace(gpu_free=agent.call(GpuCalls.gpu_free))
     except SealrunError as error:
@@ -122,7 +128,7 @@ def _cache_kept(host: Host, node: Node) -> CacheKept | None:
 def wipe(host: Host) -> Shred:
     """Removes all that the attempt put on the node, and brings nothing back."""
     try:
-        wiped = host.agent.call(Service.wipe)
+        wiped = host.agent.call(AgentService.wipe)
     except SealrunError as error:
         return Shred(done=False, detail=str(error))
     detail = "all that the attempt put on the node was removed"
@@ -134,7 +140,7 @@ def _bring_back(host: Host, folder: AttemptFolder, out_size: int) -> None:
     if out_size:
         offsets = range(0, out_size, _CHUNK)
         files[OUT_FILE] = b"".join(
-            host.agent.call(Service.out, offset, _CHUNK) for offset in offsets
+            host.agent.call(AgentService.out, offset, _CHUNK) for offset in offsets
         )
     for name, data in files.items():
         try:

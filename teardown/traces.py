@@ -85,6 +85,6 @@ def _search_again(
             if not (isinstance(node, OwnedNode) and node.is_account(receipt.rental.account, [])):
                 return None
             spared = str(folder.private.resolve()) if node.kind == "local" else ""
-            return node.own_link.agent_command(main.search_again, saved.hex(), spared)
+            return node.own_transport.agent_command(main.search_again, saved.hex(), spared)
     except (SealrunError, OSError):
         return None

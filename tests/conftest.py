@@ -129,11 +129,11 @@ class _Tapped:
 def crossed(monkeypatch):
     """Every byte that the controller sends to an agent, taken at the socket."""
     record = bytearray()
-    for link in (LocalTransport, Transport):
+    for transport in (LocalTransport, Transport):
 
-        def tapped(self, path, original=link.open):
+        def tapped(self, path, original=transport.open):
             stream = original(self, path)
             return _Tapped(stream, record) if path.endswith("/control/s") else stream
 
-        monkeypatch.setattr(link, "open", tapped)
+        monkeypatch.setattr(transport, "open", tapped)
     return record

@@ -43,7 +43,7 @@ class Tag:
 
 
 @dataclass(frozen=True)
-class Needs:
+class MachineNeeds:
     """The least that a row needs of a machine."""
 
     gpus: int = 0

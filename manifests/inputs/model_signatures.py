@@ -34,18 +34,18 @@ def _from_base64(text: object) -> bytes:
 _Base64 = Annotated[bytes, BeforeValidator(_from_base64)]
 
 
-class _Signature(StoredModel):
+class _EnvelopeSignature(StoredModel):
     sig: _Base64
 
 
-class _Envelope(StoredModel):
+class _ModelEnvelope(StoredModel):
     payload_type: Literal["application/vnd.in-toto+json"] = Field(alias="payloadType")
     payload: _Base64
-    signatures: list[_Signature] = Field(min_length=1, max_length=16)
+    signatures: list[_EnvelopeSignature] = Field(min_length=1, max_length=16)
 
 
 class _Bundle(StoredModel):
-    envelope: _Envelope = Field(alias="dsseEnvelope")
+    envelope: _ModelEnvelope = Field(alias="dsseEnvelope")
 
 
 class _Subject(StoredModel):
@@ -60,17 +60,17 @@ class _Serialization(StoredModel):
     ignore_paths: list[str] = Field(default_factory=list, max_length=1000)
 
 
-class _Resource(StoredModel):
+class _SignedFile(StoredModel):
     name: str
     digest: Sha256
 
 
 class _Predicate(StoredModel):
     serialization: _Serialization
-    resources: list[_Resource]
+    resources: list[_SignedFile]
 
 
-class _Statement(StoredModel):
+class _ModelStatement(StoredModel):
     predicate_type: Literal["https://model_signing/signature/v1.0"] = Field(alias="predicateType")
     subject: list[_Subject] = Field(min_length=1, max_length=1)
     predicate: _Predicate
@@ -81,7 +81,9 @@ def read_model_signature(text: str, path: Path, key: Path | None = None) -> List
     envelope = parse_json(text, _Bundle, path, hint=_HINT).envelope
     if key:
         _verify(envelope, key, path)
-    statement = parse_json(envelope.payload.decode(errors="replace"), _Statement, path, hint=_HINT)
+    statement = parse_json(
+        envelope.payload.decode(errors="replace"), _ModelStatement, path, hint=_HINT
+    )
     (model,), resources = statement.subject, statement.predicate.resources
     if model.digest.get("sha256") != sha256(bytes.fromhex("".join(r.digest for r in resources))):
         cause = "the hashes of its files do not add up to the hash of its model"
@@ -97,7 +99,7 @@ def read_model_signature(text: str, path: Path, key: Path | None = None) -> List
     )
 
 
-def _verify(envelope: _Envelope, key_file: Path, path: Path) -> None:
+def _verify(envelope: _ModelEnvelope, key_file: Path, path: Path) -> None:
     hint = "Give the author's public key: ECDSA on P-256, P-384 or P-521, in PEM."
     try:
         key = SSlibKey.from_crypto(load_pem_public_key(read_text(key_file, hint=hint).encode()))

@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Size, Usd, UserModel
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxKind
@@ -179,9 +179,9 @@ class Hardware(UserModel):
     cuda: Annotated[str, Field(pattern=r"^\d{1,2}(\.\d{1,2})?$")] | None = None
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> MachineNeeds:
         gpus = int(bool(self.gpu or self.gpu_memory_gb)) if self.gpus is None else self.gpus
-        return Needs(gpus, self.gpu, self.gpu_memory_gb, self.disk_gb, self.cuda)
+        return MachineNeeds(gpus, self.gpu, self.gpu_memory_gb, self.disk_gb, self.cuda)
 
 
 class Limits(UserModel):

@@ -22,7 +22,7 @@ from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.inventory import inventory_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import ProxyTraffic
 from sealrun.runners.client.log_copy import BUILD_LOG, LogCopy
@@ -161,7 +161,9 @@ def _run(attempt: Attempt, node: ReadyNode) -> tuple[bytes, ProxyTraffic | None,
         if seen := agent.call(SandboxCalls.observe, cell.pinned):
             if failed := [c for c in isolation_checks(seen, cell, "a build") if not c.passed]:
                 raise NodeFailed(f"the build's sandbox is not cut off: {failed[0].detail}")
-            agent.call(SandboxCalls.open_proxy, _PROXY_PORT, mirrors, [*sandbox.host.link.names])
+            agent.call(
+                SandboxCalls.open_proxy, _PROXY_PORT, mirrors, [*sandbox.host.transport.names]
+            )
         _await_exit(attempt, sandbox, "the build")
         return (
             agent.call(SandboxCalls.log),
@@ -169,7 +171,7 @@ def _run(attempt: Attempt, node: ReadyNode) -> tuple[bytes, ProxyTraffic | None,
             agent.call(SandboxCalls.was_killed),
         )
     finally:
-        agent.call(Service.drop_sandbox)
+        agent.call(AgentService.drop_sandbox)
 
 
 def install(
@@ -192,7 +194,7 @@ def install(
         _await_exit(attempt, sandbox, "pip to install the lock")
         log, killed = agent.call(SandboxCalls.log), agent.call(SandboxCalls.was_killed)
     finally:
-        agent.call(Service.drop_sandbox)
+        agent.call(AgentService.drop_sandbox)
     if not agent.call(StagedFiles.end_install, key):
         write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
         hint = likely_mend(log, killed=killed, building=True) or _CHECK_THE_LOCK

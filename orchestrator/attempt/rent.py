@@ -9,7 +9,7 @@ from typing import TypeVar
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import NodeHardware
-from sealrun.manifests.evidence.rentals import Needs, Resource
+from sealrun.manifests.evidence.rentals import MachineNeeds, Resource
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.orchestrator.attempt.context import Attempt
@@ -21,7 +21,7 @@ from sealrun.runners.client.host import Host, choose_cards
 from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.sandboxes.base import Sandbox
 from sealrun.runners.sandboxes.registry import sandbox_on
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 
 # A package upgrade can reload systemd, and that takes the GPU from running containers.
 _STOP_UPGRADES = (
@@ -69,16 +69,18 @@ class Renting:
             self._deadline = time.monotonic() + patience
             needs, offers = plan.system.row.hardware.needs, plan.placement.offers
             access = node.rent(needs, offers, journal, access, self._folder.access_file)
-        link = node.link(journal, access)
+        transport = node.transport(journal, access)
         # A harmless question first: where it fails, there is nothing of ours to confirm gone.
-        self._once_it_answers(lambda: link.agent_command(main.folders, "/nonexistent"), LinkDown)
+        self._once_it_answers(
+            lambda: transport.agent_command(main.folders, "/nonexistent"), NodeUnreachable
+        )
         if (root := journal.node_folder) is None:
             root = node.folder(journal.tag)
             if not node.on_demand:
                 journal.created(Resource(kind="files", id=root))
             journal.record(steps.INSTALL, steps.Installing(folder=root))
         host = self.host = Host.start(
-            link,
+            transport,
             root,
             lease_s=self._lease_left(),
             reserve_s=node.reserve_s,
@@ -86,7 +88,7 @@ class Renting:
         )
         host.check_agent()
         if is_new and node.is_rented:
-            link.run(["sh", "-c", _STOP_UPGRADES])
+            transport.run(["sh", "-c", _STOP_UPGRADES])
         assert plan.sandbox != "none"
         sandbox = self._once_it_answers(
             partial(sandbox_on, host, plan.sandbox, node.settings), NodeFailed
@@ -100,7 +102,7 @@ class Renting:
 
         def some_card() -> list[Gpu]:
             cards = host.agent.call(GpuCalls.gpus)
-            choose_cards(cards, Needs(gpus=min(1, needs.gpus)))
+            choose_cards(cards, MachineNeeds(gpus=min(1, needs.gpus)))
             return cards
 
         cards = self._once_it_answers(some_card, NodeFailed) if needs.gpus else []
@@ -122,5 +124,5 @@ class Renting:
             # We pay for, and publish, the offer's card, even where the row would take a lesser one.
             # A provider has names of its own for cards, but a declared name must be the true one.
             name = offer.gpu if offer.details.get("declared") else None
-            choose_cards(cards, Needs(offer.gpus, name, offer.gpu_memory_gb))
+            choose_cards(cards, MachineNeeds(offer.gpus, name, offer.gpu_memory_gb))
         return choose_cards(cards, needs)

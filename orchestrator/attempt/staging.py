@@ -7,7 +7,7 @@ from functools import partial
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import StagedImage, Staging
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.trees import PinnedFile, on_disk, pin_files
@@ -111,7 +111,7 @@ def preflight(attempt: Attempt, node: ReadyNode) -> None:
         )
 
 
-def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> Needs:
+def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> MachineNeeds:
     """Only the image can tell, so it comes first, and not beside the weights."""
     from sealrun.runners.sandboxes.docker_images import programs_in
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal
 
 from sealrun.manifests.errors import SealrunError
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
@@ -116,12 +116,16 @@ def _node(workspace: Workspace, name: str) -> Iterator[_Diagnosis]:
     with closing(node_named(workspace, name)) as node:
         if isinstance(node, OwnedNode):
             where = node.settings.work_dir, socket_of(node.settings)
-            yield from _machine(node, node.own_link.agent_command(main.examine, *where))
+            yield from _machine(node, node.own_transport.agent_command(main.examine, *where))
             return
         node.tags()
-        node.check_request(Needs(), _TRIAL_LEASE_S)
+        node.check_request(MachineNeeds(), _TRIAL_LEASE_S)
         yield "", "ok", f"it answers for the account {node.account()}", ""
-        if node.is_rented and not node.offers(Needs(gpus=1)) and not node.offers(Needs()):
+        if (
+            node.is_rented
+            and not node.offers(MachineNeeds(gpus=1))
+            and not node.offers(MachineNeeds())
+        ):
             hint = "Try later, or loosen `locations` and `max_usd_per_hour`."
             yield "", "warning", "it has no machine in stock", hint
         for warning in spending_warnings(workspace, node):

@@ -15,7 +15,7 @@ from packaging.version import Version
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.node import NodeHardware
 from sealrun.manifests.evidence.receipt import Receipt
-from sealrun.manifests.evidence.rentals import Needs, Offer
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import read_bytes, write_file
@@ -79,7 +79,7 @@ def _gpus_to_ask_for(workspace: Workspace, name: str) -> int:
             hint = f"Run `sealrun smoke demo --node {name}` to try it."
             raise BadInput(f"node {name} is not one that is rented", hint=hint)
         try:
-            return int(bool(node.offers(Needs(gpus=1, disk_gb=_DISK_GB))))
+            return int(bool(node.offers(MachineNeeds(gpus=1, disk_gb=_DISK_GB))))
         except BadInput:
             # Its settings name a machine without GPUs. Any other fault in them shows in the plan.
             return 0
@@ -152,7 +152,7 @@ def assumptions(receipt: Receipt) -> list[Assumption]:
 def _of_the_machine(offer: Offer, machine: NodeHardware) -> Iterator[_Observation]:
     if offer.gpus:
         sizes = [card.memory_mib for card in machine.gpus]
-        wanted = Needs(gpu_memory_gb=offer.gpu_memory_gb)
+        wanted = MachineNeeds(gpu_memory_gb=offer.gpu_memory_gb)
         enough = (
             sum(size is None or wanted.fits_gpu("", size / 1024) for size in sizes) >= offer.gpus
         )

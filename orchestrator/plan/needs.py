@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from sealrun.manifests.errors import NodeFailed
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.row import Row
 
 
@@ -16,7 +16,9 @@ def python_of(row: Row) -> str | None:
     return part.python if part else None
 
 
-def needs_of(row: Row, image: Mapping[str, str] | None = None, download_bytes: int = 0) -> Needs:
+def needs_of(
+    row: Row, image: Mapping[str, str] | None = None, download_bytes: int = 0
+) -> MachineNeeds:
     """`image` has the variables of the row's image, where they are known."""
     needs, variables = row.hardware.needs, {**(image or {}), **(row.serve.env if row.serve else {})}
     versions = [needs.cuda] if needs.cuda else []
@@ -35,7 +37,7 @@ def needs_of(row: Row, image: Mapping[str, str] | None = None, download_bytes: i
     )
 
 
-def check_cuda(row: Row, needs: Needs, supported: str | None) -> None:
+def check_cuda(row: Row, needs: MachineNeeds, supported: str | None) -> None:
     if not needs.fits_cuda(supported):
         who = "row" if needs.cuda == row.hardware.cuda else "image (NVIDIA_REQUIRE_CUDA)"
         raise NodeFailed(

@@ -10,7 +10,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Receipt, Rental
-from sealrun.manifests.evidence.rentals import Needs, Offer, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.row import Row
@@ -173,7 +173,7 @@ def place(
 
 
 def _affordable(
-    node: Node, needs: Needs, lease_s: float, budget: Decimal, avoid: tuple[Offer, ...]
+    node: Node, needs: MachineNeeds, lease_s: float, budget: Decimal, avoid: tuple[Offer, ...]
 ) -> tuple[list[Offer], Decimal]:
     """The cheapest offer, and a few to fall back on if it is gone. The dearest is booked."""
     offers = node.offers(needs)

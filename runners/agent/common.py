@@ -35,7 +35,7 @@ def read_text(path: str) -> str | None:
         return None
 
 
-class Layout:
+class NodeLayout:
     """Where an attempt's things lie on the node. All of it is below one folder."""
 
     def __init__(self, root: str) -> None:

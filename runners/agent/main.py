@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sealrun.runners.agent.common import AgentError, Layout
+from sealrun.runners.agent.common import AgentError, NodeLayout
 from sealrun.runners.agent.sandbox import session, sockets
 from sealrun.runners.agent.wire.node import Checkup, SearchReport, Wiped
 
@@ -36,14 +36,14 @@ def _spare_id() -> int:
     return secrets.choice([number for number in _SPARE_IDS if number not in taken])
 
 
-def _listens(layout: Layout) -> bool:
+def _listens(layout: NodeLayout) -> bool:
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.connect(layout.socket)
         return True
     return False
 
 
-def _needs_starting(layout: Layout) -> bool:
+def _needs_starting(layout: NodeLayout) -> bool:
     """Another release's agent is ended, with its sandbox, so that no call ever goes to one."""
     if not _listens(layout):
         return True
@@ -63,7 +63,7 @@ def _needs_starting(layout: Layout) -> bool:
 
 def start(root: str, lease_s: str) -> None:
     """Install and detach an agent, unless this very one already listens."""
-    layout = Layout(root)
+    layout = NodeLayout(root)
     if _needs_starting(layout):
         _install(layout)
         session.leave()
@@ -74,7 +74,7 @@ def start_in_job(root: str, lease_s: str) -> None:
     """The same, but the agent belongs to the Slurm job and not to this step of it."""
     from sealrun.runners.agent.serving import slurm_job
 
-    layout = Layout(root)
+    layout = NodeLayout(root)
     if _needs_starting(layout):
         _install(layout)
         slurm_job.ask_keeper(layout, lease_s, _listens)
@@ -84,7 +84,7 @@ def keep_job(root: str, patience_s: str) -> None:
     from sealrun.runners.agent.serving import slurm_job
 
     # Python's own exit restores the default signals, and a late one would fail the job.
-    os._exit(slurm_job.keep(Layout(root), float(patience_s), _spawn))
+    os._exit(slurm_job.keep(NodeLayout(root), float(patience_s), _spawn))
 
 
 def file_system(folder: str) -> str:
@@ -93,7 +93,7 @@ def file_system(folder: str) -> str:
     return slurm_job.file_system_of(folder)
 
 
-def _install(layout: Layout) -> None:
+def _install(layout: NodeLayout) -> None:
     from sealrun.runners.agent.probes import work_dir
 
     root, above = layout.root, os.path.dirname(layout.root)
@@ -113,7 +113,9 @@ def _install(layout: Layout) -> None:
     shutil.copyfile(sys.path[0], layout.program)
 
 
-def _spawn(layout: Layout, lease_s: str, first: Callable[[], object]) -> subprocess.Popen[bytes]:
+def _spawn(
+    layout: NodeLayout, lease_s: str, first: Callable[[], object]
+) -> subprocess.Popen[bytes]:
     with suppress(FileNotFoundError):
         os.unlink(layout.socket)
     with socket.socket(socket.AF_UNIX) as listener:
@@ -131,8 +133,8 @@ def _spawn(layout: Layout, lease_s: str, first: Callable[[], object]) -> subproc
 
 def serve(root: str, lease_s: str) -> None:
     from sealrun.runners.agent.sandbox.running import NO_CORE
-    from sealrun.runners.agent.serving.server import Server
-    from sealrun.runners.agent.serving.service import Service
+    from sealrun.runners.agent.serving.server import AgentServer
+    from sealrun.runners.agent.serving.service import AgentService
 
     os.umask(0o022)
     with suppress(ValueError):
@@ -143,23 +145,25 @@ def serve(root: str, lease_s: str) -> None:
     sys.setswitchinterval(0.0002)
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    Server(Service(Layout(root), time.monotonic() + float(lease_s)), listener).run()
+    AgentServer(AgentService(NodeLayout(root), time.monotonic() + float(lease_s)), listener).run()
 
 
 def leftovers(root: str, docker_socket: str) -> list[str]:
     from sealrun.runners.agent.sandbox import cleanup
-    from sealrun.runners.agent.sandbox.engine import Engine
+    from sealrun.runners.agent.sandbox.engine import DockerDaemon
 
-    return cleanup.leftovers(Layout(root), Engine(docker_socket) if docker_socket else None)
+    return cleanup.leftovers(
+        NodeLayout(root), DockerDaemon(docker_socket) if docker_socket else None
+    )
 
 
 def wipe(root: str, docker_socket: str) -> Wiped:
     from sealrun.runners.agent.sandbox import cleanup
-    from sealrun.runners.agent.sandbox.engine import Engine
+    from sealrun.runners.agent.sandbox.engine import DockerDaemon
 
-    layout = Layout(root)
+    layout = NodeLayout(root)
     return cleanup.wipe(
-        layout, Engine(docker_socket) if docker_socket else cleanup.engine_of(layout)
+        layout, DockerDaemon(docker_socket) if docker_socket else cleanup.engine_of(layout)
     )
 
 

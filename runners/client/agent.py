@@ -18,8 +18,8 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.wire import frames
 from sealrun.runners.transports.base import (
     Arguments,
-    LinkDown,
-    Reply,
+    NodeUnreachable,
+    Returned,
     Transport,
     read_reply,
     return_type,
@@ -29,7 +29,7 @@ from sealrun.runners.transports.base import (
 SILENCE_S = 15
 
 
-class _Connection:
+class _AgentConnection:
     def __init__(
         self, stream: socket.socket, controller: str, deliver: Callable[[Json, bytes], None]
     ) -> None:
@@ -65,15 +65,15 @@ class _Connection:
 class AgentClient:
     """Safe to use from several threads. After a reconnection, open calls are sent again."""
 
-    def __init__(self, link: Transport, path: str, reconnect_s: float, seconds: float) -> None:
-        self._link, self._path, self._reconnect_s = link, path, reconnect_s
+    def __init__(self, transport: Transport, path: str, reconnect_s: float, seconds: float) -> None:
+        self._transport, self._path, self._reconnect_s = transport, path, reconnect_s
         self._deadline = time.monotonic() + seconds
         self._name = secrets.token_hex(8)
         self._numbers = itertools.count()
         self._waiting: dict[str, Future[tuple[Json, bytes]]] = {}
         self._finished: list[str] = []
         self._lock = threading.Lock()
-        self._connection: _Connection | None = None
+        self._connection: _AgentConnection | None = None
         self._closed = False
 
     @property
@@ -87,10 +87,10 @@ class AgentClient:
 
     def call(
         self,
-        method: Callable[Concatenate[Any, Arguments], Reply],
+        method: Callable[Concatenate[Any, Arguments], Returned],
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
-    ) -> Reply:
+    ) -> Returned:
         """Runs one of the agent's methods on the node, as in `call(Service.lease, 60)`."""
         _, *arguments = inspect.signature(method).bind(None, *args, **kwargs).arguments.items()
         named = dict(arguments)
@@ -131,7 +131,7 @@ class AgentClient:
         if answer and not answer.done():
             answer.set_result((reply, blob))
 
-    def _connected(self) -> _Connection:
+    def _connected(self) -> _AgentConnection:
         with self._lock:
             if self._closed:
                 raise NodeFailed("the attempt is ending")
@@ -140,7 +140,7 @@ class AgentClient:
                 return old
             if old:
                 log.warning("link-lost")
-                self._link.close()
+                self._transport.close()
             new = self._open()
             if old and new.instance != old.instance:
                 new.close()
@@ -148,12 +148,12 @@ class AgentClient:
             self._connection = new
             return new
 
-    def _open(self) -> _Connection:
+    def _open(self) -> _AgentConnection:
         give_up = time.monotonic() + self._reconnect_s
         while True:
             try:
-                return _Connection(self._link.open(self._path), self._name, self._deliver)
-            except (LinkDown, OSError) as error:
+                return _AgentConnection(self._transport.open(self._path), self._name, self._deliver)
+            except (NodeUnreachable, OSError) as error:
                 if time.monotonic() > give_up or self._closed:
                     raise NodeFailed(f"the node no longer answers ({error})") from error
             self.check_deadline()

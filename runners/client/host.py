@@ -6,11 +6,11 @@ from math import inf
 from typing import Self
 
 from sealrun.manifests.errors import NodeFailed
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.trees import PinnedFile
-from sealrun.runners.agent.common import Json, Layout
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.common import Json, NodeLayout
+from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.node import Gpu, Hello
 from sealrun.runners.agent.wire.staging import TreeReport
@@ -20,8 +20,8 @@ from sealrun.runners.transports.base import Transport, agent_archive
 
 @dataclass(frozen=True)
 class Host:
-    link: Transport
-    layout: Layout
+    transport: Transport
+    layout: NodeLayout
     agent: AgentClient
     facts: Hello
     # By name, the images that this attempt has staged: the engine's record, and their source.
@@ -29,18 +29,24 @@ class Host:
 
     @classmethod
     def start(
-        cls, link: Transport, root: str, *, lease_s: float, reserve_s: float, reconnect_s: float
+        cls,
+        transport: Transport,
+        root: str,
+        *,
+        lease_s: float,
+        reserve_s: float,
+        reconnect_s: float,
     ) -> Self:
         """Start the agent, or join the one that runs.
 
         It wipes itself after `lease_s`. Our calls give up `reserve_s` earlier.
         """
-        layout = Layout(root)
-        link.start_agent(root, lease_s)
-        agent = AgentClient(link, layout.socket, reconnect_s, lease_s - reserve_s)
+        layout = NodeLayout(root)
+        transport.start_agent(root, lease_s)
+        agent = AgentClient(transport, layout.socket, reconnect_s, lease_s - reserve_s)
         try:
-            agent.call(Service.lease, agent.seconds_left + reserve_s)
-            return cls(link, layout, agent, agent.call(Service.hello))
+            agent.call(AgentService.lease, agent.seconds_left + reserve_s)
+            return cls(transport, layout, agent, agent.call(AgentService.hello))
         except BaseException:
             agent.close()
             raise
@@ -54,7 +60,7 @@ class Host:
             raise NodeFailed("the agent on the node is not the one that was sent")
 
 
-def choose_cards(cards: list[Gpu], needs: Needs) -> list[Gpu]:
+def choose_cards(cards: list[Gpu], needs: MachineNeeds) -> list[Gpu]:
     """Idle ones first. A card of unknown size is not known to be too small, and comes after."""
     fitting = [
         card

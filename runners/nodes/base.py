@@ -11,7 +11,7 @@ from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import HostKey
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.settings import NodeSettings, RemoteSettings
@@ -94,20 +94,20 @@ class Node(ABC):
         """Whether we are looking in the place where these were made."""
         return account == self.account()
 
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         return []
 
-    def check_request(self, needs: Needs, lease_s: float) -> None:  # noqa: B027
+    def check_request(self, needs: MachineNeeds, lease_s: float) -> None:  # noqa: B027
         """Refuse now, for free, what `rent` would be refused."""
 
     def rent(
-        self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
+        self, needs: MachineNeeds, offers: list[Offer], journal: Journal, access: Access, path: Path
     ) -> Access:
         """Get a machine and its address, saving at `path` whatever is needed to reach it."""
         return access
 
     @abstractmethod
-    def link(self, journal: Journal, access: Access) -> Transport:
+    def transport(self, journal: Journal, access: Access) -> Transport:
         """Connects on first use."""
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Node(ABC):
 
     @abstractmethod
     def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
-        """Ask once. Only a later survey says whether it worked."""
+        """Ask once. Only a later listing says whether it worked."""
 
     @abstractmethod
     def tags(self) -> set[Tag]:

@@ -26,11 +26,11 @@ def this_machine() -> str:
 class OwnedNode(Node):
     @property
     @abstractmethod
-    def own_link(self) -> Transport:
-        """One link serves the attempt and the reading back."""
+    def own_transport(self) -> Transport:
+        """One transport serves the attempt and the reading back."""
 
-    def link(self, journal: Journal, access: Access) -> Transport:
-        return self.own_link
+    def transport(self, journal: Journal, access: Access) -> Transport:
+        return self.own_transport
 
     def _whereabouts(self, tag: Tag, known: Collection[Resource]) -> tuple[str, str]:
         """The journal's folder counts, in case `work_dir` was changed since."""
@@ -42,17 +42,17 @@ class OwnedNode(Node):
 
     def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         folder, engine = self._whereabouts(tag, known)
-        left = self.own_link.agent_command(main.leftovers, folder, engine)
+        left = self.own_transport.agent_command(main.leftovers, folder, engine)
         statuses = [_status("files", folder, left, ("its folder", "its agent"))]
         if engine:
             statuses.append(_status("containers", engine, left, ("its containers", "its images")))
         return statuses
 
     def remove(self, tag: Tag, present: Collection[ResourceStatus]) -> None:
-        self.own_link.agent_command(main.wipe, *self._whereabouts(tag, present))
+        self.own_transport.agent_command(main.wipe, *self._whereabouts(tag, present))
 
     def tags(self) -> set[Tag]:
-        names = self.own_link.agent_command(main.folders, self.settings.work_dir)
+        names = self.own_transport.agent_command(main.folders, self.settings.work_dir)
         return {tag for name in names if (tag := Tag.parse(name))}
 
 
@@ -67,7 +67,7 @@ class LocalNode(OwnedNode):
         super().__init__(name, "local", settings)
 
     @property
-    def own_link(self) -> Transport:
+    def own_transport(self) -> Transport:
         return LocalTransport()
 
     def account(self) -> str:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sealrun.manifests.errors import NodeFailed, ProviderFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import RentedSettings
 from sealrun.manifests.logs import log
@@ -31,7 +31,7 @@ class RentedNode(Node):
     def __init__(self, name: str, kind: str, settings: RentedSettings, provider: Provider) -> None:
         super().__init__(name, kind, settings)
         self._provider = provider
-        self._links: list[Transport] = []
+        self._transports: list[Transport] = []
         self.untrusted_hosts = provider.untrusted_hosts
         self.ends_by_itself = provider.has_time_limit
         self.overrun_s = settings.release_timeout + provider.billing_step_s
@@ -49,11 +49,11 @@ class RentedNode(Node):
         with pacing.urgently():
             return account == self.account() or any(map(self._provider.recognises, instances))
 
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         return self._provider.offers(needs)
 
     def rent(
-        self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
+        self, needs: MachineNeeds, offers: list[Offer], journal: Journal, access: Access, path: Path
     ) -> Access:
         key = Ed25519PrivateKey.generate()
         private = key.private_bytes(
@@ -92,7 +92,7 @@ class RentedNode(Node):
             stopping.pause(self.poll_s)
         raise NodeFailed(f"the machine was not up after {seconds:.0f} s: {last_seen}")
 
-    def link(self, journal: Journal, access: Access) -> Transport:
+    def transport(self, journal: Journal, access: Access) -> Transport:
         # paramiko is slow to load, and most commands only ask the provider.
         from sealrun.runners.transports.rental import RentalTransport
 
@@ -104,8 +104,8 @@ class RentedNode(Node):
             return host_key.fingerprint if host_key else None
 
         check = partial(pin_host_key, journal)
-        self._links.append(RentalTransport(access.address, access.ssh_key, pinned, check))
-        return self._links[-1]
+        self._transports.append(RentalTransport(access.address, access.ssh_key, pinned, check))
+        return self._transports[-1]
 
     def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         with pacing.urgently():
@@ -123,6 +123,6 @@ class RentedNode(Node):
         return self._provider.charged(instances[0]) if len(instances) == 1 else None
 
     def close(self) -> None:
-        for link in self._links:
-            link.close()
+        for transport in self._transports:
+            transport.close()
         self._provider.close()

@@ -14,7 +14,7 @@ from sealrun.runners.transports.ssh_config import own_target
 
 
 class OwnLogin:
-    """A link to a host that the user can log in to. Its key stays pinned between uses."""
+    """A transport to a host that the user can log in to. Its key stays pinned between uses."""
 
     def __init__(self, table: str, login: Login, workspace: Workspace) -> None:
         self._table, self._login = table, login
@@ -23,7 +23,7 @@ class OwnLogin:
         self._pin_file = workspace.root / "keys" / "hosts" / self.name
         self._journal: Journal | None = None
         self._fingerprint: str | None = None
-        self.link = SshTransport(target, self._pinned, self._check_host_key)
+        self.transport = SshTransport(target, self._pinned, self._check_host_key)
 
     def note_in(self, journal: Journal) -> None:
         """Records the host's key in the journal, now or at the first login."""
@@ -62,12 +62,12 @@ class SshNode(OwnedNode):
         return self._login.name
 
     @property
-    def own_link(self) -> Transport:
-        return self._login.link
+    def own_transport(self) -> Transport:
+        return self._login.transport
 
-    def link(self, journal: Journal, access: Access) -> Transport:
+    def transport(self, journal: Journal, access: Access) -> Transport:
         self._login.note_in(journal)
-        return self.own_link
+        return self.own_transport
 
     def close(self) -> None:
-        self.own_link.close()
+        self.own_transport.close()

@@ -37,7 +37,7 @@ AnswerT = TypeVar("AnswerT", bound=Answer)
 
 
 @dataclass(frozen=True)
-class Reply:
+class ApiResponse:
     """`body` is the JSON, or else the text. `code` and `message` are the provider's own error."""
 
     request: str
@@ -80,7 +80,7 @@ def segment(value: str) -> str:
     return quote(value, safe="")
 
 
-class Api(ABC):
+class ProviderApi(ABC):
     """One provider's API. A subclass says how to log in and where its errors keep their code."""
 
     name: ClassVar[str]
@@ -117,13 +117,13 @@ class Api(ABC):
         headers: Mapping[str, str],
         json: object = None,
         params: Params | None = None,
-    ) -> Reply:
+    ) -> ApiResponse:
         response = self._exchange(method, path, headers, json, params)
         return self._read(f"{method} {path}", response)
 
     def ask(
         self, method: str, path: str, json: object = None, params: Params | None = None
-    ) -> Reply:
+    ) -> ApiResponse:
         """Send an idempotent request, and retry it until the API itself answers."""
         headers = self.authorization()
         response = self._persist(method, path, headers, json, params)
@@ -153,15 +153,15 @@ class Api(ABC):
                 readable.append(model.model_validate(row))
         return readable or self.parse_list(model, reply)
 
-    def parse(self, model: type[AnswerT], reply: Reply) -> AnswerT:
+    def parse(self, model: type[AnswerT], reply: ApiResponse) -> AnswerT:
         if not reply.ok:
             raise self.failure(reply)
         return self._validate(model, reply.body, reply.request)
 
-    def parse_list(self, model: type[AnswerT], reply: Reply) -> list[AnswerT]:
+    def parse_list(self, model: type[AnswerT], reply: ApiResponse) -> list[AnswerT]:
         return [self._validate(model, row, reply.request) for row in self._rows(reply)]
 
-    def failure(self, reply: Reply) -> ProviderFailed:
+    def failure(self, reply: ApiResponse) -> ProviderFailed:
         if reply.status == 401:
             return self.rejected_credentials(reply)
         if reply.status == 403 and isinstance(reply.body, dict):
@@ -169,7 +169,7 @@ class Api(ABC):
             return ProviderRefused(str(reply), place=self.name, hint=hint)
         return self.unsettled(str(reply))
 
-    def rejected_credentials(self, reply: Reply) -> ProviderRefused:
+    def rejected_credentials(self, reply: ApiResponse) -> ProviderRefused:
         return ProviderRefused(
             f"the credentials were rejected: {reply}",
             place=self.name,
@@ -180,7 +180,7 @@ class Api(ABC):
         hint = f"Check the network and {self.name}'s status, then try again."
         return ProviderFailed(cause, place=self.name, hint=hint)
 
-    def _rows(self, reply: Reply) -> list[Any]:
+    def _rows(self, reply: ApiResponse) -> list[Any]:
         if not reply.ok:
             raise self.failure(reply)
         if not isinstance(reply.body, list):
@@ -252,14 +252,14 @@ class Api(ABC):
         asked_for = error.after_s if isinstance(error, _TryAgain) else 0
         return max(asked_for, self.settings.poll * 2.0 ** (state.attempt_number - 3))
 
-    def _read(self, request: str, response: httpx.Response) -> Reply:
+    def _read(self, request: str, response: httpx.Response) -> ApiResponse:
         try:
             body = self._scrubber.data(response.json())
         except (ValueError, RecursionError):
             body = self._scrubber.data(response.text)
         said = self._error_in(body) if isinstance(body, dict) else (None, None)
         code, message = (self._scrubber.message(str(part or "")) for part in said)
-        return Reply(request, response.status_code, body, response.headers, code, message)
+        return ApiResponse(request, response.status_code, body, response.headers, code, message)
 
 
 def _retry_after_s(response: httpx.Response) -> float:

@@ -12,7 +12,7 @@ from typing import ClassVar, Protocol
 
 from sealrun.manifests.errors import ProviderRefused
 from sealrun.manifests.evidence.rentals import (
-    Needs,
+    MachineNeeds,
     Offer,
     Resource,
     ResourceKind,
@@ -74,7 +74,7 @@ class Provider(ABC):
         return False
 
     @abstractmethod
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         """Machines in stock that fit the needs and the node's settings, lowest bill first."""
 
     @abstractmethod
@@ -99,7 +99,7 @@ class Provider(ABC):
 
     @abstractmethod
     def remove(self, present: Collection[ResourceStatus]) -> None:
-        """Send one delete for each resource. Only a later survey says whether that worked.
+        """Send one delete for each resource. Only a later listing says whether that worked.
 
         Retryable errors are ignored. Any other error is raised after all were tried.
         """

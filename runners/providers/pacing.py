@@ -26,7 +26,7 @@ def urgently() -> Iterator[None]:
         _urgent.reset(token)
 
 
-class Pace:
+class RequestPace:
     def __init__(self, per_route: int) -> None:
         self._lock = threading.Lock()
         self._all: deque[float] = deque(maxlen=per_route * _ROUTES_AT_FULL_RATE)
@@ -55,8 +55,8 @@ class Pace:
             self._held_until = max(self._held_until, time.monotonic() + seconds)
 
 
-_paces: dict[tuple[str, int], Pace] = {}
+_paces: dict[tuple[str, int], RequestPace] = {}
 
 
-def pace_for(api_url: str, per_route: int) -> Pace:
-    return _paces.setdefault((api_url, per_route), Pace(per_route))
+def pace_for(api_url: str, per_route: int) -> RequestPace:
+    return _paces.setdefault((api_url, per_route), RequestPace(per_route))

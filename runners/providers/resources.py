@@ -8,7 +8,7 @@ from typing import Literal
 
 from sealrun.manifests.errors import ProviderFailed, ProviderRefused
 from sealrun.manifests.evidence.rentals import Resource, ResourceKind, ResourceStatus, Tag
-from sealrun.runners.providers.api import Api, Reply
+from sealrun.runners.providers.api import ApiResponse, ProviderApi
 from sealrun.runners.providers.base import Recorder
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -25,11 +25,11 @@ class Creation:
     body: Mapping[str, object]
     find: Callable[[], str | None]
     # Recognises provider-specific refusals, beyond a plain 4xx.
-    refusal: Callable[[Reply], ProviderRefused | None] = lambda reply: None
+    refusal: Callable[[ApiResponse], ProviderRefused | None] = lambda reply: None
     idempotency_key: str | None = None
 
 
-def obtain(api: Api, creation: Creation, recorder: Recorder) -> Resource:
+def obtain(api: ProviderApi, creation: Creation, recorder: Recorder) -> Resource:
     """Find the resource by its tag, or else create it. The create is sent at most once."""
     resource_id = creation.find() or _create(api, creation, recorder)
     resource = Resource(kind=creation.kind, id=resource_id)
@@ -37,7 +37,7 @@ def obtain(api: Api, creation: Creation, recorder: Recorder) -> Resource:
     return resource
 
 
-def _create(api: Api, creation: Creation, recorder: Recorder) -> str:
+def _create(api: ProviderApi, creation: Creation, recorder: Recorder) -> str:
     headers = api.authorization()
     if creation.idempotency_key:
         headers["Idempotency-Key"] = creation.idempotency_key
@@ -59,7 +59,7 @@ def _id_in(body: object) -> str | None:
     return value.strip() if isinstance(value, str) and _UUID.fullmatch(value.strip()) else None
 
 
-def _plain_refusal(api: Api, reply: Reply) -> ProviderRefused | None:
+def _plain_refusal(api: ProviderApi, reply: ApiResponse) -> ProviderRefused | None:
     if not 400 <= reply.status < 500 or reply.status in _UNSETTLED_4XX:
         return None
     if isinstance(failure := api.failure(reply), ProviderRefused):
@@ -68,7 +68,7 @@ def _plain_refusal(api: Api, reply: Reply) -> ProviderRefused | None:
     return ProviderRefused(str(reply), place=api.name, hint=hint)
 
 
-def _look_for(api: Api, creation: Creation, doubt: str) -> str:
+def _look_for(api: ProviderApi, creation: Creation, doubt: str) -> str:
     deadline = time.monotonic() + api.settings.settle
     while True:
         try:
@@ -106,7 +106,7 @@ def status_in_our_words(status: str, meanings: Mapping[str, str]) -> str:
 
 
 def gather(statuses: Iterator[ResourceStatus], known: Collection[Resource]) -> list[ResourceStatus]:
-    """One sighting of each resource. Those that an API error left unread are "unknown"."""
+    """One status of each resource. Those that an API error left unread are "unknown"."""
     found: dict[tuple[str, str], ResourceStatus] = {}
     unreached = "this provider has nothing of that kind"
     try:

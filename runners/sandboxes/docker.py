@@ -52,7 +52,7 @@ class Docker(Sandbox):
     def __init__(self, host: Host, settings: NodeSettings) -> None:
         super().__init__(host)
         self._settings = settings
-        self._api, self._version = connect(host.link, settings)
+        self._api, self._version = connect(host.transport, settings)
         self._image: Json = {}
         self.engine = socket_of(settings)
         check_work_dir(host, self.engine)

@@ -1,4 +1,4 @@
-"""The docker SDK, over whichever link reaches the node."""
+"""The docker SDK, over whichever transport reaches the node."""
 
 import os
 from collections.abc import Iterator
@@ -28,15 +28,15 @@ def socket_of(settings: NodeSettings) -> str:
     return settings.docker_socket or from_environment or "/var/run/docker.sock"
 
 
-class _LinkAdapter(requests.adapters.HTTPAdapter):
+class _TransportAdapter(requests.adapters.HTTPAdapter):
     """One small pool. The SDK's own has one for each URL, and sshd allows ten sessions."""
 
-    def __init__(self, link: Transport, path: str) -> None:
+    def __init__(self, transport: Transport, path: str) -> None:
         super().__init__()
 
         class Connection(urllib3.connection.HTTPConnection):
             def connect(self) -> None:
-                self.sock = link.open(path)
+                self.sock = transport.open(path)
                 self.sock.settimeout(_TIMEOUT_S)
 
         self._pool = urllib3.HTTPConnectionPool("docker", maxsize=2)
@@ -61,10 +61,12 @@ def docker_errors(doing: str) -> Iterator[None]:
         raise NodeFailed(f"Docker could not {doing}: {str(said)[:400]}") from error
 
 
-def connect(link: Transport, settings: NodeSettings) -> tuple[docker.APIClient, dict[str, Any]]:
+def connect(
+    transport: Transport, settings: NodeSettings
+) -> tuple[docker.APIClient, dict[str, Any]]:
     """A client, and the engine's version."""
     path = socket_of(settings)
-    adapter = _LinkAdapter(link, path)
+    adapter = _TransportAdapter(transport, path)
 
     def client(version: str) -> docker.APIClient:
         # With a version given, the constructor makes no connection of its own.
@@ -78,9 +80,9 @@ def connect(link: Transport, settings: NodeSettings) -> tuple[docker.APIClient, 
         return client(version["ApiVersion"]), version
 
 
-def engine_answers(link: Transport, settings: NodeSettings) -> bool:
+def engine_answers(transport: Transport, settings: NodeSettings) -> bool:
     try:
-        connect(link, settings)[0].close()
+        connect(transport, settings)[0].close()
     except NodeFailed:
         return False
     return True

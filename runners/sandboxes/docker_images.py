@@ -153,7 +153,7 @@ def programs_in(host: Host, settings: NodeSettings, image: str, names: list[str]
     """Those on a staged image's PATH, each with the file that it leads to. Nothing is run."""
     record, found = host.images[image][0], dict[str, str]()
     folders = variables_of(record.get("Config")).get("PATH", DEFAULT_PATH).split(":")
-    with connect(host.link, settings)[0] as api, docker_errors("look into the image"):
+    with connect(host.transport, settings)[0] as api, docker_errors("look into the image"):
         container = _idle_container(api, host, record)
         url = f"{api.base_url}/v{api.api_version}/containers/{container}/archive"
         try:

@@ -21,6 +21,6 @@ def sandbox_on(host: Host, kind: SandboxKind | Literal["auto"], settings: NodeSe
         case "auto":
             from sealrun.runners.sandboxes.docker_client import engine_answers
 
-            answers = engine_answers(host.link, settings)
+            answers = engine_answers(host.transport, settings)
             return sandbox_on(host, "docker" if answers else "bubblewrap", settings)
     assert_never(kind)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
 
-_MEND = "Check `git` and `ref` under [build], and that this machine can reach the repository."
+_HINT = "Check `git` and `ref` under [build], and that this machine can reach the repository."
 _prefetched: dict[tuple[str, str], tempfile.TemporaryDirectory[str]] = {}
 
 
@@ -29,7 +29,7 @@ def _git(url: str, *arguments: str) -> str:
         raise BadInput(cause, place=url, hint="Install git, and check the network.") from error
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[:400]
-        raise BadInput("cannot be fetched", place=url, hint=f"{_MEND} git said: {said}")
+        raise BadInput("cannot be fetched", place=url, hint=f"{_HINT} git said: {said}")
     return done.stdout.decode(errors="replace")
 
 
@@ -42,7 +42,7 @@ def resolve(url: str, ref: str) -> str:
     for name in wanted:
         if name in listed:
             return listed[name]
-    raise BadInput(f"has no tag or branch {ref!r}", place=url, hint=_MEND)
+    raise BadInput(f"has no tag or branch {ref!r}", place=url, hint=_HINT)
 
 
 def prefetch(url: str, commit: str) -> None:

@@ -12,7 +12,7 @@ from sealrun.runners.sandboxes.docker_client import connect, docker_errors
 from sealrun.runners.staging import registry
 from sealrun.runners.transports.local import LocalTransport
 
-_MEND = (
+_HINT = (
     "Check the name and tag. A private image needs Docker on this machine, and `docker login`. "
     "Or give the image as NAME@sha256:DIGEST."
 )
@@ -40,7 +40,7 @@ def resolve(image: str) -> str:
             if digest := _published(engine, f"{name}:{tag or 'latest'}"):
                 return f"{name}@{digest}"
             cause = "is neither on this machine, nor to be had from its registry"
-            raise BadInput(cause, place=image, hint=_MEND) from error
+            raise BadInput(cause, place=image, hint=_HINT) from error
         # Newer engines list a digest even for an image that was never pushed.
         for listed in () if is_id else found.get("RepoDigests") or ():
             pinned = f"{name}@{listed.partition('@')[2]}"
@@ -62,7 +62,7 @@ def _ask_registry(name: str, tag: str, image: str) -> str:
         return registry.digest_of(name, tag)
     except httpx.HTTPStatusError as error:
         cause = f"its registry answered {error.response.status_code}"
-        raise BadInput(cause, place=image, hint=_MEND) from error
+        raise BadInput(cause, place=image, hint=_HINT) from error
     except registry.FAILURES as error:
         cause = f"its registry could not be asked ({type(error).__name__})"
-        raise BadInput(cause, place=image, hint=_MEND) from error
+        raise BadInput(cause, place=image, hint=_HINT) from error

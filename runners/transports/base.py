@@ -50,7 +50,7 @@ _RELAY_START_S = 60
 
 Words = TypeVarTuple("Words")
 Arguments = ParamSpec("Arguments")
-Reply = TypeVar("Reply")
+Returned = TypeVar("Returned")
 
 
 @cache
@@ -61,16 +61,16 @@ def return_type(function: Callable[..., object]) -> Any:
 _adapter = cache(TypeAdapter[Any])
 
 
-def read_reply(function: Callable[..., Reply], reply: object) -> Reply:
+def read_reply(function: Callable[..., Returned], reply: object) -> Returned:
     """Checks what came from the agent against the type that its function declares."""
     try:
-        return cast(Reply, _adapter(return_type(function)).validate_python(reply))
+        return cast(Returned, _adapter(return_type(function)).validate_python(reply))
     except ValidationError:
         # The error's own text would quote the reply.
         raise NodeFailed(f"the agent's reply to `{function.__name__}` cannot be read") from None
 
 
-class LinkDown(NodeFailed):
+class NodeUnreachable(NodeFailed):
     """The node does not answer. It may again."""
 
 
@@ -117,7 +117,7 @@ class Transport(ABC):
             stream.close()
             if isinstance(error, OSError):
                 self.close()
-                raise LinkDown("the relay to the node did not open") from error
+                raise NodeUnreachable("the relay to the node did not open") from error
             raise
         return stream
 
@@ -128,7 +128,7 @@ class Transport(ABC):
     def start_agent(self, root: str, lease_s: float) -> None:
         self.agent_command(main.start, root, str(lease_s))
 
-    def agent_command(self, function: Callable[[*Words], Reply], *arguments: *Words) -> Reply:
+    def agent_command(self, function: Callable[[*Words], Returned], *arguments: *Words) -> Returned:
         """Runs one of the commands of agent/main.py on the node, from memory."""
         name = function.__name__.replace("_", "-")
         command = [self.python, "-I", "-S", "-c", FROM_MEMORY, name, *map(str, arguments)]

@@ -1,4 +1,4 @@
-"""A link to this machine."""
+"""A transport to this machine."""
 
 import os
 import socket

@@ -22,7 +22,7 @@ from paramiko.ssh_exception import IncompatiblePeer
 from sealrun.manifests.errors import NodeFailed
 from sealrun.runners import stopping
 from sealrun.runners.providers.base import SshAddress
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 from sealrun.runners.transports.shell import (
     CONNECT_S,
     KEEPALIVE_S,
@@ -148,7 +148,7 @@ class _ParamikoConnection(Connection):
         # A new machine does this until its keys are installed, so it is worth trying again.
         if isinstance(error, paramiko.AuthenticationException) and is_open:
             hint = "Check that the machine's image installs the rental's key for its user."
-            return LinkDown("the node accepted none of our SSH keys", hint=hint)
+            return NodeUnreachable("the node accepted none of our SSH keys", hint=hint)
         if isinstance(error, socket.gaierror | UnicodeError) and not transport:
             return _down("its name could not be resolved", said)
         if isinstance(error, OSError):
@@ -187,8 +187,8 @@ class _ParamikoConnection(Connection):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _down(cause: str, hint: str = "") -> LinkDown:
-    return LinkDown(f"SSH to the node failed: {cause}", hint=hint)
+def _down(cause: str, hint: str = "") -> NodeUnreachable:
+    return NodeUnreachable(f"SSH to the node failed: {cause}", hint=hint)
 
 
 def in_background(job: Callable[[*Arguments], object], *arguments: *Arguments) -> threading.Thread:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sealrun.manifests.errors import NodeFailed
-from sealrun.runners.transports.base import COMMAND_TIMEOUT_S, LinkDown, Transport
+from sealrun.runners.transports.base import COMMAND_TIMEOUT_S, NodeUnreachable, Transport
 
 CONNECT_S = 10
 LOGIN_S = 90
@@ -152,7 +152,7 @@ class ShellTransport(Transport):
             if process.wait(_LOGIN_SCRIPTS_S) == SSH_FAILED:
                 raise connection.failure(LOST)
             # Some images turn logins away in this manner while they are still booting.
-            raise LinkDown(
+            raise NodeUnreachable(
                 "the node's login shell ended without running our command",
                 hint="Check the user's shell and login scripts. "
                 f"It said: {last_words(printed + process.errors()) or 'nothing'}",

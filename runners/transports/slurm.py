@@ -1,11 +1,11 @@
-"""Slurm's own programs, and a link that reaches into a job through them."""
+"""Slurm's own programs, and a transport that reaches into a job through them."""
 
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from sealrun.runners.agent import main
-from sealrun.runners.transports.base import LinkDown, Transport
+from sealrun.runners.transports.base import NodeUnreachable, Transport
 
 # These tell Slurm's programs where the cluster is. They get no others: SQUEUE_PARTITION could
 # hide a job, SBATCH_OUTPUT could redirect one, and a credential would be copied into it.
@@ -22,7 +22,7 @@ _WITH_CLEAN_ENVIRONMENT = (
 class SubmitHost:
     """Where Slurm's programs run: this machine, or a login host."""
 
-    link: Transport
+    transport: Transport
     programs: str | None
 
     def command(self, *words: str) -> list[str]:
@@ -35,7 +35,7 @@ class SlurmTransport(Transport):
     def __init__(
         self, host: SubmitHost, job: str, python: str, require_running: Callable[[], None]
     ) -> None:
-        """`require_running` raises LinkDown if Slurm is silent, and NodeFailed if the job ended."""
+        """`require_running` raises if Slurm is silent (NodeUnreachable), or if the job ended."""
         self._host, self._job, self._require_running = host, job, require_running
         self.python = python
 
@@ -45,24 +45,24 @@ class SlurmTransport(Transport):
         return self._host.command("srun", *within, *plain, *options, *command)
 
     def run(self, command: list[str], stdin: bytes = b"") -> tuple[int, bytes, bytes]:
-        status, output, errors = self._host.link.run(self._step(command), stdin)
+        status, output, errors = self._host.transport.run(self._step(command), stdin)
         if status:
             self._require_running()
         return status, output, errors
 
     def relay(self, command: list[str]) -> socket.socket:
         # Otherwise Slurm holds output back until a line ends.
-        return self._host.link.relay(self._step(command, "--unbuffered"))
+        return self._host.transport.relay(self._step(command, "--unbuffered"))
 
     def open(self, path: str) -> socket.socket:
         try:
             return super().open(path)
-        except LinkDown:
+        except NodeUnreachable:
             self._require_running()
             raise
 
     def close(self) -> None:
-        self._host.link.close()
+        self._host.transport.close()
 
     def start_agent(self, root: str, lease_s: float) -> None:
         self.agent_command(main.start_in_job, root, str(lease_s))

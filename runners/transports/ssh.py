@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from sealrun.manifests.errors import NodeFailed
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 from sealrun.runners.transports.shell import (
     KEEPALIVE_S,
     KEEPALIVES,
@@ -76,7 +76,7 @@ _KEY_TYPES = {
     "rsa": "rsa-sha2-512,rsa-sha2-256",
 }
 # ssh ends with 255 for every failure, so only its words tell them apart. They name hosts and
-# users, so they go into the mend, which is never published; the cause gets only one of these.
+# users, so they go into the hint, which is never published; the cause gets only one of these.
 _NETWORK_FAULT = re.compile(
     "Could not resolve hostname|Connection refused|Connection timed out|No route to host|"
     "Network is unreachable|Connection reset|Connection closed|not responding"
@@ -215,12 +215,14 @@ class SshConnection(Connection):
             return NodeFailed(cause, hint=f"{try_it} {said}")
         if "Too many authentication failures" in text:
             hint = f"Name the right one, with `key_file` or IdentitiesOnly. {said}"
-            return LinkDown(f"{who} hung up after too many SSH keys were tried", hint=hint)
+            return NodeUnreachable(f"{who} hung up after too many SSH keys were tried", hint=hint)
         if "Permission denied (" in text:
             hint = self._target.login_hint if reached_node else try_it
-            return LinkDown(f"{who} accepted none of our SSH keys", hint=f"{hint} {said}")
+            return NodeUnreachable(f"{who} accepted none of our SSH keys", hint=f"{hint} {said}")
         fault = _NETWORK_FAULT.search(text)
-        return LinkDown(f"SSH to the node failed: {fault[0] if fault else otherwise}", hint=said)
+        return NodeUnreachable(
+            f"SSH to the node failed: {fault[0] if fault else otherwise}", hint=said
+        )
 
     def close(self) -> None:
         with self._closing:

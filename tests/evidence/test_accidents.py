@@ -8,7 +8,7 @@ import pytest
 
 from sealrun.manifests.evidence.result_log import largest_window, window_after
 from sealrun.manifests.io.files import append_lines, write_file
-from sealrun.runners.agent.common import Layout
+from sealrun.runners.agent.common import NodeLayout
 from sealrun.runners.agent.sandbox.cleanup import agents_of
 from tests.evidence.operator import PRICED, killed, later
 from tests.lab import Lab, make_items, read_lines, wait_for
@@ -38,7 +38,7 @@ def test_a_killed_agent_costs_few_items(lab):
     wait_for(lambda: len(lab.attempt(1).raw) >= 20, "twenty results")
     entries = read_lines(lab.attempt(1).path / "journal.jsonl")
     (folder,) = [entry["data"]["folder"] for entry in entries if entry["step"] == "install"]
-    for pid in agents_of(Layout(folder)):
+    for pid in agents_of(NodeLayout(folder)):
         os.kill(pid, signal.SIGKILL)
     ran = lab.finish(process, 4)
     assert ran["fault"] == "infrastructure" and ran["items"]["failed"] <= 4

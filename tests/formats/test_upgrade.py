@@ -10,7 +10,7 @@ import pytest
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.orchestrator.gates import isolation
 from sealrun.orchestrator.gates.checks import rule
-from sealrun.runners.agent.common import Layout
+from sealrun.runners.agent.common import NodeLayout
 from sealrun.runners.agent.sandbox.cleanup import leftovers
 from tests.evidence.operator import edit_lines
 from tests.formats.released import first_release, second_release
@@ -85,7 +85,7 @@ def test_reap_releases_what_the_second_release_left_running(lab, tmp_path, reque
             wait_for(lambda: len(lab.attempt(1).raw) == 5, "the item that stalls")
         finally:
             controller.kill()
-    left = Layout(Journal(lab.attempt(1).path).node_folder)
+    left = NodeLayout(Journal(lab.attempt(1).path).node_folder)
     assert provider.holdings() if provider else leftovers(left, None) == ["its folder", "its agent"]
 
     assert [one["result"] for one in lab.reap()] == ["confirmed"]

@@ -10,8 +10,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from sealrun.runners.agent.common import Layout
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.common import NodeLayout
+from sealrun.runners.agent.serving.service import AgentService
 from tests.lab import SECRET, Lab, make_items, wait_for
 from tests.marks import slow
 from tests.nodes import files_holding
@@ -171,7 +171,7 @@ def test_a_trace_is_found_after_the_nodes_clock_was_set_back(tmp_path, monkeypat
     if subprocess.check_output(["stat", "-fc", "%T", tmp_path], text=True).strip() == "tmpfs":
         pytest.skip("the tests' folder is not on a disk")
     monkeypatch.setattr("sealrun.runners.agent.probes.traces.USUAL_PLACES", ())
-    service, canary = Service(Layout(str(tmp_path)), 0), os.urandom(8).hex()
+    service, canary = AgentService(NodeLayout(str(tmp_path)), 0), os.urandom(8).hex()
     with monkeypatch.context() as ahead:
         ahead.setattr(time, "time", lambda: 2**40)
         service.sandboxes.begin_sandbox("id", 8000, canary, {})

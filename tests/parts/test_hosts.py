@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from sealrun.runners.providers.base import SshAddress
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 from sealrun.runners.transports.rental import RentalTransport
 from tests.parts.host_disk import new_key
 from tests.parts.hosts import Gpu, Network
@@ -74,7 +74,7 @@ def test_a_host_has_its_own_disk_and_no_way_out(network, host):
 
 def test_only_authorized_keys_log_in(host):
     other, public = new_key()
-    with pytest.raises(LinkDown, match="accepted none"), log_in(host, key=other):
+    with pytest.raises(NodeUnreachable, match="accepted none"), log_in(host, key=other):
         pass
     host.authorize(public)
     with log_in(host, key=other) as link:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealrun.runners.agent.probes import conditions as probe
-from sealrun.runners.agent.wire.passes import CpuSeconds, PassAccount, Reading
+from sealrun.runners.agent.wire.passes import ConditionsReading, CpuSeconds, PassAccount
 from sealrun.runners.client.conditions import conditions_of
 from tests.lab import make_items, wait_for
 from tests.orchestrator.gates.test_gpu import FOREIGN, OTHER, OWN, card
@@ -18,7 +18,7 @@ QUIET = {"all": 20, "busy": 11, "steal": 0, "ours": 10}
 
 def warnings(spans_ms=(), **cpu):
     before, after = (
-        Reading(CpuSeconds(**s), 0, {}) for s in (dict.fromkeys(QUIET, 0), QUIET | cpu)
+        ConditionsReading(CpuSeconds(**s), 0, {}) for s in (dict.fromkeys(QUIET, 0), QUIET | cpu)
     )
     account = PassAccount(
         0, 0, None, "", 10**10, 0, None, None, before=before, after=after, alive=True
@@ -69,7 +69,7 @@ def test_a_visitor_to_the_gpu_is_warned_of(monkeypatch, before, meanwhile, other
     monkeypatch.setattr(probe, "_FLOOR_REQUESTS", 1)
     monkeypatch.setattr(probe, "_GPU_EVERY_S", 0.01)
     sandbox = SimpleNamespace(pid=os.getpid(), queues=None, is_alive=lambda: True)
-    watch = probe.Watch(sandbox, ["GPU-0"])
+    watch = probe.ConditionsWatch(sandbox, ["GPU-0"])
     now[0] = meanwhile
     looks.clear()
     wait_for(lambda: len(looks) > 2, "a whole look at the card")

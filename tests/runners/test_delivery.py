@@ -14,7 +14,7 @@ from sealrun.manifests.inputs.settings import SshSettings
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.trees import PinnedFile
 from sealrun.runners import stopping
-from sealrun.runners.agent.common import AgentError, Layout
+from sealrun.runners.agent.common import AgentError, NodeLayout
 from sealrun.runners.agent.staging import downloads
 from sealrun.runners.agent.staging.cache import Cache
 from sealrun.runners.agent.staging.files import StagedFiles
@@ -32,7 +32,7 @@ PLATFORM = Platform("3.12", "x86_64", "2.28")
 
 class Node:
     def __init__(self, folder, seconds_left=3600, **settings):
-        self.files, self.seconds_left = StagedFiles(Layout(str(folder))), seconds_left
+        self.files, self.seconds_left = StagedFiles(NodeLayout(str(folder))), seconds_left
         host = SimpleNamespace(agent=self, facts=SimpleNamespace(free_bytes=2**30))
         self.delivery = delivery.Delivery(host, SshSettings(host="node", **settings))
 

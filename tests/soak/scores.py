@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 
-from sealrun.runners.agent.common import Layout
+from sealrun.runners.agent.common import NodeLayout
 from sealrun.runners.agent.probes.processes import all_pids, status_of
 from sealrun.runners.agent.sandbox.cleanup import agents_of
 from tests.evidence.operator import PRICED
@@ -35,7 +35,7 @@ _OF_AN_API = (429, 500, 502, 503, 529, "reset", (200, {"error": {"message": "Ove
 def _agents(host):
     """Of this host's own attempt, whose folder has a name that no other has."""
     folders = (host.disk / "var/tmp").glob("sealrun-*")
-    return [pid for one in folders for pid in agents_of(Layout(f"/var/tmp/{one.name}"))]
+    return [pid for one in folders for pid in agents_of(NodeLayout(f"/var/tmp/{one.name}"))]
 
 
 def _kill_the_agent(host, *_):

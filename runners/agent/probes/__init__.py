@@ -1,1 +1,1 @@
-"""Observing the node and the sandbox. The controller judges what is seen."""
+"""Observing the node and the sandbox. The controller checks what is seen."""

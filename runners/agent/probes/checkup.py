@@ -11,7 +11,7 @@ from contextlib import suppress
 from sealrun.runners.agent.common import AgentError, Json, program
 from sealrun.runners.agent.probes import machine, work_dir
 from sealrun.runners.agent.sandbox import session
-from sealrun.runners.agent.sandbox.engine import Engine
+from sealrun.runners.agent.sandbox.engine import DockerDaemon
 from sealrun.runners.agent.wire.node import Checkup
 
 
@@ -31,7 +31,7 @@ def _bubblewrap_problem() -> str | None:
     return (said or "it failed") if tried.returncode else None
 
 
-def _problems_by_sandbox(folder: str, engine: Engine) -> dict[str, str]:
+def _problems_by_sandbox(folder: str, engine: DockerDaemon) -> dict[str, str]:
     problems = {"bubblewrap": work_dir.closed_to_bubblewrap(folder)}
     with (
         suppress(AgentError, OSError),
@@ -42,7 +42,7 @@ def _problems_by_sandbox(folder: str, engine: Engine) -> dict[str, str]:
 
 
 def examine(folder: str, docker_socket: str) -> Checkup:
-    docker, engine, free_bytes = None, Engine(docker_socket), 0
+    docker, engine, free_bytes = None, DockerDaemon(docker_socket), 0
     with suppress(AgentError, LookupError, TypeError):
         docker = engine.call("GET", "/version")[1]["Version"]
     with suppress(OSError):

@@ -16,12 +16,12 @@ from sealrun.runners.agent.probes.gpus import gpu_throttling, gpus, gpus_of
 from sealrun.runners.agent.sandbox.running import RunningSandbox
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, Gpu
-from sealrun.runners.agent.wire.passes import CpuSeconds, PassAccount, Reading
+from sealrun.runners.agent.wire.passes import ConditionsReading, CpuSeconds, PassAccount
 
 _FLOOR_REQUESTS = 300
 # Seldom, since each look takes a little from the timer and from the driver.
 _GPU_EVERY_S = 5.0
-_MOST_GPU_SIGHTINGS = 100
+_MOST_GPU_CHANGES = 100
 _INSTANT_SERVER = """\
 import os
 while os.read(0, 65536): os.write(0, b"HTTP/1.1 200 OK\\r\\nContent-Length: 2\\r\\n\\r\\n{}")
@@ -48,7 +48,7 @@ def _ticks_of(pid: int) -> int:
     return sum(map(int, fields[11:15]))
 
 
-def _reading(sandbox_pid: int, uuids: list[str]) -> Reading:
+def _reading(sandbox_pid: int, uuids: list[str]) -> ConditionsReading:
     throttled = gpu_throttling(uuids) if uuids else {}
     cards = gpus_of(sandbox_pid, uuids) if uuids else []
     fields = (read_text("/proc/stat") or "").partition("\n")[0].split()[1:9]
@@ -60,7 +60,7 @@ def _reading(sandbox_pid: int, uuids: list[str]) -> Reading:
         "ours": sum(map(_ticks_of, [os.getpid(), *processes.family_of(sandbox_pid)])),
     }
     cpu = {name: count / os.sysconf("SC_CLK_TCK") for name, count in ticks.items()}
-    return Reading(CpuSeconds(**cpu), os.getloadavg()[0], throttled, cards)
+    return ConditionsReading(CpuSeconds(**cpu), os.getloadavg()[0], throttled, cards)
 
 
 def _is_news(card: Gpu, earlier: list[Gpu]) -> bool:
@@ -71,24 +71,24 @@ def _is_news(card: Gpu, earlier: list[Gpu]) -> bool:
     return grown or any(user.pid not in known for user in card.users or [])
 
 
-class Watch:
+class ConditionsWatch:
     def __init__(self, sandbox: RunningSandbox, uuids: list[str]) -> None:
         self._sandbox, self._uuids = sandbox, uuids
         self._floor_ns = _timer_floor_ns()
         self._before = _reading(sandbox.pid, uuids)
-        self._sightings: list[list[Gpu]] = []
+        self._changes: list[list[Gpu]] = []
         self._ended = threading.Event()
         if uuids:
             threading.Thread(target=self._watch_gpus, daemon=True).start()
 
     def _watch_gpus(self) -> None:
         """A process that comes and goes within the pass leaves nothing in any counter."""
-        while not self._ended.wait(_GPU_EVERY_S) and len(self._sightings) < _MOST_GPU_SIGHTINGS:
+        while not self._ended.wait(_GPU_EVERY_S) and len(self._changes) < _MOST_GPU_CHANGES:
             if not os.path.exists(f"/proc/{self._sandbox.pid}"):
                 return
-            earlier = [card for cards in (self._before.gpus, *self._sightings) for card in cards]
+            earlier = [card for cards in (self._before.gpus, *self._changes) for card in cards]
             if any(_is_news(card, earlier) for card in gpus() if card.uuid in self._uuids):
-                self._sightings.append(gpus_of(self._sandbox.pid, self._uuids))
+                self._changes.append(gpus_of(self._sandbox.pid, self._uuids))
 
     def add_to(self, account: PassAccount) -> PassAccount:
         self._ended.set()
@@ -98,7 +98,7 @@ class Watch:
             account,
             floor_ns=self._floor_ns,
             before=self._before,
-            after=replace(after, gpus_meanwhile=list(self._sightings)),
+            after=replace(after, gpus_meanwhile=list(self._changes)),
             alive=self._sandbox.is_alive(),
             asked_for_unread=bool(queues and queues.asked),
             peak_bytes=int(peak[0]) * 1024 if peak else None,

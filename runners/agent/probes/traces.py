@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from sealrun.runners.agent.common import SYSTEM_PATH, AgentError, Json, Layout, read_text
+from sealrun.runners.agent.common import SYSTEM_PATH, AgentError, Json, NodeLayout, read_text
 from sealrun.runners.agent.probes import machine
-from sealrun.runners.agent.sandbox.engine import LABEL, Engine
+from sealrun.runners.agent.sandbox.engine import LABEL, DockerDaemon
 from sealrun.runners.agent.wire.node import SearchReport
 
 # Where daemons, crash handlers and careless programs write.
@@ -145,7 +145,7 @@ class Search:
         return False
 
 
-def places_of(engine: Engine, tag: str) -> list[str]:
+def places_of(engine: DockerDaemon, tag: str) -> list[str]:
     """Logs, volumes, and wherever the containers' writable layers lie."""
     info = engine.call("GET", "/info")[1]
     root = info["DockerRootDir"]
@@ -161,7 +161,7 @@ def places_of(engine: Engine, tag: str) -> list[str]:
 
 
 def search_as_root(
-    engine: Engine, layout: Layout, canary: str, since: float, places: list[str]
+    engine: DockerDaemon, layout: NodeLayout, canary: str, since: float, places: list[str]
 ) -> SearchReport:
     """For a user of the docker group: in a container that has just these folders, read-only."""
     mounts = {path: path for path in machine.system_tree().mounts} | {"/a.pyz": layout.program}

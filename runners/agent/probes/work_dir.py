@@ -6,7 +6,7 @@ import os
 import stat
 from pathlib import Path
 
-from sealrun.runners.agent.sandbox.engine import Engine
+from sealrun.runners.agent.sandbox.engine import DockerDaemon
 
 # A socket's path holds 107 bytes, and the agent's lies this far below.
 _LONGEST = 107 - len("/sealrun-12345678-1234567890-1234567890/control/s")
@@ -50,7 +50,7 @@ def closed_to_bubblewrap(work_dir: str) -> str | None:
     return None
 
 
-def hidden_from_docker(new_folder: str, engine: Engine) -> str | None:
+def hidden_from_docker(new_folder: str, engine: DockerDaemon) -> str | None:
     """The folder must be new, as an engine with a /var/tmp of its own has the old ones too."""
     mount = {"Type": "bind", "Source": new_folder, "Target": "/probe", "ReadOnly": True}
     # The engine checks mounts before it looks for the image, so nothing is created.

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sealrun.runners.agent.common import AgentError, Json, Layout, program, read_text
+from sealrun.runners.agent.common import AgentError, Json, NodeLayout, program, read_text
 from sealrun.runners.agent.probes.processes import status_of
 from sealrun.runners.agent.sandbox import cgroups
 from sealrun.runners.agent.sandbox.running import RunningSandbox
@@ -28,7 +28,7 @@ def bubblewrap_options() -> list[str] | None:
 
 
 def start_bubblewrap(
-    sandbox: RunningSandbox, layout: Layout, arguments: list[str], spec: Confinement
+    sandbox: RunningSandbox, layout: NodeLayout, arguments: list[str], spec: Confinement
 ) -> None:
     """The command is held back until its limits are in place."""
     (info_read, info_write), (block_read, block_write) = os.pipe(), os.pipe()
@@ -66,7 +66,7 @@ def start_bubblewrap(
             raise
 
 
-def _finish_set_up(sandbox: RunningSandbox, layout: Layout, spec: Confinement) -> None:
+def _finish_set_up(sandbox: RunningSandbox, layout: NodeLayout, spec: Confinement) -> None:
     deadline = time.monotonic() + 30
     # bubblewrap drops its last capabilities when the mounts are done, and then waits for us.
     while not (

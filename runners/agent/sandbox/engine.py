@@ -18,7 +18,7 @@ LABEL = "sealrun.tag"
 _BLOCK = 2**20
 
 
-class Engine:
+class DockerDaemon:
     def __init__(self, path: str) -> None:
         self.path = path
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sealrun.runners.agent.common import AgentError
 from sealrun.runners.agent.parsing import parser_for
-from sealrun.runners.agent.probes.conditions import Watch
+from sealrun.runners.agent.probes.conditions import ConditionsWatch
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.timing.passes import Pass
 from sealrun.runners.agent.wire import frames
@@ -38,7 +38,7 @@ class PassCalls:
         return self.by_name[name]
 
     def watch_pass(self, name: str, gpus: list[str]) -> None:
-        self._pass(name).watch = Watch(self._sandboxes.running, gpus)
+        self._pass(name).watch = ConditionsWatch(self._sandboxes.running, gpus)
 
     def advance(
         self, name: str, after: int, batch: Batch | None, blob: bytes = b""

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from sealrun.runners.agent.common import AgentError, Json, Layout
+from sealrun.runners.agent.common import AgentError, Json, NodeLayout
 from sealrun.runners.agent.probes import machine, network, processes, work_dir
 from sealrun.runners.agent.probes.kernel_log import KernelLog
 from sealrun.runners.agent.sandbox import bubblewrap, cleanup
-from sealrun.runners.agent.sandbox.engine import Engine
+from sealrun.runners.agent.sandbox.engine import DockerDaemon
 from sealrun.runners.agent.sandbox.running import KILLED, RunningSandbox, start_guard
 from sealrun.runners.agent.sandbox.sockets import SocketBroker
 from sealrun.runners.agent.staging.proxy import Proxy
@@ -32,7 +32,7 @@ _EXIT_NOTED_S = 10
 class SandboxCalls:
     """There is one sandbox at a time."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: NodeLayout) -> None:
         self._layout = layout
         # bubblewrap dies with the thread that started it, so the main thread must start it.
         self.main_thread_jobs: queue.Queue[tuple[Callable[[], None], Future[None]]] = queue.Queue()
@@ -52,7 +52,7 @@ class SandboxCalls:
         """Why that engine, or else bubblewrap, could not mount what we stage."""
         root = self._layout.root
         if docker_socket:
-            problem = work_dir.hidden_from_docker(root, Engine(docker_socket))
+            problem = work_dir.hidden_from_docker(root, DockerDaemon(docker_socket))
         else:
             problem = work_dir.closed_to_bubblewrap(os.path.dirname(root))
         return problem and work_dir.in_words(os.path.dirname(root), problem)
@@ -61,7 +61,7 @@ class SandboxCalls:
         return os.path.isdir("/proc/sys/net/ipv6")
 
     def use_engine(self, path: str) -> None:
-        self.engine = Engine(path)
+        self.engine = DockerDaemon(path)
         with open(self._layout.engine, "w") as noted:
             noted.write(path)
 

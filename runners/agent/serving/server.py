@@ -11,15 +11,15 @@ from contextlib import suppress
 
 from sealrun.runners.agent.common import AgentError, Json
 from sealrun.runners.agent.linux import KillTimer
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.agent.wire import frames
 
 HEARTBEAT_S = 1.0
 _LAST_WORD_S = 5
 
 
-class Server:
-    def __init__(self, service: Service, listener: socket.socket) -> None:
+class AgentServer:
+    def __init__(self, service: AgentService, listener: socket.socket) -> None:
         self._service, self._listener = service, listener
         self._instance = os.urandom(8).hex()
         self._lock = threading.Lock()

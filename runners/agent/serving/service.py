@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from sealrun.runners.agent.common import AgentError, Layout
+from sealrun.runners.agent.common import AgentError, NodeLayout
 from sealrun.runners.agent.linux import KillTimer
 from sealrun.runners.agent.probes import machine, traces
 from sealrun.runners.agent.sandbox import cleanup
@@ -28,8 +28,8 @@ from sealrun.runners.agent.wire.node import Hello, SearchReport, Stopped, Wiped
 _OVERDUE_S = 5
 
 
-class Service:
-    def __init__(self, layout: Layout, deadline: float) -> None:
+class AgentService:
+    def __init__(self, layout: NodeLayout, deadline: float) -> None:
         self.layout = layout
         self.deadline = deadline
         self.finished = threading.Event()

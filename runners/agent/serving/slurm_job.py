@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sealrun.runners.agent.common import AgentError, Layout, read_text
+from sealrun.runners.agent.common import AgentError, NodeLayout, read_text
 from sealrun.runners.agent.probes.processes import mounts_of
 from sealrun.runners.agent.sandbox import cleanup
 
@@ -25,7 +25,7 @@ FOLDER_IS_LEFT = 3
 _PR_SET_PDEATHSIG = 1
 _START_S = 30
 
-Spawn = Callable[[Layout, str, Callable[[], object]], "subprocess.Popen[bytes]"]
+Spawn = Callable[[NodeLayout, str, Callable[[], object]], "subprocess.Popen[bytes]"]
 
 
 def file_system_of(folder: str) -> str:
@@ -35,11 +35,11 @@ def file_system_of(folder: str) -> str:
     return max(above, key=lambda mount: len(mount.point)).type if above else "unknown"
 
 
-def _request(layout: Layout) -> str:
+def _request(layout: NodeLayout) -> str:
     return f"{layout.control}/wanted"
 
 
-def ask_keeper(layout: Layout, lease_s: str, listens: Callable[[Layout], bool]) -> None:
+def ask_keeper(layout: NodeLayout, lease_s: str, listens: Callable[[NodeLayout], bool]) -> None:
     with open(f"{_request(layout)}.new", "w") as draft:
         draft.write(lease_s)
     os.rename(draft.name, _request(layout))
@@ -61,17 +61,17 @@ def _is_ours(folder: str) -> bool:
     return False
 
 
-def _wipe_expired_beside(layout: Layout) -> None:
+def _wipe_expired_beside(layout: NodeLayout) -> None:
     """A job of this workspace that was killed outright left these. Only a later job gets here."""
     work_dir, workspace = os.path.dirname(layout.root), layout.tag.split("-")[1]
     for name in os.listdir(work_dir):
         tag = re.fullmatch(rf"sealrun-{workspace}-[0-9a-f]{{10}}-([0-9]{{10}})", name)
         if tag and int(tag[1]) < time.time() and _is_ours(f"{work_dir}/{name}"):
-            expired = Layout(f"{work_dir}/{name}")
+            expired = NodeLayout(f"{work_dir}/{name}")
             cleanup.wipe(expired, cleanup.engine_of(expired))
 
 
-def keep(layout: Layout, patience_s: float, spawn: Spawn) -> int:
+def keep(layout: NodeLayout, patience_s: float, spawn: Spawn) -> int:
     """Lasts until the agent has wiped, Slurm says stop, or nobody wants an agent for so long.
 
     The exit status is 0 only if nothing was found left afterwards.

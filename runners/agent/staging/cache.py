@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from sealrun.runners.agent.common import AgentError, Layout
-from sealrun.runners.agent.sandbox.engine import Engine
+from sealrun.runners.agent.common import AgentError, NodeLayout
+from sealrun.runners.agent.sandbox.engine import DockerDaemon
 
 
 def _link_or_copy(source: str, to: str) -> None:
@@ -112,12 +112,12 @@ class Cache:
 class ImageCalls:
     """Moves images between Docker and the cache. If that fails, an image is pulled as usual."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: NodeLayout) -> None:
         self._layout = layout
 
     def load_cached_image(self, engine: str, cache_dir: str, entry: str) -> None:
         with suppress(OSError, http.client.HTTPException), Cache(cache_dir).open(entry) as archive:
-            Engine(engine).load_image(archive)
+            DockerDaemon(engine).load_image(archive)
 
     def drop_cached_image(self, cache_dir: str, entry: str) -> None:
         Cache(cache_dir).drop(entry)
@@ -128,7 +128,7 @@ class ImageCalls:
         path = f"{self._layout.root}/image.tar"
         with suppress(OSError, http.client.HTTPException):
             with open(path, "wb") as archive:
-                saved = Engine(engine).save_image(image, archive)
+                saved = DockerDaemon(engine).save_image(image, archive)
             if saved:
                 Cache(cache_dir).add(entry, path, most_bytes)
         with suppress(FileNotFoundError):

@@ -45,7 +45,7 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-class Session(urllib.request.AbstractHTTPHandler):
+class DownloadSession(urllib.request.AbstractHTTPHandler):
     """For one thread. After a reply that is not read to its end, call `close`."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 
-from sealrun.runners.agent.staging.connections import Session, stated_wait_s
+from sealrun.runners.agent.staging.connections import DownloadSession, stated_wait_s
 from sealrun.runners.agent.staging.hashing import StreamHash
 from sealrun.runners.agent.wire.staging import CONNECTIONS, LARGEST_PLAIN_FILE
 
@@ -149,7 +149,7 @@ class Download:
             hashed = reached
 
     def _work(self, file: int, waiting: deque[int], number: int) -> None:
-        with closing(Session()) as session:
+        with closing(DownloadSession()) as session:
             while not self._stopped.is_set() and number < self._width:
                 with self._changed:
                     if not waiting:
@@ -161,7 +161,7 @@ class Download:
                     if self._reached[start] < self._ends[start]:
                         self._stopped.set()
 
-    def _persist(self, session: Session, file: int, start: int) -> None:
+    def _persist(self, session: DownloadSession, file: int, start: int) -> None:
         tries, fetched = 0, self.fetched
         while not self._stopped.is_set():
             before = self._reached[start]
@@ -198,7 +198,9 @@ class Download:
         cause = type(getattr(error, "reason", error)).__name__
         return DownloadFailed(f"the transfer failed ({cause})")
 
-    def _resolve(self, session: Session, headers: dict[str, str]) -> http.client.HTTPResponse:
+    def _resolve(
+        self, session: DownloadSession, headers: dict[str, str]
+    ) -> http.client.HTTPResponse:
         """Retries by itself, with the lock held, so that the other threads add no calls."""
         tries = 0
         try:
@@ -220,7 +222,7 @@ class Download:
             raise
 
     def _request(
-        self, session: Session, headers: dict[str, str]
+        self, session: DownloadSession, headers: dict[str, str]
     ) -> http.client.HTTPResponse | None:
         """One thread follows the redirects, and the others go straight to where they led."""
         with self._resolving:
@@ -240,7 +242,7 @@ class Download:
                     self._address = None
             raise _Expired from None
 
-    def _transfer(self, session: Session, file: int, start: int) -> None:
+    def _transfer(self, session: DownloadSession, file: int, start: int) -> None:
         at, end = self._reached[start], self._ends[start]
         is_last = end == self._size
         wanted = {"Range": f"bytes={at}-{'' if is_last else end - 1}"} if at or not is_last else {}

@@ -8,7 +8,7 @@ import shutil
 import stat
 from contextlib import suppress
 
-from sealrun.runners.agent.common import AgentError, Layout
+from sealrun.runners.agent.common import AgentError, NodeLayout
 from sealrun.runners.agent.staging.cache import Cache
 from sealrun.runners.agent.staging.downloads import Download, DownloadFailed
 from sealrun.runners.agent.staging.folders import entries_below, open_up, remove_tree
@@ -43,7 +43,7 @@ def _name_of(path: str, folder: str) -> str:
 class StagedFiles:
     """Files are named by their path below trees/, such as `models/base/config.json`."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: NodeLayout) -> None:
         self._layout = layout
         # What each staged file was made from, so that a kept node fetches nothing twice.
         self._sources: dict[str, str] = {}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from sealrun.runners.agent.common import AgentError, Json
 from sealrun.runners.agent.parsing import ResponseParser
-from sealrun.runners.agent.probes.conditions import Watch
+from sealrun.runners.agent.probes.conditions import ConditionsWatch
 from sealrun.runners.agent.staging.hashing import StreamHash
 from sealrun.runners.agent.timing.client import Client, Exchange
 from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES, StopRule
@@ -58,7 +58,7 @@ class Pass:
         self._pauses = array("q")
         self.received = self.started = 0
         self.stopped: str | None = None
-        self.watch: Watch | None = None
+        self.watch: ConditionsWatch | None = None
         self._account: PassAccount | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()

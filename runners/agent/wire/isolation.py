@@ -79,7 +79,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class Observation:
-    """All that the isolation gate judges."""
+    """All that the isolation gate checks."""
 
     sandbox_id: str | None
     processes: Processes

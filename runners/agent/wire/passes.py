@@ -20,7 +20,7 @@ class CpuSeconds:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ConditionsReading:
     cpu: CpuSeconds
     load: float
     throttled: dict[str, float]
@@ -82,8 +82,8 @@ class PassAccount:
     counts: dict[str, int] = field(default_factory=dict)
     # The rest is read only for a pass that was watched.
     floor_ns: int | None = None
-    before: Reading | None = None
-    after: Reading | None = None
+    before: ConditionsReading | None = None
+    after: ConditionsReading | None = None
     alive: bool = False
     asked_for_unread: bool = False
     peak_bytes: int | None = None

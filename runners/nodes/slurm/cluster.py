@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sealrun.manifests.errors import ProviderFailed, ProviderRefused, StillNeeded
-from sealrun.manifests.evidence.rentals import Needs, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Tag
 from sealrun.manifests.inputs.settings import SlurmSettings
 from sealrun.runners.providers.credentials import account_name
 from sealrun.runners.transports.base import FROM_MEMORY, agent_archive
@@ -63,10 +63,10 @@ class Cluster:
         self._host, self._settings = host, settings
 
     def _ask(self, program: str, *arguments: str, stdin: bytes = b"") -> str:
-        """Slurm's own words go into the mend, which is shown and never published."""
+        """Slurm's own words go into the hint, which is shown and never published."""
         # Bounded where it runs: sbatch may go on trying long after its caller has died.
         command = self._host.command("timeout", "-s", "KILL", str(_COMMAND_S), program, *arguments)
-        status, output, errors = self._host.link.run(command, stdin)
+        status, output, errors = self._host.transport.run(command, stdin)
         if status == _NOT_FOUND:
             hint = "Set the node's `programs` to the folder that holds it, or give a `login` host."
             raise StillNeeded(f"Slurm's {program} was not found", hint=hint)
@@ -111,7 +111,7 @@ class Cluster:
         spans = [span.split("-") for numbers in lists for span in numbers.split(",")]
         return len({n for span in spans for n in range(int(span[0]), int(span[-1]) + 1)})
 
-    def _terms(self, needs: Needs, lease_s: float) -> list[str]:
+    def _terms(self, needs: MachineNeeds, lease_s: float) -> list[str]:
         settings, minutes = self._settings, math.ceil(lease_s / 60)
         chosen = settings.model_dump(
             include={"partition", "account", "qos", "constraint", "reservation", "exclude"},
@@ -126,7 +126,7 @@ class Cluster:
             *("--output=/dev/null", "--error=/dev/null", "--chdir=/", "--export=ALL"),
         ]
 
-    def try_out(self, needs: Needs, lease_s: float) -> None:
+    def try_out(self, needs: MachineNeeds, lease_s: float) -> None:
         """Whether Slurm would take such a job. Nothing is queued."""
         _ = self.account  # If Slurm answers this, a failure below is a refusal.
         try:
@@ -137,7 +137,7 @@ class Cluster:
                 hint=f"{error.mend}. Check the node's settings, and the row's lease and hardware.",
             ) from error
 
-    def submit(self, tag: Tag, folder: str, needs: Needs, lease_s: float) -> str:
+    def submit(self, tag: Tag, folder: str, needs: MachineNeeds, lease_s: float) -> str:
         """Sent once. After any failure, the job may exist all the same."""
         # If the controller dies, Slurm itself drops the job once it can no longer start in time.
         deadline = math.ceil(self._settings.queue_timeout + lease_s) + 60

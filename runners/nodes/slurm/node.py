@@ -10,7 +10,7 @@ from sealrun.manifests.errors import NodeFailed, ProviderFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import Allocation
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import SlurmSettings
 from sealrun.manifests.logs import log
@@ -22,7 +22,7 @@ from sealrun.runners.nodes.base import Access, Node
 from sealrun.runners.nodes.slurm.cluster import ENDED, Cluster, Job
 from sealrun.runners.nodes.ssh import OwnLogin
 from sealrun.runners.providers.resources import ids_of, remove_each, status, tags_among
-from sealrun.runners.transports.base import LinkDown, Transport
+from sealrun.runners.transports.base import NodeUnreachable, Transport
 from sealrun.runners.transports.local import LocalTransport
 from sealrun.runners.transports.slurm import CLUSTER_VARIABLES, SlurmTransport, SubmitHost
 
@@ -41,8 +41,8 @@ class SlurmNode(Node):
         super().__init__(name, "slurm", settings)
         login = settings.login
         self._login = OwnLogin(f"nodes.{name}.login", login, workspace) if login else None
-        link = self._login.link if self._login else LocalTransport(also=CLUSTER_VARIABLES)
-        self._host = SubmitHost(link, settings.programs)
+        transport = self._login.transport if self._login else LocalTransport(also=CLUSTER_VARIABLES)
+        self._host = SubmitHost(transport, settings.programs)
         self._cluster = Cluster(self._host, settings)
         self._told_to_end: dict[str, float] = {}
         self.queue_s = settings.queue_timeout
@@ -52,11 +52,11 @@ class SlurmNode(Node):
     def account(self) -> str:
         return self._cluster.account
 
-    def check_request(self, needs: Needs, lease_s: float) -> None:
+    def check_request(self, needs: MachineNeeds, lease_s: float) -> None:
         self._cluster.try_out(needs, lease_s)
 
     def rent(
-        self, needs: Needs, offers: list[Offer], journal: Journal, access: Access, path: Path
+        self, needs: MachineNeeds, offers: list[Offer], journal: Journal, access: Access, path: Path
     ) -> Access:
         rental, tag = journal.config.rental, journal.tag
         lease_s = (rental.lease_ends_at - rental.started_at).total_seconds() - self.queue_s
@@ -81,10 +81,10 @@ class SlurmNode(Node):
                 gpus=self._cluster.cards_of(job),
             ),
         )
-        self._require_own_disk(self.link(journal, access))
+        self._require_own_disk(self.transport(journal, access))
         return access
 
-    def _submit(self, tag: Tag, needs: Needs, lease_s: float) -> str:
+    def _submit(self, tag: Tag, needs: MachineNeeds, lease_s: float) -> str:
         """A failed sbatch may have queued the job, so it is looked for and never sent again."""
         try:
             return self._cluster.submit(tag, self.folder(tag), needs, lease_s)
@@ -121,7 +121,7 @@ class SlurmNode(Node):
                     return job
                 hint = f"Slurm's reason was: {job.reason}."
                 log.info("queued", job=job_id, reason=job.reason)
-            except (ProviderFailed, LinkDown) as error:
+            except (ProviderFailed, NodeUnreachable) as error:
                 hint = f"At last, {error.cause}."
             if time.monotonic() > deadline:
                 raise NodeFailed(
@@ -141,15 +141,15 @@ class SlurmNode(Node):
             raise NodeFailed(f"job {job.id} has no time limit", hint=hint)
         return job.seconds_left
 
-    def _require_own_disk(self, link: Transport) -> None:
-        kind = link.agent_command(main.file_system, self.settings.work_dir)
+    def _require_own_disk(self, transport: Transport) -> None:
+        kind = transport.agent_command(main.file_system, self.settings.work_dir)
         if kind not in LOCAL_FILE_SYSTEMS:
             raise NodeFailed(
                 f"`work_dir` lies on a file system of type {kind}, which may be shared",
                 hint=f"Set `work_dir` under [nodes.{self.name}] to a disk of the compute node.",
             )
 
-    def link(self, journal: Journal, access: Access) -> Transport:
+    def transport(self, journal: Journal, access: Access) -> Transport:
         if not (jobs := ids_of(journal.resources, "job")):
             raise NodeFailed("the attempt has no job")
         check = partial(self._require_running, jobs[0], journal.tag)
@@ -159,7 +159,7 @@ class SlurmNode(Node):
         try:
             self._living(job_id, tag)
         except ProviderFailed as error:
-            raise LinkDown(error.cause, hint=error.mend) from error
+            raise NodeUnreachable(error.cause, hint=error.mend) from error
 
     def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
         jobs = {job.id: job for job in self._cluster.own_jobs()}
@@ -182,7 +182,7 @@ class SlurmNode(Node):
         return tags_among(job.name for job in self._cluster.own_jobs() if not job.has_ended)
 
     def close(self) -> None:
-        self._host.link.close()
+        self._host.transport.close()
 
 
 def _status(job_id: str, job: Job | None, tag: Tag) -> ResourceStatus:

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from sealrun.manifests.errors import BadInput, NodeFailed, ProviderFailed
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import CommandSettings
 from sealrun.manifests.io.files import write_file
@@ -77,7 +77,7 @@ class Commands(Provider):
     def account(self) -> str:
         return self._account
 
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         # Not on construction: a missing `create` must not stand in the way of a teardown.
         for role, command in self._commands.items():
             self._runner.require_program(role, command)

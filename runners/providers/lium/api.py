@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from sealrun.manifests.inputs.settings import LiumSettings
-from sealrun.runners.providers.api import MOST_PAGES, Answer, Api, segment
+from sealrun.runners.providers.api import MOST_PAGES, Answer, ProviderApi, segment
 
 _RECENT_EVENTS = 200
 
@@ -68,7 +68,7 @@ class Bill(Answer):
     total: Decimal | None = Field(None, ge=0)
 
 
-class _Statement(Answer):
+class _PodStatement(Answer):
     pods: list[Bill]
 
 
@@ -77,7 +77,7 @@ class _BackupPage(Answer):
     has_next: bool = False
 
 
-class LiumApi(Api):
+class LiumApi(ProviderApi):
     name = "Lium"
 
     def __init__(self, settings: LiumSettings) -> None:
@@ -110,7 +110,7 @@ class LiumApi(Api):
         return [event for event in events if event.pod_id == pod_id]
 
     def bill(self, pod_id: str) -> Bill | None:
-        bills = self.get(_Statement, "/billing/statement").pods
+        bills = self.get(_PodStatement, "/billing/statement").pods
         return next((bill for bill in bills if bill.pod_id == pod_id), None)
 
     def backups(self, pod_id: str | None = None) -> list[Backup]:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from packaging.version import Version
 from pydantic import Field
 
-from sealrun.manifests.evidence.rentals import Needs, Offer
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer
 from sealrun.manifests.inputs.settings import LiumSettings
 from sealrun.runners.providers.api import Answer, shorten
 from sealrun.runners.providers.lium.api import LiumApi
@@ -20,14 +20,14 @@ _TYPICAL_RUN_S = 900
 _LEAST_MBPS = 100
 
 
-class _Card(Answer):
+class _ExecutorCard(Answer):
     name: str
     capacity: float
 
 
-class _Gpus(Answer):
+class _ExecutorGpus(Answer):
     driver: str | None = None
-    details: list[_Card] = Field(min_length=1)
+    details: list[_ExecutorCard] = Field(min_length=1)
 
 
 class _Disk(Answer):
@@ -37,7 +37,7 @@ class _Disk(Answer):
 
 class _Specs(Answer):
     sysbox_runtime: bool | None = None
-    gpu: _Gpus
+    gpu: _ExecutorGpus
     hard_disk: _Disk | None = None
 
 
@@ -91,7 +91,7 @@ class _Executor(Answer):
         return not locations or any(location.lower() in names for location in locations)
 
 
-def offers(api: LiumApi, settings: LiumSettings, needs: Needs) -> list[Offer]:
+def offers(api: LiumApi, settings: LiumSettings, needs: MachineNeeds) -> list[Offer]:
     # The pod itself does not start on a driver that is too old for its image.
     versions = filter(None, (needs.cuda, _version_in(settings.image, "cuda")))
     needs = replace(needs, cuda=max(versions, key=Version, default=None))
@@ -122,7 +122,7 @@ def _version_in(image: str, of: str) -> str | None:
     return found[1] if found else None
 
 
-def _offer(executor: _Executor, settings: LiumSettings, needs: Needs) -> Offer | None:
+def _offer(executor: _Executor, settings: LiumSettings, needs: MachineNeeds) -> Offer | None:
     cards = executor.specs.gpu.details
     gpus = executor.gpus_to_rent(needs.gpus)
     if not gpus or not all(needs.fits_gpu(card.name, card.capacity / 1024) for card in cards):

@@ -9,10 +9,10 @@ from decimal import Decimal
 from ipaddress import IPv6Address
 
 from sealrun.manifests.errors import NodeFailed, ProviderFailed, ProviderRefused
-from sealrun.manifests.evidence.rentals import Needs, Offer, Resource, ResourceStatus, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Resource, ResourceStatus, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import LiumSettings
-from sealrun.runners.providers.api import Reply, segment
+from sealrun.runners.providers.api import ApiResponse, segment
 from sealrun.runners.providers.base import OutOfStock, Provider, Recorder, SshAddress
 from sealrun.runners.providers.credentials import account_name
 from sealrun.runners.providers.lium import catalogue
@@ -71,7 +71,7 @@ class Lium(Provider):
     def account(self) -> str:
         return account_name("lium", self._api.user_id)
 
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         return catalogue.offers(self._api, self._settings, needs)
 
     def create(self, offer: Offer, tag: Tag, public_key: str, recorder: Recorder) -> Resource:
@@ -130,7 +130,7 @@ class Lium(Provider):
         return parse_ssh_command(pod.ssh_connect_cmd)
 
     def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
-        return gather(self._sightings(str(tag), known), known)
+        return gather(self._statuses(str(tag), known), known)
 
     def remove(self, present: Collection[ResourceStatus]) -> None:
         pod_remains = bool(ids_of(present, "instance"))
@@ -170,12 +170,12 @@ class Lium(Provider):
         if not reply.ok and not reply.not_found:
             raise self._api.failure(reply)
 
-    def _sightings(self, name: str, known: Collection[Resource]) -> Iterator[ResourceStatus]:
-        pod_ids = yield from self._pod_sightings(name, ids_of(known, "instance"))
+    def _statuses(self, name: str, known: Collection[Resource]) -> Iterator[ResourceStatus]:
+        pod_ids = yield from self._pod_statuses(name, ids_of(known, "instance"))
         yield from self._backup_statuses(pod_ids, ids_of(known, "backup"))
-        yield from self._template_sightings(name, ids_of(known, "template"))
+        yield from self._template_statuses(name, ids_of(known, "template"))
 
-    def _pod_sightings(
+    def _pod_statuses(
         self, name: str, known_ids: list[str]
     ) -> Generator[ResourceStatus, None, list[str]]:
         """Returns the id of every pod that the tag has had."""
@@ -219,7 +219,7 @@ class Lium(Provider):
         backup = self._api.get_if_found(Backup, f"/backup-logs/{segment(backup_id)}")
         return backup is not None and backup.holds_data
 
-    def _template_sightings(self, name: str, known_ids: list[str]) -> Iterator[ResourceStatus]:
+    def _template_statuses(self, name: str, known_ids: list[str]) -> Iterator[ResourceStatus]:
         listed = [t.id for t in self._api.templates() if t.name == name or t.id in known_ids]
         for template_id in dict.fromkeys(listed + known_ids):
             path = f"/templates/{segment(template_id)}"
@@ -279,7 +279,7 @@ def _template(name: str, image: str) -> dict[str, object]:
     }
 
 
-def _refusal(reply: Reply) -> ProviderRefused | None:
+def _refusal(reply: ApiResponse) -> ProviderRefused | None:
     if reply.code in _TRY_ANOTHER_HOST:
         hint = "Try again later, or allow other locations or GPUs."
         return OutOfStock(f"the host cannot be had: {reply}", place="Lium", hint=hint)

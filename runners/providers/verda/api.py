@@ -8,7 +8,14 @@ from pydantic import Field
 
 from sealrun.manifests.errors import ProviderRefused
 from sealrun.manifests.inputs.settings import VerdaSettings
-from sealrun.runners.providers.api import MOST_PAGES, Answer, Api, Params, Reply, segment
+from sealrun.runners.providers.api import (
+    MOST_PAGES,
+    Answer,
+    ApiResponse,
+    Params,
+    ProviderApi,
+    segment,
+)
 
 TAG_KEY = "sealrun"
 _TOKEN_PATH = "/oauth2/token"
@@ -22,7 +29,7 @@ class _Token(Answer):
     expires_in: float = 3600
 
 
-class _Label(Answer):
+class _InstanceLabel(Answer):
     key: str
     value: str | None = None
 
@@ -32,7 +39,7 @@ class Named(Answer):
 
     id: str
     name: str | None
-    tags: list[_Label] | None = None
+    tags: list[_InstanceLabel] | None = None
 
     @property
     def names(self) -> list[str | None]:
@@ -61,7 +68,7 @@ class ActionResult(Answer):
     status_code: int | None = Field(None, alias="statusCode")
 
 
-class VerdaApi(Api):
+class VerdaApi(ProviderApi):
     name = "Verda"
 
     def __init__(self, settings: VerdaSettings) -> None:
@@ -76,7 +83,7 @@ class VerdaApi(Api):
 
     def ask(
         self, method: str, path: str, json: object = None, params: Params | None = None
-    ) -> Reply:
+    ) -> ApiResponse:
         had_token = bool(self._token)
         try:
             return super().ask(method, path, json, params)

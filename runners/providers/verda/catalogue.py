@@ -9,7 +9,7 @@ from packaging.version import Version
 from pydantic import Field
 
 from sealrun.manifests.errors import BadInput, ProviderRefused
-from sealrun.manifests.evidence.rentals import Needs, Offer
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer
 from sealrun.manifests.inputs.settings import VerdaSettings
 from sealrun.runners.providers.api import Answer, shorten
 from sealrun.runners.providers.verda.api import VerdaApi
@@ -46,7 +46,7 @@ class Image(Answer):
         return _PYTHON_BY_UBUNTU.get(self.ubuntu or "")
 
 
-def best_image(images: list[Image], needs: Needs) -> Image | None:
+def best_image(images: list[Image], needs: MachineNeeds) -> Image | None:
     """Too old a CUDA rules an image out. Another Python only ranks it last."""
 
     def rank(image: Image) -> tuple[bool | Version, ...]:
@@ -70,7 +70,7 @@ class _Balance(Answer):
     currency: str
 
 
-class _Gpus(Answer):
+class _InstanceGpus(Answer):
     number_of_gpus: int | None = None
 
 
@@ -89,7 +89,7 @@ class _InstanceType(Answer):
     name: str
     model: str | None = None
     manufacturer: str | None = None
-    gpu: _Gpus
+    gpu: _InstanceGpus
     gpu_memory: _Memory
     price_per_hour: Decimal = Field(gt=0)
     spot_price: Decimal | None = Field(None, ge=0)
@@ -104,7 +104,7 @@ class _InstanceType(Answer):
     def gb_per_card(self) -> float:
         return (self.gpu_memory.size_in_gigabytes or 0) / max(self.gpus, 1)
 
-    def meets(self, needs: Needs) -> bool:
+    def meets(self, needs: MachineNeeds) -> bool:
         names = f"{self.manufacturer or ''} {self.name} {self.model or ''}" if self.gpus else ""
         return self.gpus >= needs.gpus and needs.fits_gpu(names, self.gb_per_card)
 
@@ -134,7 +134,7 @@ class Catalogue:
         self._settings = settings
         self._images_by_type: dict[str, list[Image]] = {}
 
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         self._require_usd(self._api.get(_Balance, "/balance").currency, "this project is billed")
         needs = replace(needs, disk_gb=max(needs.disk_gb, _LEAST_DISK_GB))
         disk_price = self._disk_usd_per_hour(needs.disk_gb)
@@ -217,7 +217,7 @@ def _offer(
     machine_price: Decimal,
     disk_price: Decimal,
     image: Image,
-    needs: Needs,
+    needs: MachineNeeds,
 ) -> Offer:
     return Offer(
         instance_type=row.instance_type,

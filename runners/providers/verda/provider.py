@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 from sealrun.manifests.errors import NodeFailed, ProviderRefused
 from sealrun.manifests.evidence.rentals import (
-    Needs,
+    MachineNeeds,
     Offer,
     Resource,
     ResourceKind,
@@ -13,7 +13,7 @@ from sealrun.manifests.evidence.rentals import (
     Tag,
 )
 from sealrun.manifests.inputs.settings import VerdaSettings
-from sealrun.runners.providers.api import Reply, segment
+from sealrun.runners.providers.api import ApiResponse, segment
 from sealrun.runners.providers.base import OutOfStock, Provider, Recorder, SshAddress
 from sealrun.runners.providers.credentials import account_name
 from sealrun.runners.providers.resources import (
@@ -50,7 +50,7 @@ _MEANINGS = (
     | {"running": "running"}
 )
 _PATHS = {"volume": "/volumes", "ssh-key": "/ssh-keys", "script": "/scripts"}
-# Still provisioning or attached, or already on its way out. The next survey tells which.
+# Still provisioning or attached, or already on its way out. The next listing tells which.
 _ASK_AGAIN = ("forbidden_action", "conflict", "not_found")
 _ASK_AGAIN_STATUSES = (403, 404, 409)
 
@@ -72,7 +72,7 @@ class Verda(Provider):
     def recognises(self, instance: Resource) -> bool:
         return self._api.instance(instance.id) is not None
 
-    def offers(self, needs: Needs) -> list[Offer]:
+    def offers(self, needs: MachineNeeds) -> list[Offer]:
         return self._catalogue.offers(needs)
 
     def create(self, offer: Offer, tag: Tag, public_key: str, recorder: Recorder) -> Resource:
@@ -110,7 +110,7 @@ class Verda(Provider):
             raise NodeFailed("the instance's address is not an IP address", place="Verda") from None
 
     def list_resources(self, tag: Tag, known: Collection[Resource]) -> list[ResourceStatus]:
-        return gather(self._sightings(str(tag), known), known)
+        return gather(self._statuses(str(tag), known), known)
 
     def remove(self, present: Collection[ResourceStatus]) -> None:
         our_volumes = ids_of(present, "volume")
@@ -133,13 +133,13 @@ class Verda(Provider):
     def close(self) -> None:
         self._api.close()
 
-    def _sightings(self, name: str, known: Collection[Resource]) -> Iterator[ResourceStatus]:
-        os_volume_ids = yield from self._instance_sightings(name, ids_of(known, "instance"))
-        yield from self._volume_sightings(name, ids_of(known, "volume") + os_volume_ids)
-        yield from self._named_sightings("ssh-key", self._api.ssh_keys, name, known)
-        yield from self._named_sightings("script", self._api.scripts, name, known)
+    def _statuses(self, name: str, known: Collection[Resource]) -> Iterator[ResourceStatus]:
+        os_volume_ids = yield from self._instance_statuses(name, ids_of(known, "instance"))
+        yield from self._volume_statuses(name, ids_of(known, "volume") + os_volume_ids)
+        yield from self._named_statuses("ssh-key", self._api.ssh_keys, name, known)
+        yield from self._named_statuses("script", self._api.scripts, name, known)
 
-    def _instance_sightings(
+    def _instance_statuses(
         self, name: str, known_ids: list[str]
     ) -> Generator[ResourceStatus, None, list[str]]:
         """Returns the ids of the instances' OS volumes."""
@@ -158,7 +158,7 @@ class Verda(Provider):
                 yield status("instance", instance_id, "gone", "discontinued, and not listed")
         return [found.os_volume_id for found in [*read, *listed.values()] if found.os_volume_id]
 
-    def _volume_sightings(self, name: str, known_ids: list[str]) -> Iterator[ResourceStatus]:
+    def _volume_statuses(self, name: str, known_ids: list[str]) -> Iterator[ResourceStatus]:
         listed = {v.id: v for v in self._api.volumes() if name in v.names or v.id in known_ids}
         for volume_id in dict.fromkeys([*listed, *known_ids]):
             path = _path("volume", volume_id)
@@ -173,7 +173,7 @@ class Verda(Provider):
             else:
                 yield status("volume", volume_id, "present", "not deleted")
 
-    def _named_sightings(
+    def _named_statuses(
         self,
         kind: ResourceKind,
         list_all: Callable[[], Sequence[Named]],
@@ -220,7 +220,7 @@ class Verda(Provider):
             raise self._api.unsettled(f"{reply}, with an error for the instance")
         return 404 not in (reply.status, *errors)
 
-    def _check(self, deletion: Reply) -> None:
+    def _check(self, deletion: ApiResponse) -> None:
         if not deletion.ok and deletion.code not in _ASK_AGAIN:
             raise self._api.failure(deletion)
 
@@ -254,7 +254,7 @@ def _order(offer: Offer, name: str, key_id: str) -> dict[str, object]:
     }
 
 
-def _refusal(reply: Reply) -> ProviderRefused | None:
+def _refusal(reply: ApiResponse) -> ProviderRefused | None:
     # A gateway's 503 has no code, and may hide an instance that was made.
     if reply.status == 503 and reply.code == "service_unavailable":
         hint = "Try again later, or allow other locations or GPUs."

@@ -6,7 +6,7 @@ import pytest
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence.receipt import Gate
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.orchestrator.gates.clearance import GateRefused
 from sealrun.orchestrator.gates.gpu import idle_check, use_of, used_check
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
@@ -72,9 +72,9 @@ def test_only_the_systems_own_memory_is_use(before, now, used, memory_mib):
 def test_idle_cards_are_chosen_first_and_an_unknown_size_is_not_too_small():
     cards = [card(9000), card(0, index=1, memory_mib=None), card(0, index=2)]
     for count, chosen in ((1, [2]), (2, [1, 2]), (3, [0, 1, 2])):
-        assert [one.index for one in choose_cards(cards, Needs(count, None, 80))] == chosen
+        assert [one.index for one in choose_cards(cards, MachineNeeds(count, None, 80))] == chosen
     with pytest.raises(NodeFailed, match="unknown MiB"):
-        choose_cards(cards, Needs(4))
+        choose_cards(cards, MachineNeeds(4))
 
 
 @pytest.mark.parametrize(

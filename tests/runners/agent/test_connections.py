@@ -57,17 +57,17 @@ def test_a_tunnel_is_kept_and_its_login_goes_no_further(mirror, monkeypatch):
         proxy.heads = []
         threading.Thread(target=proxy.handle_request, daemon=True).start()
         monkeypatch.setenv("https_proxy", f"http://me:word@127.0.0.1:{proxy.server_address[1]}")
-        with closing(connections.Session()) as session:
+        with closing(connections.DownloadSession()) as session:
             assert [session.get(mirror.file_url, {}).read() for _ in "12"] == [b"weights"] * 2
     assert [b"Basic bWU6d29yZA==" in head for head in proxy.heads] == [True]
     assert [request.headers["Proxy-Authorization"] for request in mirror.requests] == [None, None]
 
 
 def test_a_certificate_is_checked(mirror, monkeypatch):
-    with closing(connections.Session()) as session:
+    with closing(connections.DownloadSession()) as session:
         assert session.get(mirror.file_url, {}).read() == b"weights"
     monkeypatch.delenv("SSL_CERT_FILE")
     connections._tls.cache_clear()
     refused = pytest.raises(urllib.error.URLError, match="CERTIFICATE_VERIFY_FAILED")
-    with closing(connections.Session()) as session, refused:
+    with closing(connections.DownloadSession()) as session, refused:
         session.get(mirror.file_url, {})

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from sealrun.manifests.io.digests import sha256
-from sealrun.runners.agent.common import Layout
+from sealrun.runners.agent.common import NodeLayout
 from sealrun.runners.agent.staging import downloads, files
 from sealrun.runners.agent.staging.connections import stated_wait_s
 from sealrun.runners.agent.wire.staging import Downloaded
@@ -26,7 +26,7 @@ def mirror(monkeypatch):
 
 @pytest.fixture
 def stage(tmp_path):
-    return files.StagedFiles(Layout(str(tmp_path)))
+    return files.StagedFiles(NodeLayout(str(tmp_path)))
 
 
 def fetch(stage, mirror, content=CONTENT, **options):

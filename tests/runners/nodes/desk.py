@@ -41,11 +41,11 @@ class Desk:
         if not isinstance(host, str):
             host, settings = host.address, {"port": host.port} | settings
         made = OwnLogin("nodes.own", Login(host=host, **settings), SimpleNamespace(root=self.home))
-        self._stack.enter_context(closing(made.link))
+        self._stack.enter_context(closing(made.transport))
         return made
 
     def says(self, host, script="id -un", **settings):
-        status, output, errors = self.login(host, **settings).link.run(["sh", "-c", script])
+        status, output, errors = self.login(host, **settings).transport.run(["sh", "-c", script])
         assert (status, errors) == (0, b"")
         return output.decode().strip()
 

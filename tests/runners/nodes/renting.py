@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 from sealrun.manifests.errors import ProviderFailed
-from sealrun.manifests.evidence.rentals import Needs, Resource, Tag
+from sealrun.manifests.evidence.rentals import MachineNeeds, Resource, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.settings import LiumSettings, VerdaSettings
 from sealrun.runners.providers.lium.provider import Lium
@@ -12,7 +12,7 @@ from sealrun.runners.providers.verda.provider import Verda
 from tests.standins import LiumStandIn, NoMachines, VerdaStandIn
 
 PUBLIC_KEY = "ssh-ed25519 placeholder"
-H100 = Needs(gpus=1, gpu="H100", gpu_memory_gb=80)
+H100 = MachineNeeds(gpus=1, gpu="H100", gpu_memory_gb=80)
 KINDS = {
     "verda": (VerdaStandIn, VerdaSettings, Verda),
     "lium": (LiumStandIn, LiumSettings, Lium),

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from sealrun.manifests.errors import NodeFailed, ProviderFailed, ProviderRefused
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.runners.providers.base import SshAddress
 from sealrun.runners.providers.lium.provider import parse_ssh_command
 from tests.runners.nodes.renting import H100, Journal, new_tag, renting, states
@@ -31,7 +31,7 @@ def test_a_host_is_split_only_where_it_allows_and_priced_for_what_is_rented(rent
 
 
 def test_a_pod_gets_only_its_share_of_the_disk(rental):
-    offers = rental.provider.offers(Needs(gpus=1, gpu="H100", disk_gb=500))
+    offers = rental.provider.offers(MachineNeeds(gpus=1, gpu="H100", disk_gb=500))
     assert [offer.details["shared_host"] for offer in offers] == [False, False]
 
 
@@ -100,7 +100,7 @@ def test_a_slow_host_is_first_only_where_little_is_downloaded(rental, mbps):
 
 def test_a_host_without_sysbox_is_not_offered(rental):
     rental.standin.fault("no_sysbox")
-    assert rental.provider.offers(Needs()) == []
+    assert rental.provider.offers(MachineNeeds()) == []
 
 
 def test_one_unreadable_host_does_not_hide_the_others(rental):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sealrun.manifests.evidence.rentals import Needs
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.settings import VerdaSettings
 from sealrun.runners.providers import pacing
 from sealrun.runners.providers.verda.provider import Verda
@@ -27,7 +27,7 @@ def clock(monkeypatch):
 
 
 def test_no_minute_holds_more_than_the_limit_of_a_route_or_of_all(clock):
-    pace, sent = pacing.Pace(2), []
+    pace, sent = pacing.RequestPace(2), []
     for route in ["a"] * 5 + [str(n) for n in range(17)]:
         with pacing.urgently():
             pace.await_turn(route)
@@ -36,7 +36,7 @@ def test_no_minute_holds_more_than_the_limit_of_a_route_or_of_all(clock):
 
 
 def test_polling_leaves_room_for_a_release(clock):
-    pace = pacing.Pace(10)
+    pace = pacing.RequestPace(10)
     for _ in range(7):
         pace.await_turn("a")
     assert clock.at == 1060
@@ -47,7 +47,7 @@ def test_polling_leaves_room_for_a_release(clock):
 
 
 def test_a_retry_after_holds_back_every_route(clock):
-    pace = pacing.Pace(2)
+    pace = pacing.RequestPace(2)
     pace.hold(7)
     pace.await_turn("other")
     assert clock.at == 1007
@@ -61,5 +61,5 @@ def test_two_attempts_share_one_limit(clock, monkeypatch):
         standin.on_request = lambda method, path: asked.append((clock.at, method, path))
         settings = VerdaSettings(**standin.settings() | {"requests_per_minute": 1})
         for _ in range(2):
-            Verda(settings).offers(Needs())
+            Verda(settings).offers(MachineNeeds())
     assert len(asked) == len(set(asked)) > len({request[1:] for request in asked})

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from sealrun.manifests.errors import BadInput, NodeFailed, ProviderFailed, ProviderRefused
-from sealrun.manifests.evidence.rentals import Needs, Resource
+from sealrun.manifests.evidence.rentals import MachineNeeds, Resource
 from sealrun.runners.providers.api import TRIES
 from sealrun.runners.providers.base import OutOfStock, SshAddress
 from tests.runners.nodes.renting import H100, KINDS, Journal, new_tag, renting, states
@@ -38,7 +38,7 @@ def rental(request, monkeypatch):
 def pauses(monkeypatch):
     asked_for = []
     monkeypatch.setattr(time, "sleep", asked_for.append)
-    monkeypatch.setattr("sealrun.runners.providers.pacing.Pace.hold", lambda *_: None)
+    monkeypatch.setattr("sealrun.runners.providers.pacing.RequestPace.hold", lambda *_: None)
     return asked_for
 
 
@@ -100,19 +100,19 @@ def test_offers_meet_the_needs_cheapest_first(rental):
     assert len(offers) > 1
     assert prices == sorted(prices)
     assert all("H100" in offer.gpu and offer.gpu_memory_gb > 79 for offer in offers)
-    assert {offer.gpus for offer in rental.provider.offers(Needs(gpus=2))} == {2}
-    assert rental.provider.offers(Needs(gpus=1, gpu_memory_gb=100)) == []
+    assert {offer.gpus for offer in rental.provider.offers(MachineNeeds(gpus=2))} == {2}
+    assert rental.provider.offers(MachineNeeds(gpus=1, gpu_memory_gb=100)) == []
 
 
 def test_a_row_without_a_gpu_gets_the_cheapest_machine(rental):
-    cheapest = rental.provider.offers(Needs())[0]
+    cheapest = rental.provider.offers(MachineNeeds())[0]
     assert cheapest.usd_per_hour < Decimal("0.3")
     assert rental.start(cheapest)
 
 
 def test_offers_keep_to_the_locations_and_the_ceiling(rental):
     dearest = rental.provider.offers(H100)[-1]
-    near = rental.connect(locations=[dearest.location.lower()]).offers(Needs())
+    near = rental.connect(locations=[dearest.location.lower()]).offers(MachineNeeds())
     assert {offer.location for offer in near} == {dearest.location}
     assert dearest in rental.connect(max_usd_per_hour=dearest.usd_per_hour).offers(H100)
     below = dearest.usd_per_hour - Decimal("0.0001")
@@ -120,7 +120,7 @@ def test_offers_keep_to_the_locations_and_the_ceiling(rental):
 
 
 def test_no_spot_unless_asked(rental):
-    assert not any(offer.spot for offer in rental.provider.offers(Needs()))
+    assert not any(offer.spot for offer in rental.provider.offers(MachineNeeds()))
     assert rental.connect(spot=True).offers(H100)[0].spot
 
 

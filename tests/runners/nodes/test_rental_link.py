@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes
 from sealrun.manifests.errors import NodeFailed
 from sealrun.runners import stopping
 from sealrun.runners.providers.base import SshAddress
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 from sealrun.runners.transports.rental import RentalTransport
 from tests.lab import CHECKOUT, make_items, wait_for
 from tests.nodes import files_holding
@@ -45,7 +45,7 @@ def pins():
 
 
 @pytest.fixture
-def link_to(pins):
+def transport_to(pins):
     def check(fingerprint):
         if pins and fingerprint != pins[0]:
             raise NodeFailed(f"changed to {fingerprint}")
@@ -53,8 +53,8 @@ def link_to(pins):
 
     def make(host, port=22, key=KEY):
         address = SshAddress(getattr(host, "address", host), port, "root")
-        link = RentalTransport(address, key, lambda: pins[0] if pins else None, check)
-        return stack.enter_context(closing(link))
+        transport = RentalTransport(address, key, lambda: pins[0] if pins else None, check)
+        return stack.enter_context(closing(transport))
 
     with ExitStack() as stack:
         yield make
@@ -69,9 +69,9 @@ def key_exchanges(host):
     return host.log().count("SSH2_MSG_NEWKEYS received")
 
 
-def assert_arrives_intact(link, mebibytes):
+def assert_arrives_intact(transport, mebibytes):
     digest, block = hashes.Hash(hashes.SHA256()), os.urandom(MIB - 8)
-    with link.relay(["openssl", "dgst", "-sha256", "-binary"]) as stream:
+    with transport.relay(["openssl", "dgst", "-sha256", "-binary"]) as stream:
         stream.settimeout(20)
         for number in range(mebibytes):
             digest.update(part := number.to_bytes(8) + block)
@@ -80,35 +80,35 @@ def assert_arrives_intact(link, mebibytes):
         assert stream.recv(32, socket.MSG_WAITALL) == digest.finalize()
 
 
-def test_a_transfer_past_512_mib_rekeys_and_arrives_intact(host, link_to):
+def test_a_transfer_past_512_mib_rekeys_and_arrives_intact(host, transport_to):
     host.configure_sshd("LogLevel DEBUG1\n")
-    assert_arrives_intact(link_to(host), 600)
+    assert_arrives_intact(transport_to(host), 600)
     assert (logins(host), key_exchanges(host)) == (1, 2)
 
 
 @pytest.mark.parametrize("begun_by", ["us", "sshd"])
 def test_commands_that_end_during_a_rekey_do_not_cost_the_connection(
-    host, link_to, monkeypatch, begun_by
+    host, transport_to, monkeypatch, begun_by
 ):
     host.configure_sshd("LogLevel DEBUG1\n" + "RekeyLimit 256K\n" * (begun_by == "sshd"))
     if begun_by == "us":
         monkeypatch.setattr("paramiko.Packetizer.REKEY_BYTES", MIB // 4)
-    link, data = link_to(host), os.urandom(MIB)
+    transport, data = transport_to(host), os.urandom(MIB)
 
     def short(_):
         # It ends while we are still sending to it.
-        return link.run(["head", "-c", "300000"], data) == (0, data[:300000], b"")
+        return transport.run(["head", "-c", "300000"], data) == (0, data[:300000], b"")
 
     with ThreadPoolExecutor(4) as threads:
-        long = threads.submit(assert_arrives_intact, link, 16)
+        long = threads.submit(assert_arrives_intact, transport, 16)
         assert all(threads.map(short, range(24)))
         long.result()
     assert (logins(host), key_exchanges(host) > 5) == (1, True)
 
 
-def test_a_socket_is_reached_where_sshd_forwards_nothing_and_has_no_gcm(host, link_to):
+def test_a_socket_is_reached_where_sshd_forwards_nothing_and_has_no_gcm(host, transport_to):
     host.configure_sshd("DisableForwarding yes\nPermitTTY no\nMaxSessions 2\nCiphers aes256-ctr\n")
-    link = link_to(host)
+    transport = transport_to(host)
     with socket.socket(socket.AF_UNIX) as listener:
         # By way of the folder, whose own path is too long for a socket.
         folder = os.open(host.disk / "var/tmp", os.O_PATH)
@@ -117,43 +117,45 @@ def test_a_socket_is_reached_where_sshd_forwards_nothing_and_has_no_gcm(host, li
         listener.listen()
         # More than sshd allows at once, so each must be given back.
         for _ in range(4):
-            with link.open("/var/tmp/s") as stream, listener.accept()[0] as theirs:
+            with transport.open("/var/tmp/s") as stream, listener.accept()[0] as theirs:
                 theirs.sendall(b"hello")
                 assert stream.recv(5) == b"hello"
                 stream.shutdown(socket.SHUT_WR)
                 assert stream.recv(1) == b""
     with pytest.raises(NodeFailed, match="nothing answers at"):
-        link.open("/var/tmp/s")
+        transport.open("/var/tmp/s")
     assert logins(host) == 1
 
 
-def test_the_key_is_pinned_at_the_first_login_and_no_login_is_tried_at_another(host, link_to, pins):
-    with pytest.raises(LinkDown, match="accepted none"):
-        link_to(host, key=new_key()[0]).run(["true"])
+def test_the_key_is_pinned_at_the_first_login_and_no_login_is_tried_at_another(
+    host, transport_to, pins
+):
+    with pytest.raises(NodeUnreachable, match="accepted none"):
+        transport_to(host, key=new_key()[0]).run(["true"])
     assert pins == []
-    link_to(host).run(["true"])
+    transport_to(host).run(["true"])
     assert pins == [host.host_key_fingerprint]
     host.change_host_key()
     with pytest.raises(NodeFailed, match="changed to") as refusal:
-        link_to(host).run(["true"])
+        transport_to(host).run(["true"])
     assert host.host_key_fingerprint in refusal.value.cause
     assert logins(host) == 1
 
 
 @pytest.mark.parametrize("kind", ["ecdsa", "rsa"])
-def test_a_pin_holds_when_the_host_gains_a_key_that_we_would_prefer(host, link_to, pins, kind):
+def test_a_pin_holds_when_the_host_gains_a_key_that_we_would_prefer(host, transport_to, pins, kind):
     first = host.disk / "etc/ssh/first"
     keygen("-t", kind, "-b", "2048" if kind == "rsa" else "256", "-N", "", "-f", first)
     host.configure_sshd("HostKey /etc/ssh/first\n")
     pins.append(keygen("-l", "-f", first).split()[1])
-    assert (link_to(host).run(["true"])[0], logins(host)) == (0, 1)
+    assert (transport_to(host).run(["true"])[0], logins(host)) == (0, 1)
 
 
-def test_an_sshd_with_only_weak_ciphers_is_not_waited_for(host, link_to):
+def test_an_sshd_with_only_weak_ciphers_is_not_waited_for(host, transport_to):
     host.configure_sshd("Ciphers 3des-cbc,aes128-cbc\n")
     with pytest.raises(NodeFailed, match="none of our algorithms") as refusal:
-        link_to(host).run(["true"])
-    assert not isinstance(refusal.value, LinkDown)
+        transport_to(host).run(["true"])
+    assert not isinstance(refusal.value, NodeUnreachable)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +169,7 @@ def test_an_sshd_with_only_weak_ciphers_is_not_waited_for(host, link_to):
     ],
 )
 def test_a_port_without_a_working_sshd_is_explained_and_nothing_is_logged(
-    link_to, caplog, says, cause
+    transport_to, caplog, says, cause
 ):
     def answer():
         with listener.accept()[0] as client, suppress(OSError):
@@ -181,20 +183,20 @@ def test_a_port_without_a_working_sshd_is_explained_and_nothing_is_logged(
         if says is not None:
             listener.listen()
             threading.Thread(target=answer, daemon=True).start()
-        with pytest.raises(LinkDown) as failure:
-            link_to(*listener.getsockname()).run(["true"])
+        with pytest.raises(NodeUnreachable) as failure:
+            transport_to(*listener.getsockname()).run(["true"])
     assert failure.value.cause == f"SSH to the node failed: {cause}"
     assert (failure.value.mend.isprintable(), caplog.records) == (True, [])
 
 
-def test_a_stop_ends_the_wait_for_a_login(link_to, monkeypatch):
+def test_a_stop_ends_the_wait_for_a_login(transport_to, monkeypatch):
     monkeypatch.setattr("sealrun.runners.transports.rental.CONNECT_S", 600)
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as threads:
-        stop, link = threading.Event(), link_to(*silent.getsockname())
+        stop, transport = threading.Event(), transport_to(*silent.getsockname())
 
         def log_in():
             with stopping.stopped_by(stop), pytest.raises(KeyboardInterrupt):
-                link.run(["true"])
+                transport.run(["true"])
 
         waiting = threads.submit(log_in)
         with silent.accept()[0] as client, client.makefile("rb") as heard:
@@ -204,19 +206,21 @@ def test_a_stop_ends_the_wait_for_a_login(link_to, monkeypatch):
             assert heard.read() == b""
 
 
-def test_a_quiet_link_stays_up_and_a_dead_one_is_noticed_and_made_anew(host, link_to, monkeypatch):
+def test_a_quiet_link_stays_up_and_a_dead_one_is_noticed_and_made_anew(
+    host, transport_to, monkeypatch
+):
     monkeypatch.setattr("sealrun.runners.transports.rental.KEEPALIVE_S", 0.25)
     before = set(threading.enumerate())
-    link = link_to(host)
-    assert link.run(["sleep", "1.6"])[0] == 0
-    with link.relay(["cat"]) as stream:
+    transport = transport_to(host)
+    assert transport.run(["sleep", "1.6"])[0] == 0
+    with transport.relay(["cat"]) as stream:
         host.cut_link()
-        with pytest.raises(LinkDown, match="it stopped answering"):
-            link.run(["true"])
+        with pytest.raises(NodeUnreachable, match="it stopped answering"):
+            transport.run(["true"])
         assert stream.recv(1) == b""
     host.restore_link()
-    assert (link.run(["true"])[0], logins(host)) == (0, 2)
-    link.close()
+    assert (transport.run(["true"])[0], logins(host)) == (0, 2)
+    transport.close()
     wait_for(lambda: set(threading.enumerate()) <= before, "the link's threads to end")
 
 

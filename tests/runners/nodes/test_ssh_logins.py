@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from sealrun.manifests.errors import BadInput, NodeFailed
 from sealrun.manifests.io.digests import sha256_json
 from sealrun.runners.providers.base import SshAddress
-from sealrun.runners.transports.base import LinkDown
+from sealrun.runners.transports.base import NodeUnreachable
 from sealrun.runners.transports.rental import RentalTransport
 from tests.lab import CHECKOUT, wait_for
 from tests.marks import slow
@@ -78,7 +78,7 @@ def test_an_alias_is_read_with_include_and_match(desk, spare):
     desk.configure(f"Include {more}\nMatch final host {spare.address}\nUser tester")
     assert desk.says("gpu") == "tester"
     assert desk.says("gpu", user="root") == "root"
-    assert desk.login("gpu").link.names == ("gpu", spare.address)
+    assert desk.login("gpu").transport.names == ("gpu", spare.address)
 
 
 def test_the_user_is_the_one_that_ssh_would_take(desk, host):
@@ -150,9 +150,9 @@ def test_nothing_of_the_users_applies_to_a_rented_machine(desk, host, monkeypatc
     monkeypatch.setenv("SSH_AUTH_SOCK", str(desk.home / "agent"))
     desk.configure("ProxyCommand false")
     address = SshAddress(host.address, host.port, "root")
-    link = RentalTransport(address, new_key()[0], lambda: None, pytest.fail)
-    with closing(link), pytest.raises(LinkDown, match="the node accepted none"):
-        link.run(["true"])
+    transport = RentalTransport(address, new_key()[0], lambda: None, pytest.fail)
+    with closing(transport), pytest.raises(NodeUnreachable, match="the node accepted none"):
+        transport.run(["true"])
 
 
 def test_a_config_that_ssh_refuses_is_named(desk):
@@ -195,7 +195,7 @@ def test_known_hosts_can_refuse_the_node_before_any_login(desk, host, entry):
     before = logins(host)
     with pytest.raises(NodeFailed, match="host key of the node") as refusal:
         desk.says(host)
-    assert not isinstance(refusal.value, LinkDown)
+    assert not isinstance(refusal.value, NodeUnreachable)
     assert (logins(host), desk.pins()) == (before, {})
     if entry == "revoked":
         with pytest.raises(NodeFailed, match="revoked"):
@@ -245,9 +245,9 @@ def set_login(host, shell, script):
 
 
 @pytest.fixture(params=["own", "rented"])
-def link(request, desk, spare):
+def transport(request, desk, spare):
     if request.param == "own":
-        yield desk.login(spare).link
+        yield desk.login(spare).transport
         return
     address = SshAddress(spare.address, spare.port, "root")
     with closing(RentalTransport(address, KEY, lambda: None, lambda _: None)) as made:
@@ -255,43 +255,43 @@ def link(request, desk, spare):
 
 
 @pytest.mark.parametrize(
-    ("link", "shell"),
+    ("transport", "shell"),
     [
         *(("own", shell) for shell in LOGIN_SCRIPTS),
         ("rented", "tcsh"),
         *(slow("rented", shell) for shell in LOGIN_SCRIPTS if shell != "tcsh"),
     ],
-    indirect=["link"],
+    indirect=["transport"],
 )
-def test_any_login_shell_and_its_scripts_leave_commands_intact(link, spare, shell):
+def test_any_login_shell_and_its_scripts_leave_commands_intact(transport, spare, shell):
     set_login(spare, shell, NOISE)
     word, data = 'it\'s "a" \\ \\\\ !x $HOME `y` {a,b} * é\n\n', os.urandom(2**20)
     script = 'printf %s "$1" >&2; cat; exit 3'
-    assert link.run(["sh", "-c", script, "sh", word], data) == (3, data, word.encode())
-    with link.relay(["head", "-c", "4"]) as stream:
+    assert transport.run(["sh", "-c", script, "sh", word], data) == (3, data, word.encode())
+    with transport.relay(["head", "-c", "4"]) as stream:
         stream.sendall(b"ping")
         assert stream.makefile("rb").read() == b"ping"
 
 
-def test_a_login_that_runs_nothing_is_explained(link, spare, monkeypatch):
+def test_a_login_that_runs_nothing_is_explained(transport, spare, monkeypatch):
     set_login(spare, "bash", "echo Please log in as ubuntu; exit 1")
-    with pytest.raises(LinkDown, match="without running our command") as refusal:
-        link.run(["true"])
+    with pytest.raises(NodeUnreachable, match="without running our command") as refusal:
+        transport.run(["true"])
     assert "log in as ubuntu" in refusal.value.mend
     set_login(spare, "bash", "cat >/dev/null")
     monkeypatch.setattr("sealrun.runners.transports.shell._LOGIN_SCRIPTS_S", 1)
-    with pytest.raises(LinkDown, match="login scripts did not end"):
-        link.run(["true"])
+    with pytest.raises(NodeUnreachable, match="login scripts did not end"):
+        transport.run(["true"])
 
 
-def test_a_failed_command_is_not_taken_for_a_lost_link(link, spare):
-    assert link.run(["sh", "-c", "exit 255"], bytes(2**23))[0] == 254
-    assert link.run(["no-such-program"])[0] == 127
+def test_a_failed_command_is_not_taken_for_a_lost_link(transport, spare):
+    assert transport.run(["sh", "-c", "exit 255"], bytes(2**23))[0] == 254
+    assert transport.run(["no-such-program"])[0] == 127
     assert logins(spare) == 1
     spare.drop_connections()
-    with suppress(LinkDown):  # It may not have noticed yet.
-        link.run(["true"])
-    assert (link.run(["true"])[0], logins(spare)) == (0, 2)
+    with suppress(NodeUnreachable):  # It may not have noticed yet.
+        transport.run(["true"])
+    assert (transport.run(["true"])[0], logins(spare)) == (0, 2)
 
 
 @pytest.mark.parametrize(
@@ -329,12 +329,12 @@ def test_a_key_with_a_passphrase_is_picked_from_a_crowded_agent(desk, host):
     locked = desk.new_key("locked", "-N", "sesame")
     host.authorize(public(locked))
     desk.configure("", key=False)
-    with pytest.raises(LinkDown, match="accepted none") as refusal:
+    with pytest.raises(NodeUnreachable, match="accepted none") as refusal:
         desk.says(host, key_file="locked")
     assert "ssh-add" in refusal.value.mend
     others = [desk.new_key(f"other-{number}") for number in range(7)]
     desk.configure(desk.start_agent(*others, locked, passphrase="sesame"), key=False)
-    with pytest.raises(LinkDown, match="too many SSH keys"):
+    with pytest.raises(NodeUnreachable, match="too many SSH keys"):
         desk.says(host)
     assert desk.says(host, key_file="locked") == desk.says(host, key_file="locked.pub") == "root"
 
@@ -347,7 +347,7 @@ CONTROLLER = """if True:
     from sealrun.runners.nodes.ssh import OwnLogin
     signal.signal(signal.SIGINT, lambda *_: None)
     login = Login(host="gpu", key_file="open key")
-    stream = OwnLogin("", login, SimpleNamespace(root=Path.home())).link.relay(["cat"])
+    stream = OwnLogin("", login, SimpleNamespace(root=Path.home())).transport.relay(["cat"])
     for line in sys.stdin.buffer:
         stream.sendall(line)
         print(stream.recv(99).decode(), end="", flush=True)

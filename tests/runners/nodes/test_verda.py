@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from sealrun.manifests.errors import BadInput, NodeFailed, ProviderFailed, ProviderRefused
-from sealrun.manifests.evidence.rentals import Needs, Resource
+from sealrun.manifests.evidence.rentals import MachineNeeds, Resource
 from tests.runners.nodes.renting import H100, Journal, renting, states
 from tests.standins import catalogues
 
@@ -18,7 +18,7 @@ def rental(monkeypatch):
 
 
 def test_the_price_is_the_locations_and_includes_the_disk(rental):
-    offers = rental.provider.offers(Needs(gpus=1, gpu="H100", disk_gb=360))
+    offers = rental.provider.offers(MachineNeeds(gpus=1, gpu="H100", disk_gb=360))
     assert [(offer.location, offer.usd_per_hour) for offer in offers[:2]] == [
         ("FIN-03", Decimal("2.39")),
         ("FIN-02", Decimal("2.49")),
@@ -28,7 +28,9 @@ def test_the_price_is_the_locations_and_includes_the_disk(rental):
 
 
 def test_the_spot_price_is_the_locations(rental):
-    offers = rental.connect(spot=True, instance_type="1H100.80S.30V").offers(Needs(disk_gb=360))
+    offers = rental.connect(spot=True, instance_type="1H100.80S.30V").offers(
+        MachineNeeds(disk_gb=360)
+    )
     assert [(offer.location, offer.usd_per_hour) for offer in offers if offer.spot] == [
         ("FIN-03", Decimal("0.90")),
         ("FIN-02", Decimal("1.05")),
@@ -37,7 +39,7 @@ def test_the_spot_price_is_the_locations(rental):
 
 def test_a_location_without_a_spot_price_takes_the_types(rental, monkeypatch):
     monkeypatch.setitem(catalogues.VERDA_LOCATION_PRICES, "1A6000.10V", {"FIN-01": ("0.5", None)})
-    offers = rental.connect(spot=True, instance_type="1A6000.10V").offers(Needs(disk_gb=360))
+    offers = rental.connect(spot=True, instance_type="1A6000.10V").offers(MachineNeeds(disk_gb=360))
     assert [offer.usd_per_hour for offer in offers] == [Decimal("0.27"), Decimal("0.6")]
 
 
@@ -48,11 +50,11 @@ def test_a_small_disk_is_raised_to_verdas_least_and_priced_so(rental):
 
 
 def test_memory_is_counted_for_one_card(rental):
-    assert [offer.gpu_memory_gb for offer in rental.provider.offers(Needs(gpus=2))] == [80]
+    assert [offer.gpu_memory_gb for offer in rental.provider.offers(MachineNeeds(gpus=2))] == [80]
 
 
 def test_a_gpu_name_never_matches_a_machine_without_one(rental):
-    assert rental.provider.offers(Needs(gpu="AMD")) == []
+    assert rental.provider.offers(MachineNeeds(gpu="AMD")) == []
 
 
 def test_a_project_in_euros_is_not_priced_in_dollars(rental):
@@ -101,12 +103,14 @@ def test_a_type_without_the_python_gives_way_to_one_with_it(rental, monkeypatch)
         return [i for i in every(instance_type) if not (older and "26.04" in i["image_type"])]
 
     monkeypatch.setattr(catalogues, "verda_images", images)
-    assert rental.provider.offers(Needs(gpus=1))[0].instance_type == "1A6000.10V"
-    assert {offer.python for offer in rental.provider.offers(Needs(1, python="3.14"))} == {"3.14"}
+    assert rental.provider.offers(MachineNeeds(gpus=1))[0].instance_type == "1A6000.10V"
+    assert {offer.python for offer in rental.provider.offers(MachineNeeds(1, python="3.14"))} == {
+        "3.14"
+    }
 
 
 def test_a_machine_without_a_gpu_claims_no_cuda(rental):
-    offer = rental.provider.offers(Needs())[0]
+    offer = rental.provider.offers(MachineNeeds())[0]
     assert (offer.gpus, offer.cuda, offer.python) == (0, None, "3.12")
 
 
@@ -117,7 +121,7 @@ def test_a_fixed_image_with_too_old_a_cuda_is_named(rental):
 
 def test_the_settings_can_fix_the_type_and_the_image(rental):
     rental.connect(instance_type="1A6000.10V", image="24.04.cuda13.0.docker")
-    (offer,) = rental.provider.offers(Needs())
+    (offer,) = rental.provider.offers(MachineNeeds())
     assert (offer.instance_type, offer.details["image"]) == ("1A6000.10V", "24.04.cuda13.0.docker")
 
 

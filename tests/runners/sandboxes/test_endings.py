@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from sealrun.runners.agent.common import Layout, read_text
+from sealrun.runners.agent.common import NodeLayout, read_text
 from sealrun.runners.agent.probes.processes import all_pids, status_of
 from sealrun.runners.agent.sandbox.cleanup import agents_of, wipe
-from sealrun.runners.agent.serving.service import Service
+from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.client.host import Host
 from sealrun.runners.transports.local import LocalTransport
 from tests.lab import make_items, wait_for
@@ -39,7 +39,7 @@ def test_a_container_dies_with_a_killed_agent(lab, engine):
     assert pids
     process.kill()
     (folder,) = Path("/var/tmp").glob(f"sealrun-{lab.workspace.settings.id}-*")
-    for pid in agents_of(Layout(str(folder))):
+    for pid in agents_of(NodeLayout(str(folder))):
         os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not marked(mark), "the system to die")
 
@@ -48,7 +48,7 @@ def test_an_agent_that_is_stopped_dies_when_its_lease_is_over():
     root = f"/var/tmp/sealrun-test-{os.urandom(8).hex()}"
     host = Host.start(LocalTransport(), root, lease_s=60, reserve_s=0, reconnect_s=1)
     (agent,) = agents_of(host.layout)
-    host.agent.call(Service.lease, 1)
+    host.agent.call(AgentService.lease, 1)
     os.kill(agent, signal.SIGSTOP)
     try:
         wait_for(lambda: not agents_of(host.layout), "the agent to die")

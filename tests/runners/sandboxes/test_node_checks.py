@@ -9,7 +9,7 @@ import pytest
 from sealrun.manifests.evidence.node import Shred, Traces
 from sealrun.orchestrator.render.wording import shred_words
 from sealrun.runners.agent.probes import traces, work_dir
-from sealrun.runners.agent.sandbox.engine import Engine
+from sealrun.runners.agent.sandbox.engine import DockerDaemon
 from sealrun.runners.transports.base import FROM_MEMORY, agent_archive
 from tests.hostile.test_machines import small_disk
 from tests.parts.needs import need_root
@@ -39,7 +39,7 @@ def test_a_name_that_cannot_serve():
 
 
 def test_a_folder_that_docker_cannot_see(engine, short):
-    asked = Engine(engine.url.removeprefix("unix://"))
+    asked = DockerDaemon(engine.url.removeprefix("unix://"))
     assert "hidden from Docker" in work_dir.hidden_from_docker(f"{short}/absent", asked)
     assert work_dir.hidden_from_docker("/var/tmp", asked) is None
 
