@@ -102,7 +102,7 @@ class _Comparison:
 
     @cached_property
     def _exposed(self) -> set[tuple[str, int]]:
-        return {fact.key for fact in self._ledger.facts(Exposed)}
+        return self._ledger.attempts(Exposed)
 
     @cached_property
     def _closed(self) -> dict[tuple[str, int], Closed]:

@@ -51,7 +51,7 @@ def keep_replies(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) ->
     path = workspace.replies / row / f"{attempt:03}-{secrets.token_hex(4)}.jsonl.gz.age"
     with closing(encrypted_pieces(_compressed(folder.raw_file), workspace.pool_pub)) as pieces:
         write_file(path, pieces)
-    named = {"path": workspace.relative(path), "sha256": sha256_file(path)}
+    named = workspace.path_and_hash(path)
     ledger.add(KeptReplies(**named, row=row, attempt=attempt, raw_sha256=digest), workspace.signer)
 
 

@@ -190,7 +190,7 @@ def with_later_figures(score: "Score", cut_off: int) -> "Score":
 
 def task_with_the_profile(pool: "PoolRecord") -> "TaskPin":
     """Before format 3 every pool had JevBench's profile, and its rows were registered under it."""
-    return pool.task.replace(name="jevbench") if pool.version == 1 else pool.task
+    return pool.task.replace(name="jevbench") if pool.is_from_before_tasks else pool.task
 
 
 _ACCURACY = {"name": "accuracy", "unit": "share", "better": "higher", "bounds": (0, 1)}
@@ -253,6 +253,15 @@ def _of_jevbench(stored: Json) -> Json:
 
 
 # Pools
+
+
+class PoolFormat(StoredModel):
+    version: Literal[1, 3] = 3
+
+    @property
+    def is_from_before_tasks(self) -> bool:
+        return self.version == 1
+
 
 # What a record of version 1 said of its items, with the values that its hash leaves out.
 _DESCRIBED: Json = {

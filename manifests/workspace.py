@@ -22,6 +22,7 @@ from sealrun.manifests.evidence.timestamps import load_certificates
 from sealrun.manifests.fields import Signed, check_name
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.settings import AnyNodeSettings, LocalSettings, Settings
+from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.files import locked, read_text, write_file
 from sealrun.manifests.io.parsing import did_you_mean, load_toml
 
@@ -210,3 +211,7 @@ class Workspace:
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
+
+    def path_and_hash(self, path: Path) -> dict[str, str]:
+        """What a `FileFact` says of it."""
+        return {"path": self.relative(path), "sha256": sha256_file(path)}

@@ -90,7 +90,7 @@ def enter_older_pools(workspace: Workspace, ledger: Ledger) -> None:
                 facts.append(_fact(pool.record))
             if pool.record.sha256 not in listed:
                 _enter_fingerprints(workspace, ledger, pool, open_pool(workspace, pool))
-            if pool.record.version == 1:
+            if pool.record.is_from_before_tasks:
                 task_of(pool.record.task).upgrade_pool(workspace, pool)
     for fact in facts:
         ledger.add(fact, workspace.signer)

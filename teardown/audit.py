@@ -40,6 +40,7 @@ from sealrun.manifests.replies import RESTORE_REPLIES
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.runners.nodes.registry import node_named
 from sealrun.teardown.orphans import EVERY_NODE
+from sealrun.teardown.release import unread
 from sealrun.teardown.traces import TRACES_FILE
 
 EVIDENCE, TEARDOWN = 1, 5
@@ -128,7 +129,7 @@ class _Auditor:
             if ledger:
                 self._check_ledger(ledger, head)
                 self._compare(ledger, running)  # 2, 4
-                self._cleared = {fact.key for fact in ledger.facts(TraceCleared)}
+                self._cleared = ledger.attempts(TraceCleared)
         for folder in counted("verifying attempts", folders):
             self._take_attempt(folder, folder.path in running)  # 3, 6
         for name, source in git.ignored_evidence(workspace.root).items():
@@ -192,9 +193,6 @@ class _Auditor:
             self._note(EVIDENCE, folder.path, " ".join(error.cause.split()))
             return
         price = offer.usd_per_hour if offer else Decimal(0)
-        unread = [
-            ResourceStatus(**dict(r), state="unknown", seen="not read back") for r in resources
-        ]
         state, until = "running" if running else "no receipt", journal.now()
         if not (running or self._workspace.made_here(folder)):
             state = ELSEWHERE if journal.lease_ends_at > until else _OVERDUE_ELSEWHERE
@@ -205,7 +203,7 @@ class _Auditor:
             seconds=(until - journal.entries[0].at).total_seconds(),
             price=price,
             teardown=state,
-            resources=unread,
+            resources=unread(resources),
             shred=None,
         )
 

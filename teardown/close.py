@@ -249,7 +249,7 @@ def enter_receipt(workspace: Workspace, folder: AttemptFolder, on_progress: List
 def enter_end(
     workspace: Workspace, ledger: Ledger, folder: AttemptFolder, receipt: Receipt
 ) -> None:
-    exposed = folder.key in {fact.key for fact in ledger.facts(Exposed)}
+    exposed = folder.key in ledger.attempts(Exposed)
     # The ledger's end was lost. A clone that remembers it will put the line back itself.
     if not (exposed or ledger.forgotten) and (receipt.stream or receipt.exposure):
         identities = receipt.exposure.identities if receipt.exposure else []
@@ -286,5 +286,5 @@ def _add_timestamp(workspace: Workspace, folder: AttemptFolder, on_progress: Lis
         token, at = stamped
         with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
             path = workspace.add_later(folder, Timestamp(at=at), {TOKEN_SUFFIX: token})
-            filed = FileFact(path=workspace.relative(path), sha256=sha256_file(path))
+            filed = FileFact(**workspace.path_and_hash(path))
             ledger.add(filed, workspace.signer)

@@ -12,7 +12,7 @@ from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Confirmation, Release
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.fields import StoredModel, now
-from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.nodes.base import Node
@@ -123,11 +123,7 @@ def record_release(workspace: Workspace, node: Node | None, tag: str, released: 
 
 
 def enter_confirmation(workspace: Workspace, path: Path, confirmation: Confirmation) -> None:
-    fact = Confirmed(
-        path=workspace.relative(path),
-        sha256=sha256_file(path),
-        tag=confirmation.tag,
-        further_usd=confirmation.further_usd,
-    )
+    named = workspace.path_and_hash(path)
+    fact = Confirmed(tag=confirmation.tag, further_usd=confirmation.further_usd, **named)
     with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
         ledger.add(fact, workspace.signer)

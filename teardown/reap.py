@@ -359,6 +359,6 @@ def _assume_the_worst(workspace: Workspace, journal: Journal) -> None:
     if journal.config.mode != "measure" or journal.has(steps.STREAM) or journal.has(steps.ENDED):
         return
     with workspace.locked_ledger() as ledger:
-        if opening_of(journal).key not in {fact.key for fact in ledger.facts(Exposed)}:
+        if opening_of(journal).key not in ledger.attempts(Exposed):
             ledger.add(exposure_of(journal.config, []), workspace.signer)
     journal.record(steps.ENDED, _ADOPTED.replace(status="failed", fault="evidence"))

@@ -35,7 +35,7 @@ from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import now
-from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.teardown.close import enter_end
@@ -76,10 +76,7 @@ def _reenter(workspace: Workspace, ledger: Ledger, folder: AttemptFolder) -> boo
 
 
 def _fact_for(workspace: Workspace, ledger: Ledger, path: Path) -> FileFact | None:
-    key, named = (
-        workspace.public_key,
-        {"path": workspace.relative(path), "sha256": sha256_file(path)},
-    )
+    key, named = workspace.public_key, workspace.path_and_hash(path)
     if named["sha256"] in {fact.sha256 for fact in ledger.files()}:
         return None
     record: BaseModel
@@ -107,12 +104,11 @@ def recover(workspace: Workspace, *, reenter: bool, why: str | None, dry_run: bo
     with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
         if not (ledger.forgotten or why):
             return []
-        known = {fact.key for fact in ledger.facts(Opened)}
+        known = ledger.attempts(Opened)
         lines, unreadable = ledger.take_back_forgotten()
         lost = _missing(workspace, ledger, unreadable, why or "")
-        again = [
-            key for f in ledger.facts(Opened) if (key := f.key) not in {*known, *lost.attempts}
-        ]
+        known.update(lost.attempts)
+        again = [fact.key for fact in ledger.facts(Opened) if fact.key not in known]
         if not why and (lost.attempts or lost.files or lost.lines or (again and not reenter)):
             ledger.require_whole()
         if not dry_run:

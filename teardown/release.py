@@ -20,11 +20,14 @@ def nothing_created() -> Release:
     return Release(status="confirmed", at=now(), detail="nothing was created")
 
 
-def unconfirmed(why: str, known: Collection[Resource]) -> Release:
-    unread = [
+def unread(known: Collection[Resource]) -> list[ResourceStatus]:
+    return [
         ResourceStatus(kind=r.kind, id=r.id, state="unknown", seen="not read back") for r in known
     ]
-    return Release(status="unconfirmed", at=now(), detail=why, resources=unread)
+
+
+def unconfirmed(why: str, known: Collection[Resource]) -> Release:
+    return Release(status="unconfirmed", at=now(), detail=why, resources=unread(known))
 
 
 def release(
@@ -39,7 +42,7 @@ def release(
     """`unsettled` holds the creates that got no reply: one empty list proves nothing of those."""
     known, unsettled = list(known), dict(unsettled)
     deadline = time.monotonic() + node.release_timeout_s
-    latest, pause_s = unconfirmed("", known).resources, node.poll_s / 16
+    latest, pause_s = unread(known), node.poll_s / 16
     while True:
         try:
             if account and not node.is_account(account, known):

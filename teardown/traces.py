@@ -35,7 +35,7 @@ def save_paths(
 def check_removals(workspace: Workspace, word: str | None) -> list[Reaped]:
     """`word` is the operator's, and counts only where the node cannot be searched again."""
     ledger, reaped = workspace.read_ledger(), []
-    cleared = {fact.key for fact in ledger.facts(TraceCleared)}
+    cleared = ledger.attempts(TraceCleared)
     for key, closed in ledger.closed().items():
         folder = workspace.attempt(*key)
         if (

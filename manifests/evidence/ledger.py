@@ -19,6 +19,7 @@ from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS, Chain, ChainEntry
 from sealrun.manifests.evidence.facts import (
+    AboutAttempt,
     Closed,
     Confirmed,
     Exposed,
@@ -176,6 +177,10 @@ class Ledger(Chain):
 
     def facts(self, kind: type[Kind]) -> list[Kind]:
         return [fact for _, _, fact in self.dated(kind)]
+
+    def attempts(self, kind: type[AboutAttempt]) -> set[tuple[str, int]]:
+        """Those of which there is a fact of this kind."""
+        return {fact.key for fact in self.facts(kind)}
 
     def known_to(self, digest: str) -> set[str]:
         """The hashes of the lines that the clone held when it wrote this one."""

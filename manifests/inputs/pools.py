@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self, cast
+from typing import Any, BinaryIO, Self, cast
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, Field, model_validator
@@ -56,9 +56,7 @@ def rounded_up(size: int) -> int:
     return math.ceil(size / step) * step
 
 
-class PoolRecord(StoredModel):
-    # 1 was sealed before there were tasks.
-    version: Literal[1, 3] = 3
+class PoolRecord(upgrade.PoolFormat):
     name: str
     sealed_at: datetime
     task: TaskPin

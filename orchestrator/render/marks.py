@@ -58,8 +58,9 @@ def marks_of(view: RunView, doubts: list[Doubt]) -> list[Mark]:
         estimated = estimate.common.estimated > 0
         cost = estimate.times_cap or 0
         latency = (score.latency.times_cap or 0) if score.latency else 0
-        old = next((s for s in view.signed_scores.values() if s.version < score.version), None)
-        before = _share_before(old, score) if old and not score.later_scorer else ""
+        old = next((one for one in view.signed_scores.values() if one.by_first_rules), None)
+        is_corrected = not (score.by_first_rules or score.later_scorer)
+        before = _share_before(old, score) if old and is_corrected else ""
         found |= {
             "over-cost-cap": cost > 1 and f"{cost:.3f} times the cost cap",
             "over-latency-cap": latency > 1 and f"{latency:.3f} times the latency cap",

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.node import Shred, Traces
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Offer
@@ -215,12 +216,9 @@ def shred_words(shred: Shred | None) -> str:
 
 
 def _search_words(traces: Traces) -> str:
-    gaps, searched = list(traces.gaps), f"{traces.files:,} new files searched"
+    gaps, searched = list(upgrade.search_gaps(traces)), f"{traces.files:,} new files searched"
     if traces.unreadable:
         gaps.append(f"could not read {traces.unreadable:,} files or folders")
-    # Version 1 gave no reasons, and had just this one.
-    if not traces.complete and not gaps:
-        gaps.append("cut short")
     if traces.found:
         verdict = f"TRACE FOUND in {', '.join(traces.found)}"
         return f"{verdict} ({searched}{'; search incomplete: ' if gaps else ''}{'; '.join(gaps)})"

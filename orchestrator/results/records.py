@@ -12,7 +12,6 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.frozen import Profile
 from sealrun.manifests.inputs.prices import PriceTable
-from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.results.cost import priced_tokens
@@ -147,7 +146,7 @@ def _signed(run: Run, made: Score, file: str | None) -> Scored:
     with workspace.locked_ledger() as ledger:
         path = folder.path / file if file else workspace.add_later(folder, made)
         if path.is_relative_to(workspace.runs):
-            filed = FileFact(path=workspace.relative(path), sha256=sha256_file(path))
+            filed = FileFact(**workspace.path_and_hash(path))
             if filed.path not in {fact.path for fact in ledger.files()}:
                 ledger.add(filed, workspace.signer)
     name = path.relative_to(folder.path).as_posix()

@@ -83,6 +83,9 @@ def test_reap_releases_what_the_second_release_left_running(lab, tmp_path, reque
     with subprocess.Popen(line, env=os.environ | lab.env, cwd=tmp_path / "old") as controller:
         try:
             wait_for(lambda: len(lab.attempt(1).raw) == 5, "the item that stalls")
+            folder, signer = lab.workspace.attempt("toy", 1), lab.workspace.signer
+            size = folder.raw_file.stat().st_size
+            wait_for(lambda: Journal(folder.path, signer).results.bytes == size, "its checkpoint")
         finally:
             controller.kill()
     left = NodeLayout(Journal(lab.attempt(1).path).node_folder)

@@ -92,7 +92,7 @@ def _asset_sizes(sizes: list[int]) -> AssetSizes | None:
 
 def require_described(folder: Path, record: PoolRecord, items: Sequence[Item]) -> None:
     """The gates go by the record alone, so nothing may be sent that it does not list."""
-    if record.version > 1 or "assets" in record.described(Needs).forms:
+    if not record.is_from_before_tasks or "assets" in record.described(Needs).forms:
         return
     if any(
         isinstance(one, DecisionItem) and one.assets for one in counted("checking items", items)
