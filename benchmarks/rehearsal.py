@@ -11,7 +11,7 @@ from benchmarks.weights import CDN, COMMIT, HUB_WEIGHTS, ROUNDS, hub, noise
 from sealrun.manifests.fields import now
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.pools import open_pool
-from sealrun.tasks.jevbench.items import request_body
+from sealrun.protocols.systemone.prompts import Decision
 from tests.conformance.parts import packages
 from tests.lab import read_lines
 from tests.nodes import add_ssh_node, provider_node
@@ -71,7 +71,7 @@ def _script_seconds(bench, host, files, image):
     sums = [f"{sha256(data)}  {url.rpartition('/')[2]}\n" for url, data in files.items()]
     (folder / "sums").write_text("".join(sums))
     items = open_pool(workspace, workspace.pool("items"))
-    bodies = [request_body("default", item.state, item.question) + b"\n" for item in items]
+    bodies = [Decision(item.state, item.question).body("default") + b"\n" for item in items]
     (folder / "requests").write_bytes(b"".join(bodies))
     ran = timed(["bash", HERE / "serial.sh", host.address, folder, image, ITEM_S, START_S])
     assert len(ran.output.splitlines()) == ITEMS

@@ -290,6 +290,8 @@ def pool(stored: Json) -> Json:
     description = {key: stored[key] for key in _DESCRIBED if key in stored}
     with suppress(KeyError, TypeError):  # The record's own check says what is wrong with them.
         description["mean_labels"] = [bucket["labels"] for bucket in stored["sizes"]]
+    if isinstance(chat := description.get("chat"), dict):
+        description["chat"] = _CHAT_DEFAULTS | chat
     return {"version": 1, **stored, "task": _task_of_pool(description), "description": description}
 
 

@@ -1,13 +1,14 @@
 """Pools with their tasks: reading the files of items, sealing them, and opening them again."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.scores import TaskPin
@@ -16,7 +17,7 @@ from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.groups import checked_breakdowns
 from sealrun.manifests.inputs.item_files import read_items
 from sealrun.manifests.inputs.item_format import Assumed, ItemFormat
-from sealrun.manifests.inputs.items import Items
+from sealrun.manifests.inputs.items import Item, Items
 from sealrun.manifests.inputs.plain_format import validate_as_typed
 from sealrun.manifests.inputs.pools import (
     LONG_OVER_BYTES,
@@ -35,6 +36,7 @@ from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
+from sealrun.orchestrator.prompting import needs_of
 
 
 @dataclass(frozen=True)
@@ -122,10 +124,14 @@ def write_pool(
     by: Sequence[str] = (),
 ) -> Pool:
     """`long` is the request size above which an item is very long, or those items' ids."""
-    items, sizes, with_gold = read.items, list[int](), 0
-    for item in counted("sizing items", items):
-        sizes.append(item.size)
-        with_gold += item.expected is not None
+    items, sizes, has_gold = read.items, list[int](), list[bool]()
+
+    def each() -> Iterator[Item]:
+        for item in counted("sizing items", items):
+            has_gold.append(item.expected is not None)
+            yield item
+
+    needs = needs_of(read.task.name, each(), sizes)
     breakdowns = checked_breakdowns(items, by)
     long_positions = [
         position
@@ -149,7 +155,7 @@ def write_pool(
             raise BadInput("a different pool has this name", place=folder, hint=hint)
         read.reader.save(folder, recipient, items, pool.record)
         return pool
-    described = tasks.load_task(read.task.name).describe(items, sizes)
+    description = _description(needs, tasks.load_task(read.task.name).describe(items))
     buckets = sorted(Counter(map(size_bucket, sizes)).items())
     record = PoolRecord(
         name=folder.name,
@@ -157,15 +163,25 @@ def write_pool(
         task=read.task,
         encrypted_sha256=write_sealed(folder, lines, recipient),
         items=len(items),
-        with_gold=with_gold,
+        with_gold=sum(has_gold),
         sizes=[SizeBucket(up_to=up_to, count=count) for up_to, count in buckets],
         longest=rounded_up(max(sizes)),
-        description=described.model_dump(mode="json", by_alias=True) if described else {},
+        description=description,
         **terms,
     )
     read.reader.save(folder, recipient, items, record)
     write_file(folder / RECORD_FILE, pretty_json(record))
     return Pool(folder, record)
+
+
+def _description(needs: BaseModel, described: BaseModel | None) -> dict[str, Any]:
+    both = needs.model_dump(mode="json")
+    both |= described.model_dump(mode="json", by_alias=True) if described else {}
+    with suppress(ValidationError):
+        if needs.model_validate(both) == needs:
+            return both
+    hint = f"Give its fields other names than {', '.join(type(needs).model_fields)}."
+    raise BadInput("the task's `describe` changes what its prompts need", hint=hint)
 
 
 def items_of(plaintext: bytes, pin: TaskPin) -> Items:

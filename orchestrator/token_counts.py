@@ -3,7 +3,8 @@
 import math
 import re
 
-from sealrun.manifests.evidence.results import OwnCount
+from sealrun.manifests.evidence.results import ItemResult, OwnCount
+from sealrun.orchestrator.contracts.prompt import Prompt
 
 # Prose takes four to six characters a token, and other scripts and code take fewer.
 _MOST_CHARACTERS_A_TOKEN, _LIKELY_BYTES_A_TOKEN = 8, 4
@@ -51,3 +52,23 @@ def own_count_of_reply(
 ) -> OwnCount:
     size = len(text.encode(errors="replace"))
     return own_count(text, size, reported, counted=counted, essential=counted, pieces=pieces)
+
+
+def own_counts(prompt: Prompt, result: ItemResult, written: str) -> tuple[OwnCount, OwnCount]:
+    """Of what was sent, and of what was `written` in reply."""
+    usage, words = result.usage or {}, prompt.words()
+    essential = result.counted_essential_tokens
+    if result.counted_only_the_whole_text and result.counted_tokens:
+        # The rest has at most a token for each byte.
+        whole, part = (len(text.encode(errors="replace")) for text in (prompt.text(), words[0]))
+        essential = result.counted_tokens - (whole - part)
+    sent = own_count(
+        " ".join(words),
+        prompt.size if prompt.has_images else result.request_bytes,
+        usage.get("input_tokens"),
+        counted=result.counted_tokens,
+        essential=essential,
+    )
+    return sent, own_count_of_reply(
+        written, usage.get("output_tokens"), result.pieces, result.counted_output_tokens
+    )

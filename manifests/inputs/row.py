@@ -21,10 +21,11 @@ from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.io.parsing import load_toml
-from sealrun.tasks.jevbench.forms import Form
+from sealrun.protocols.openai.tables import Chat, refuse_fixed_fields
+from sealrun.protocols.systemone.prompts import Form
+from sealrun.protocols.systemone.tables import Mapping, Probe
 from sealrun.tasks.jevbench.shim.settings import Shim
-from sealrun.tasks.jevbench.tables import Mapping, Probe
-from sealrun.tasks.questions.tables import Chat, Decisions, refuse_fixed_fields
+from sealrun.tasks.jevbench.tables import Decisions
 
 ROW_FILE = "row.toml"
 # Of our server in front of a function. No server of a row's own is likely to want it.

@@ -20,6 +20,7 @@ from sealrun.orchestrator.gates import timing
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check, waived
 from sealrun.orchestrator.gates.clearance import Clearance, pass_gate
 from sealrun.orchestrator.plan.exposure import check_exposure
+from sealrun.orchestrator.prompting import requester
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Synthetic
 from sealrun.runners.client.result_writer import Count, ResultWriter
@@ -53,7 +54,7 @@ class Asking:
         }
 
     def _probe(self) -> list[Check]:
-        return self._protocol.probe(self._target.ask, self._journal, self._plan.pool.record)
+        return self._protocol.probe(self._target.ask, self._journal)
 
     @contextmanager
     def _within_limits(self) -> Iterator[None]:
@@ -71,7 +72,7 @@ class Asking:
     def _smoke(self) -> list[Check]:
         target = self._target
         with self._within_limits():
-            checks = self._protocol.smoke_checks(target.ask, target.call, self._plan.pool.record)
+            checks = self._protocol.smoke_checks(target.ask, target.call)
         if habits := self._protocol.habits:
             self._journal.record(steps.LEARNED, habits)
         return [waived(one, self._waived.get(one.name)) for one in checks]
@@ -96,10 +97,10 @@ class Asking:
 
     def _hold(self) -> list[Check]:
         # Every request has the canary in a header. This one is for whatever logs only bodies.
-        text, pool = f"Ticket {self._attempt.canary}", self._plan.pool.record
+        text = f"Ticket {self._attempt.canary}"
         problems = ["it has stopped answering"]
         for number in range(_MOST_TYPES if self._waived else 1):
-            (last,) = sample(self._target.ask, [self._protocol.synthetic(text, pool, number)])
+            (last,) = sample(self._target.ask, [self._protocol.synthetic(text, number)])
             if (
                 last.exchange.status == 200
                 or last.parsed(self._protocol.parser).ending == "cut-off"
@@ -128,7 +129,8 @@ class Asking:
     def _stream(self) -> None:
         target, protocol, log = self._target, self._protocol, self._log
         positions = self._journal.config.positions
-        ids, requests = self._plan.items.release(self._clearance, protocol.request, positions)
+        request = requester(protocol, self._plan.pool.record)
+        ids, requests = self._plan.items.release(self._clearance, request, positions)
         writer = self.writer = ResultWriter(protocol.parser, ids, requests, positions, self._count)
 
         def take(start: int, exchanges: Sequence[Exchange]) -> int:
@@ -149,7 +151,8 @@ class Asking:
     def _ask_again(self) -> None:
         protocol, count = self._protocol, timing.REPEATED_ITEMS
         positions = range(1, min(count, self._plan.pool.record.items) + 1)
-        ids, requests = self._plan.items.release(self._clearance, protocol.request, positions)
+        request = requester(protocol, self._plan.pool.record)
+        ids, requests = self._plan.items.release(self._clearance, request, positions)
         writer = ResultWriter(protocol.parser, ids, requests, positions)
         again = writer.results(0, self._target.ask(requests))
         first = first_results(self._attempt.folder, count)

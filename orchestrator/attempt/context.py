@@ -6,7 +6,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.progress import Listener
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.gates.clearance import Passed
 from sealrun.orchestrator.plan.plan import Plan
 
@@ -17,7 +17,7 @@ class Attempt:
 
     workspace: Workspace
     plan: Plan
-    protocol: Protocol
+    protocol: AnyProtocol
     folder: AttemptFolder
     journal: Journal
     on_progress: Listener

@@ -57,9 +57,9 @@ class HostedTarget(Target):
 
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:
         """The last item is sent only if its longest answer fits too."""
-        protocol, pool = self.attempt.protocol, self.attempt.plan.pool.record
+        protocol = self.attempt.protocol
         items = len(self.attempt.journal.config.positions)
-        tokens = (items - 1) * protocol.likely_tokens(pool) + protocol.most_tokens(pool)
+        tokens = (items - 1) * protocol.likely_tokens() + protocol.most_tokens()
         return self._spent, self._as_so_far(request_bytes) + self._for_output(tokens)
 
     def _for_output(self, tokens: int) -> Decimal:
@@ -111,8 +111,8 @@ class HostedTarget(Target):
 
     def _control(self) -> Reply:
         """Never the same text twice, so that no cache can answer for a provider that is down."""
-        text, pool = f"Ticket {secrets.token_hex(6)}", self.attempt.plan.pool.record
-        reply = self._send(self.attempt.protocol.synthetic(text, pool, self._control_type))
+        text = f"Ticket {secrets.token_hex(6)}"
+        reply = self._send(self.attempt.protocol.synthetic(text, self._control_type))
         self._control_works |= reply.is_own
         self._control_type += not self._control_works
         self._said = "" if reply.is_whole else " ".join(excerpt(reply.exchange.body).split())

@@ -11,7 +11,7 @@ from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_mend
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.checks import READ_THE_LOG
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.isolation import Observation

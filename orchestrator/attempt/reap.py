@@ -18,7 +18,7 @@ from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.orchestrator.pools import open_pool
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of, requester
 from sealrun.runners.client.requests import MadeOnDemand
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.registry import node_named
@@ -95,8 +95,10 @@ def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> R
     items, row, counter = open_pool(workspace, pool), folder.row(), None
     with suppress(SealrunError):  # The floor from a text's size holds without it.
         manifest = ModelManifest.load(folder.pins / MANIFEST_FILE, row)
-        counter = TokenCounter.of(row, manifest, workspace.rows / config.row, items)
-    asked, protocol = items.at(config.positions), protocol_of(row)
+        counter = TokenCounter.of(
+            row, manifest, workspace.rows / config.row, items, pool.record.task.name
+        )
+    asked, protocol = items.at(config.positions), protocol_of(row, pool.record)
     protocol.habits = Journal(folder.path).last(steps.LEARNED)
-    requests = MadeOnDemand(asked, protocol.request)
+    requests = MadeOnDemand(asked, requester(protocol, pool.record))
     return ResultWriter(protocol.parser, asked.ids, requests, config.positions, counter)

@@ -30,7 +30,7 @@ from sealrun.orchestrator.gates.clearance import GateRefused, pass_gate
 from sealrun.orchestrator.plan.plan import Plan, Planner
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.tokens import TokenCounter, token_counter
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.nodes.base import Access
 from sealrun.tasks.questions.scorers.own import ScorerFailed
 from sealrun.teardown.close import Closing
@@ -171,7 +171,7 @@ def _run(
 ) -> Finished:
     journal = Journal(folder.path, workspace.signer)
     canary = (Access.load(folder.access_file) or Access.new()).canary
-    protocol = protocol_of(plan.system.row)
+    protocol = protocol_of(plan.system.row, plan.pool.record)
     attempt = Attempt(workspace, plan, protocol, folder, journal, live, canary)
     target = _target(attempt)
     asking = Asking(attempt, target, counter)

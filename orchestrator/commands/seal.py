@@ -20,9 +20,9 @@ from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.pool_history import enter_older_pools, enter_pool
 from sealrun.orchestrator.pools import Reading, ReadItems, Source, write_pool
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import needs_of, prompter, protocol_of
 from sealrun.orchestrator.secret_files import keep_out_of_git
-from sealrun.orchestrator.tasks import running
+from sealrun.orchestrator.tasks import load_task, running
 
 
 def seal(
@@ -77,11 +77,10 @@ def dry_run(workspace: Workspace | None, source: Source, by: Sequence[str] = ())
     items = read.items
     with running(read.task.name):
         told = _told(read, checked_breakdowns(items, by))
-        row = {"serve": {"command": ["-"], "port": 8000}}
-        protocol = protocol_of(
-            Row.model_validate(row | ({"protocol": "chat"} if "chat" in told else {}))
-        )
-        body = protocol.request(items[0]).body.decode()
+        name, row = read.task.name, {"serve": {"command": ["-"], "port": 8000}}
+        needs_of(name, items[:1], [])
+        protocol = protocol_of(Row.model_validate(row | {"protocol": load_task(name).protocol}))
+        body = protocol.request(prompter(name)(items[0])).body.decode()
     return {
         "dry_run": True,
         "task": read.task.model_dump(),

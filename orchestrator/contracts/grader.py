@@ -13,7 +13,7 @@ from sealrun.manifests.evidence.scores import Bounds, Caps, Interval, LaterScore
 from sealrun.manifests.inputs.frozen import Profile
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.orchestrator.contracts.grades import Grades, GradeTable, GroupName
-from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
 
 # The numbers of one item, by name. None leaves the item out, as for one without gold.
 Grade = Mapping[str, float] | None
@@ -26,7 +26,7 @@ class Reply:
     # False if it refused, failed or timed out, or read only a part of the item.
     answered: bool
     result: ItemResult
-    _protocol: Protocol
+    _protocol: AnyProtocol
 
     @cached_property
     def text(self) -> str:
@@ -49,7 +49,7 @@ class Grading:
     """What a run is graded under."""
 
     pool: PoolRecord
-    protocol: Protocol
+    protocol: AnyProtocol
     profile: Profile
     is_complete: bool = True
     is_hosted: bool = False

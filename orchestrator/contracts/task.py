@@ -1,8 +1,8 @@
 """A task: a kind of benchmark."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
@@ -18,6 +18,11 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.board import BoardExtras
 from sealrun.orchestrator.contracts.grader import Grader
 from sealrun.orchestrator.contracts.pages import Pages
+from sealrun.orchestrator.contracts.prompt import Prompt
+
+if TYPE_CHECKING:
+    from sealrun.manifests.inputs.row import Row
+    from sealrun.orchestrator.contracts.protocol import AnyProtocol
 
 
 class NoOptions(UserModel):
@@ -36,17 +41,28 @@ class Task(ABC):
     options: ClassVar[type[BaseModel]] = NoOptions
     """What `seal --option` takes. They are sealed with the items, as `item.pool_options`."""
 
+    protocol: ClassVar[str] = "chat"
+    """What its prompts are for, as a row names it: "chat" or "systemone"."""
+
     grader: ClassVar[type[Grader]]
 
     pages: ClassVar[type[Pages]] = Pages
 
     board: ClassVar[type[BoardExtras]] = BoardExtras
 
-    @classmethod
-    def describe(cls, items: Sequence[Any], sizes: Sequence[int]) -> BaseModel | None:
-        """What pool.json PUBLISHES of the items, for the gates, which never open the pool.
+    @abstractmethod
+    def prompt(self, item: Any) -> Prompt | str | list[dict[str, str]]:
+        """All that a system is shown of an item. It must be the same on every call.
 
-        `sizes` has each item's. `pool.described(ITS_CLASS)` gives it back.
+        For chat: what the user says, a list of messages, or a `sealrun.protocols.Conversation`.
+        For System One: a `sealrun.protocols.Decision`.
+        """
+
+    @classmethod
+    def describe(cls, items: Sequence[Any]) -> BaseModel | None:
+        """What pool.json PUBLISHES of the items, beside what their prompts need of a server.
+
+        `pool.described(ITS_CLASS)` gives it back.
         """
         return None
 
@@ -75,3 +91,8 @@ class Task(ABC):
     def upgrade_pool(cls, workspace: Workspace, pool: Pool) -> None:
         """Brings the folder of a pool up to date that was sealed before there were tasks."""
         return
+
+    @classmethod
+    def protocol_for(cls, row: "Row") -> "type[AnyProtocol] | None":
+        """A variant of the row's protocol, if one of this task's tables in it asks for one."""
+        return None

@@ -7,10 +7,10 @@ from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.row import ROW_FILE, ListedItem
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.plan.tokens import count_tokens, load_tokenizer
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import prompter
 
 
-def expected_refusals(system: System, items: Sequence[Item]) -> list[int] | None:
+def expected_refusals(system: System, items: Sequence[Item], task: str) -> list[int] | None:
     """Positions, counted from 1."""
     declared = system.row.expected_refusals
     if declared is None:
@@ -18,7 +18,7 @@ def expected_refusals(system: System, items: Sequence[Item]) -> list[int] | None
     if declared.items is not None:
         return sorted({_position(system, listed, items) for listed in declared.items})
     tokenizer = load_tokenizer(system.row, system.manifest, system.folder, declared.tokenizer or "")
-    counts = count_tokens(tokenizer, protocol_of(system.row), items, declared.count == "state")
+    counts = count_tokens(tokenizer, prompter(task), items, declared.count == "state")
     room = (declared.context_limit or 0) - declared.overhead_tokens
     return [position for position, count in enumerate(counts, 1) if count > room]
 

@@ -31,7 +31,7 @@ from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.pools import open_to_measure
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import unfit
 from sealrun.orchestrator.results.terms import price_warnings
 from sealrun.runners.agent.staging.triage import kind_by_name
 from sealrun.runners.nodes.base import Node
@@ -158,8 +158,8 @@ class Planner:
             # A receipt names a pool, though a shell has no use for one.
             any_pool = "demo" if request.mode == "shell" and not row.pool else None
             pool = choose_pool(workspace, row, request.pool or any_pool)
-        if request.mode != "shell" and (unfit := protocol_of(row).unfit_for(pool.record)):
-            raise BadInput(unfit[0], place=pool.folder, hint=unfit[1])
+        if request.mode != "shell" and (why := unfit(row, pool.record)):
+            raise BadInput(why[0], place=pool.folder, hint=why[1])
         self.pool = pool
         if system:
             ledger = workspace.read_ledger()
@@ -168,7 +168,9 @@ class Planner:
         if request.mode == "measure":
             items = open_to_measure(workspace, pool)
             self._items = SealedItems(items)
-            self.expected_refusals = expected_refusals(system, items) if system else None
+            self.expected_refusals = (
+                expected_refusals(system, items, pool.record.task.name) if system else None
+            )
 
     def _place_on_node(self, row: Row) -> None:
         workspace, request = self._workspace, self._request

@@ -7,7 +7,7 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row, Waivers
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.plan import bundled
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 
 
 def load_row(workspace: Workspace, name: str) -> Row:

@@ -5,7 +5,7 @@ from pathlib import Path
 from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.files import pretty_json
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.servers import tools
 from sealrun.runners.sources import standalone
 

@@ -42,7 +42,7 @@ from sealrun.orchestrator.plan.bundled import ROWS
 from sealrun.orchestrator.plan.identity import Pinned, identity, text_hashes
 from sealrun.orchestrator.plan.pin import Warn, pin, pin_row, weight_files
 from sealrun.orchestrator.plan.rows import load_row
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.orchestrator.results.terms import scoring_terms, store_scoring
 from sealrun.runners.sources import PACKAGE
 

@@ -12,11 +12,10 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import Listener, Warned, counted
-from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.orchestrator.plan.pin import weight_files
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.pools import open_pool
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import Prompter, prompter
 from sealrun.runners.agent.parsing import ParsedReply
 
 # A tokenizer takes some hundred bytes of memory for each character.
@@ -31,36 +30,36 @@ def _named(row: Row) -> str | None:
 class TokenCounter:
     """Gives each result the counts of what was sent and received."""
 
-    def __init__(self, tokenizer: Any, protocol: Protocol, items: Sequence[Item]) -> None:
-        self._tokenizer, self._protocol, self._items = tokenizer, protocol, items
+    def __init__(self, tokenizer: Any, prompt_of: Prompter, items: Sequence[Item]) -> None:
+        self._tokenizer, self._prompt_of, self._items = tokenizer, prompt_of, items
         self._ahead: list[int] = []
 
     @classmethod
     def of(
-        cls, row: Row, manifest: ModelManifest, folder: Path, items: Sequence[Item]
+        cls, row: Row, manifest: ModelManifest, folder: Path, items: Sequence[Item], task: str
     ) -> Self | None:
         """With the tokenizer that the row names, or else the first among its weights."""
         pinned = (f"{s.name}/{file.path}" for s in manifest.snapshots for file in s.files)
         name = _named(row) or next((p for p in pinned if p.endswith("/tokenizer.json")), None)
         if name is None:
             return None
-        return cls(load_tokenizer(row, manifest, folder, name), protocol_of(row), items)
+        return cls(load_tokenizer(row, manifest, folder, name), prompter(task), items)
 
     def count_ahead(self) -> None:
-        self._ahead = count_tokens(self._tokenizer, self._protocol, self._items, state_only=False)
+        self._ahead = count_tokens(self._tokenizer, self._prompt_of, self._items, state_only=False)
 
     def __call__(self, position: int, parsed: ParsedReply) -> dict[str, int]:
-        counts, protocol = {}, self._protocol
+        counts = {}
         # A stranger's tokenizer that fails on a text must not end the run.
         with suppress(BadInput):
             if self._ahead:
                 whole = self._ahead[position - 1]
             else:
-                text = protocol.text_of(self._items[position - 1], state_only=False)
+                text = self._prompt_of(self._items[position - 1]).text()
                 (whole,) = _lengths(self._tokenizer, [text])
             counts["counted_tokens"] = whole
             if parsed.usage and parsed.usage["input_tokens"] < whole:
-                essential, _ = protocol.words_of(self._items[position - 1])
+                essential, _ = self._prompt_of(self._items[position - 1]).words()
                 counts["counted_essential_tokens"] = self._bare(essential)
             if parsed.text:
                 counts["counted_output_tokens"] = self._bare(parsed.text)
@@ -73,7 +72,9 @@ class TokenCounter:
 def token_counter(system: System, pool: Pool, on_progress: Listener) -> TokenCounter | None:
     try:
         items = open_pool(system.workspace, pool)
-        if counter := TokenCounter.of(system.row, system.manifest, system.folder, items):
+        if counter := TokenCounter.of(
+            system.row, system.manifest, system.folder, items, pool.record.task.name
+        ):
             counter.count_ahead()
         return counter
     except SealrunError as error:
@@ -98,10 +99,10 @@ def load_tokenizer(row: Row, manifest: ModelManifest, folder: Path, name: str) -
 
 
 def count_tokens(
-    tokenizer: Any, protocol: Protocol, items: Sequence[Item], state_only: bool
+    tokenizer: Any, prompt_of: Prompter, items: Sequence[Item], state_only: bool
 ) -> list[int]:
     each = counted("counting tokens", items)
-    texts = (protocol.text_of(item, state_only=state_only) for item in each)
+    texts = (prompt_of(item).text(state_only=state_only) for item in each)
     return [count for batch in _batches(texts) for count in _lengths(tokenizer, batch)]
 
 

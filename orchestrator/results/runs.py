@@ -26,13 +26,14 @@ from sealrun.manifests.replies import raw_file_of
 from sealrun.manifests.upgrade import LOST, may_have_unmeasured
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.grader import Reply
-from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.pools import open_pool
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import Prompter, prompter, protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
 from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.terms import pricing_of
 from sealrun.orchestrator.results.unmeasured import unmeasured_in
+from sealrun.orchestrator.token_counts import own_counts
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request
@@ -148,12 +149,16 @@ class BaseRun(ABC):
         return pricing_of(self.receipt.row, self.row)
 
     @cached_property
-    def protocol(self) -> Protocol:
+    def protocol(self) -> AnyProtocol:
         probed = [link for link in self.attempts if link.receipt.habits]
         return self._protocol_in((probed or self.attempts)[-1])
 
-    def _protocol_in(self, link: VerifiedAttempt) -> Protocol:
-        protocol = protocol_of(self.row)
+    @cached_property
+    def _prompt_of(self) -> Prompter:
+        return prompter(self.pool.task.name)
+
+    def _protocol_in(self, link: VerifiedAttempt) -> AnyProtocol:
+        protocol = protocol_of(self.row, self.pool)
         protocol.habits = link.receipt.habits
         return protocol
 
@@ -231,21 +236,21 @@ class BaseRun(ABC):
         checks = (c for receipt in self._receipts for gate in receipt.gates for c in gate.checks)
         return {count for check in checks for count in check.evidence.get("truncated_to", ())}
 
-    def _judged(self, protocol: Protocol, result: ItemResult) -> ItemResult:
+    def _judged(self, protocol: AnyProtocol, result: ItemResult) -> ItemResult:
         if not 0 < result.position <= len(self.items):
             raise BadEvidence("has a result that is not the pool's", place=self.folder.path)
-        item, written = self.items[result.position - 1], ""
+        prompt, written = self._prompt_of(self.items[result.position - 1]), ""
         if not result.reply_cut_from:
             reply = (result.reply or "").encode(errors="surrogateescape")
             error = None if result.status_code else result.error or LOST
             exchange = Exchange(result.status_code, reply, None, error)
-            parsed = Request(b"", protocol.shape_of(item)).parsed(protocol.parser, exchange)
+            parsed = Request(b"", prompt.shape).parsed(protocol.parser, exchange)
             result, written = result.model_copy(update=_as_then(result, parsed)), parsed.text
-        sent, received = protocol.own_counts(item, result, written)
+        sent, received = own_counts(prompt, result, written)
         # Without a limit of the pool's, the context may have ended it.
         used_its_limit = not (written and self.pool.chat and self.pool.chat.max_tokens is None)
         if result.ending == "cut-off" and result.usage is None and used_its_limit:
-            received = OwnCount(*[max(protocol.most_tokens(self.pool), received.likely)] * 2)
+            received = OwnCount(*[max(protocol.most_tokens(), received.likely)] * 2)
         update: dict[str, Any] = {"reply": None, "own_counts": (sent, received)}
         return result.model_copy(
             update=update | ({"probs": None} if self._is_truncated(result) else {})

@@ -24,7 +24,7 @@ def make_score(run: BaseRun, method: Method) -> Score:
     if taken := details.keys() & Score.model_fields.keys():
         cause = f"the task {run.pool.task.name!r} gives the key {min(taken)!r}, which is sealrun's"
         raise BadInput(cause, hint="Rename it in its grader's `details`.")
-    is_generated = grader.reads_text and run.protocol.most_tokens(run.pool) > 0
+    is_generated = grader.reads_text and run.protocol.most_tokens() > 0
     long_positions = set(run.pool.long_positions)
     score = Score(
         version=upgrade.score_version(by_first_rules=method.by_first_rules),

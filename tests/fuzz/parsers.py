@@ -23,9 +23,9 @@ from sealrun.manifests.io.parsing import load_json, load_toml
 from sealrun.orchestrator.commands.pin_from import read_listing
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
+from sealrun.protocols.systemone.prompts import Decision
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.agent.wire import frames
-from sealrun.tasks.jevbench.items import request_body
 from tests.lab import CHECKOUT, make_items
 from tests.manifests.test_imports import PINS, bundle, listing, statement
 from tests.parts.chat_server import event, events
@@ -155,7 +155,7 @@ def items(path):
     text = read_text(path)
     first = exact.raw_decode(text, text.index("{"))[0] if text.lstrip("[ \n")[0] == "{" else {}
     if first.get("state") is not None and isinstance(first.get("question"), dict):
-        request = exact.decode(request_body("m", found[0].state, found[0].question).decode())
+        request = exact.decode(Decision(found[0].state, found[0].question).body("m").decode())
         assert json.dumps(request["state"]) == json.dumps(first["state"])
     sealed = [item.line() for item in found]
     path.write_bytes(b"".join(sealed))

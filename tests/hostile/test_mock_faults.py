@@ -8,10 +8,11 @@ import pytest
 from jevcompat import mock
 
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.protocols.systemone import synthetic
+from sealrun.protocols.systemone.prompts import Question
 from sealrun.runners.agent.timing.client import Client
-from sealrun.tasks.jevbench.items import DecisionItem, Question
+from sealrun.tasks.jevbench.items import DecisionItem
 from tests.lab import CHECKOUT, make_items
 from tests.pools import decision_pool
 
@@ -59,7 +60,7 @@ def asking(*faults):
 
 
 def replies(ask, items):
-    requests = [protocol_of(ROW).request(item) for item in items]
+    requests = [protocol_of(ROW).request(item.prompt) for item in items]
     return [
         r.parsed(protocol_of(ROW).parser, e) for r, e in zip(requests, ask(requests), strict=True)
     ]
@@ -71,7 +72,7 @@ def test_a_fault_is_caught_or_changes_nothing(fault, items, pool):
     with asking(fault) as ask, asking() as ask_clean:
         failed = [
             check.name
-            for check in protocol_of(ROW).smoke_checks(ask, None, pool)
+            for check in protocol_of(ROW, pool).smoke_checks(ask, None)
             if not check.passed
         ]
         assert bool(failed) == (fault in CAUGHT.split()), failed
@@ -89,8 +90,8 @@ def test_a_fault_is_caught_or_changes_nothing(fault, items, pool):
 def test_a_row_can_declare_a_form_that_it_refuses(pool):
     with asking("reject-array-state") as ask:
         (failed, *_) = [
-            check for check in protocol_of(ROW).smoke_checks(ask, None, pool) if not check.passed
+            check for check in protocol_of(ROW, pool).smoke_checks(ask, None) if not check.passed
         ]
         assert 'refused_forms = ["array-state"]' in failed.mend
         declared = Row.model_validate({"serve": SERVE, "refused_forms": ["array-state"]})
-        assert all(check.passed for check in protocol_of(declared).smoke_checks(ask, None, pool))
+        assert all(check.passed for check in protocol_of(declared, pool).smoke_checks(ask, None))

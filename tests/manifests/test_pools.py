@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealrun.manifests.io.digests import sha256
-from sealrun.tasks.jevbench.items import request_body
+from sealrun.protocols.systemone.prompts import Decision
 from tests.lab import SECRET, Lab, make_items
 from tests.parts.needs import need_program
 from tests.pools import read_items
@@ -135,6 +135,6 @@ def test_any_text_and_its_key_order_reach_the_request(tmp_path_factory, state, o
     path = tmp_path_factory.getbasetemp() / "any.jsonl"
     path.write_text(lines([{"id": 1, "state": state, "question": question, "labels": options}]))
     (item,) = read_items([path])
-    request = json.loads(request_body("m", item.state, item.question))
+    request = json.loads(Decision(item.state, item.question).body("m"))
     assert json.dumps(request["state"]) == json.dumps(state)
     assert list(request["questions"]["decision"]["criteria"]) == options

@@ -12,7 +12,7 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.commands.vllm_row import hardware_for
 from sealrun.orchestrator.contracts.protocol import Sample
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from tests.evidence.operator import killed
 from tests.lab import SECRET, make_items
@@ -213,15 +213,15 @@ def test_a_stream_that_keeps_coming_outlasts_the_timeout(lab):
 def test_the_time_gate_allows_for_the_likely_answer(lab):
     lab.seal(chat_items({}), "chat", "--max-tokens=1000")
     pool = Pool.load(lab.root / "pools" / "chat").record
-    protocol = protocol_of(ROW)
+    protocol = protocol_of(ROW, pool)
     pieces = list(chat_server.events({"max_tokens": 64}, "word " * 11))
     # The first token after 2 s, and ten more in a further second.
     arrivals = ((len(b"".join(pieces[:2])), 2 * 10**9),)
     exchange = Exchange(200, b"".join(pieces), 3 * 10**9, arrivals=arrivals)
-    timed = Sample(protocol.synthetic("x", pool), exchange)
+    timed = Sample(protocol.synthetic("x"), exchange)
     for likely in (3, 400):
         protocol.habits = Habits(max_tokens=1000, likely_tokens=likely)
-        assert protocol.item_seconds([timed], pool) == pytest.approx(2 + (likely - 1) * 0.1)
+        assert protocol.item_seconds([timed]) == pytest.approx(2 + (likely - 1) * 0.1)
 
 
 @pytest.mark.parametrize(

@@ -14,16 +14,17 @@ from typesafe_sdk._schemas.models import SystemOneRequest
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.protocols.systemone import synthetic
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.servers import _systemone
 from sealrun.tasks.jevbench.items import DecisionItem
-from sealrun.tasks.jevbench.needs import require_described
+from sealrun.tasks.jevbench.reading import require_described
 from tests.orchestrator.results.made import PROFILE, result
 from tests.pools import decision_pool
 
-PROTOCOL = protocol_of(Row.model_validate({"serve": {"command": ["x"], "port": 8000}}))
+ROW = Row.model_validate({"serve": {"command": ["x"], "port": 8000}})
+PROTOCOL = protocol_of(ROW)
 PHOTO = {"photo": {"type": "image", "format": "png", "data_base64": "AAAA" * 20_000}}
 ADDED = {"level_counts", "noul_sides", "non_ascii_labels", "forms_of_every_item", "asset_sizes"}
 
@@ -54,9 +55,10 @@ def asked():
         def ask(requests):
             return [client.request("POST", "/v1/systemone", r.body, 30) for r in requests]
 
-        checks = PROTOCOL.smoke_checks(ask, None, pool) + PROTOCOL.probe(ask, Mock(), pool)
-        ask([*PROTOCOL.warm_up(pool), PROTOCOL.synthetic("Ticket", pool)])
-        ask(PROTOCOL.timed_requests(pool, pool.sizes[0], 500, 4))
+        protocol = protocol_of(ROW, pool)
+        checks = protocol.smoke_checks(ask, None) + protocol.probe(ask, Mock())
+        ask([*protocol.warm_up(), protocol.synthetic("Ticket")])
+        ask(protocol.timed_requests(pool.sizes[0], 500, 4))
         assert [check.name for check in checks if not check.passed] == []
         return {check.name: check for check in checks}, server.seen
 
@@ -112,7 +114,7 @@ def test_a_record_of_version_1_gets_every_level(asked, seal):
 
 def test_assets_are_sent_and_tried(asked, seal):
     items = items_of(synthetic.noul(), assets=PHOTO)
-    assert json.loads(PROTOCOL.request(items[0]).body)["assets"] == PHOTO
+    assert json.loads(PROTOCOL.request(items[0].prompt).body)["assets"] == PHOTO
     pool = seal(items).record
     checks, seen = asked(pool)
     images = [SystemOneRequest.model_validate(r).assets["photo"].data_base64 for r in seen]

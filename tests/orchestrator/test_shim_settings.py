@@ -7,7 +7,7 @@ import pytest
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from tests.runners.servers.shim_rig import row_with
 
 ROW = """[[weights]]

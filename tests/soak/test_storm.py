@@ -6,8 +6,7 @@ from tests.soak import storm
 def test_each_broken_promise_is_counted(tmp_path, monkeypatch):
     # A controller that shows an item to the smoke gate.
     (tmp_path / "sitecustomize.py").write_text(
-        "from sealrun.protocols.systemone import synthetic\n"
-        f"synthetic._WORDS[2] = {storm.SECRET!r}\n"
+        f"from sealrun.protocols import gates\ngates.WORDS[2] = {storm.SECRET!r}\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
 

@@ -1,1 +1,1 @@
-"""OpenAI chat completions: for chat items, and for decision items."""
+"""OpenAI's chat completions."""

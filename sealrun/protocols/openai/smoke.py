@@ -7,9 +7,15 @@ from typing import get_args
 
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.api import Setting
-from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, excerpt, sample
+from sealrun.orchestrator.contracts.protocol import (
+    AnyProtocol,
+    Ask,
+    Sample,
+    excerpt,
+    sample,
+)
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
-from sealrun.protocols import rejections
+from sealrun.protocols import gates
 from sealrun.protocols.openai.parsing.completions import Completion, ServerError, read_completion
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import Invalid, ResponseParser
@@ -20,7 +26,7 @@ _SHORTEST_TRUNCATED = 1024
 _SETTINGS = re.compile(rf"\b({'|'.join(get_args(Setting))})\b".encode())
 
 
-def rules(protocol: Protocol) -> Rules:
+def rules(protocol: AnyProtocol) -> Rules:
     row, route = protocol.row, protocol.route
     return {
         "answers-chat": rule(
@@ -67,18 +73,18 @@ def is_completed(one: Sample, parser: ResponseParser) -> bool:
     return parsed.kept is not None or parsed.ending == "cut-off"
 
 
-def reply_checks(samples: Sequence[Sample], protocol: Protocol) -> list[Check]:
-    """Only the first, if no request got a completion."""
+def reply_checks(
+    samples: Sequence[Sample], protocol: AnyProtocol, too_long: str = ""
+) -> list[Check]:
+    """Only the first, if no request got a completion. `too_long` is a hint for that refusal."""
     row, parser = protocol.row, protocol.parser
     answers = check("answers-chat", [], f"held for all {len(samples)} requests")
     if failed := [one for one in samples if not is_completed(one, parser)]:
         first = failed[0]
-        problem = rejections.problem(
-            protocol, len(failed), len(samples), first.parsed(parser).error
-        )
-        hint = _mend(first, protocol)
+        problem = gates.problem(protocol, len(failed), len(samples), first.parsed(parser).error)
+        hint = _hint(first, protocol, too_long)
         if len(failed) < len(samples):
-            hint += f" {rejections.how_to_waive('answers-chat')}"
+            hint += f" {gates.how_to_waive('answers-chat')}"
         answers = check("answers-chat", [problem], "", hint, exchange=shown(first))
     if not (whole := [made for one in samples if (made := completion_of(one, parser))]):
         return [answers]
@@ -100,12 +106,12 @@ def reply_checks(samples: Sequence[Sample], protocol: Protocol) -> list[Check]:
     ]
 
 
-def _mend(failed: Sample, protocol: Protocol) -> str:
+def _hint(failed: Sample, protocol: AnyProtocol, too_long: str) -> str:
     row, status, words = protocol.row, failed.exchange.status, str(shown(failed)["reply"]).encode()
     if status == 200 and words == b"(left out)":
         return "The server must stream chat completions as OpenAI's API does."
-    if row.decisions and failed.parsed(protocol.parser).ending == "too-long":
-        return "Give the server a longer context, or set a lower `max_tokens` under [decisions]."
+    if too_long and failed.parsed(protocol.parser).ending == "too-long":
+        return too_long
     named = [name.decode() for name in _SETTINGS.findall(words)]
     if row.api and (
         sent := [name for name in named if f'"{name}":'.encode() in failed.request.body]
@@ -114,27 +120,25 @@ def _mend(failed: Sample, protocol: Protocol) -> str:
         return f"If this model takes no such `{sent[0]}`, set omit = [{omitted}] under [api]."
     if b"max_completion_tokens" in words and row.chat.max_tokens_field == "max_tokens":
         return 'Set max_tokens_field = "max_completion_tokens" under [chat].'
-    return rejections.hint(row, failed.exchange)
+    return gates.hint(row, failed.exchange)
 
 
 def long_input_checks(
-    ask: Ask, protocol: Protocol, long: Synthetic, shorter: Synthetic, short: Synthetic
+    ask: Ask, protocol: AnyProtocol, long: Synthetic, shorter: Synthetic, short: Synthetic
 ) -> tuple[list[Check], bool]:
     """And whether `long` was answered. `shorter` is the same less its first tenth."""
     name, sent, parser = "survives-long-input", f"{len(long.body):,} bytes", protocol.parser
     if name in protocol.row.waivers.of_checks:
-        return [rejections.LONG_INPUT_WAIVED], False
+        return [gates.LONG_INPUT_WAIVED], False
     first, after = sample(ask, [long, short])
     parsed, status = first.parsed(parser), first.exchange.status
     if not is_completed(first, parser) and parsed.outcome != "refused":
         problem = f"{sent} got neither an answer nor a refusal: {parsed.error}"
-        hint = rejections.long_input_hint(
-            status, "The server must answer long input, or refuse it."
-        )
+        hint = gates.long_input_hint(status, "The server must answer long input, or refuse it.")
         return [check(name, [problem], "", hint, exchange=shown(first))], False
     if not is_completed(after, parser):
         problem = f"the request after {sent} was not answered"
-        hint = f"{READ_THE_LOG} {rejections.how_to_waive(name)}"
+        hint = f"{READ_THE_LOG} {gates.how_to_waive(name)}"
         return [check(name, [problem], "", hint, exchange=shown(after))], False
     answered = parsed.outcome != "refused"
     survives = check(
@@ -164,7 +168,7 @@ def _reads_long_input(
         [f"{seen}, so it truncates long input without saying so"] if truncated else [],
         seen,
         "Give the server a longer context, such as Ollama's OLLAMA_CONTEXT_LENGTH, or have it "
-        f"refuse long input. {rejections.how_to_waive(name)}",
+        f"refuse long input. {gates.how_to_waive(name)}",
         likely_truncation=truncated,
         truncated_to=counts[1:] if truncated else [],
     )

@@ -6,13 +6,14 @@ from functools import partial
 
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.item_format import LARGEST_REQUEST
-from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, sample
 from sealrun.orchestrator.gates.checks import Rules, check, rule
-from sealrun.protocols import rejections
+from sealrun.protocols import gates
 from sealrun.protocols.systemone import synthetic
 from sealrun.protocols.systemone.parsing import parser as answers
+from sealrun.protocols.systemone.prompts import Decision, Question
+from sealrun.protocols.systemone.tables import Probe
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import (
     LOOSE_SUM,
@@ -23,9 +24,6 @@ from sealrun.runners.agent.parsing import (
     total_of,
 )
 from sealrun.runners.client.requests import Synthetic
-from sealrun.tasks.jevbench.items import Question
-from sealrun.tasks.jevbench.needs import Needs
-from sealrun.tasks.jevbench.tables import Probe
 
 _MOST_OPTION_COUNTS = 12
 # Each departure that a mapping can meet. One is suggested only if it would pass the check.
@@ -137,13 +135,13 @@ def rules(row: Row) -> Rules:
     return rules
 
 
-def smoke_checks(ask: Ask, protocol: Protocol, pool: PoolRecord) -> list[Check]:
+def smoke_checks(ask: Ask, protocol: Protocol[Decision]) -> list[Check]:
     """One cause fails one check: the first has the requests without an answer, and no other."""
     row, parser = protocol.row, protocol.parser
-    made = synthetic.Synthesizer(row, "smoke", pool)
+    made = synthetic.Synthesizer(protocol, "smoke")
     questions = [synthetic.noul(sides) for sides in made.counts("noul") if sides != 1]
     if options := made.counts("choice"):
-        if pool.described(Needs).non_ascii_labels:
+        if made.needs.non_ascii_labels:
             questions.append(synthetic.choice_beyond_ascii(min(options, key=lambda n: abs(n - 3))))
         questions += map(synthetic.choice, _spread(options))
     questions += map(synthetic.score, made.counts("score"))
@@ -154,7 +152,7 @@ def smoke_checks(ask: Ask, protocol: Protocol, pool: PoolRecord) -> list[Check]:
     if not (samples := _with_an_answer(samples)):
         return checks[:1]
     probes = sample(
-        ask, [synthetic.request(row, probe.state, probe.question) for probe in row.probes]
+        ask, [protocol.made_up(Decision(probe.state, probe.question)) for probe in row.probes]
     )
     if "assets" in forms and checks[0].passed:
         checks[0] = _with_use_of_assets(checks[0], ask, made, parser)
@@ -162,11 +160,11 @@ def smoke_checks(ask: Ask, protocol: Protocol, pool: PoolRecord) -> list[Check]:
         absent = check("usage-is-reported", [], "the function reports no usage")
         checks = [absent if one.name == absent.name else one for one in checks]
     # Last, because it is the one most likely to take the system down.
-    long_input = rejections.LONG_INPUT_WAIVED
+    long_input = gates.LONG_INPUT_WAIVED
     if long_input.name not in row.waivers.of_checks:
         answered = {one.request.shape["kind"] for one in samples}
         question = made.question(next(kind for kind in _ALL if kind in answered))
-        long_input = _survives_long_input(ask, made, parser, pool, question)
+        long_input = _survives_long_input(ask, made, parser, protocol.pool.longest, question)
     return [
         *checks,
         long_input,
@@ -214,7 +212,7 @@ def _failures(
 
 
 def _protocol_check(
-    name: str, samples: list[Sample], protocol: Protocol, forms: dict[str, Synthetic]
+    name: str, samples: list[Sample], protocol: Protocol[Decision], forms: dict[str, Synthetic]
 ) -> Check:
     asked = [one for one in samples if one.request.shape["kind"] in _TESTS[name][0]]
     if not (samples := asked if name == _ANSWERS else _with_an_answer(asked)):
@@ -226,21 +224,21 @@ def _protocol_check(
         return check(name, [], f"held for all {len(samples)} requests")
     first, why = failures[0]
     form = next((form for form, request in forms.items() if request is first.request), None)
-    hint = _mend(name, samples, protocol.row, first, form)
+    hint = _hint(name, samples, protocol.row, first, form)
     if name == _ANSWERS and len(failures) < len(samples) and not form:
-        hint += f" {rejections.how_to_waive(name)}"
-    problem = rejections.problem(protocol, len(failures), len(samples), why)
+        hint += f" {gates.how_to_waive(name)}"
+    problem = gates.problem(protocol, len(failures), len(samples), why)
     return check(name, [problem], "", hint, exchange=first.shown())
 
 
-def _mend(name: str, samples: list[Sample], row: Row, first: Sample, form: str | None) -> str:
+def _hint(name: str, samples: list[Sample], row: Row, first: Sample, form: str | None) -> str:
     if form and first.exchange.status != 200:
         return (
             f"The pool has items of the form {form}. If they are to count as wrong, put "
             f'refused_forms = ["{form}"] at the top of the row.'
         )
     if first.exchange.status != 200:
-        return rejections.hint(row, first.exchange)
+        return gates.hint(row, first.exchange)
     mapping = row.mapping.model_dump()
     for departure in _DEPARTURES:
         if not _failures(name, samples, mapping | departure):
@@ -254,12 +252,12 @@ def _survives_long_input(
     ask: Ask,
     made: synthetic.Synthesizer,
     parser: ResponseParser,
-    pool: PoolRecord,
+    longest: int,
     question: Question,
 ) -> Check:
-    name, longest = "survives-long-input", pool.longest
+    name, sizes = "survives-long-input", made.needs.asset_sizes
     assets = None
-    if (sizes := pool.described(Needs).asset_sizes) and "assets" in made.forms:
+    if sizes and "assets" in made.forms:
         assets = made.assets(min(sizes.largest, max(0, LARGEST_REQUEST - longest)))
     long, after = sample(ask, [made.sized(question, longest, assets), made.short(question)])
     sent = f"{longest:,} bytes{' and the largest assets' if assets else ''}"
@@ -267,12 +265,12 @@ def _survives_long_input(
     # Whether an answer is valid is for the other checks to say.
     if status != 200 and parsed.outcome != "refused":
         otherwise = "The server must answer long input, or refuse it with 422."
-        hint = rejections.long_input_hint(status, otherwise)
+        hint = gates.long_input_hint(status, otherwise)
         problem = f"{sent} got neither an answer nor a refusal: {parsed.error}"
         return check(name, [problem], "", hint, exchange=long.shown())
     if after.exchange.status != 200:
         problem = f"the request after {sent} was not answered"
-        hint = f"{_THEIRS} {rejections.how_to_waive(name)}"
+        hint = f"{_THEIRS} {gates.how_to_waive(name)}"
         return check(name, [problem], "", hint, exchange=after.shown())
     truncated = None
     if status == 200 and parsed.usage:

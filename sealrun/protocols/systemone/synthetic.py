@@ -8,21 +8,17 @@ import struct
 import zlib
 from collections.abc import Callable
 
-from sealrun.manifests.inputs.pools import PoolRecord
-from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.inputs.pools import SizeBucket
+from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.protocols.gates import WORDS, Filler
+from sealrun.protocols.systemone.needs import MOST_LEVELS, DecisionNeeds
+from sealrun.protocols.systemone.prompts import Decision, Question
 from sealrun.runners.client.requests import Synthetic
-from sealrun.tasks.jevbench.items import MOST_LEVELS, Question, request_body
-from sealrun.tasks.jevbench.needs import Needs
 
-_WORDS = """
-    the a parcel ticket garden winter market window river morning letter station bridge
-    kitchen harbour was is left near under after before opens closed waits carries small quiet
-    late bright heavy and but then while with from friend driver teacher coffee paper road
-""".split()  # noqa: SIM905
 _MOODS = "dreadful bad poor weak plain fair decent good great superb".split()  # noqa: SIM905
 _BEYOND_ASCII = ("café", "駅", "Río")
-_SMALL_IMAGE = 2**14
-_ANY_POOL = Needs(types={"choice": 1, "noul": 1, "score": 1}, option_counts=[4], forms=[])
+_SMALL_IMAGE, _WARM_UP = 2**14, 2
+_ANY_POOL = DecisionNeeds(types={"choice": 1, "noul": 1, "score": 1}, option_counts=[4], forms=[])
 
 
 def noul(sides: int = 0) -> Question:
@@ -32,7 +28,7 @@ def noul(sides: int = 0) -> Question:
 
 
 def choice(options: int) -> Question:
-    criteria = {f"topic_{n}": f"About {_WORDS[2 + n % 13]} {n}" for n in range(1, options + 1)}
+    criteria = {f"topic_{n}": f"About {WORDS[2 + n % 13]} {n}" for n in range(1, options + 1)}
     return Question(type="choice", instructions="What is the text about?", criteria=criteria)
 
 
@@ -48,10 +44,6 @@ def score(levels: int) -> Question:
 
 
 QUESTIONS: dict[str, Callable[[int], Question]] = {"noul": noul, "choice": choice, "score": score}
-
-
-def request(row: Row, state: object, question: Question, assets: object = None) -> Synthetic:
-    return Synthetic(request_body(row.model, state, question, assets), question.shape)
 
 
 def _described(question: Question, text: Callable[[object], object]) -> Question:
@@ -74,25 +66,23 @@ def _png(side: int, source: random.Random) -> bytes:
     )
 
 
-class Synthesizer:
-    """Asks only what the pool does. No two texts are alike, so a cache cannot help a system."""
+class Synthesizer(Filler):
+    """Asks only what the pool does, of any protocol that takes a Decision."""
 
-    def __init__(self, row: Row, seed: str, pool: PoolRecord | None = None) -> None:
-        self._row, self._random, self._pool = (
-            row,
-            random.Random(seed),
-            pool.described(Needs) if pool else _ANY_POOL,
-        )
+    def __init__(self, protocol: Protocol[Decision], seed: str) -> None:
+        super().__init__(seed)
+        self._protocol, row, needs = protocol, protocol.row, protocol.pool.needs
+        self.needs = DecisionNeeds.model_validate(needs) if needs else _ANY_POOL
         # The commonest first.
-        self.types = sorted(self._pool.types, key=lambda kind: -self._pool.types[kind])
-        self.forms = [form for form in self._pool.forms if form not in row.refused_forms]
-        self._always = [form for form in self.forms if form in self._pool.forms_of_every_item]
+        self.types = sorted(self.needs.types, key=lambda kind: -self.needs.types[kind])
+        self.forms = [form for form in self.needs.forms if form not in row.refused_forms]
+        self._always = [form for form in self.forms if form in self.needs.forms_of_every_item]
 
     def counts(self, kind: str) -> list[int]:
         """Of the pool's options, levels or described sides."""
-        pool = self._pool
-        sides = [n for n in pool.noul_sides if n != 1 or "one-sided-noul" in self.forms] or [0]
-        counts = {"choice": pool.option_counts, "score": pool.level_counts, "noul": sides}
+        needs = self.needs
+        sides = [n for n in needs.noul_sides if n != 1 or "one-sided-noul" in self.forms] or [0]
+        counts = {"choice": needs.option_counts, "score": needs.level_counts, "noul": sides}
         return counts[kind] if kind in self.types else []
 
     def question(self, kind: str | None = None, labels: int = 0) -> Question:
@@ -105,9 +95,6 @@ class Synthesizer:
     def _first_of(self, *kinds: str) -> str:
         return next(kind for kind in kinds if kind in self.types)
 
-    def text(self, size: int) -> str:
-        return " ".join(self._random.choices(_WORDS, k=size // 2 + 1))[:size]
-
     def assets(self, size: int = _SMALL_IMAGE) -> object:
         """One image that takes about this much of a request: a pixel is four bytes of base64."""
         side = max(32, math.isqrt(size // 4) - 1)
@@ -116,7 +103,7 @@ class Synthesizer:
 
     def usual_assets(self, number: int, count: int) -> object:
         """For as many of `count` requests as the pool's share of items with assets, rounded up."""
-        sizes, items = self._pool.asset_sizes, sum(self._pool.types.values())
+        sizes, items = self.needs.asset_sizes, sum(self.needs.types.values())
         if sizes and "assets" in self.forms and number * items < count * sizes.items:
             return self.assets(sizes.mean)
         return None
@@ -133,7 +120,7 @@ class Synthesizer:
             state = {"note": text, "day": 3}
         if "assets" in forms:
             assets = assets or self.assets()
-        return request(self._row, state, question, assets)
+        return self._protocol.made_up(Decision(state, question, assets))
 
     def in_form(self, form: str) -> Synthetic:
         question = self.question()
@@ -155,5 +142,30 @@ class Synthesizer:
 
     def sized(self, question: Question, size: int, assets: object = None) -> Synthetic:
         """A request of this size without its assets, as far as the question leaves room."""
-        empty = len(request_body("", "", question))
+        empty = Decision("", question).size
         return self.request(self.text(max(20, size - empty)), question, assets)
+
+
+def plain(protocol: Protocol[Decision], text: str, number: int) -> Synthetic:
+    made = Synthesizer(protocol, text)
+    kinds = [kind for kind in ("noul", "choice", "score") if kind in made.types]
+    return made.request(text, made.question(kinds[number % len(kinds)]))
+
+
+def warm_up(protocol: Protocol[Decision]) -> list[Synthetic]:
+    made = Synthesizer(protocol, "warm-up")
+    question = made.question(made.types[0], labels=4)
+    return [made.short(question, made.usual_assets(n, _WARM_UP)) for n in range(_WARM_UP)]
+
+
+def timed(
+    protocol: Protocol[Decision], bucket: SizeBucket, size: int, count: int
+) -> list[Synthetic]:
+    made = Synthesizer(protocol, f"time {bucket.up_to}")
+    pairs = zip(protocol.pool.sizes, made.needs.mean_labels, strict=False)
+    labels = next((mean for one, mean in pairs if one == bucket), 2)
+    questions = [made.question(kind, labels) for kind in made.types]
+    return [
+        made.sized(questions[n % len(questions)], size, made.usual_assets(n, count))
+        for n in range(count)
+    ]

@@ -1,71 +1,16 @@
-"""Test items, and the one place where an item becomes a request."""
+"""Decision items."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import AfterValidator, BaseModel, model_validator
+from pydantic import BaseModel, model_validator
 
-from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.items import Item, Parser
 from sealrun.manifests.io.json_text import STRICT_JSON, as_typed, canonical
+from sealrun.protocols.systemone.prompts import Decision, Question, State
 
-QuestionType = Literal["noul", "choice", "score"]
-MOST_OPTIONS = 255
-MOST_LEVELS = 10
 # A pool's hash covers this order.
 _LINE = ("id", "family", "tier", "split", "group", "state", "question", "labels", "expected")
-_GOLD_KEYS = frozenset({"expected", "label", "ground_truth", "answer_key"})
-
-
-def _check_state(state: object) -> object:
-    if not isinstance(state, str | dict | list):
-        raise ValueError("must be a string, an object or an array")
-    if isinstance(state, dict) and (leaks := [key for key in state if key.lower() in _GOLD_KEYS]):
-        raise ValueError(f"the key {leaks[0]!r} could show the system the gold answer; rename it")
-    return state
-
-
-State = Annotated[Any, AfterValidator(_check_state)]
-
-
-class Question(UserModel):
-    type: QuestionType
-    instructions: Any
-    criteria: Any = None
-
-    @model_validator(mode="after")
-    def _criteria_fit_the_type(self) -> Self:
-        criteria = self.criteria
-        if not isinstance(self.instructions, str | dict | list):
-            raise ValueError("instructions must be a string, an object or an array")
-        if self.type == "noul":
-            if criteria is not None and not (
-                isinstance(criteria, dict) and set(criteria) <= {"true", "false"}
-            ):
-                raise ValueError('the criteria of a noul may only have the keys "true" and "false"')
-        elif self.type == "choice":
-            if not isinstance(criteria, dict) or not 2 <= len(criteria) <= MOST_OPTIONS:
-                raise ValueError("the criteria of a choice must map 2 to 255 names to descriptions")
-        elif not isinstance(criteria, list) or not 2 <= len(criteria) <= MOST_LEVELS:
-            raise ValueError("the criteria of a score must be a list of 2 to 10 levels")
-        return self
-
-    @property
-    def labels(self) -> list[str]:
-        if self.type == "noul":
-            return ["no", "yes"]
-        if self.type == "choice":
-            return list(self.criteria)
-        return [str(level) for level in range(len(self.criteria))]
-
-    @property
-    def shape(self) -> dict[str, Any]:
-        """What it takes to judge a reply. The labels are the question's, never the item's own."""
-        return {"kind": self.type, "labels": self.labels}
-
-    def wire(self) -> dict[str, Any]:
-        question = {"type": self.type, "instructions": self.instructions}
-        return question if self.criteria is None else question | {"criteria": self.criteria}
 
 
 class DecisionItem(Item):
@@ -116,9 +61,13 @@ class DecisionItem(Item):
         return [text for text in (self.id, state, asked, *phrases) if isinstance(text, str)]
 
     @property
+    def prompt(self) -> Decision:
+        return Decision(self.state, self.question, self.assets)
+
+    @property
     def size(self) -> int:
         """Of its request, less the assets: an image's bytes say little about its tokens."""
-        return len(request_body("", self.state, self.question))
+        return self.prompt.size
 
     def content(self) -> bytes:
         """What the system is shown, alike for the same item however it was saved."""
@@ -151,9 +100,3 @@ def _image_data(asset: object) -> object:
 
 def _some(labels: list[str]) -> str:
     return ", ".join(map(repr, labels[:10])) + (", ..." if len(labels) > 10 else "")
-
-
-def request_body(model: str, state: object, question: Question, assets: object = None) -> bytes:
-    """All that a system is shown. Key order is kept, since it is the order that the model reads."""
-    request = {"model": model, "state": state, "questions": {"decision": question.wire()}}
-    return as_typed(request | {"assets": assets} if assets else request)

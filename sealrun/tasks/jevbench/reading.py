@@ -16,18 +16,16 @@ from sealrun.manifests.inputs.item_format import (
     respelled,
     taken,
 )
-from sealrun.manifests.inputs.items import TIERS
-from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.manifests.inputs.items import TIERS, Item
+from sealrun.manifests.inputs.pools import RECORD_FILE, SEALED_FILE, PoolRecord
 from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.parsing import did_you_mean, validate
 from sealrun.manifests.io.records import CORRECT_IT, Record
+from sealrun.manifests.progress import counted
+from sealrun.protocols.systemone.needs import DecisionNeeds
+from sealrun.protocols.systemone.prompts import Decision, Question
 from sealrun.tasks.jevbench import frames
-from sealrun.tasks.jevbench.items import (
-    DecisionItem,
-    Question,
-    request_body,
-)
-from sealrun.tasks.jevbench.needs import require_described
+from sealrun.tasks.jevbench.items import DecisionItem
 
 _OTHER_NAMES_FOR_GOLD = ("label", "answer", "gold", "ground_truth", "answer_key")
 _BOOLEAN_WORDS = {"true": "yes", "false": "no"}
@@ -184,6 +182,24 @@ def _check_assets(item: DecisionItem, place: str) -> None:
         if other := [key for key in given if key not in known and given[key] is not None]:
             cause = f"the asset {name[:80]!r} has {other[0][:80]!r}, which the system would see"
             raise BadInput(cause, place=place, hint="Move it to `provenance`.")
-    if len(request_body("", item.state, item.question, item.assets)) > LARGEST_REQUEST:
+    if len(Decision(item.state, item.question, item.assets).body("")) > LARGEST_REQUEST:
         cause = f"its request, with the assets, is larger than {LARGEST_REQUEST // MIB} MiB"
         raise BadInput(cause, place=place, hint="Scale its images down.")
+
+
+def require_described(folder: Path, record: PoolRecord, items: Sequence[Item]) -> None:
+    """The gates go by the record alone, so nothing may be sent that it does not list."""
+    if not record.is_from_before_tasks or "assets" in record.described(DecisionNeeds).forms:
+        return
+    if any(
+        isinstance(one, DecisionItem) and one.assets for one in counted("checking items", items)
+    ):
+        cause = (
+            f"its items have assets, which an earlier release left out of {RECORD_FILE} "
+            "and never sent. Its earlier runs were made without them"
+        )
+        hint = (
+            "Seal the items again under a new name, with the same options. If their file is "
+            f"gone, `age -d -i keys/pool.key pools/{folder.name}/{SEALED_FILE}` prints it."
+        )
+        raise BadInput(cause, place=folder, hint=hint)

@@ -1,50 +1,53 @@
-"""A row's [mapping] and [[probes]]."""
+"""A row's [decisions]."""
 
-import json
-from typing import Annotated, Literal, Self
+import re
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sealrun.manifests.fields import Name, Route, UserModel
-from sealrun.tasks.jevbench.items import Question, State
+from sealrun.manifests.fields import UserModel
+from sealrun.protocols.openai.prompts import MOST_ANSWER_TOKENS
+from sealrun.tasks.jevbench.shim.settings import Layout, Noul
+
+# Any other braces are text, so a prompt can show JSON as it is.
+_PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
+_PLACEHOLDERS = ("state", "instructions", "options", "labels", "type")
 
 
-class Mapping(UserModel):
-    """Declared departures from the System One protocol."""
-
-    route: Route = "/v1/systemone"
-    score_keys: Literal["zero-based", "one-based"] = "zero-based"
-    score_probabilities: Literal["object", "list"] = "object"
-    noul_field: Literal["noul", "p_yes"] = "noul"
-    usage: Literal["reported", "absent"] = "reported"
-
-    @model_validator(mode="after")
-    def _a_list_has_no_keys(self) -> Self:
-        if self.score_probabilities == "list" and self.score_keys == "one-based":
-            raise ValueError("a list has no keys; declare score_keys or score_probabilities")
-        return self
+def _as_template(text: str) -> str:
+    """In a layout's syntax, where a brace itself is written twice."""
+    return re.sub(rf"{_PLACEHOLDER.pattern}|[{{}}]", lambda m: m[0] if m[1] else m[0] * 2, text)
 
 
-class Probe(UserModel):
-    """A synthetic request of the row's own, and what must come back."""
+class Decisions(UserModel):
+    """How a chat model is asked a System One item."""
 
-    name: Name
-    state: State
-    question: Question
-    refused: bool = False
-    prediction: str | int | None = None
-    probabilities: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
-    tolerance: float = Field(0.01, ge=0, lt=1)
+    probabilities: Literal["json", "logprobs"]
+    system: str | None = None
+    user: str
+    max_tokens: int | None = Field(None, ge=1, le=MOST_ANSWER_TOKENS)
+    temperature: float = Field(0, ge=0, le=2)
+    top_logprobs: int = Field(20, ge=2, le=100)
 
     @model_validator(mode="after")
-    def _expects_something(self) -> Self:
-        named = [*self.probabilities, *([] if self.prediction is None else [str(self.prediction)])]
-        if self.refused == bool(named):
-            raise ValueError("needs `prediction` or `probabilities`, or else `refused = true`")
-        if unknown := set(named) - set(self.question.labels):
-            raise ValueError(f"{min(unknown)!r} is not one of the question's labels")
-        try:
-            json.dumps([self.state, self.question.wire()], allow_nan=False)
-        except (TypeError, ValueError):
-            raise ValueError("holds a date or number that JSON cannot carry; quote it") from None
+    def _shows_the_item(self) -> Self:
+        named = set(_PLACEHOLDER.findall(f"{self.system or ''}\n{self.user}"))
+        if unknown := named.difference(_PLACEHOLDERS):
+            raise ValueError(f"{{{min(unknown)}}} is none of: {', '.join(_PLACEHOLDERS)}")
+        if missing := {"state", "instructions", "options"} - named:
+            raise ValueError(f"the prompt needs {{{min(missing)}}}")
         return self
+
+    @property
+    def wording(self) -> dict[str, Any]:
+        """The same prompt as a [shim] would give it, but for the words `labels` and `type`."""
+        option = "{label}) {name}" if self.probabilities == "logprobs" else "{label}"
+        layout = Layout(
+            name="decisions",
+            system=_as_template(self.system) if self.system else None,
+            user=_as_template(self.user),
+            option=option + ": {description}",
+            option_undescribed=option,
+        )
+        noul = Noul(yes_first=False, yes="yes", no="no")
+        return {"layouts": [dict(layout)], "noul": dict(noul), "repeat": None, "languages": []}

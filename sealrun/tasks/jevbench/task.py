@@ -4,22 +4,33 @@ from collections.abc import Sequence
 from typing import Any
 
 from sealrun.manifests.evidence.scores import TaskPin
+from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.contracts.task import Task
+from sealrun.protocols.systemone.prompts import Decision
+from sealrun.tasks.jevbench.decisions import ChatDecisions
 from sealrun.tasks.jevbench.grading import JevBenchGrader
 from sealrun.tasks.jevbench.items import DecisionItem
-from sealrun.tasks.jevbench.needs import Needs, require_described
 from sealrun.tasks.jevbench.pages import JevBenchPages
-from sealrun.tasks.jevbench.reading import SystemOneFormat
+from sealrun.tasks.jevbench.reading import SystemOneFormat, require_described
+from sealrun.tasks.jevbench.shim.protocol import ShimmedSystemOne
 from sealrun.tasks.jevbench.site import JevBenchBoard
+
+
+class DecisionPool(StoredModel):
+    # Those that are asked, but left out of right and wrong.
+    excluded: int | None = None
 
 
 class JevBench(Task):
     item = DecisionItem
+    protocol = "systemone"
     pages = JevBenchPages
     grader = JevBenchGrader
     board = JevBenchBoard
@@ -29,9 +40,18 @@ class JevBench(Task):
         return SystemOneFormat()
 
     @classmethod
-    def describe(cls, items: Sequence[Any], sizes: Sequence[int]) -> Needs:
-        return Needs.of(counted("describing items", items), sizes)
+    def describe(cls, items: Sequence[Any]) -> DecisionPool:
+        return DecisionPool(
+            excluded=sum(one.excluded for one in counted("describing items", items))
+        )
 
     @classmethod
     def check_pool(cls, workspace: Workspace, pool: Pool, items: Sequence[Any]) -> None:
         require_described(pool.folder, pool.record, items)
+
+    def prompt(self, item: DecisionItem) -> Decision:
+        return item.prompt
+
+    @classmethod
+    def protocol_for(cls, row: Row) -> type[AnyProtocol] | None:
+        return ChatDecisions if row.decisions else ShimmedSystemOne if row.shim else None

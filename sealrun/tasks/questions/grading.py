@@ -10,11 +10,12 @@ from sealrun.manifests.evidence.scores import LaterScorer, Metric
 from sealrun.orchestrator.contracts.grader import Figures, Grade, Grader, Reply
 from sealrun.protocols.openai.parsing.completions import Completion
 from sealrun.protocols.openai.parsing.reasoning import answer_of, has_reasoning
-from sealrun.protocols.openai.speaking import stored_completion, tokens_written
+from sealrun.protocols.openai.prompts import MOST_ANSWER_TOKENS
+from sealrun.protocols.openai.wire import stored_completion, tokens_written
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.scorers import Scorer, v1
 from sealrun.tasks.questions.scorers.stated import is_bare
-from sealrun.tasks.questions.settings import MOST_ANSWER_TOKENS, PublicSettings, QuestionPool
+from sealrun.tasks.questions.settings import PublicSettings, QuestionPool
 
 # Every score of questions has these keys, as the manual says.
 _NO_AXES: dict[str, Any] = {

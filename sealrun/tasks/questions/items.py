@@ -9,11 +9,11 @@ from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.item_format import value_at
 from sealrun.manifests.inputs.items import SPLITS, TIERS, Item, Parser, Split, Tier
 from sealrun.manifests.io.json_text import as_typed, canonical
+from sealrun.protocols.openai.prompts import Conversation, Messages
 from sealrun.tasks.questions.settings import ChatSettings
 from sealrun.tasks.questions.template import keys_in, rendered, unsent
 
 LETTERS = ascii_uppercase
-Messages = list[dict[str, str]]
 _HOW_TO_CHOOSE = 'End your reply with the line "ANSWER: X", where X is the letter of your choice.'
 _HOW_TO_CHOOSE_ALL = (
     'One or more may be right. End your reply with the line "ANSWER: X", where X is the letters of '
@@ -136,20 +136,12 @@ class ChatItem(Item):
         return messages
 
     @property
-    def sent_text(self) -> str:
-        return "\n".join(message["content"] for message in self.messages)
+    def prompt(self) -> Conversation:
+        return Conversation(self.messages, self.sealrun.sampling)
 
     @property
-    def forms(self) -> list[str]:
-        """What a chat template may not take."""
-        roles = [message["role"] for message in self.messages]
-        found = {
-            "system-message": roles.count("system") == 1,
-            "several-system-messages": roles.count("system") > 1,
-            "developer-message": "developer" in roles,
-            "several-turns": "assistant" in roles,
-        }
-        return [form for form, has in found.items() if has]
+    def sent_text(self) -> str:
+        return "\n".join(message["content"] for message in self.messages)
 
     @property
     def size(self) -> int:

@@ -1,14 +1,10 @@
 """What a chat pool fixes besides its items."""
 
-from typing import Any
-
 from pydantic import Field
 
 from sealrun.manifests.fields import Sha256, StoredModel
 from sealrun.manifests.io.digests import sha256
-
-# At some 400 bytes an event, the stream of such an answer still fits in what the agent reads.
-MOST_ANSWER_TOKENS = 2**15
+from sealrun.protocols.openai.prompts import MOST_ANSWER_TOKENS, Sampling
 
 
 class _Shared(StoredModel):
@@ -25,10 +21,8 @@ class _Shared(StoredModel):
     select_all: bool | None = None
 
     @property
-    def generation(self) -> dict[str, Any]:
-        """As a request names them, apart from the limit."""
-        names = {"temperature", "top_p", "seed", "stop"}
-        return self.model_dump(include=names, exclude_none=True)
+    def sampling(self) -> Sampling:
+        return Sampling(self.max_tokens, self.temperature, self.top_p, self.seed, self.stop)
 
 
 class PublicSettings(_Shared):
@@ -57,5 +51,3 @@ class QuestionPool(StoredModel):
     """The task's description of a pool."""
 
     chat: PublicSettings
-    # What a chat template may not take.
-    forms: list[str]

@@ -8,9 +8,9 @@ from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.task import Task
+from sealrun.protocols.openai.prompts import Conversation
 from sealrun.tasks.questions import pool_scorer
 from sealrun.tasks.questions.board import QuestionsBoard
 from sealrun.tasks.questions.grading import QuestionsGrader
@@ -33,9 +33,8 @@ class Questions(Task):
         return ChatFormat(options, fields)
 
     @classmethod
-    def describe(cls, items: Sequence[Any], sizes: Sequence[int]) -> QuestionPool:
-        forms = {form for item in counted("describing items", items) for form in item.forms}
-        return QuestionPool(chat=items[0].sealrun.public, forms=sorted(forms))
+    def describe(cls, items: Sequence[Any]) -> QuestionPool:
+        return QuestionPool(chat=items[0].sealrun.public)
 
     @classmethod
     def check_pool(cls, workspace: Workspace, pool: Pool, items: Sequence[Any]) -> None:
@@ -49,3 +48,6 @@ class Questions(Task):
     def upgrade_pool(cls, workspace: Workspace, pool: Pool) -> None:
         if digest := pool.record.described(QuestionPool).chat.scorer_sha256:
             store.encrypt_clear_file(pool.folder, digest, workspace.pool_key, workspace.pool_pub)
+
+    def prompt(self, item: ChatItem) -> Conversation:
+        return item.prompt

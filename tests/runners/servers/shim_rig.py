@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from sealrun.manifests.bundled.rows.demo_llama.completions import Engine
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.servers._http import JsonServer
 from sealrun.tasks.jevbench.shim.server.decider import Decider

@@ -7,12 +7,12 @@ import pytest
 
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan.bundled import ROWS
-from sealrun.orchestrator.protocols.registry import protocol_of
+from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.staging import hub
+from sealrun.tasks.jevbench.prompts import build_prompt, option_count
 from sealrun.tasks.jevbench.shim.server.chat import Chat, UnusableTokenizer
 from sealrun.tasks.jevbench.shim.server.decider import Decider
 from sealrun.tasks.jevbench.shim.server.labels import find_labels
-from sealrun.tasks.jevbench.shim.server.prompts import build_prompt, option_count
 from tests.runners.servers.shim_rig import CODES, NOUL, choice, write_tokenizer
 
 AJEV = protocol_of(Row.load(ROWS / "ajev-lm6q" / "row.toml")).settings(ROWS / "ajev-lm6q")

@@ -11,10 +11,10 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import Call
 from sealrun.protocols.systemone import synthetic
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
+from sealrun.protocols.systemone.prompts import Decision, Question
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.tasks.jevbench.items import Question, request_body
 from sealrun.tasks.jevbench.shim.settings import Shim
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -125,7 +125,7 @@ class ShimClient:
             raise NoEvidence(f"{who} gave a reply with no usable {place[:80]}") from error
 
     def _body(self, case: Case) -> bytes:
-        return request_body(self._row.model, case.state, case.question)
+        return Decision(case.state, case.question).body(self._row.model)
 
     def asked(self, case: Case) -> Exchange:
         """By the route that the items take."""

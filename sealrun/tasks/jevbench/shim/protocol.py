@@ -10,8 +10,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.results import read_results
-from sealrun.manifests.inputs.pools import PoolRecord
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json
 from sealrun.orchestrator.contracts.protocol import Ask, Call
 from sealrun.orchestrator.gates.checks import Rules
@@ -27,14 +26,16 @@ AUDIT_FILE = "shim-audit.jsonl"
 _SERVER_PARTS = (
     "runners/servers/_http.py",
     "runners/servers/_systemone.py",
+    "tasks/jevbench/prompts.py",
     "tasks/jevbench/shim/server",
 )
 
 
 class ShimmedSystemOne(SystemOne):
-    def __init__(self, row: Row, shim: Shim) -> None:
-        super().__init__(row)
-        self._shim = shim
+    @property
+    def _shim(self) -> Shim:
+        assert self.row.shim
+        return self.row.shim
 
     def services(self) -> list[StartedService]:
         settings, audit = f"/sealrun/{SETTINGS_FILE}", f"/out/{AUDIT_FILE}"
@@ -77,8 +78,8 @@ class ShimmedSystemOne(SystemOne):
     def smoke_rules(self) -> Rules:
         return super().smoke_rules() | checks.rules(self._shim)
 
-    def smoke_checks(self, ask: Ask, call: Call, pool: PoolRecord) -> list[Check]:
-        found = super().smoke_checks(ask, call, pool)
+    def smoke_checks(self, ask: Ask, call: Call) -> list[Check]:
+        found = super().smoke_checks(ask, call)
         # If nothing was answered, each probe would fail for that same cause.
         return found + checks.checks(call, self.row, self._shim) if len(found) > 1 else found
 

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from sealrun.manifests.fields import Name, Sha256, UserModel
 from sealrun.manifests.io.parsing import did_you_mean
-from sealrun.tasks.jevbench.items import MOST_LEVELS, MOST_OPTIONS, QuestionType
+from sealrun.protocols.systemone.needs import MOST_LEVELS, MOST_OPTIONS
+from sealrun.protocols.systemone.prompts import QuestionType
 
 TYPES: tuple[QuestionType, ...] = get_args(QuestionType)
 MESSAGE_SLOTS = ("state", "instructions", "options")

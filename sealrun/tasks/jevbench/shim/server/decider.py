@@ -9,17 +9,17 @@ from pathlib import Path
 
 from sealrun.runners.servers import _systemone
 from sealrun.runners.servers._http import Json, Refusal, Routes, health
+from sealrun.tasks.jevbench.prompts import Rendered, build_prompt, option_count
 from sealrun.tasks.jevbench.shim.server.audit import Audit
 from sealrun.tasks.jevbench.shim.server.chat import Chat
 from sealrun.tasks.jevbench.shim.server.engine import Unanswered, complete
 from sealrun.tasks.jevbench.shim.server.labels import Label, find_labels
-from sealrun.tasks.jevbench.shim.server.prompts import Prompt, build_prompt, option_count
 
 
 @dataclass
-class Decision:
+class Readout:
     question: Json
-    prompt: Prompt
+    prompt: Rendered
     labels: list[Label]
     ids: list[int]
     logprobs: dict[int, float] = field(default_factory=dict)
@@ -71,8 +71,8 @@ class Decider:
         reply, decisions = self._decide(body)
         return reply | {"trace": {name: one.traced() for name, one in decisions.items()}}
 
-    def _decide(self, body: bytes) -> tuple[Json, dict[str, Decision]]:
-        decisions: dict[str, Decision] = {}
+    def _decide(self, body: bytes) -> tuple[Json, dict[str, Readout]]:
+        decisions: dict[str, Readout] = {}
         outcome = "shim-error"
         try:
             state, questions = _systemone.parse_request(body)
@@ -91,7 +91,7 @@ class Decider:
         usage = {"input_tokens": sum(len(d.ids) for d in decisions.values()), "output_tokens": 0}
         return {"model": self._settings["model"], "answers": answers, "usage": usage}, decisions
 
-    def _prepare(self, state: object, question: Json) -> Decision:
+    def _prepare(self, state: object, question: Json) -> Readout:
         count = option_count(question)
         if count > len(self.labels):
             message = f"the tokenizer has labels for {len(self.labels)} options, not {count}"
@@ -99,15 +99,15 @@ class Decider:
         labels = self.labels[:count]
         prompt = build_prompt(self._settings, state, question, [label.text for label in labels])
         ids = self._chat.encode(self._chat.render(prompt.messages))
-        return Decision(question, prompt, labels, ids)
+        return Readout(question, prompt, labels, ids)
 
-    def _check_length(self, decision: Decision) -> None:
+    def _check_length(self, decision: Readout) -> None:
         length, limit = len(decision.ids), self._settings["context_limit"]
         if length + 1 > limit:
             message = f"{length} tokens and one to answer are over the context limit of {limit}"
             raise Unanswered("over-limit", message, 422)
 
-    def _answer(self, decision: Decision) -> Json:
+    def _answer(self, decision: Readout) -> Json:
         allowed = sorted({form for label in decision.labels for form in label.forms})
         decision.counts |= {"engine_calls": 1, "input_tokens": len(decision.ids)}
         completion = complete(self._settings, decision.ids, allowed)

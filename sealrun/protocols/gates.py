@@ -1,13 +1,19 @@
-"""What the smoke gate says when a server rejects its requests, whatever the protocol."""
+"""What the protocols' gates share: made-up text, and what to say when a server rejects it."""
 
+import random
 import re
 
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES
 
+WORDS = """
+    the a parcel ticket garden winter market window river morning letter station bridge
+    kitchen harbour was is left near under after before opens closed waits carries small quiet
+    late bright heavy and but then while with from friend driver teacher coffee paper road
+""".split()  # noqa: SIM905
 _UNKNOWN = rb"(not[ _]?found|not exist|unknown|invalid|not a valid|no such|not (served|supported))"
 _NO_SUCH_MODEL = re.compile(
     rb"\b(model|deployment)[^\n]{0,80}%b|%b[ _](model|deployment)" % (_UNKNOWN, _UNKNOWN), re.I
@@ -17,7 +23,17 @@ _NO_SUCH_ROUTE = (404, 405)
 LONG_INPUT_WAIVED = check("survives-long-input", [], "not tried: it is waived", tried=False)
 
 
-def problem(protocol: Protocol, failed: int, sent: int, why: str | None) -> str:
+class Filler:
+    """No two texts are alike, so a cache cannot help a system."""
+
+    def __init__(self, seed: str) -> None:
+        self._random = random.Random(seed)
+
+    def text(self, size: int) -> str:
+        return " ".join(self._random.choices(WORDS, k=size // 2 + 1))[:size]
+
+
+def problem(protocol: AnyProtocol, failed: int, sent: int, why: str | None) -> str:
     return f"{failed} of {sent} requests to POST {protocol.path} failed; the first: {why}"
 
 

@@ -1,13 +1,16 @@
-"""A question as chat messages, by the row's layouts. manifests/shim.py has checked them."""
+"""A question as chat messages, by a row's layouts: those of [shim], or the one of [decisions].
+
+The shim runs this in the sandbox too, so it uses only Python 3.10's standard library.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from sealrun.runners.servers._http import Json
+Json = dict[str, Any]
 
 
 class Option(NamedTuple):
@@ -16,14 +19,14 @@ class Option(NamedTuple):
     description: str
 
 
-class Prompt(NamedTuple):
+class Rendered(NamedTuple):
     layout: str
     repeated: bool
     keys: list[str]  # In the order shown.
     messages: list[dict[str, str]]
 
 
-def as_text(value: object) -> str:
+def compact(value: object) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -33,11 +36,17 @@ def option_count(question: Json) -> int:
     return 2 if question["type"] == "noul" else len(question["criteria"])
 
 
-def build_prompt(settings: Json, state: object, question: Json, labels: Sequence[str]) -> Prompt:
+def build_prompt(
+    settings: Json,
+    state: object,
+    question: Json,
+    labels: Sequence[str],
+    as_text: Callable[[object], str] = compact,
+) -> Rendered:
     """Each template is filled once, so braces in an item or a word stay as they are."""
     kind, texts = question["type"], (as_text(state), as_text(question.get("instructions")))
     words = _words(settings["words"], kind, _language(settings["languages"], "".join(texts)))
-    options = _options(question, settings["noul"], words)
+    options = _options(question, settings["noul"], words, as_text)
     layout = next(
         one
         for one in settings["layouts"]
@@ -57,7 +66,7 @@ def build_prompt(settings: Json, state: object, question: Json, labels: Sequence
     messages = [{"role": "user", "content": user}]
     if layout["system"] is not None:
         messages.insert(0, {"role": "system", "content": layout["system"].format_map(slots)})
-    return Prompt(layout["name"], repeated, [option.key for option in options], messages)
+    return Rendered(layout["name"], repeated, [option.key for option in options], messages)
 
 
 def _language(languages: list[Json], text: str) -> str:
@@ -77,7 +86,9 @@ def _words(words: Json, kind: str, language: str) -> dict[str, str]:
     }
 
 
-def _options(question: Json, noul: Json, words: dict[str, str]) -> list[Option]:
+def _options(
+    question: Json, noul: Json, words: dict[str, str], as_text: Callable[[object], str]
+) -> list[Option]:
     criteria = question.get("criteria") or {}
     if question["type"] == "choice":
         return [Option(name, name, as_text(about)) for name, about in criteria.items()]

@@ -1,4 +1,4 @@
-"""What chat items and decision items share on a chat model: the request, and the gates' part."""
+"""A chat request and its reply, whatever the prompt, and how long an answer is likely to take."""
 
 import statistics
 from collections.abc import Sequence
@@ -11,34 +11,32 @@ from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.io.json_text import as_typed
-from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, sample
+from sealrun.orchestrator.contracts.protocol import Ask, P, Protocol, Sample, sample
 from sealrun.orchestrator.token_counts import own_count_of_reply
 from sealrun.protocols.openai import smoke
 from sealrun.protocols.openai.parsing.completions import Completion, read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.protocols.openai.parsing.reasoning import answer_of
+from sealrun.protocols.openai.prompts import Messages
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import Invalid, ResponseParser
-from sealrun.tasks.jevbench.tables import Mapping
-from sealrun.tasks.questions.items import Messages
 
 
-class SpeaksChat(Protocol):
-    @property
+class ChatWire(Protocol[P]):
+    title = "chat"
+    how_to_speak = 'If the system speaks chat, put protocol = "chat" at the top of the row.'
+    # The hint for a short request that is refused as too long.
+    too_long = ""
+
+    @cached_property
     def route(self) -> str:
-        route = self.row.mapping.route
-        return "/v1/chat/completions" if route == Mapping().route else route
+        declared = self.row.mapping.model_dump(exclude_defaults=True)
+        return str(declared.get("route", "/v1/chat/completions"))
 
     @cached_property
     def parser(self) -> ResponseParser:
-        settings = self.row.model_dump(include={"refusals"})
-        if self.row.decisions:
-            settings["probabilities"] = self.row.decisions.probabilities
-            if self.habits:
-                settings |= self.habits.model_dump(include={"reasoning", "reasoning_end"})
-        return ChatParser(**settings)
+        return ChatParser([refusal.model_dump() for refusal in self.row.refusals])
 
     def answer(self, result: ItemResult) -> str:
         habits = self.habits or Habits(max_tokens=0)
@@ -58,25 +56,25 @@ class SpeaksChat(Protocol):
         omitted = self.row.api.omit if self.row.api else ()
         return [f"The API is sent no `{name}`, so its own default holds." for name in omitted]
 
-    def item_seconds(self, samples: Sequence[Sample], pool: PoolRecord) -> float:
-        return self._seconds_for(self.likely_tokens(pool), samples, pool)
+    def item_seconds(self, samples: Sequence[Sample]) -> float:
+        return self._seconds_for(self.likely_tokens(), samples)
 
-    def _seconds_for(self, tokens: int, samples: Sequence[Sample], pool: PoolRecord) -> float:
+    def _seconds_for(self, tokens: int, samples: Sequence[Sample]) -> float:
         """What was timed, corrected to an answer of this length at the pace that was seen."""
         paces = [pace for one in samples if (pace := _pace(one))]
         if not paces:
-            return super().item_seconds(samples, pool)
+            return super().item_seconds(samples)
         # The longest sample shows the pace best. Among equals, a stall is the machine's.
         token_s = min(paces, key=lambda pace: (-pace.tokens, pace.token_s)).token_s
         more = tokens - statistics.fmean(pace.tokens for pace in paces)
-        return max(token_s, super().item_seconds(samples, pool) + more * token_s)
+        return max(token_s, super().item_seconds(samples) + more * token_s)
 
-    def silent_seconds(self, samples: Sequence[Sample], pool: PoolRecord) -> float:
+    def silent_seconds(self, samples: Sequence[Sample]) -> float:
         hides = any((pace := _pace(one)) and pace.is_hidden for one in samples)
-        return self._seconds_for(self.most_tokens(pool), samples, pool) if hides else 0
+        return self._seconds_for(self.most_tokens(), samples) if hides else 0
 
-    def probe(self, ask: Ask, journal: Journal, pool: PoolRecord | None = None) -> list[Check]:
-        return smoke.reply_checks(sample(ask, self.warm_up(pool)), self)
+    def probe(self, ask: Ask, journal: Journal) -> list[Check]:
+        return smoke.reply_checks(sample(ask, self.warm_up()), self, self.too_long)
 
 
 def stored_completion(result: ItemResult) -> Completion:
@@ -85,6 +83,14 @@ def stored_completion(result: ItemResult) -> Completion:
     except Invalid:  # An error which says that reasoning took all the tokens.
         made = Completion(finish="length")
     return replace(made, pieces=result.pieces)
+
+
+def tokens_written(made: Completion) -> int:
+    """Of those that a limit bounds. It does not bound reasoning that only a total shows."""
+    reported = made.usage["output_tokens"] if made.usage else 0
+    unbounded = written_tokens(made.usage) - reported if made.usage else 0
+    ours = own_count_of_reply(made.reasoning + made.answer, None, made.pieces).least
+    return max(reported, ours - unbounded)
 
 
 class _Pace(NamedTuple):
@@ -106,11 +112,3 @@ def _pace(one: Sample) -> _Pace | None:
             after_first_ns = exchange.latency_ns - exchange.arrival_ns(made.first_token_at)
             return _Pace(tokens, after_first_ns / 1e9 / max(1, tokens - 1), is_hidden=False)
     return None
-
-
-def tokens_written(made: Completion) -> int:
-    """Of those that a limit bounds. It does not bound reasoning that only a total shows."""
-    reported = made.usage["output_tokens"] if made.usage else 0
-    unbounded = written_tokens(made.usage) - reported if made.usage else 0
-    ours = own_count_of_reply(made.reasoning + made.answer, None, made.pieces).least
-    return max(reported, ours - unbounded)

@@ -1,0 +1,72 @@
+"""Where a task meets a protocol: the task makes an item a prompt, and the protocol sends that."""
+
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.fields import StoredModel
+from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.contracts.prompt import Prompt
+from sealrun.orchestrator.contracts.protocol import AnyProtocol, PoolOutline
+from sealrun.orchestrator.contracts.task import Task
+from sealrun.orchestrator.tasks import load_task, own_tasks, running, task_of
+from sealrun.runners.client.requests import Request
+
+Prompter = Callable[[Item], Prompt]
+
+
+def protocol_named(name: str) -> type[AnyProtocol]:
+    """By a row's or a task's `protocol`. As with a task, the core has no import of it."""
+    kind: type[AnyProtocol] = import_module("sealrun.protocols").named(name)
+    return kind
+
+
+def protocol_of(row: Row, pool: PoolRecord | None = None) -> AnyProtocol:
+    """The one that the row names, or a task's variant of it that the row's tables ask for."""
+    variants = (load_task(name).protocol_for(row) for name in own_tasks())
+    kind = next(filter(None, variants), None) or protocol_named(row.protocol)
+    if pool is None:
+        return kind(row)
+    return kind(row, PoolOutline(pool.sizes, pool.longest, pool.description))
+
+
+def unfit(row: Row, pool: PoolRecord) -> tuple[str, str] | None:
+    """Why the row cannot be asked this pool's items, and the fix."""
+    return protocol_of(row, pool).unfit_for(protocol_named(task_of(pool.task).protocol))
+
+
+def prompter(task_name: str) -> Prompter:
+    task: Task = load_task(task_name)()
+    takes = protocol_named(task.protocol).takes
+
+    def prompt_of(item: Item) -> Prompt:
+        try:
+            given = task.prompt(item)
+        except (Exception, SystemExit):
+            with running(task_name):
+                raise
+        return takes.of(given)
+
+    return prompt_of
+
+
+def needs_of(task_name: str, items: Iterable[Item], sizes: list[int]) -> StoredModel:
+    """What their prompts need of a server. It adds each one's size to `sizes` on the way."""
+
+    def sized() -> Iterator[tuple[Prompt, int]]:
+        for prompt in map(prompter(task_name), items):
+            try:
+                sizes.append(prompt.size)
+            except (TypeError, ValueError):
+                cause = f"the prompt of item {len(sizes) + 1:,} holds what JSON cannot carry"
+                raise BadInput(cause, hint="Correct the task's `prompt`.") from None
+            yield prompt, sizes[-1]
+
+    return protocol_named(load_task(task_name).protocol).takes.needs_of(sized())
+
+
+def requester(protocol: AnyProtocol, pool: PoolRecord) -> Callable[[Item], Request]:
+    prompt_of = prompter(pool.task.name)
+    return lambda item: protocol.request(prompt_of(item))

@@ -1,1 +1,0 @@
-"""How items become requests, and replies become results."""
