@@ -5,7 +5,9 @@ A record that is shown as it was stored gets its `version` from a base class her
 that say what the version means. Being no fields, they cannot be claimed by a stored key.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Literal
@@ -153,6 +155,37 @@ def with_rules(terms: "Terms", known: Callable[[], Mapping[str, "Rule"]]) -> "Te
         return terms
     now = known()
     return terms.replace(rules={n: now[n].replace(version=1) for n in terms.checks if n in now})
+
+
+# Reports and boards. Before their files had a mark, only name and wording told them for ours.
+
+_NAMES_ITS_RECEIPT = {
+    "report.html": r"<p>The receipt has the hash (\w{64}), and is signed by",
+    "report.md": r"Its receipt has the hash `(\w{64})`, and is signed by",
+    "disclosure.md": r"the receipt's hash is `(\w{64})`",
+}
+_REPORT_PICTURE = r"(timeline-\d+|latency(-by-size)?|reliability-(choice|noul|score))\.svg"
+_OUR_SVG = '<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img"'
+_SITE_KEYS = ["benchmark", "G_med", "headline", "board", "systems"]
+
+
+def unmarked_page(name: str, text: str) -> tuple[str, bool] | None:
+    """The hash of its receipt, and whether it states a rank."""
+    found = re.search(_NAMES_ITS_RECEIPT[name], text)
+    return (found[1], bool(re.search(r", rank \d+ of \d+", text))) if found else None
+
+
+def is_report_picture(name: str, text: str) -> bool:
+    return bool(re.fullmatch(_REPORT_PICTURE, name)) and text.startswith(_OUR_SVG)
+
+
+def is_board_file(name: str, text: str, pools: Collection[str]) -> bool:
+    """A picture or a site file."""
+    stem = rf"({'|'.join(map(re.escape, pools))})(-hosted)?(-\d\d?)?"
+    if re.fullmatch(rf"{stem}-results\.json", name):
+        with suppress(ValueError, TypeError, RecursionError):
+            return list(json.loads(text)) == _SITE_KEYS
+    return bool(re.fullmatch(rf"{stem}-(cost|latency)\.svg", name)) and text.startswith(_OUR_SVG)
 
 
 # Scores

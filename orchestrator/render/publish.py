@@ -102,7 +102,12 @@ def _write_report(report: Report, folder: Path, *, beside_siblings: bool = False
         start = report.run.workspace.root if _is_an_amendment(file) else paths[attempt]
         return quote(os.fsencode(os.path.relpath(start / file, folder)))
 
-    _write(folder, report_files(report, locate, beside_siblings=beside_siblings))
+    files, signed = (
+        report_files(report, locate, beside_siblings=beside_siblings),
+        report.run.verified,
+    )
+    is_ranked = bool(report.standing)
+    _write(folder, stale.marked(files, signed.key_id, signed.receipt_sha256, ranked=is_ranked))
 
 
 def write_report(
@@ -175,7 +180,7 @@ class BoardWriter:
                     rows.append(_ranked_row(ranking, entry, report))
             if ranking in site_files:
                 files[site_files[ranking]] = pretty_json(ranking.extras.site_file(rows))
-        _write(self._folder, files)
+        _write(self._folder, stale.marked(files, board.key_id))
         return board, self._folder
 
 

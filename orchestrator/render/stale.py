@@ -1,7 +1,7 @@
 """Removing what an earlier `report` wrote, where it would state a rank that no longer holds.
 
-A file is known for ours by its place and its content together. So the files of earlier releases
-are found too, and a user's own files, copies and bundles are left alone.
+Our pages and pictures end with a mark, which also holds the name that we gave the file. So a
+user's own files, copies and bundles are left alone.
 """
 
 import json
@@ -11,31 +11,49 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.attempts import RECEIPT_FILE
 from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import append_lines, read_bytes, whole_lines
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.board import Board
-from sealrun.orchestrator.render.render import place_of
+from sealrun.orchestrator.render.render import Files, place_of
 
 # In reports/: the folders that were given with --out for a single attempt's report.
 _GIVEN_FOLDERS = ".given-folders"
-# Each file of a run's report, and how it names its receipt.
-_PAGE_FILES = {
-    "report.json": r'"receipt_sha256": "(\w{64})",\s+"key_id"',
-    "report.html": r"<p>The receipt has the hash (\w{64}), and is signed by",
-    "report.md": r"Its receipt has the hash `(\w{64})`, and is signed by",
-    "disclosure.md": r"the receipt's hash is `(\w{64})`",
-}
-_RANK = re.compile(r', rank \d+ of \d+|"ranks": \{\s*"')
-_PAGE_PICTURE = re.compile(
-    r"(timeline-\d+|latency(-by-size)?|reliability-(choice|noul|score))\.svg"
-)
-_OUR_SVG = '<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img"'
-_SITE_KEYS = ["benchmark", "G_med", "headline", "board", "systems"]
+_PAGES = ("report.html", "report.md", "disclosure.md")
+# By suffix: a last line that no reader sees.
+_MARK_LINES = {".html": "\n<!-- {} -->\n", ".svg": "\n<!-- {} -->\n", ".md": "\n[sealrun]: #{}\n"}
+_MARK = re.compile(r"sealrun:(?P<name>\w+):(?P<of>\w+):(?P<ranked>[01]):\S+( -->)?\s*")
+_BOARD = "board"
+
+
+def _name_hash(name: str) -> str:
+    """A name itself could end a comment."""
+    return sha256(name.encode())[:12]
+
+
+def marked(files: Files, key_id: str, receipt: str = _BOARD, *, ranked: bool = True) -> Files:
+    """The files of the report of one receipt, or else of the board."""
+
+    def mark(name: str) -> bytes:
+        line = _MARK_LINES.get(Path(name).suffix, "")
+        return line.format(f"sealrun:{_name_hash(name)}:{receipt}:{ranked:d}:{key_id}").encode()
+
+    return {name: data + mark(name) for name, data in files.items()}
+
+
+def _mark_in(name: str, text: str) -> tuple[str, bool] | None:
+    """Whose file it is, and whether it states a rank."""
+    found = _MARK.fullmatch(text, max(0, text.rfind("sealrun:")))
+    if found and found["name"] == _name_hash(name):
+        return found["of"], found["ranked"] == "1"
+    return None
 
 
 def _text(path: Path) -> str:
@@ -43,6 +61,13 @@ def _text(path: Path) -> str:
         if path.is_file() and not path.is_symlink():
             return read_bytes(path).decode(errors="replace")
     return ""
+
+
+def _json(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    return {}
 
 
 def _remove_if_empty(*folders: Path) -> None:
@@ -55,29 +80,33 @@ class _Page:
     """What a folder holds of the report of one of this workspace's runs."""
 
     def __init__(self, workspace: Workspace, receipts: Collection[str], folder: Path) -> None:
-        self.folder, self.receipt = folder, ""
-        self._texts: dict[str, str] = {}
+        self.folder, self.receipt, self.states_a_rank = folder, "", False
+        self._names: list[str] = []
         if os.path.lexists(folder / RECEIPT_FILE):
             return  # A bundle is signed as it is.
-        found = {}
-        for name, pattern in _PAGE_FILES.items():
-            if named := re.search(pattern, text := _text(folder / name)):
-                found[name], receipt = text, named[1]
-        keys = [key.id for key in workspace.public_key.every]
-        if found and (receipt in receipts or any(k in t for k in keys for t in found.values())):
-            self._texts, self.receipt = found, receipt
-
-    @property
-    def states_a_rank(self) -> bool:
-        return any(map(_RANK.search, self._texts.values()))
+        texts = {name: _text(folder / name) for name in ("report.json", *_PAGES)}
+        found: dict[str, tuple[str, bool]] = {}
+        data = _json(texts["report.json"])
+        if {"receipt_sha256", "key_id", "claims"} <= data.keys():
+            found["report.json"] = str(data["receipt_sha256"]), bool(data.get("ranks"))
+        for name in _PAGES:
+            if said := _mark_in(name, texts[name]) or upgrade.unmarked_page(name, texts[name]):
+                found[name] = said
+        if not found:
+            return
+        receipt, keys = [*found.values()][-1][0], workspace.public_key.every
+        if receipt in receipts or any(key.id in texts[name] for key in keys for name in found):
+            self._names, self.receipt = list(found), receipt
+            self.states_a_rank = any(ranked for _, ranked in found.values())
 
     def remove(self) -> None:
-        if not self._texts:
+        if not self._names:
             return
         for path in (self.folder / "pictures").glob("*.svg"):
-            if _PAGE_PICTURE.fullmatch(path.name) and _text(path).startswith(_OUR_SVG):
+            mark = _mark_in(f"pictures/{path.name}", text := _text(path))
+            if mark[0] != _BOARD if mark else upgrade.is_report_picture(path.name, text):
                 path.unlink(missing_ok=True)
-        for name in self._texts:
+        for name in self._names:
             (self.folder / name).unlink(missing_ok=True)
         _remove_if_empty(self.folder / "pictures")
 
@@ -142,22 +171,17 @@ def remove_pages_of(workspace: Workspace, attempt: Path, given: Path | None) -> 
 
 def remove_board_files(ledger: Ledger, folder: Path, keep: Collection[str]) -> None:
     """The site files and pictures of rankings that are gone, or go by another name now."""
-    pools = {fact.pool for fact in ledger.facts(Exposed)}
-    with suppress(ValueError, LookupError, TypeError, RecursionError):  # The ledger may lack some.
-        pools.update(str(r["pool"]) for r in json.loads(_text(folder / "board.json"))["rankings"])
-    stem = rf"({'|'.join(map(re.escape, pools))})(-hosted)?(-\d\d?)?"
+    # A site file has its task's shape, with no room for a mark. The last board names it.
+    pools, site_files = {fact.pool for fact in ledger.facts(Exposed)}, set()
+    with suppress(LookupError, TypeError, AttributeError):
+        for ranking in _json(_text(folder / "board.json"))["rankings"]:
+            pools.add(str(ranking["pool"]))  # The ledger may lack some.
+            site_files.add(ranking.get("site_file"))
     for path in [*folder.glob("site/*.json"), *folder.glob("pictures/*.svg")]:
-        if path.relative_to(folder).as_posix() in keep:
+        if (name := path.relative_to(folder).as_posix()) in keep:
             continue
-        is_picture = re.fullmatch(rf"{stem}-(cost|latency)\.svg", path.name)
-        if (is_picture and _text(path).startswith(_OUR_SVG)) or (
-            re.fullmatch(rf"{stem}-results\.json", path.name) and _is_a_site_file(path)
-        ):
+        text = _text(path)
+        is_ours = (name in site_files and _json(text)) or _mark_in(name, text) == (_BOARD, True)
+        if is_ours or upgrade.is_board_file(path.name, text, pools):
             path.unlink(missing_ok=True)
             _remove_if_empty(path.parent)
-
-
-def _is_a_site_file(path: Path) -> bool:
-    with suppress(ValueError, TypeError, RecursionError):
-        return list(json.loads(_text(path))) == _SITE_KEYS
-    return False
