@@ -1,9 +1,10 @@
 """The board as HTML, Markdown, JSON and CSV, and as text for a terminal."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.markup import csv_text, page_bytes
+from sealrun.manifests.io.terminal_text import table
 from sealrun.orchestrator.render import board_table
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.board_pictures import frontier_pictures
@@ -17,10 +18,12 @@ def board_csv(board: Board) -> str:
     return csv_text([names, *(map(row.get, names) for row in rows)]) if rows else ""
 
 
-def board_text(board: Board, aligned: Callable[[list[list[str]]], str]) -> str:
-    """`aligned` lays out a table."""
-    values = {"board": board, "rankings": board.rankings, "table": board_table}
-    return render("board.txt", aligned=aligned, **values).removesuffix("\n")
+def board_text(board: Board) -> str:
+    return render("board.txt", board=board, table=board_table, aligned=table).removesuffix("\n")
+
+
+def left_out_text(board: Board) -> str:
+    return board_text(replace(board, rankings=[])) if board.left_out else ""
 
 
 def board_files(board: Board) -> Files:

@@ -23,7 +23,7 @@ def _latency_cells(ranking: Ranking, entry: Entry) -> list[Cell]:
     score, timing = entry.score, entry.score.latency
     raw = timing.raw.p50_s if timing else None
     if score.caps or not (ranking.streams and (made := score.generation)):
-        adjusted = timing.adjusted if timing and not score.hosted else None
+        adjusted = timing.adjusted if timing and score.caps and not score.hosted else None
         return [_time("Raw p50", raw, f"{w.duration(adjusted.p50_s)} adjusted" if adjusted else "")]
     first = made.first_token
     p95 = f"p95 {w.duration(first.p95_s)}" if first else ""

@@ -37,7 +37,7 @@ from sealrun.orchestrator.render.board import (
 from sealrun.orchestrator.render.board_files import board_files
 from sealrun.orchestrator.render.disclosure import PARTS, disclosure
 from sealrun.orchestrator.render.ranking import Entry, Ranking, views_of
-from sealrun.orchestrator.render.render import Files, place_of, report_files
+from sealrun.orchestrator.render.render import Files, Locate, place_of, report_files
 from sealrun.orchestrator.render.report import Report, filled_in, outline
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
@@ -94,6 +94,12 @@ def _is_an_amendment(file: str) -> bool:
     return file.startswith("registrations/")
 
 
+def _marked_files(report: Report, locate: Locate, *, beside_siblings: bool = False) -> Files:
+    files = report_files(report, locate, beside_siblings=beside_siblings)
+    signed = report.run.verified
+    return stale.marked(files, signed.key_id, signed.receipt_sha256, ranked=bool(report.standing))
+
+
 def _write_report(report: Report, folder: Path, *, beside_siblings: bool = False) -> None:
     links = report.attempts.items()
     paths = {n: link.folder.path for n, link in links if isinstance(link, VerifiedAttempt)}
@@ -102,12 +108,7 @@ def _write_report(report: Report, folder: Path, *, beside_siblings: bool = False
         start = report.run.workspace.root if _is_an_amendment(file) else paths[attempt]
         return quote(os.fsencode(os.path.relpath(start / file, folder)))
 
-    files, signed = (
-        report_files(report, locate, beside_siblings=beside_siblings),
-        report.run.verified,
-    )
-    is_ranked = bool(report.standing)
-    _write(folder, stale.marked(files, signed.key_id, signed.receipt_sha256, ranked=is_ranked))
+    _write(folder, _marked_files(report, locate, beside_siblings=beside_siblings))
 
 
 def write_report(
@@ -223,7 +224,7 @@ def export(
         own = attempt == receipt.attempt or _is_an_amendment(file)
         return file if own else f"attempts/{attempt:03}/{file}"
 
-    files = report_files(report, lambda attempt, file: quote(locate(attempt, file)))
+    files = _marked_files(report, lambda attempt, file: quote(locate(attempt, file)))
     for number, link in report.attempts.items():
         if isinstance(link, VerifiedAttempt):
             for name in link.verified.public_files:

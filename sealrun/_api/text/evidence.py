@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sealrun._api.text.scores import paired_text
+from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.io.markup import csv_text
 from sealrun.manifests.io.terminal_text import table
 from sealrun.orchestrator.commands.verify import Verification
+from sealrun.orchestrator.render import wording as w
 from sealrun.orchestrator.render.wording import milliseconds, shred_words
 from sealrun.teardown.audit import IN_ORDER, AuditedRental, AuditReport
 
@@ -85,27 +86,29 @@ def audit_csv(audit: AuditReport) -> str:
     return csv_text([header, *rows])
 
 
+def _paired_row(name: str, found: dict[str, Any]) -> list[object]:
+    metric = Metric(name=name, unit=found["unit"], better=found["better"])
+    return [
+        name,
+        *(w.metric_value(metric, found[side]) for side in ("first", "second")),
+        w.metric_value(metric, found["difference"], signed=True),
+        w.metric_interval(metric, found["interval"], signed=True),
+        metric.better,
+    ]
+
+
 def comparison_text(comparison: dict[str, Any]) -> str:
-    lines = ["The pins are the same." if comparison["same_pins"] else "The pins differ."]
-    lines += [f"  {difference}" for difference in comparison["differences"]]
-    if not comparison["same_pool"]:
-        lines.append("The pools differ, so no item can be compared.")
-    else:
-        positions = ", ".join(map(str, comparison["flipped_positions"][:20]))
-        lines.append(
-            f"{comparison['flipped']:,} of {comparison['compared']:,} predictions flipped"
-            + (f", first at positions {positions}." if positions else ".")
-        )
-    if (largest := comparison["largest_probability_difference"]) is not None:
-        mean = comparison["mean_probability_difference"]
-        lines.append(
-            f"Probabilities differ by at most {largest:.6g}, and by {mean:.6g} on average."
-        )
+    from sealrun.orchestrator.render.templating import render
+
     spans = ("p50", "p95", "max")
     rows = [
         [name, *(milliseconds(latency[f"{span}_ns"]) if latency else None for span in spans)]
         for name, latency in zip(comparison["attempts"], comparison["latency"], strict=True)
     ]
-    paired, reason = comparison["paired"], comparison["unpaired_because"]
-    scores = paired_text(paired) if paired else f"The scores cannot be paired: {reason}."
-    return "\n".join([*lines, table([["latency", *spans], *rows]), "", scores])
+    parts: dict[str, Any] = {"latency_table": table([["latency", *spans], *rows])}
+    if paired := comparison["paired"]:
+        figures = [_paired_row(name, found) for name, found in paired["figures"].items() if found]
+        level = w.interval_name(paired["level"])
+        header = ["", "first", "second", "difference", f"paired {level}", "better is"]
+        parts["paired_table"] = table([header, *figures])
+    return render("compare.txt", **comparison, **parts)

@@ -11,7 +11,6 @@ from sealrun.orchestrator.render import wording as w
 from sealrun.orchestrator.render.templating import lines, render_run
 
 if TYPE_CHECKING:
-    from sealrun.orchestrator.render.board import Board
     from sealrun.orchestrator.results.prices import Freezing, Priced
     from sealrun.tasks.jevbench.gap import FieldGap
 
@@ -24,22 +23,6 @@ def score_text(score: Score) -> str:
     return text.strip()
 
 
-def paired_text(paired: dict[str, Any]) -> str:
-    def signed(name: str, value: float) -> str:
-        return f"{value:+.1%}" if name == "accuracy" else f"{value:+.1f}"
-
-    rows = [["", "first", "second", "difference", f"paired {paired['level'] * 100:g}% interval"]]
-    for name, found in paired["figures"].items():
-        if found:
-            sides = [
-                (w.percent if name == "accuracy" else w.points)(found[side])
-                for side in ("first", "second")
-            ]
-            ends = " to ".join(signed(name, end) for end in found["interval"])
-            rows.append([name, *sides, signed(name, found["difference"]), ends])
-    return table(rows)
-
-
 def later_scorer_text(done: dict[str, Any]) -> str:
     lines = [f"On record: the pool {done['pool']} is now scored by {done['scorer']}."]
     lines += seal.scorer_lines(done)
@@ -48,16 +31,6 @@ def later_scorer_text(done: dict[str, Any]) -> str:
         lines.append(table([["row", "before", "now"], *rows]))
     lines += [f"NOT SCORED {r['row']}: {r['problem']}" for r in done["rows"] if r["problem"]]
     return "\n".join([*lines, "`sealrun report` marks each score as later."])
-
-
-def left_out_text(board: "Board") -> str:
-    return "\n".join(f"NOT RANKED {o.row}, attempt {o.attempt}: {o.why}" for o in board.left_out)
-
-
-def board_text(board: "Board") -> str:
-    from sealrun.orchestrator.render import board_files
-
-    return board_files.board_text(board, table)
 
 
 def gap_text(found: "FieldGap") -> str:

@@ -4,10 +4,11 @@ import json
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from sealrun.orchestrator.render import publish
+from sealrun.orchestrator.render import publish, stale
 from tests.evidence.operator import PRICED, forget
 from tests.formats.released import second_release
 from tests.marks import slow
@@ -100,3 +101,27 @@ def test_the_files_that_version_2_wrote_are_known(lab, tmp_path):
     damage(lab.attempt(1).path)
     lab.run("report", expect=1)
     assert {path.stem for path in (lab.root / "reports").iterdir()} == {"board"}
+
+
+def test_files_are_known_by_their_mark_whatever_a_task_puts_in_them(tmp_path):
+    receipt, ledger = "a" * 64, SimpleNamespace(facts=lambda _: [])
+    workspace = SimpleNamespace(public_key=SimpleNamespace(every=[]))
+    page = dict.fromkeys(("report.html", "report.md", "pictures/errors.svg"), b"Any words.")
+    board = {"pictures/x--y-cost.svg": b"<svg/>", "site/x-results.json": b'{"any": "shape"}'}
+    board["board.json"] = b'{"rankings": [{"pool": "x", "site_file": "site/x-results.json"}]}'
+    publish._write(tmp_path, stale.marked(page, "key", receipt) | stale.marked(board, "key"))
+    mine = {"pictures/mine.svg": "pictures/errors.svg", "pictures/y.svg": "pictures/x--y-cost.svg"}
+    for copy, ours in (mine | {"disclosure.md": "report.md"}).items():
+        shutil.copy(tmp_path / ours, tmp_path / copy)
+
+    def left():
+        return {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")}
+
+    stale._Page(workspace, ["another workspace's"], tmp_path).remove()
+    assert left() > page.keys()
+    found = stale._Page(workspace, [receipt], tmp_path)
+    assert found.states_a_rank
+    found.remove()
+    assert left() == {*board, *mine, "disclosure.md"}
+    stale.remove_board_files(ledger, tmp_path, keep=[])
+    assert left() == {"board.json", *mine, "disclosure.md"}
