@@ -128,8 +128,7 @@ def _node(workspace: Workspace, name: str) -> Iterator[_Diagnosis]:
         ):
             hint = "Try later, or loosen `locations` and `max_usd_per_hour`."
             yield "", "warning", "it has no machine in stock", hint
-        for warning in spending_warnings(workspace, node):
-            detail, _, hint = warning.partition(". ")
+        for detail, hint in spending_warnings(workspace, node):
             yield "", "warning", detail, hint
 
 

@@ -230,12 +230,13 @@ def worst_case_assumption(workspace: Workspace, node: Node | None) -> str | None
     )
 
 
-def spending_warnings(workspace: Workspace, node: Node) -> list[str]:
+def spending_warnings(workspace: Workspace, node: Node) -> list[tuple[str, str]]:
+    """Each with what to do about it, if anything."""
+    found = [(spot, "") for spot in node.blind_spots]
     if node.ends_by_itself or workspace.settings.reap_scheduled:
-        return list(node.blind_spots)
-    return [
+        return found
+    unlimited = (
         f"Node {node.name} has no time limit of its own: a watchdog ends the rental if sealrun is "
-        "killed, but not while this computer is off or asleep. Keep it on until the teardown is "
-        "confirmed (docs/renting.md).",
-        *node.blind_spots,
-    ]
+        "killed, but not while this computer is off or asleep."
+    )
+    return [(unlimited, "Keep it on until the teardown is confirmed (docs/renting.md)."), *found]

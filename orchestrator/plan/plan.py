@@ -193,7 +193,7 @@ class Planner:
         )
         check_budgets(workspace, ledger, request, placement)
         self.placement = placement
-        self.warnings += spending_warnings(workspace, node)
+        self.warnings += [" ".join(pair).strip() for pair in spending_warnings(workspace, node)]
 
     def _place_at_api(self, row: Row, api: Api) -> None:
         workspace, request = self._workspace, self._request

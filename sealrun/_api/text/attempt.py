@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from sealrun.manifests.evidence.receipt import Check, Receipt
+from sealrun.manifests.evidence.receipt import Gate, Receipt
 from sealrun.manifests.io.terminal_text import shown_path, table
 from sealrun.orchestrator.attempt.diagnosis import log_tail
 from sealrun.orchestrator.attempt.run import Finished
@@ -25,14 +25,13 @@ def _labelled(caller: Callable[[], str]) -> str:
 
 def attempt_summary(finished: Finished) -> str:
     receipt = finished.receipt
-    failed = [check for gate in receipt.gates for check in gate.failed]
     text = render_run(
         "attempt.lines",
         (finished.score or finished.folder.pool()).task.name,
         receipt=receipt,
         score=finished.score,
-        failed=failed,
-        log=_log_tail(finished, failed),
+        failed=[check for gate in receipt.gates for check in gate.failed],
+        log=_log_tail(finished),
         path=shown_path(finished.folder.receipt_file),
         hint=finished.hint,
         can_resume=_can_resume(receipt),
@@ -41,14 +40,24 @@ def attempt_summary(finished: Finished) -> str:
     return "\n".join(filter(None, text.split("\n")))
 
 
-def _log_tail(finished: Finished, failed: list[Check]) -> str:
+def _log_tail(finished: Finished) -> str:
     """Never once it has seen an item: a terminal's output gets pasted and kept."""
     receipt = finished.receipt
-    errors = [c for c in failed if "log" in c.mend]
-    if receipt.fault == "system" and not receipt.stream and (receipt.status == "failed" or errors):
+    helps = receipt.status == "failed" or any(map(_log_may_explain, receipt.gates))
+    if receipt.fault == "system" and not receipt.stream and helps:
         with suppress(OSError):
             return log_tail((finished.folder.private / LOG_FILE).read_bytes(), "system")
     return ""
+
+
+def _log_may_explain(gate: Gate) -> bool:
+    """Not where a reply that was served shows what is wrong."""
+    return any(
+        gate.name == "hold"
+        or check.evidence.get("see_log")
+        or (check.evidence.get("exchange") or {"status": 200})["status"] != 200
+        for check in gate.failed
+    )
 
 
 def _can_resume(receipt: Receipt) -> bool:

@@ -78,7 +78,7 @@ def checks(call: Call, row: Row, shim: Shim) -> list[Check]:
         try:
             found: Finding = getattr(probes, name.replace("-", "_"))()
         except NoEvidence as lack:
-            found = Finding([str(lack)], "", READ_THE_LOG)
+            found = Finding([str(lack)], "", READ_THE_LOG, {"see_log": True})
         made.append(check(name, found.problems, found.detail, found.hint, **found.evidence))
     return made
 
@@ -194,7 +194,9 @@ class _Probes:
         long = Case("over-limit", "7 " * (self.shim.context_limit + 1), synthetic.noul())
         exchange = self.client.asked(long)
         problem = f"it got {exchange.status or exchange.error}, not 422"
-        return Finding([] if exchange.status == 422 else [problem], "it got 422", READ_THE_LOG)
+        if exchange.status == 422:
+            return Finding([], "it got 422", "")
+        return Finding([problem], "", READ_THE_LOG, {"see_log": True})
 
     def adapter_is_applied(self) -> Finding:
         distances = {}
