@@ -6,6 +6,7 @@ that say what the version means. Being no fields, they cannot be claimed by a st
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -127,6 +128,14 @@ class ResultFormat(StoredModel):
     def counted_only_the_whole_text(self) -> bool:
         """And not the part of it that any system must read."""
         return self.version < 3
+
+
+def rescaled_as_then(was_rescaled: bool, parsed: Json) -> Json:
+    """A chat reply whose probabilities summed to just 0.999 was once rescaled, and scored so."""
+    if not was_rescaled or parsed["rescaled"] or not (given := parsed["probs"]):
+        return parsed
+    total = math.fsum(given.values())
+    return parsed | {"probs": {label: p / total for label, p in given.items()}, "rescaled": True}
 
 
 # Ledger facts

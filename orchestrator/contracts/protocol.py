@@ -151,9 +151,11 @@ class Protocol(ABC, Generic[P]):
     # The rest is for a protocol that puts a server of ours in front of the row's.
 
     def services(self) -> list[StartedService]:
-        return []
+        """In the order in which they start, after the row's [[services]]."""
+        return [StartedService(name="serve", **dict(self.row.server))]
 
     def files(self, row_folder: Path) -> dict[str, bytes]:
+        """Ours, which those services need. They are mounted read-only at /sealrun."""
         return {}
 
     def deviations(self) -> list[str]:

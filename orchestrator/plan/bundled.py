@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 from sealrun import manifests
+from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.io.trees import list_folder, pin_files, tree_sha256
@@ -20,12 +21,25 @@ ROWS = Path(manifests.__file__).with_name("bundled") / "rows"
 POOLS = ROWS.with_name("pools")
 DEMO_ITEMS = POOLS / "demo.jsonl"
 MARKER = ".bundled"
-# Files of runners/servers/ that a row gets in its own server/ folder, to import as a library.
-_LIBRARIES = {"demo-function": ("minilm.py", "_http.py", "_systemone.py")}
+# By row: a server of ours that it gets in its own server/ folder, to import as a library.
+_LIBRARIES = {"demo-function": "builtin:minilm"}
+BUILTIN = "builtin:"
 
 
 def bundled_rows() -> list[str]:
     return sorted(path.parent.name for path in ROWS.glob("*/row.toml"))
+
+
+def builtin_files(code: str, place: Path | None = None) -> dict[str, Path]:
+    """A server of ours, with the private modules beside it and those that all servers share."""
+    homes = [ROWS / "demo_llama", *PACKAGE.glob("protocols/*/servers")]
+    servers = {BUILTIN + path.stem: path for home in homes for path in home.glob("[a-z]*.py")}
+    if (server := servers.get(code)) is None:
+        hint = f"Choose from: {', '.join(sorted(servers))}."
+        raise BadInput(f"there is no {code}", place=place, hint=hint)
+    shared = PACKAGE / "runners" / "servers"
+    private = (path for home in (shared, server.parent) for path in sorted(home.glob("_[a-z]*.py")))
+    return {path.name: path for path in (server, *private)}
 
 
 def _fingerprint(folder: Path) -> str:
@@ -46,8 +60,8 @@ def install(folder: Path) -> None:
     if folder.name not in bundled_rows():
         return
     files = list_folder(ROWS / folder.name)
-    for name in _LIBRARIES.get(folder.name, ()):
-        files[f"server/{name}"] = PACKAGE / "runners" / "servers" / name
+    if library := _LIBRARIES.get(folder.name):
+        files |= {f"server/{name}": path for name, path in builtin_files(library).items()}
     fingerprint = tree_sha256(pin_files(files))
     if folder.exists() and (not is_untouched(folder) or _fingerprint(folder) == fingerprint):
         return

@@ -7,16 +7,6 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.files import pretty_json
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.servers import tools
-from sealrun.runners.sources import standalone
-
-_FUNCTION_SERVER = ("_http.py", "_systemone.py", "function")
-
-
-def _serve(row: Row) -> StartedService:
-    if function := row.function:
-        command = ["python3", "/sealrun", function, str(row.port)]
-        return StartedService(name="serve", command=command, port=row.port, ready=row.ready)
-    return StartedService(name="serve", **dict(row.server))
 
 
 def services_of(row: Row) -> list[StartedService]:
@@ -24,17 +14,14 @@ def services_of(row: Row) -> list[StartedService]:
     if row.serve is None:
         return []
     own = [StartedService(**dict(service)) for service in row.services]
-    return [*own, _serve(row), *protocol_of(row).services()]
+    return [*own, *protocol_of(row).services()]
 
 
 def first_party_files(row: Row, folder: Path) -> dict[str, bytes]:
     """They are mounted read-only at /sealrun."""
-    files = {}
-    if row.function:
-        files = standalone(*(f"runners/servers/{part}" for part in _FUNCTION_SERVER))
-        files["__main__.py"] = files.pop("sealrun/runners/servers/function/__main__.py")
+    files = protocol_of(row).files(folder)
     if len(services := services_of(row)) > 1:
-        files |= protocol_of(row).files(folder) | {
+        files |= {
             "supervisor.py": tools.source("supervisor.py"),
             "services.json": pretty_json([service.model_dump() for service in services]),
         }

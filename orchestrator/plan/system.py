@@ -38,38 +38,23 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates import gpu, inventory, isolation, timing
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.plan import services
-from sealrun.orchestrator.plan.bundled import ROWS
+from sealrun.orchestrator.plan.bundled import BUILTIN, builtin_files
 from sealrun.orchestrator.plan.identity import Pinned, identity, text_hashes
 from sealrun.orchestrator.plan.pin import Warn, pin, pin_row, weight_files
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.orchestrator.results.terms import scoring_terms, store_scoring
-from sealrun.runners.sources import PACKAGE
 
-_SERVERS = PACKAGE / "runners" / "servers"
-_DEMO_SERVERS = ROWS / "demo_llama"
-_BUILTIN = "builtin:"
 _LOCK_FILE = "requirements.lock"
 FIRST_PARTY = "first-party"
 _CODE_FILE = "code.sha256"
 _LARGEST_CODE = 2**28
 
 
-def builtin_files(code: str, place: Path | None = None) -> dict[str, Path]:
-    """A server of ours, with the private modules beside it and those that all servers share."""
-    found = (path for home in (_SERVERS, _DEMO_SERVERS) for path in home.glob("[a-z]*.py"))
-    servers = {_BUILTIN + path.stem: path for path in found}
-    if (server := servers.get(code)) is None:
-        hint = f"Choose from: {', '.join(sorted(servers))}."
-        raise BadInput(f"there is no {code}", place=place, hint=hint)
-    private = {*_SERVERS.glob("_[a-z]*.py"), *server.parent.glob("_[a-z]*.py")}
-    return {path.name: path for path in (server, *sorted(private))}
-
-
 def _code_files(folder: Path, code: str | None) -> dict[str, Path]:
     if code is None:
         return {}
-    if code.startswith(_BUILTIN):
+    if code.startswith(BUILTIN):
         return builtin_files(code, folder / ROW_FILE)
     if folder.resolve().is_relative_to(os.path.realpath(folder / code)):
         cause = "`code` holds the row itself, which the system must not see"
@@ -250,7 +235,7 @@ class System:
 
     @property
     def has_builtin_code(self) -> bool:
-        return (self.row.code or "").startswith(_BUILTIN)
+        return (self.row.code or "").startswith(BUILTIN)
 
     def without_our_files(self, pins: Pins) -> Pins:
         """The pins that an upgrade of sealrun leaves alone."""

@@ -23,7 +23,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
-from sealrun.manifests.upgrade import LOST, may_have_unmeasured
+from sealrun.manifests.upgrade import LOST, may_have_unmeasured, rescaled_as_then
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.grader import Reply
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
@@ -285,7 +285,7 @@ def _as_then(stored: ItemResult, parsed: ParsedReply) -> dict[str, Any]:
         and (parsed.is_served or stored.outcome == "refused")
     ):
         return {"error": parsed.error or stored.error, "probs": None, "prediction": None}
-    return result_fields(parsed)
+    return rescaled_as_then(stored.rescaled, result_fields(parsed))
 
 
 def _parsed(line: bytes, path: Path) -> ItemResult:

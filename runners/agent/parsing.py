@@ -128,6 +128,18 @@ def total_of(values: list[Any]) -> float:
     return total
 
 
+def distribution(given: Json) -> tuple[dict[str, float], bool]:
+    """The probabilities by label, and whether they had to be rescaled to sum to 1."""
+    total = total_of(list(given.values()))
+    rescaled = abs(total - 1) > STRICT_SUM + _SLACK
+    return {label: p / (total if rescaled else 1) for label, p in given.items()}, rescaled
+
+
+def likeliest(probabilities: dict[str, float]) -> str:
+    """A tie goes to the label that sorts first."""
+    return min(probabilities, key=lambda label: (-probabilities[label], label))
+
+
 def with_total(counts: dict[str, int], total: object) -> dict[str, int]:
     """Some providers bill reasoning that only their total shows."""
     if type(total) is int and counts["input_tokens"] + counts["output_tokens"] < total:

@@ -1,1 +1,1 @@
-"""Our own model servers. Each is one file, mounted alone inside a sandbox."""
+"""What our own programs in a sandbox share, whatever the protocol."""

@@ -12,8 +12,7 @@ from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import write_file
-from sealrun.orchestrator.plan.bundled import ROWS
-from sealrun.orchestrator.plan.system import builtin_files
+from sealrun.orchestrator.plan.bundled import ROWS, builtin_files
 from sealrun.runners.staging import hub
 
 HERE = Path(__file__).parent

@@ -16,8 +16,8 @@ from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.protocols.systemone import synthetic
+from sealrun.protocols.systemone.servers import _systemone
 from sealrun.runners.agent.timing.client import Client
-from sealrun.runners.servers import _systemone
 from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.reading import require_described
 from tests.orchestrator.results.made import PROFILE, result

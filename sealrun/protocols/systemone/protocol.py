@@ -1,9 +1,11 @@
 """System One: a state and a question go in, and probabilities come out."""
 
 from functools import cached_property
+from pathlib import Path
 
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
+from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.pools import SizeBucket
 from sealrun.orchestrator.contracts.protocol import Ask, Call, Protocol
@@ -14,6 +16,9 @@ from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.protocols.systemone.prompts import Decision
 from sealrun.runners.agent.parsing import ResponseParser
 from sealrun.runners.client.requests import Request, Synthetic
+from sealrun.runners.sources import program
+
+SERVER_HELPERS = ("runners/servers/_http.py", "protocols/systemone/servers/_systemone.py")
 
 
 class SystemOne(Protocol[Decision]):
@@ -51,3 +56,14 @@ class SystemOne(Protocol[Decision]):
         convention, check = find_convention(ask, synthetic.Synthesizer(self, "probe"))
         journal.record(steps.PROBED, convention)
         return [check]
+
+    def services(self) -> list[StartedService]:
+        if not (function := (row := self.row).function):
+            return super().services()
+        command = ["python3", "/sealrun", function, str(row.port)]
+        return [StartedService(name="serve", command=command, port=row.port, ready=row.ready)]
+
+    def files(self, row_folder: Path) -> dict[str, bytes]:
+        if not self.row.function:
+            return {}
+        return program("protocols/systemone/servers/function", *SERVER_HELPERS)

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import numpy
 import pytest
 
+from sealrun.protocols.systemone.servers.function.server import Decider
 from sealrun.runners.servers._http import Refusal
-from sealrun.runners.servers.function.server import Decider
 from tests.lab import CHECKOUT
 
 NOUL = {"type": "noul", "instructions": "Is it?"}

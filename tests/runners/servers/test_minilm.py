@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from sealrun.runners.servers import minilm
+from sealrun.protocols.systemone.servers import minilm
 
 WORDS = ["rain", "sun", "snow"]
 CHOICE = {"type": "choice", "criteria": {"sun": None, "wet": "rain", "größe": {"of": "snow"}}}

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from sealrun.manifests.bundled.rows.demo_llama.completions import EngineError
+from sealrun.protocols.systemone.servers._systemone import parse_request
 from sealrun.runners.servers._http import Refusal
-from sealrun.runners.servers._systemone import parse_request
 from tests.runners.servers.shim_rig import NOUL, Rig, choice, top_logprobs
 
 SCORE = {"type": "score", "criteria": ["low", {"is": "middle"}, "high"]}

@@ -17,12 +17,12 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.error_words import refusal_in, used_up_its_limit
 from sealrun.runners.agent.parsing import (
     REPORTS_AN_ERROR,
-    STRICT_SUM,
     Invalid,
     ParsedReply,
     ResponseParser,
+    distribution,
+    likeliest,
     parse_reply,
-    total_of,
 )
 
 # Nothing was heard from the system, so no stream of its broke.
@@ -89,17 +89,15 @@ class ChatParser(ResponseParser):
             made = replace(made, answer=answer_of(made, self.reasoning, self.reasoning_end))
         try:
             given = _from_logprobs(made, labels) if by_logprobs else _from_json(made, labels)
-            total = total_of(list(given.values()))
+            shares, rescaled = distribution(given)
         except Invalid as invalid:
             return replace(parsed, outcome="failed", error=f"invalid: {invalid}")
-        rescaled = abs(total - 1) > STRICT_SUM
-        shares = {label: p / (total if rescaled else 1) for label, p in given.items()}
         return replace(
             parsed,
             as_returned=given,
             probabilities=shares,
             rescaled=rescaled,
-            prediction=min(shares, key=lambda label: (-shares[label], label)),
+            prediction=likeliest(shares),
         )
 
 

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.error_words import refusal_in
 from sealrun.runners.agent.parsing import (
-    _SLACK,
     IS_EMPTY,
     MOST_TOKENS,
     REPORTS_AN_ERROR,
-    STRICT_SUM,
     Invalid,
     ParsedReply,
     ResponseParser,
+    distribution,
+    likeliest,
     parse_reply,
     probability,
-    total_of,
     with_total,
 )
 
@@ -119,8 +118,7 @@ class SystemOneParser(ResponseParser):
             probabilities, rescaled = self._probabilities(answer, kind, labels)
         except Invalid as invalid:
             return ParsedReply("failed", f"invalid: {invalid}", _if_plain(returned), usage=usage)
-        # A tie goes to the label that sorts first.
-        prediction = min(probabilities, key=lambda label: (-probabilities[label], label))
+        prediction = likeliest(probabilities)
         return ParsedReply("answered", None, returned, probabilities, rescaled, usage, prediction)
 
     def _refusal(self, status: int, body: bytes) -> ParsedReply | None:
@@ -143,7 +141,4 @@ class SystemOneParser(ResponseParser):
             return {"no": 1 - yes, "yes": yes}, False
         if kind == "choice":
             check_choice(answer, labels)
-        values = by_label(answer, kind, labels, self.mapping)
-        total = total_of(list(values.values()))
-        rescaled = abs(total - 1) > STRICT_SUM + _SLACK
-        return {label: p / (total if rescaled else 1) for label, p in values.items()}, rescaled
+        return distribution(by_label(answer, kind, labels, self.mapping))

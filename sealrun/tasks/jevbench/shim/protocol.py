@@ -14,21 +14,15 @@ from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json
 from sealrun.orchestrator.contracts.protocol import Ask, Call
 from sealrun.orchestrator.gates.checks import Rules
-from sealrun.protocols.systemone.protocol import SystemOne
+from sealrun.protocols.systemone.protocol import SERVER_HELPERS, SystemOne
 from sealrun.runners.agent.common import Json
-from sealrun.runners.sources import standalone
+from sealrun.runners.sources import program
 from sealrun.tasks.jevbench.shim import checks, counts
 from sealrun.tasks.jevbench.shim.settings import Shim
 from sealrun.tasks.jevbench.shim.words import resolved_words
 
 SETTINGS_FILE = "shim.json"
 AUDIT_FILE = "shim-audit.jsonl"
-_SERVER_PARTS = (
-    "runners/servers/_http.py",
-    "runners/servers/_systemone.py",
-    "tasks/jevbench/prompts.py",
-    "tasks/jevbench/shim/server",
-)
 
 
 class ShimmedSystemOne(SystemOne):
@@ -40,11 +34,11 @@ class ShimmedSystemOne(SystemOne):
     def services(self) -> list[StartedService]:
         settings, audit = f"/sealrun/{SETTINGS_FILE}", f"/out/{AUDIT_FILE}"
         command = ["python3", "/sealrun", "--settings", settings, "--audit", audit]
-        return [StartedService(name="shim", command=command, port=self.row.port, ready="/health")]
+        shim = StartedService(name="shim", command=command, port=self.row.port, ready="/health")
+        return [*super().services(), shim]
 
     def files(self, row_folder: Path) -> dict[str, bytes]:
-        files = standalone(*_SERVER_PARTS)
-        files["__main__.py"] = files.pop("sealrun/tasks/jevbench/shim/server/__main__.py")
+        files = program("tasks/jevbench/shim/server", "tasks/jevbench/prompts.py", *SERVER_HELPERS)
         return files | {SETTINGS_FILE: pretty_json(self.settings(row_folder))}
 
     def settings(self, folder: Path) -> Json:

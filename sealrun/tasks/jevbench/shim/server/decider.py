@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sealrun.runners.servers import _systemone
+from sealrun.protocols.systemone.servers import _systemone
 from sealrun.runners.servers._http import Json, Refusal, Routes, health
 from sealrun.tasks.jevbench.prompts import Rendered, build_prompt, option_count
 from sealrun.tasks.jevbench.shim.server.audit import Audit

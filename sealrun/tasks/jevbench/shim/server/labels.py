@@ -7,7 +7,7 @@ from itertools import product
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from sealrun.runners.servers._systemone import MAX_OPTIONS
+from sealrun.protocols.systemone.servers._systemone import MAX_OPTIONS
 
 
 class Label(NamedTuple):

@@ -8,7 +8,8 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING or __package__:
-    from sealrun.runners.servers import _http, _systemone
+    from sealrun.protocols.systemone.servers import _systemone
+    from sealrun.runners.servers import _http
 else:  # In a sandbox, the files lie side by side.
     import _http
     import _systemone

@@ -17,7 +17,7 @@ from concurrent.futures import Future
 from copy import deepcopy
 from typing import Any
 
-from sealrun.runners.servers import _systemone
+from sealrun.protocols.systemone.servers import _systemone
 from sealrun.runners.servers._http import Json, JsonServer, Refusal, health
 
 # A yes/no answer carries one number, so only we can see whether the two added up.

@@ -2,7 +2,7 @@
 
 import sys
 
-from sealrun.runners.servers.function.server import load, serve
+from sealrun.protocols.systemone.servers.function.server import load, serve
 
 if __name__ == "__main__":
     # The module may parse the command line as it loads, and these words are not for it.

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING or __package__:
-    from sealrun.runners.servers import _systemone
+    from sealrun.protocols.systemone.servers import _systemone
     from sealrun.runners.servers._http import Json, JsonServer, Refusal, health
 else:  # In a sandbox, the files lie side by side.
     import _systemone
