@@ -71,18 +71,18 @@ class Workspace:
         raise BadInput(cause, place=start, hint="Run `sealrun init`, or give --workspace.")
 
     @contextmanager
-    def held(self) -> Iterator["Workspace"]:
+    def anchored(self) -> Iterator["Workspace"]:
         """The same workspace, by a path that follows its folder if that is renamed."""
         descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            held = Workspace(Path(f"/proc/{os.getpid()}/fd/{descriptor}"), resolve=False)
-            held.settings, held.public_key, held.signer = (
+            anchored = Workspace(Path(f"/proc/{os.getpid()}/fd/{descriptor}"), resolve=False)
+            anchored.settings, anchored.public_key, anchored.signer = (
                 self.settings,
                 self.public_key,
                 self.signer,
             )
-            held._last_read = self._last_read
-            yield held
+            anchored._last_read = self._last_read
+            yield anchored
         finally:
             os.close(descriptor)
 

@@ -56,7 +56,7 @@ class Closing:
         attempt had none.
         """
         with suppress(OSError):
-            self._folder.hold_space(SPACE_FOR_RECEIPT)
+            self._folder.reserve_space(SPACE_FOR_RECEIPT)
         self._journal.catch_up()
         work: dict[steps.Step[steps.Nothing], Callable[[], Receipt | None]] = {
             steps.SHRED: lambda: self._shred_stage(node, outcome, writer),
@@ -93,7 +93,7 @@ class Closing:
     def _receipt_stage(self) -> Receipt:
         journal = self._journal
         self._on_progress(StageStarted(steps.RECEIPT.name))
-        self._folder.hold_space(0)
+        self._folder.reserve_space(0)
         if tampered := _tampering(self._workspace, self._folder, journal):
             journal.record(steps.ENDED, tampered)
         with self._workspace.locked_ledger(even_if_rolled_back=True) as ledger:

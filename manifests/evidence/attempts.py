@@ -142,7 +142,7 @@ class AttemptFolder:
         except FileNotFoundError:
             return upgrade.is_original(self.private)
 
-    def hold_space(self, size: int) -> None:
+    def reserve_space(self, size: int) -> None:
         """Disk space that is set aside, and given up bit by bit as the attempt ends."""
         path = self.private / _SPARE_FILE
         if not size:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from pydantic import Field
 
 from sealrun.manifests.fields import StoredModel
-from sealrun.manifests.inputs.prices import Rates
+from sealrun.manifests.inputs.prices import Rates, written_tokens
 
 NOT_PROMISED = (
     "What ran is not pinned: the provider may serve any model under this name.",
@@ -25,11 +25,6 @@ def in_place_of_node(host: str) -> str:
 def names_a_node(name: str) -> bool:
     """Otherwise nothing was created, and there is nobody to ask what is left."""
     return not name.startswith(_PREFIX)
-
-
-def written_tokens(usage: dict[str, int]) -> int:
-    """With the reasoning that only a total shows."""
-    return max(usage["output_tokens"], usage.get("total_tokens", 0) - usage["input_tokens"])
 
 
 class Hosted(StoredModel):

@@ -82,7 +82,7 @@ def _rooted(hashes: dict[str, str], present: set[str]) -> dict[str, str]:
     return {path[start:]: digest for path, digest in hashes.items()}
 
 
-def hold_against(
+def check_against(
     listing: Listing,
     weights: WeightSource,
     files: Sequence[PinnedFile],

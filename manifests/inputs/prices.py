@@ -25,6 +25,11 @@ PerMillion = Annotated[
 ]
 
 
+def written_tokens(usage: dict[str, int]) -> int:
+    """With the reasoning that only a total shows."""
+    return max(usage["output_tokens"], usage.get("total_tokens", 0) - usage["input_tokens"])
+
+
 class Rates(UserModel):
     """USD per million tokens."""
 

@@ -17,7 +17,7 @@ from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.manifests.io.trees import PinnedFile, list_folder, pin_files
 from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
-from sealrun.orchestrator.attempt.diagnosis import likely_mend, log_tail
+from sealrun.orchestrator.attempt.diagnosis import likely_hint, log_tail
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.inventory import inventory_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks
@@ -65,7 +65,7 @@ def build(attempt: Attempt, node: ReadyNode, delivery: Delivery) -> None:
         write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
         if (made := agent.call(StagedFiles.list_build, key)) is None:
             hint = (
-                likely_mend(log, killed=killed, building=True) or "Check `install` under [build]."
+                likely_hint(log, killed=killed, building=True) or "Check `install` under [build]."
             )
             raise SystemFailed("the build failed", hint=f"{log_tail(log, 'build')}\n{hint}")
     listing = packages_text(made.packages)
@@ -197,6 +197,6 @@ def install(
         agent.call(AgentService.drop_sandbox)
     if not agent.call(StagedFiles.end_install, key):
         write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
-        hint = likely_mend(log, killed=killed, building=True) or _CHECK_THE_LOCK
+        hint = likely_hint(log, killed=killed, building=True) or _CHECK_THE_LOCK
         cause = "the locked wheels could not be installed"
         raise SystemFailed(cause, hint=f"{log_tail(log, 'installation')}\n{hint}")

@@ -105,7 +105,7 @@ def _fill(
         workspace = plan.system.workspace
         check_key_pair(workspace.pool_key, workspace.pool_pub)  # Or no reply could be read again.
         write_file(draft.recipient_file, read_bytes(workspace.pool_pub))
-    draft.hold_space(SPACE_FOR_RESULTS + SPACE_FOR_RECEIPT)
+    draft.reserve_space(SPACE_FOR_RESULTS + SPACE_FOR_RECEIPT)
     plan.system.store(draft, plan.pool.record)
     write_file(draft.pins / "pool.json", pretty_json(plan.pool.record))
     for file in documents:

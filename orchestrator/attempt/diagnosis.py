@@ -1,4 +1,4 @@
-"""What was seen of a build or a start that failed, and its likely mend."""
+"""What was seen of a build or a start that failed, and its likely fix."""
 
 import re
 import signal
@@ -44,7 +44,7 @@ _IN_A_BUILD = {
 }
 
 
-def likely_mend(log: bytes, *, killed: bool, building: bool = False) -> str | None:
+def likely_hint(log: bytes, *, killed: bool, building: bool = False) -> str | None:
     tail = log[-_TAIL_BYTES:].decode(errors="replace")
     causes = _ALWAYS | (_IN_A_BUILD if building else _AT_START)
     # The last complaint is the one that it died of.

@@ -14,7 +14,7 @@ from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
-from sealrun.orchestrator.attempt.retries import Reply, Retries, Tally
+from sealrun.orchestrator.attempt.retries import HostedReply, Retries, Tally
 from sealrun.orchestrator.contracts.protocol import excerpt
 from sealrun.orchestrator.contracts.target import Target
 from sealrun.runners import stopping
@@ -88,7 +88,7 @@ class HostedTarget(Target):
             )
             raise BudgetSpent(cause, hint="Give a larger --budget.")
 
-    def _send(self, request: Sendable, number: int | None = None) -> Reply:
+    def _send(self, request: Sendable, number: int | None = None) -> HostedReply:
         """Once. `number` is an item's, in this attempt."""
         self._await_turn(request)
         self._items_sent = self._items_sent if number is None else number + 1
@@ -103,13 +103,13 @@ class HostedTarget(Target):
         # Some APIs never say why an answer ended. One that does, and now does not, was cut off.
         self._says_finish |= parsed.kept is not None and not parsed.lacks_finish
         broke_off = parsed.error in BROKE_OFF or (parsed.lacks_finish and self._says_finish)
-        reply = Reply(exchange, parsed, is_whole=exchange.status == 200 and not broke_off)
+        reply = HostedReply(exchange, parsed, is_whole=exchange.status == 200 and not broke_off)
         self.attempt.on_progress(
             WaitingFor("answers" if reply.is_own else "the provider to recover")
         )
         return reply
 
-    def _control(self) -> Reply:
+    def _control(self) -> HostedReply:
         """Never the same text twice, so that no cache can answer for a provider that is down."""
         text = f"Ticket {secrets.token_hex(6)}"
         reply = self._send(self.attempt.protocol.synthetic(text, self._control_type))
@@ -118,7 +118,7 @@ class HostedTarget(Target):
         self._said = "" if reply.is_whole else " ".join(excerpt(reply.exchange.body).split())
         return reply
 
-    def _down(self, failure: Reply) -> ProviderFailed:
+    def _down(self, failure: HostedReply) -> ProviderFailed:
         exchange, parsed, _ = failure
         hint = "Try again when it is back." if self._client.connections else "Check `url`."
         if exchange.status in ACCOUNT_STATUSES:
@@ -131,7 +131,7 @@ class HostedTarget(Target):
         cause = f"the provider keeps failing POST {path}: {why}"
         return ProviderFailed(cause, hint=hint)
 
-    def _own_result(self, request: Sendable, number: int | None = None) -> Reply:
+    def _own_result(self, request: Sendable, number: int | None = None) -> HostedReply:
         retries = Retries(
             lambda: self._send(request, number),
             self._control,
@@ -147,7 +147,7 @@ class HostedTarget(Target):
             if number is not None and may_be_billed(exchange.status, parsed.ending):
                 size = len(request.body)
                 self._on_results += self._hosted.charge(parsed.usage, size, parsed.pieces)
-            return Reply(exchange._replace(tries=retries.tries), parsed, is_whole)
+            return HostedReply(exchange._replace(tries=retries.tries), parsed, is_whole)
         finally:
             if number is not None:
                 self._record_spending()

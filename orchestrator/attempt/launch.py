@@ -8,7 +8,7 @@ from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import Listener, WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
-from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_mend
+from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_hint
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.checks import READ_THE_LOG
 from sealrun.orchestrator.prompting import protocol_of
@@ -92,6 +92,6 @@ def observe(host: Host, spec: SandboxSpec) -> Observation:
 
 def _failure(host: Host, cause: str, otherwise: str, *seen: str) -> SystemFailed:
     log, ending = host.agent.call(SandboxCalls.log), host.agent.call(SandboxCalls.ending)
-    hint = likely_mend(log, killed=ending.out_of_memory) or otherwise
+    hint = likely_hint(log, killed=ending.out_of_memory) or otherwise
     details = "; ".join([*ending_words(ending), *seen])
     return SystemFailed(f"{cause}: {details}" if details else cause, hint=hint)

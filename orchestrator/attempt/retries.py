@@ -36,7 +36,7 @@ _A_SERIES = 3
 _NEVER_THE_SYSTEMS = (401, 402, 407)
 
 
-class Reply(NamedTuple):
+class HostedReply(NamedTuple):
     exchange: Exchange
     parsed: ParsedReply
     # A 200 that ends as it should, whatever it says.
@@ -86,9 +86,9 @@ class Retries:
 
     def __init__(
         self,
-        send: Callable[[], Reply],
-        control: Callable[[], Reply],
-        give_up: Callable[[Reply], ProviderFailed],
+        send: Callable[[], HostedReply],
+        control: Callable[[], HostedReply],
+        give_up: Callable[[HostedReply], ProviderFailed],
         room_s: Callable[[], float],
         *,
         earlier: Tally,
@@ -106,20 +106,22 @@ class Retries:
         self._controls, self._rejected, self._unconfirmed = Tally(), 0, 0
         self._down_since: float | None = None
         self._kinds: Counter[object] = Counter()
-        self._last_of_kind: dict[object, Reply] = {}
+        self._last_of_kind: dict[object, HostedReply] = {}
         self.tries = 0
 
-    def run(self) -> Reply:
+    def run(self) -> HostedReply:
         reply = self._until(self._send, self._settles)
         if reply.is_own or reply.is_about_the_request or not self._kinds:
             return reply
         return self._usual_failure
 
-    def _until(self, ask: Callable[[], Reply], is_done: Callable[[Reply], bool]) -> Reply:
+    def _until(
+        self, ask: Callable[[], HostedReply], is_done: Callable[[HostedReply], bool]
+    ) -> HostedReply:
         goes_on = retry_if_result(lambda reply: not is_done(reply))
         return Retrying(retry=goes_on, wait=self._wait_s, sleep=stopping.pause)(ask)
 
-    def _settles(self, reply: Reply) -> bool:
+    def _settles(self, reply: HostedReply) -> bool:
         self.tries += 1
         exchange = reply.exchange
         self._has_connected |= exchange.span_ns is not None
@@ -150,15 +152,15 @@ class Retries:
         return True
 
     @property
-    def _usual_failure(self) -> Reply:
+    def _usual_failure(self) -> HostedReply:
         """The last try may have met a stray fault, and not the item's own."""
         return self._last_of_kind[self._kinds.most_common(1)[0][0]]
 
-    def _is_confirmed(self, failure: Reply) -> bool:
+    def _is_confirmed(self, failure: HostedReply) -> bool:
         """Waits until a control is answered. Says whether the provider was sound all along."""
-        controls: list[Reply] = []
+        controls: list[HostedReply] = []
 
-        def is_answered(control: Reply) -> bool:
+        def is_answered(control: HostedReply) -> bool:
             controls.append(control)
             return control.is_own
 
@@ -173,7 +175,7 @@ class Retries:
         # An item may itself be what stalls the provider.
         return (only_strays and not was_stalled) or self._unconfirmed >= _A_SERIES
 
-    def _ask_control(self) -> Reply:
+    def _ask_control(self) -> HostedReply:
         reply = self._control()
         self._controls.sent += 1
         self._controls.failed += not reply.is_own
@@ -188,7 +190,7 @@ class Retries:
 
     def _wait_s(self, state: RetryCallState) -> float:
         assert state.outcome
-        failure: Reply = state.outcome.result()
+        failure: HostedReply = state.outcome.result()
         is_limited = failure.is_rate_limit
         seconds = FIRST_WAIT_S * 2.0 ** min(20, state.attempt_number - 1)
         seconds *= _SLOWER_AFTER_A_429 if is_limited else 1
@@ -197,6 +199,6 @@ class Retries:
         self._require_time(failure, seconds)
         return seconds
 
-    def _require_time(self, failure: Reply, seconds: float) -> None:
+    def _require_time(self, failure: HostedReply, seconds: float) -> None:
         if seconds >= self._room_s():
             raise self._give_up(failure)

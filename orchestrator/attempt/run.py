@@ -22,8 +22,8 @@ from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.create import open_attempt
 from sealrun.orchestrator.attempt.hosted_target import HostedTarget
 from sealrun.orchestrator.attempt.live import Interrupts, Live
-from sealrun.orchestrator.attempt.prefetch import prefetch
 from sealrun.orchestrator.attempt.sandbox_target import SandboxTarget
+from sealrun.orchestrator.attempt.staging import prefetch
 from sealrun.orchestrator.attempt.watchdog.handle import Watchdog
 from sealrun.orchestrator.contracts.target import Target
 from sealrun.orchestrator.gates.clearance import GateRefused, pass_gate
@@ -92,13 +92,13 @@ def attempt(
             # It hears of the end only when the folder is free.
             closing(Watchdog()) as watchdog,
             open_attempt(workspace, plan) as folder,
-            workspace.held() as held,
+            workspace.anchored() as anchored,
         ):
-            ours = held.attempt(*folder.key)
+            ours = anchored.attempt(*folder.key)
             with closing(Live(ours, on_progress)) as live:
-                finished = _run(held, plan, ours, counter, live, interrupts, watchdog)
+                finished = _run(anchored, plan, ours, counter, live, interrupts, watchdog)
             if not workspace.root.exists():
-                workspace = Workspace(held.root)
+                workspace = Workspace(anchored.root)
             finished = replace(finished, folder=workspace.attempt(*folder.key))
     return _with_score(workspace, finished, on_progress) if score else finished
 

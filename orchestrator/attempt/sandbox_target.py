@@ -58,7 +58,7 @@ class SandboxTarget(Target):
         self.attempt, self.id = attempt, secrets.token_hex(8)
         self.window = largest_window(attempt.journal.config.pool_items)
         row = self._row = attempt.plan.system.row
-        self._renting = Renting(attempt, node)
+        self._renting, self.call = Renting(attempt, node), self._call
         self.work = {
             steps.RENT: Work(self._rent),
             steps.STAGING: Work(self._deliver),
@@ -68,7 +68,7 @@ class SandboxTarget(Target):
             steps.HOLD: Work(self._probe_again),
         }
         if terminal := attempt.plan.request.terminal:
-            self.work[steps.SHELL] = Work(lambda: shell.relay(terminal, self.call))
+            self.work[steps.SHELL] = Work(lambda: shell.relay(terminal, self._call))
 
     def _rent(self) -> None:
         self._node = self._renting.run()
@@ -165,7 +165,7 @@ class SandboxTarget(Target):
             self._log.catch_up()
         return exchanges
 
-    def call(self, port: int, method: str, route: str, body: bytes) -> Exchange:
+    def _call(self, port: int, method: str, route: str, body: bytes) -> Exchange:
         return Exchange.of(
             *self._passes.agent.call(SandboxCalls.request, port, method, route, body)
         )

@@ -1,7 +1,9 @@
 """Staging: getting the image, weights, code and wheels onto the node, side by side."""
 
+import platform
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from sealrun.manifests.errors import NodeFailed
@@ -9,16 +11,20 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import StagedImage, Staging
 from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.locks import Lock
+from sealrun.manifests.inputs.model_manifest import Snapshot
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.trees import PinnedFile, on_disk, pin_files
-from sealrun.manifests.progress import Advanced, Warned
+from sealrun.manifests.progress import Advanced, Listener, StageStarted, Warned
 from sealrun.orchestrator.attempt.build import build, install
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of, python_of
+from sealrun.orchestrator.plan.plan import Plan
 from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
+from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
 from sealrun.runners.client.host import Host
+from sealrun.runners.staging import git, hub
 from sealrun.runners.staging.delivery import Delivery, node_downloads
 from sealrun.runners.staging.registry import variables_of
 from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels, gather_wheels
@@ -48,7 +54,7 @@ def deliver(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
     wheel_hashes: dict[str, str] = {}
 
     def image() -> None:
-        images.append(node.sandbox.stage_image(system.row))
+        images.append(node.sandbox.deliver_image(system.row))
         if system.row.build:
             build(attempt, node, delivery)
 
@@ -116,7 +122,7 @@ def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> MachineNeeds:
     from sealrun.runners.sandboxes.docker_images import programs_in
 
     row, host = attempt.plan.system.row, node.host
-    node.sandbox.stage_image(row)
+    node.sandbox.deliver_image(row)
     needs = needs_of(row, variables_of(host.images[image][0].get("Config")))
     check_cuda(row, needs, host.facts.hardware.cuda)
     if wanted := python_of(row):
@@ -130,3 +136,43 @@ def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> MachineNeeds:
             default = wanted if found.keys() & {program, library} else "another version"
         check_python(row, default, [wanted] if program in found else [])
     return needs
+
+
+def prefetch(plan: Plan, on_progress: Listener) -> None:
+    """Fetches what the controller will have to send, before a node costs anything."""
+    if not (plan.node and plan.node.on_demand) or plan.placement.kept_by:
+        return
+    on_progress(StageStarted("prefetch"))
+    system, by_node = plan.system, node_downloads(plan.node.settings)
+    for snapshot in system.manifest.snapshots:
+        if snapshot.repo:
+            _prefetch_weights(snapshot, by_node)
+    if system.lock:
+        _prefetch_wheels(system.row, system.lock, by_node)
+    if package := system.manifest.package:
+        git.prefetch(package.git, package.commit)
+    if (image := system.row.image) and not by_node:
+        from sealrun.runners.sandboxes.docker_images import pull_here
+
+        # The node may have the image already. If not, staging says what went wrong.
+        with suppress(NodeFailed):
+            pull_here(image)
+
+
+def _prefetch_weights(snapshot: Snapshot, by_node: bool) -> None:
+    files = [file for file in snapshot.files if not hub.is_fetched(snapshot, file.path)]
+    # Staging waits out a rate limit.
+    with suppress(hub.RateLimited):
+        if by_node:
+            small = [file for file in files if file.size <= LARGEST_PLAIN_FILE]
+            gated = small if small and hub.needs_token(snapshot) else []
+            files = [file for file in gated if hub.signed_address(snapshot, file.path) is None]
+        for file in files:
+            hub.fetch(str(snapshot.repo), str(snapshot.commit), file.path)
+
+
+def _prefetch_wheels(row: Row, lock: Lock, by_node: bool) -> None:
+    """The platform is a guess, so a failure settles nothing. Staging keeps those that fit."""
+    python = python_of(row) or platform.python_version()
+    with suppress(NodeFailed):
+        gather_wheels(lock, Platform(python, "x86_64", IMAGE_GLIBC), by_node)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.listings import Agreement, Listing, hold_against, read_checksums
+from sealrun.manifests.inputs.listings import Agreement, Listing, check_against, read_checksums
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.model_signatures import read_model_signature
 from sealrun.manifests.inputs.row import ROW_FILE, Row, Weights
@@ -49,7 +49,7 @@ def pin_from(
     row, folder = load_row(workspace, name), workspace.rows / name
     chosen, listing = _choose(row, weights, folder / ROW_FILE), read_listing(path, key)
     snapshot = pin_snapshot(folder, chosen, warn)
-    agreement = hold_against(
+    agreement = check_against(
         listing,
         chosen,
         snapshot.files,

@@ -22,7 +22,7 @@ from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request, Synthetic
 
 Ask = Callable[[Sequence[Synthetic]], list[Exchange]]
-# Port, method, route and body: one untimed request to any port of the target.
+# Port, method, route and body: one untimed request to any port of a sandbox.
 Call = Callable[[int, str, str, bytes], Exchange]
 _SHOWN_BYTES = 700
 
@@ -142,7 +142,7 @@ class Protocol(ABC, Generic[P]):
     def smoke_rules(self) -> Rules: ...
 
     @abstractmethod
-    def smoke_checks(self, ask: Ask, call: Call) -> list[Check]: ...
+    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]: ...
 
     @abstractmethod
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
@@ -162,7 +162,9 @@ class Protocol(ABC, Generic[P]):
         return []
 
     @contextmanager
-    def around_scored_pass(self, call: Call, journal: Journal, raw_file: Path) -> Iterator[None]:
+    def around_scored_pass(
+        self, call: Call | None, journal: Journal, raw_file: Path
+    ) -> Iterator[None]:
         yield
 
 

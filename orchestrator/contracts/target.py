@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sealrun.manifests.evidence.receipt import Check, Stream
 from sealrun.manifests.evidence.steps import Nothing, Step
+from sealrun.orchestrator.contracts.protocol import Call
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.passes import Take
 from sealrun.runners.client.requests import Sendable, Synthetic
@@ -28,10 +29,8 @@ class Target(ABC):
     window: int
     # Its part of the stages, by their steps. It comes after what is done for every target.
     work: Mapping[Step[Any], Work] = {}
-
-    def call(self, port: int, method: str, route: str, body: bytes) -> Exchange:
-        """One untimed request, where the system has other ports than the one for the items."""
-        return Exchange(None, b"", None, "it has no other ports")
+    # One untimed request to any port, where the system has others than the one for the items.
+    call: Call | None = None
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The isolation gate. It judges what the agent observed, never what the sandbox was told."""
+"""The isolation gate. It checks what the agent observed, never what the sandbox was told."""
 
 from dataclasses import asdict
 

@@ -7,10 +7,9 @@ from decimal import Decimal
 from math import ceil, nan
 from typing import Literal
 
-from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.results import ItemResult, OwnCount, may_be_billed
 from sealrun.manifests.evidence.scores import Caps, CostEstimate, Usage
-from sealrun.manifests.inputs.prices import Price, Rates
+from sealrun.manifests.inputs.prices import Price, Rates, written_tokens
 from sealrun.orchestrator.token_counts import fewest_tokens
 
 _MOST_TOKENS = 2**24

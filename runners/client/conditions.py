@@ -117,7 +117,7 @@ def _warnings(found: Conditions, seconds: float, spans: Sequence[int]) -> dict[s
         f"{max(throttled.values()):.1f} s of {seconds:.1f}",
         "delayed-ack": stepped >= _STEP_SHARE
         and f"{stepped:.0%} of the latencies sit on a step of 40 ms, as from delayed "
-        "acknowledgements between the system's own services; TCP_NODELAY mends that",
+        "acknowledgements between the system's own services; TCP_NODELAY fixes that",
         "out-of-turn": bool(count := found.early_replies + found.unasked_replies)
         and f"the system replied unasked, or before it had read the request, {count:,} times",
     }

@@ -208,7 +208,7 @@ class ProviderApi(ABC):
         try:
             response = self._client.request(method, path, headers=headers, json=json, params=params)
             if response.status_code == 429 and _retry_after_s(response) <= LONGEST_RETRY_AFTER_S:
-                self._pace.hold(_retry_after_s(response))
+                self._pace.pause(_retry_after_s(response))
             return response
         except httpx.HTTPError as error:
             kind = type(error).__name__

@@ -31,7 +31,7 @@ class RequestPace:
         self._lock = threading.Lock()
         self._all: deque[float] = deque(maxlen=per_route * _ROUTES_AT_FULL_RATE)
         self._routes: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=per_route))
-        self._held_until = 0.0
+        self._paused_until = 0.0
 
     def await_turn(self, route: str) -> None:
         while (wait_s := self._take_turn(route)) > 0:
@@ -43,16 +43,16 @@ class RequestPace:
             share = 1 if _urgent.get() else _SHARE_OF_THE_REST
             limits = [(sent, math.ceil((sent.maxlen or 0) * share)) for sent in logs]
             free_at = [sent[-most] + WINDOW_S for sent, most in limits if len(sent) >= most]
-            wait_s = max([self._held_until, *free_at]) - at
+            wait_s = max([self._paused_until, *free_at]) - at
             if wait_s <= 0:
                 for sent in logs:
                     sent.append(at)
             return wait_s
 
-    def hold(self, seconds: float) -> None:
+    def pause(self, seconds: float) -> None:
         """Pauses every attempt's requests, as after a Retry-After header."""
         with self._lock:
-            self._held_until = max(self._held_until, time.monotonic() + seconds)
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
 
 _paces: dict[tuple[str, int], RequestPace] = {}

@@ -96,7 +96,7 @@ class Sandbox(ABC):
         self.host = host
 
     @abstractmethod
-    def stage_image(self, row: Row) -> StagedImage:
+    def deliver_image(self, row: Row) -> StagedImage:
         """Get the root file system ready, and describe it."""
 
     def cache_image(self, row: Row) -> dict[str, str]:

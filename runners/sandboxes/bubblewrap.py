@@ -27,7 +27,7 @@ class Bubblewrap(Sandbox):
         self._options = host.facts.bubblewrap
         check_work_dir(host, None)
 
-    def stage_image(self, row: Row) -> StagedImage:
+    def deliver_image(self, row: Row) -> StagedImage:
         return StagedImage(source="the node's own system")
 
     def _start(self, spec: SandboxSpec) -> None:

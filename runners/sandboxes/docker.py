@@ -57,7 +57,7 @@ class Docker(Sandbox):
         self.engine = socket_of(settings)
         check_work_dir(host, self.engine)
 
-    def stage_image(self, row: Row) -> StagedImage:
+    def deliver_image(self, row: Row) -> StagedImage:
         self.host.agent.call(SandboxCalls.use_engine, socket_of(self._settings))
         engine = self._version["Version"]
         if row.image is None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.listings import hold_against
+from sealrun.manifests.inputs.listings import check_against
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.prices import PriceTable
@@ -196,7 +196,7 @@ def lock(path):
 
 def checksums(path):
     found = read_listing(path)
-    hold_against(found, WeightSource(name="base", path="."), PINS)
+    check_against(found, WeightSource(name="base", path="."), PINS)
     assert {pin.sha256 for pin in PINS} <= set(found.hashes.values())
 
 

@@ -67,7 +67,7 @@ def test_an_attempt_checks_no_ledger_line_that_was_checked_before(tmp_path, monk
     workspace = office.workspace
     entries = workspace.read_ledger().entries
     monkeypatch.setattr(PublicKey, "signed", lambda *_: False)
-    with workspace.held() as held:
+    with workspace.anchored() as held:
         assert entries
         assert held.read_ledger().entries == entries
     with pytest.raises(BadEvidence, match="is not signed"):

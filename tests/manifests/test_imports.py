@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.listings import hold_against, read_checksums
+from sealrun.manifests.inputs.listings import check_against, read_checksums
 from sealrun.manifests.inputs.row import WeightSource
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.trees import PinnedFile
@@ -27,7 +27,7 @@ def listing(hashes=HASHES, form="{hash}  {path}\n"):
 
 def held(text, exclude=(), **options):
     weights = WeightSource(name="base", path="weights", exclude=exclude)
-    return hold_against(read_checksums(text, CHECKOUT / "SHA256SUMS"), weights, PINS, **options)
+    return check_against(read_checksums(text, CHECKOUT / "SHA256SUMS"), weights, PINS, **options)
 
 
 @pytest.mark.parametrize(

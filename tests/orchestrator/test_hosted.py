@@ -1,12 +1,16 @@
 """Rows that somebody else hosts."""
 
 import shutil
+from datetime import timedelta
 from decimal import Decimal
 from time import monotonic
+from urllib.parse import urlsplit
 
 import pytest
 
+from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.api import Api
+from sealrun.manifests.inputs.row import Row
 from tests.lab import SECRET, Lab, make_items
 from tests.parts.hosted import KEY, hosted_api
 
@@ -130,6 +134,37 @@ def test_the_gates_stay_within_the_budget_too(lab, api):
     ran = lab.run("measure", "theirs", "--budget", "1", expect=3)
     assert Decimal(ran.attempt.receipt["cost"]["usd"]) <= 1
     assert not sealed_states(api)
+
+
+def test_a_plan_names_the_api_in_place_of_a_node_and_books_the_budget(lab, api):
+    hosted_row(lab, api)
+    plan = lab.run("plan", "theirs", "--node", "no-such-node", "--budget", "3").json
+    assert plan["node"] == {"name": f"api:{urlsplit(api.url).hostname}", "kind": "api"}
+    assert (plan["sandbox"], plan["services"], plan["worst_case_usd"]) == ("none", [], "3")
+    assert Row.load(lab.root / "rows/theirs/row.toml").serve is None
+    assert "no sandbox and no node" in lab.run("smoke", "theirs", "--keep", "1m", expect=2).text
+
+
+def test_a_row_with_neither_table_is_told_to_add_serve(lab, api):
+    hosted_row(lab, api)
+    (lab.root / "rows/theirs/row.toml").write_text('pool = "secret"')
+    assert "serve: is missing" in lab.run("plan", "theirs", expect=2).text
+
+
+def test_a_dead_attempt_is_reaped_without_a_node_but_only_by_its_own_clone(
+    lab, api, tmp_path, monkeypatch
+):
+    hosted_row(lab, api)
+    kill = {"KILL_AT": "after:hold"}
+    lab.finish(lab.start("measure", "theirs", module="tests.crashing", env=kill), -9)
+    clone = Lab(shutil.copytree(lab.root, tmp_path / "clone"), init=False)
+    shutil.rmtree(clone.root / "runs/theirs/001/private")
+    monkeypatch.setattr("sealrun.teardown.reap.now", lambda: now() + timedelta(days=1))
+    (found,) = clone.reap(expect=None)
+    assert (found["result"], "no machine" in found["detail"]) == ("left alone", True)
+    (found,) = lab.reap()
+    assert (found["result"], found["detail"]) == ("confirmed", "nothing was created")
+    assert lab.run("audit", "--live")["clean"]
 
 
 def test_requests_are_paced(lab, api):

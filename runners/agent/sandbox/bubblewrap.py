@@ -83,5 +83,5 @@ def _finish_set_up(sandbox: RunningSandbox, layout: NodeLayout, spec: Confinemen
     # Set only now, it counts the sandbox's own processes rather than all of its user's.
     with suppress(OSError, ValueError):
         resource.prlimit(sandbox.pid, resource.RLIMIT_NPROC, (spec["processes"],) * 2)
-    sandbox.hold_out()
+    sandbox.keep_out_open()
     sandbox.broker = SocketBroker.into(sandbox.pid, layout.program)

@@ -81,7 +81,7 @@ class RunningSandbox:
     def is_alive(self, wait_s: float = 0) -> bool:
         return self._pidfd is not None and not select.select([self._pidfd], [], [], wait_s)[0]
 
-    def hold_out(self) -> None:
+    def keep_out_open(self) -> None:
         """An open /out outlives the sandbox, so a system that dies still leaves its files."""
         with suppress(OSError):
             flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

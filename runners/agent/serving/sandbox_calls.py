@@ -103,7 +103,7 @@ class SandboxCalls:
     def enter_container(self, pid: int) -> None:
         """Root can join its network. Otherwise the broker connects from a second container."""
         self.running.watch(pid)
-        self.running.hold_out()
+        self.running.keep_out_open()
         self.running.guard = start_guard(pid)
         if os.geteuid() == 0:
             try:

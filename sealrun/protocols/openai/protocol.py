@@ -4,9 +4,9 @@ import statistics
 from dataclasses import replace
 from functools import cached_property
 
-from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.inputs.pools import SizeBucket
+from sealrun.manifests.inputs.prices import written_tokens
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.contracts.protocol import (
     Ask,
@@ -113,7 +113,7 @@ class OpenAIChat(ChatWire[Conversation]):
             ),
         }
 
-    def smoke_checks(self, ask: Ask, call: Call) -> list[Check]:
+    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
         made, parser, pool = Filler("smoke"), self.parser, self.pool
         bucket = statistics.median_low(b.up_to for b in pool.sizes for _ in range(b.count))
         # At least half of the items are no longer than this.

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from sealrun.manifests.evidence.hosted import written_tokens
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult
+from sealrun.manifests.inputs.prices import written_tokens
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.contracts.protocol import Ask, P, Protocol, Sample, sample
 from sealrun.orchestrator.token_counts import own_count_of_reply

@@ -49,7 +49,7 @@ class SystemOne(Protocol[Decision]):
     def smoke_rules(self) -> Rules:
         return smoke.rules(self.row)
 
-    def smoke_checks(self, ask: Ask, call: Call) -> list[Check]:
+    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
         return smoke.smoke_checks(ask, self)
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:

@@ -93,7 +93,7 @@ class ChatDecisions(ChatWire[Decision]):
         gives = rule(f"for each type in the pool, the {source} gives probabilities", source=source)
         return smoke.rules(self) | {"gives-probabilities": gives}
 
-    def smoke_checks(self, ask: Ask, call: Call) -> list[Check]:
+    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
         made = synthetic.Synthesizer(self, "smoke")
         # A model may slip now and then, which is for the score to show. So each type has two tries.
         requests = [made.short(made.question(kind, 4)) for kind in made.types for _ in range(2)]

@@ -48,7 +48,7 @@ def test_polling_leaves_room_for_a_release(clock):
 
 def test_a_retry_after_holds_back_every_route(clock):
     pace = pacing.RequestPace(2)
-    pace.hold(7)
+    pace.pause(7)
     pace.await_turn("other")
     assert clock.at == 1007
 

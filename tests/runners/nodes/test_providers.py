@@ -38,7 +38,7 @@ def rental(request, monkeypatch):
 def pauses(monkeypatch):
     asked_for = []
     monkeypatch.setattr(time, "sleep", asked_for.append)
-    monkeypatch.setattr("sealrun.runners.providers.pacing.RequestPace.hold", lambda *_: None)
+    monkeypatch.setattr("sealrun.runners.providers.pacing.RequestPace.pause", lambda *_: None)
     return asked_for
 
 

@@ -72,13 +72,17 @@ class ShimmedSystemOne(SystemOne):
     def smoke_rules(self) -> Rules:
         return super().smoke_rules() | checks.rules(self._shim)
 
-    def smoke_checks(self, ask: Ask, call: Call) -> list[Check]:
+    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
+        assert call  # A shim runs only in a sandbox.
         found = super().smoke_checks(ask, call)
         # If nothing was answered, each probe would fail for that same cause.
         return found + checks.checks(call, self.row, self._shim) if len(found) > 1 else found
 
     @contextmanager
-    def around_scored_pass(self, call: Call, journal: Journal, raw_file: Path) -> Iterator[None]:
+    def around_scored_pass(
+        self, call: Call | None, journal: Journal, raw_file: Path
+    ) -> Iterator[None]:
+        assert call
         ports = self._shim.port, self.row.server.port
         before = counts.read_counters(call, *ports)
         yield
