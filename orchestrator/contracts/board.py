@@ -45,10 +45,6 @@ class BoardExtras:
     rank_by: ClassVar[str | None] = None
     has_site_file: ClassVar[bool] = False
 
-    def profile_name(self, score: Score) -> str | None:
-        """Of the rules that the score was made under, for the ranking's heading."""
-        return None
-
     def fields(self, score: Score, ranks: Mapping[str, int]) -> dict[str, Any] | None:
         """A row's figures in board.json and board.csv.
 
@@ -58,10 +54,6 @@ class BoardExtras:
 
     def cells(self, score: Score) -> list[Cell]:
         """Columns after those of the metrics, the same ones for every row."""
-        return []
-
-    def legend(self, score: Score) -> list[str]:
-        """Sentences about the whole ranking, given one of its scores."""
         return []
 
     def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:

@@ -22,6 +22,8 @@ MACROS = (
     "brief",
     "summary",
     "next_step",
+    # Sentences below a ranking on the board. `score` is any of its scores.
+    "legend",
 )
 
 

@@ -3,7 +3,8 @@
 from sealrun.orchestrator.contracts.board import Cell
 from sealrun.orchestrator.render import wording as w
 from sealrun.orchestrator.render.ranking import Entry, Ranking
-from sealrun.orchestrator.render.templating import render
+from sealrun.orchestrator.render.templating import lines, render_run
+from sealrun.orchestrator.tasks import running
 
 TIED = "\N{ALMOST EQUAL TO}"
 
@@ -50,8 +51,10 @@ def cells(ranking: Ranking, entry: Entry) -> list[tuple[Cell, str]]:
     counts = score.items.refused, score.items.failed, score.cut_off
     kind = "by tariff" if estimate.price.outcome == "tariff" else "estimated"
     usd = w.dollar_amount(estimate.usd_per_1000)
+    with running(score.task.name):
+        own = ranking.extras.cells(score)
     others = [
-        *ranking.extras.cells(score),
+        *own,
         *_latency_cells(ranking, entry),
         Cell("Refused / failed / cut off", sum(counts), " / ".join(f"{n:,}" for n in counts)),
         Cell("USD per 1,000", entry.usd, usd, "" if entry.usd is None else kind),
@@ -76,11 +79,14 @@ def text_rows(ranking: Ranking) -> list[list[str]]:
 
 def legend(ranking: Ranking) -> list[str]:
     entries = ranking.entries
-    text = render(
-        "board-legend.txt",
-        ranking=ranking,
+    text = render_run(
+        "board-legend.lines",
+        ranking.sample.task.name,
+        score=ranking.sample,
+        receipt=None,
+        views=ranking.views,
         ties={step.tied for entry in entries for step in entry.steps.values()},
         has_doubts=any(doubt.figures for entry in entries for doubt in entry.report.doubts),
         tied=TIED,
     )
-    return [*text.splitlines(), *ranking.extras.legend(ranking.sample)]
+    return lines(text)

@@ -42,6 +42,7 @@ from sealrun.orchestrator.render.report import Report, filled_in, outline
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
+from sealrun.orchestrator.tasks import running
 
 
 def _outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
@@ -180,7 +181,8 @@ class BoardWriter:
                 if ranking in site_files:
                     rows.append(_ranked_row(ranking, entry, report))
             if ranking in site_files:
-                files[site_files[ranking]] = pretty_json(ranking.extras.site_file(rows))
+                with running(ranking.sample.task.name):
+                    files[site_files[ranking]] = pretty_json(ranking.extras.site_file(rows))
         _write(self._folder, stale.marked(files, board.key_id))
         return board, self._folder
 

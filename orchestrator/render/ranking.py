@@ -15,7 +15,7 @@ from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
 from sealrun.orchestrator.results.figures import difference_bounds, interval
 from sealrun.orchestrator.results.method import Method
-from sealrun.orchestrator.tasks import load_task
+from sealrun.orchestrator.tasks import load_task, running
 
 CAPPED = "capped"
 # What a place on each frontier rests on, beside the metric.
@@ -126,7 +126,8 @@ class Ranking:
 
     def __init__(self, entries: list[Entry]) -> None:
         score = entries[0].score
-        self.extras = load_task(score.task.name).board()
+        task = load_task(score.task.name)
+        self.extras, self.names_profile = task.board(), task.pages.names_profile
         self.views = views_of(score)
         # Whether replies were streamed, and so have a first token.
         self.streams = all(entry.score.generation for entry in entries)
@@ -284,7 +285,8 @@ class Ranking:
             rest |= {"capped_rank": entry.ranks.get(CAPPED), "within_caps": score.is_within_caps}
         rest["metrics"] = [metric.model_dump(mode="json") for metric in score.metrics]
         taken = {*head, *rest, *self._kind_keys(), *self._pool_keys()}
-        own = self.extras.fields(score, entry.ranks) or self._metric_keys(entry, taken)
+        with running(score.task.name):
+            own = self.extras.fields(score, entry.ranks) or self._metric_keys(entry, taken)
         return head | {key: value for key, value in own.items() if key not in taken} | rest
 
     def _pool_keys(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sealrun.manifests.evidence.scores import Score
 from sealrun.orchestrator.contracts.board import BoardExtras, RankedRow
+from sealrun.orchestrator.render.wording import adjustment
 from sealrun.tasks.jevbench.profile import AXES
 from sealrun.tasks.jevbench.score import Details, gap_of, profile_of
 
@@ -15,9 +16,6 @@ class JevBenchBoard(BoardExtras):
     rank_by = "composite"
     has_site_file = True
 
-    def profile_name(self, score: Score) -> str:
-        return str(score.profile["name"])
-
     def fields(self, score: Score, ranks: Mapping[str, int]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for name in ("composite", *AXES, "accuracy", "capability"):
@@ -26,13 +24,6 @@ class JevBenchBoard(BoardExtras):
             if metric.ranks:
                 found[f"{name}_low"], found[f"{name}_high"] = metric.interval or (None, None)
         return found | {"capability_rank": ranks.get("capability")}
-
-    def legend(self, score: Score) -> list[str]:
-        lines = [] if score.hosted else ["Speed rests on the adjusted latency."]
-        if rows := len(score.field_gaps):
-            field = f"{rows:,} {'row' if rows == 1 else 'rows'}"
-            lines.append(f"G is {score.terms.basis.gap:.2f}, frozen as the median gap of {field}.")
-        return lines
 
     def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
         """Keys that we cannot fill are left out."""
@@ -152,13 +143,8 @@ def _timing(score: Score) -> dict[str, Any]:
         for name, value in found
     }
     timed = sum(band.items for band in timing.distribution)
-    adjustment = (
-        f"x{caps.latency_factor:g} + {caps.latency_offset_s:g} s (assumption, not measured)"
-    )
-    if score.hosted:
-        adjustment = f"unadjusted, timed from {score.hosted.timed_from}"
     return {
-        "speed": {"adjustment": adjustment, "n": timed, **spans},
+        "speed": {"adjustment": adjustment(score), "n": timed, **spans},
         "decision_limit": {
             "limit_s": caps.time_limit_s,
             "n_over_limit": timing.over_limit,

@@ -12,10 +12,9 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.task import Task
 from sealrun.protocols.openai.prompts import Conversation
 from sealrun.tasks.questions import pool_scorer
-from sealrun.tasks.questions.board import QuestionsBoard
 from sealrun.tasks.questions.grading import QuestionsGrader
 from sealrun.tasks.questions.items import ChatItem
-from sealrun.tasks.questions.pages import QuestionsPages
+from sealrun.tasks.questions.pages import QuestionsBoard, QuestionsPages
 from sealrun.tasks.questions.reading import ChatFormat, Options
 from sealrun.tasks.questions.scorers.own import store
 from sealrun.tasks.questions.settings import QuestionPool

@@ -14,7 +14,8 @@ from sealrun._api.text.evidence import comparison_text
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Metric, TaskPin
 from sealrun.orchestrator.contracts.board import BoardExtras
-from sealrun.orchestrator.render import ranking
+from sealrun.orchestrator.contracts.pages import Pages
+from sealrun.orchestrator.render import ranking, templating
 from sealrun.orchestrator.render.board import Board, entry_for, make_board
 from sealrun.orchestrator.render.board_files import board_files, board_text
 from sealrun.orchestrator.results.doubts import Doubt
@@ -35,7 +36,9 @@ def model(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _a_plain_task(monkeypatch):
-    monkeypatch.setattr(ranking, "load_task", lambda _: SimpleNamespace(board=BoardExtras))
+    plain = SimpleNamespace(board=BoardExtras, pages=Pages)
+    for module in (ranking, templating):
+        monkeypatch.setattr(module, "load_task", lambda _: plain)
 
 
 def row(model, name, *values, metrics=(LOSS,), usd=0.01, spread=0.0, doubts=(), **changed):
@@ -88,7 +91,7 @@ def test_each_metric_ranks_in_its_own_direction(model):
     table = csv.DictReader(board_files(board)["board.csv"].decode().splitlines())
     ranks = [one["rank"] + one["loss_rank"] + one["hits_rank"] for one in table]
     assert ranks == ["113", "221", "332"]
-    assert "Rank is by loss; # is a rank by its own column.\nLower is better for loss.\n" in text
+    assert "Rank is by loss; # is a rank by its own column.\nLower is better for loss, and" in text
     assert "7 (#1)" in text
 
 
