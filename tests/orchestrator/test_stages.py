@@ -59,7 +59,7 @@ class MemoryNode(Node):
     def close(self):
         pass
 
-    link = tags = None
+    transport = tags = None
 
 
 class MemoryTarget(Target):
