@@ -12,12 +12,14 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from inspect import isabstract
 from pathlib import Path
+from typing import get_args
 
 from pydantic import BaseModel
 
 from sealrun.manifests.errors import BadInput, SealrunError
 from sealrun.manifests.evidence.scores import Group, Metric, TaskPin
 from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256_file, sha256_json
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.orchestrator.contracts.grader import Grader
@@ -168,6 +170,8 @@ def _problem(name: str, entry: EntryPoint, task: object) -> str | None:
         return f"it does not define `{min(task.__abstractmethods__)}`"
     if type(task.version) is not int:
         return "its `version` must be a whole number"
+    if task.protocol not in (known := get_args(Row.model_fields["protocol"].annotation)):
+        return f"its `protocol` must be one of: {', '.join(known)}"
     for member, base in _PARTS.items():
         if not (isinstance(part := getattr(task, member, None), type) and issubclass(part, base)):
             return f"its `{member}` must be a subclass of {base.__name__}"

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import Fault
@@ -20,7 +20,6 @@ from sealrun.manifests.evidence.node import (
     Triage,
 )
 from sealrun.manifests.evidence.rentals import Offer, ResourceStatus
-from sealrun.manifests.evidence.systemone import Convention, Reconciliation
 from sealrun.manifests.fields import Name, Signed, StoredModel, Usd
 from sealrun.manifests.inputs.kinds import SandboxChoice
 
@@ -206,6 +205,16 @@ class Refusals(StoredModel):
     missing: list[int] | None
 
 
+class Findings(StoredModel):
+    """What a protocol or a task found out, in a shape of its own. The core only carries it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @classmethod
+    def of(cls, found: StoredModel) -> Self:
+        return cls.model_validate(found.model_dump(mode="json"))
+
+
 class Habits(StoredModel):
     """Of a chat model, as the smoke gate found them."""
 
@@ -324,11 +333,11 @@ class Receipt(RunConfig, Outcome, Signed):
     author_code_ran: bool
     launch: Launch | None
     gates: list[Gate]
-    convention: Convention | None
+    convention: Findings | None
     habits: Habits | None = None
     items: Counts
     stream: Stream | None
-    reconciliation: Reconciliation | None
+    reconciliation: Findings | None
     determinism: Determinism | None
     shred: Shred
     teardown: Release

@@ -27,7 +27,7 @@ class OwnCount(NamedTuple):
 
 class ItemResult(upgrade.ResultFormat):
     """One scored item. `probs` follows the row's mapping; `reply` is the body as it came,
-    or what the judge put together from a stream."""
+    or what the parser put together from a stream."""
 
     position: int
     task_id: str

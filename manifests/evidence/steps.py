@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
-from sealrun.manifests.evidence import node, receipt, systemone
+from sealrun.manifests.evidence import node, receipt
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind
 from sealrun.manifests.fields import StoredModel, Usd
 
@@ -95,12 +95,12 @@ BUILT = Step("built", node.Built)
 TRIAGED = Step("triaged", dict[str, node.Triage])
 LAUNCHED = Step("launched", node.Launch)
 GATE = Step("gate", receipt.Gate)
-PROBED = Step("probed", systemone.Convention)
+PROBED = Step("probed", receipt.Findings)
 LEARNED = Step("learned", receipt.Habits)
 EXPOSED = Step("exposed", receipt.Exposure)
 STREAMED = Step("streamed", receipt.Stream)
 SPENT = Step("spent", Spent)
-RECONCILED = Step("reconciled", systemone.Reconciliation)
+RECONCILED = Step("reconciled", receipt.Findings)
 REPEATED = Step("repeated", receipt.Determinism)
 ENDED = Step("ended", receipt.Outcome)
 SHREDDED = Step("shredded", node.Shred)

@@ -26,7 +26,6 @@ from sealrun.manifests.io.files import (
     write_file,
 )
 from sealrun.manifests.io.parsing import Model, load_json, validate
-from sealrun.tasks.questions.settings import PublicSettings, QuestionPool
 
 RECORD_FILE = "pool.json"
 SEALED_FILE = "items.jsonl.age"
@@ -91,14 +90,6 @@ class PoolRecord(upgrade.PoolFormat):
     @cached_property
     def _views(self) -> dict[type[BaseModel], BaseModel]:
         return {}
-
-    @property
-    def chat(self) -> PublicSettings | None:
-        return self.described(QuestionPool).chat if self.task.name == "questions" else None
-
-    @property
-    def forms(self) -> list[str]:
-        return list(self.description.get("forms", ()))
 
     @property
     def basis(self) -> Basis:

@@ -74,6 +74,8 @@ class Protocol(ABC, Generic[P]):
     """As messages name it."""
     how_to_speak: ClassVar[str]
     """The hint for a row that speaks another."""
+    usual_seconds: ClassVar[float]
+    """For an item, by which a plan goes until the row has run."""
     takes: ClassVar[type[Prompt]]
 
     def __init__(self, row: Row, pool: PoolOutline | None = None) -> None:
@@ -126,6 +128,10 @@ class Protocol(ABC, Generic[P]):
     def most_tokens(self) -> int:
         """Of one answer, if answers are generated."""
         return 0
+
+    def tokens_when_cut_off(self, written: str) -> int:
+        """What an answer that was cut off after this text must have used, or 0 if that is open."""
+        return self.most_tokens()
 
     def likely_tokens(self) -> int:
         return (self.habits and self.habits.likely_tokens) or self.most_tokens()

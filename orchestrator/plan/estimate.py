@@ -21,6 +21,8 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.timing import REPEATED_ITEMS
 from sealrun.orchestrator.plan.placement import Placement
+from sealrun.orchestrator.prompting import protocol_named
+from sealrun.orchestrator.tasks import task_of
 from sealrun.runners.nodes.base import Node
 
 _RECEIPTS_READ = 20
@@ -30,7 +32,6 @@ _BOOT_S, _RELEASE_S, _OWN_NODE_S = 120, 30, 2
 _DOWNLOAD_MBPS = 1000
 _ENGINE_START_S, _LOADED_BYTES_PER_S = 60, 5e8
 _GATE_REQUESTS = 40
-_DECISION_S, _CHAT_ANSWER_S = 0.25, 5
 
 
 class Part(StoredModel):
@@ -58,7 +59,7 @@ def estimate(
     fresh = [one for one in on_node if not (one.staging and one.staging.files_already_there)]
     ours = [one for one in on_node if one.row == name and _weight_bytes(one) == weight_bytes]
     offer, items = placement.rental.offer, pool.items + min(REPEATED_ITEMS, pool.items)
-    item_s = _CHAT_ANSWER_S if pool.chat else _DECISION_S
+    item_s = protocol_named(task_of(pool.task).protocol).usual_seconds
     megabits, offered = weight_bytes * 8 / 1e6, offer and offer.download_mbps
     start_s = (
         _ENGINE_START_S if row.hardware.needs.gpus else 5

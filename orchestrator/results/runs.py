@@ -247,10 +247,9 @@ class BaseRun(ABC):
             parsed = Request(b"", prompt.shape).parsed(protocol.parser, exchange)
             result, written = result.model_copy(update=_as_then(result, parsed)), parsed.text
         sent, received = own_counts(prompt, result, written)
-        # Without a limit of the pool's, the context may have ended it.
-        used_its_limit = not (written and self.pool.chat and self.pool.chat.max_tokens is None)
-        if result.ending == "cut-off" and result.usage is None and used_its_limit:
-            received = OwnCount(*[max(protocol.most_tokens(), received.likely)] * 2)
+        is_uncounted = result.ending == "cut-off" and result.usage is None
+        if is_uncounted and (used := protocol.tokens_when_cut_off(written)):
+            received = OwnCount(*[max(used, received.likely)] * 2)
         update: dict[str, Any] = {"reply": None, "own_counts": (sent, received)}
         return result.model_copy(
             update=update | ({"probs": None} if self._is_truncated(result) else {})

@@ -17,14 +17,14 @@ _MODULES = {
     "Sampling": "openai.prompts",
 }
 # By the name that a row's or a task's `protocol` gives.
-PROTOCOLS = {
+_PROTOCOLS = {
     "chat": ("openai.protocol", "OpenAIChat"),
     "systemone": ("systemone.protocol", "SystemOne"),
 }
 
 
 def named(name: str) -> object:
-    module, member = PROTOCOLS[name]
+    module, member = _PROTOCOLS[name]
     return getattr(import_module(f"{__name__}.{module}"), member)
 
 

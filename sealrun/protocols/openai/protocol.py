@@ -59,6 +59,10 @@ class OpenAIChat(ChatWire[Conversation]):
     def most_tokens(self) -> int:
         return self._room(self._needs.chat).max_tokens
 
+    def tokens_when_cut_off(self, written: str) -> int:
+        # Without a limit of the pool's, the context may have ended it.
+        return 0 if written and self._needs.chat.max_tokens is None else self.most_tokens()
+
     def _room(self, sampling: Sampling) -> Habits:
         return self.habits or Habits(max_tokens=sampling.max_tokens or MOST_ANSWER_TOKENS)
 

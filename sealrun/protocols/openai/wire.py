@@ -24,7 +24,7 @@ from sealrun.runners.agent.parsing import Invalid, ResponseParser
 
 
 class ChatWire(Protocol[P]):
-    title = "chat"
+    title, usual_seconds = "chat", 5
     how_to_speak = 'If the system speaks chat, put protocol = "chat" at the top of the row.'
     # The hint for a short request that is refused as too long.
     too_long = ""

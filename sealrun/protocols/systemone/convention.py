@@ -3,7 +3,7 @@
 from collections import Counter
 
 from sealrun.manifests.evidence.receipt import Check
-from sealrun.manifests.evidence.systemone import Convention, Rubric
+from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.contracts.protocol import Ask, Sample, sample
 from sealrun.orchestrator.gates.checks import check
 from sealrun.protocols.systemone import synthetic
@@ -29,6 +29,34 @@ _CONVENTIONS = {
 }
 _MEAN_TOLERANCE = 0.05
 _NOISE = 0.02
+
+
+class ShownExchange(StoredModel):
+    """A synthetic request and its reply, both cut short."""
+
+    request: str
+    status: int | None
+    reply: str | None
+
+
+class Rubric(StoredModel):
+    """One score question, asked forwards and reversed. `keys` is None if no convention fits."""
+
+    levels: int
+    keys: str | None
+    exchange: ShownExchange | None = None
+    probabilities: list[float] | None = None
+    score: float | None = None
+    score_is_mean_from: int | None = None
+    reversed_rubric: str | None = None
+
+
+class Convention(StoredModel):
+    score_keys: str | None
+    declare: str | None
+    score_is_mean_from: int | None
+    reversed_rubric: dict[str, int]
+    rubrics: list[Rubric]
 
 
 def _read(one: Sample) -> tuple[str | None, list[float]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import StartedService
-from sealrun.manifests.evidence.receipt import Check
+from sealrun.manifests.evidence.receipt import Check, Findings
 from sealrun.manifests.inputs.pools import SizeBucket
 from sealrun.orchestrator.contracts.protocol import Ask, Call, Protocol
 from sealrun.orchestrator.gates.checks import Rules
@@ -23,6 +23,7 @@ SERVER_HELPERS = ("runners/servers/_http.py", "protocols/systemone/servers/_syst
 
 class SystemOne(Protocol[Decision]):
     title, takes = "System One", Decision
+    usual_seconds = 0.25
     how_to_speak = "Choose a chat pool, or say under [decisions] how to ask these (docs/chat.md)."
 
     @property
@@ -54,7 +55,7 @@ class SystemOne(Protocol[Decision]):
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
         convention, check = find_convention(ask, synthetic.Synthesizer(self, "probe"))
-        journal.record(steps.PROBED, convention)
+        journal.record(steps.PROBED, Findings.of(convention))
         return [check]
 
     def services(self) -> list[StartedService]:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy
 import pytest
 
-from sealrun.protocols.systemone.servers.function.server import Decider
+from sealrun.protocols.systemone.servers.function.server import FunctionServer
 from sealrun.runners.servers._http import Refusal
 from tests.lab import CHECKOUT
 
@@ -20,7 +20,7 @@ EVEN = {"no": 0.5, "yes": 0.5}
 
 def ask(function, question=NOUL, **more):
     request = {"model": "m", "state": "text", "questions": {"decision": question}} | more
-    return json.loads(json.dumps(Decider(function).decide(json.dumps(request).encode())))
+    return json.loads(json.dumps(FunctionServer(function).decide(json.dumps(request).encode())))
 
 
 @pytest.mark.parametrize(

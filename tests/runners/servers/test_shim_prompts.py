@@ -10,9 +10,8 @@ from sealrun.orchestrator.plan.bundled import ROWS
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.staging import hub
 from sealrun.tasks.jevbench.prompts import build_prompt, option_count
-from sealrun.tasks.jevbench.shim.server.chat import Chat, UnusableTokenizer
+from sealrun.tasks.jevbench.shim.server.chat import ChatTemplate, UnusableTokenizer, find_labels
 from sealrun.tasks.jevbench.shim.server.decider import Decider
-from sealrun.tasks.jevbench.shim.server.labels import find_labels
 from tests.runners.servers.shim_rig import CODES, NOUL, choice, write_tokenizer
 
 AJEV = protocol_of(Row.load(ROWS / "ajev-lm6q" / "row.toml")).settings(ROWS / "ajev-lm6q")
@@ -98,7 +97,7 @@ def test_braces_in_an_item_are_only_text():
 
 def rendered(folder, template, variables=None, **settings):
     write_tokenizer(folder, template=template, **settings)
-    return Chat(folder, variables or {}).render(USER)
+    return ChatTemplate(folder, variables or {}).render(USER)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.evidence.systemone import Reconciliation
+from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.contracts.protocol import Call
 
 _SHIM_COUNTERS = (
@@ -22,6 +22,19 @@ _METRICS = {
 }
 # A larger number is no count, and has room for text.
 _LARGEST_COUNT = 10**12
+
+
+class Reconciliation(StoredModel):
+    """Three counts of the scored pass, each by who counted. None is a count that was not read."""
+
+    agrees: bool
+    differing: list[str]
+    unread: list[str]
+    requests: dict[str, int | None]
+    engine_calls: dict[str, int | None]
+    input_tokens: dict[str, int | None]
+    discarded_output_tokens: int | None
+    audit_lines_lost: int | None
 
 
 def read_counters(call: Call, shim_port: int, engine_port: int) -> dict[str, int] | None:

@@ -8,7 +8,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import StartedService
-from sealrun.manifests.evidence.receipt import Check
+from sealrun.manifests.evidence.receipt import Check, Findings
 from sealrun.manifests.evidence.results import read_results
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json
@@ -87,4 +87,5 @@ class ShimmedSystemOne(SystemOne):
         before = counts.read_counters(call, *ports)
         yield
         after = counts.read_counters(call, *ports)
-        journal.record(steps.RECONCILED, counts.reconcile(before, after, read_results(raw_file)))
+        found = counts.reconcile(before, after, read_results(raw_file))
+        journal.record(steps.RECONCILED, Findings.of(found))

@@ -83,7 +83,7 @@ def _counts(usage: Any) -> tuple[int, int]:
         raise BadReturn('usage that is not {"input_tokens": N, "output_tokens": N}') from None
 
 
-class Decider:
+class FunctionServer:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._parameters = inspect.signature(function).parameters
@@ -123,7 +123,7 @@ class Decider:
 
 def serve(function: Callable[..., Any], port: int) -> None:
     """Calls it on the thread that loaded it: PyTorch's settings, for one, belong to a thread."""
-    decider = Decider(function)
+    decider = FunctionServer(function)
     waiting: queue.SimpleQueue[tuple[bytes, Future[Json]]] = queue.SimpleQueue()
 
     def hand_over(body: bytes) -> Json:

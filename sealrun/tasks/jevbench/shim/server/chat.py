@@ -1,11 +1,17 @@
-"""Chat messages to token ids, as transformers' `apply_chat_template` makes them."""
+"""Chat messages to token ids, as transformers' `apply_chat_template` makes them.
+
+And the labels that options get: those that the model can give as one token.
+"""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from datetime import datetime
+from itertools import product
 from pathlib import Path
-from typing import Any, NoReturn
+from string import ascii_uppercase
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 import tokenizers
@@ -14,6 +20,7 @@ from jinja2.nodes import Node, Scope
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from sealrun.protocols.systemone.servers._systemone import MAX_OPTIONS
 from sealrun.runners.servers._http import Json
 
 Messages = list[dict[str, str]]
@@ -89,7 +96,7 @@ def _special_tokens(settings: Json) -> dict[str, str]:
     return {name: token for name, token in tokens.items() if isinstance(token, str)}
 
 
-class Chat:
+class ChatTemplate:
     def __init__(self, folder: Path, variables: Json) -> None:
         self.folder = folder
         try:
@@ -123,3 +130,27 @@ class Chat:
     def encode(self, text: str) -> list[int]:
         """The template has written the special tokens already."""
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+class Label(NamedTuple):
+    text: str
+    forms: list[int]  # The token of "X", of " X", or both.
+
+
+def find_labels(encode: Callable[[str], list[int]], prompt: str) -> list[Label]:
+    """A to Z, then AA, AB and on. `prompt` is any rendered prompt, up to where the answer goes."""
+    labels: list[Label] = []
+    taken: set[int] = set()
+    before = encode(prompt)
+    for text in (*ascii_uppercase, *map("".join, product(ascii_uppercase, repeat=2))):
+        encodings = (encode(text), encode(f" {text}"))
+        forms = list(dict.fromkeys(ids[0] for ids in encodings if len(ids) == 1))
+        if not forms or forms[0] in taken:
+            continue
+        if len(text) > 1 and encode(prompt + text) != [*before, forms[0]]:
+            continue
+        labels.append(Label(text, forms))
+        taken.update(forms)
+        if len(labels) == MAX_OPTIONS:
+            break
+    return labels

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,10 +12,35 @@ from pathlib import Path
 from sealrun.protocols.systemone.servers import _systemone
 from sealrun.runners.servers._http import Json, Refusal, Routes, health
 from sealrun.tasks.jevbench.prompts import Rendered, build_prompt, option_count
-from sealrun.tasks.jevbench.shim.server.audit import Audit
-from sealrun.tasks.jevbench.shim.server.chat import Chat
+from sealrun.tasks.jevbench.shim.server.chat import ChatTemplate, Label, find_labels
 from sealrun.tasks.jevbench.shim.server.engine import Unanswered, complete
-from sealrun.tasks.jevbench.shim.server.labels import Label, find_labels
+
+COUNTS = ("engine_calls", "input_tokens", "engine_prompt_tokens", "engine_completion_tokens")
+
+
+class Audit:
+    """The log and the running totals. They hold counts and fixed words, never text."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._totals = dict.fromkeys(("requests", "audit_lines_lost", *COUNTS), 0)
+        path.touch()
+
+    def record(self, outcome: str, decisions: list[Json]) -> None:
+        with self._lock:
+            self._totals["requests"] += 1
+            for name in COUNTS:
+                self._totals[name] += sum(decision.get(name, 0) for decision in decisions)
+            line = {"request": self._totals["requests"], "outcome": outcome, "decisions": decisions}
+            try:
+                with self._path.open("a") as file:
+                    file.write(json.dumps(line) + "\n")
+            except OSError:  # A full /out must not cost an answer. The receipt shows the loss.
+                self._totals["audit_lines_lost"] += 1
+
+    def totals(self) -> Json:
+        with self._lock:
+            return dict(self._totals)
 
 
 @dataclass
@@ -52,7 +79,9 @@ def logsumexp(values: Sequence[float]) -> float:
 class Decider:
     def __init__(self, settings: Json, audit_file: Path) -> None:
         self._settings, self._audit = settings, Audit(audit_file)
-        self._chat = Chat(Path(settings["tokenizer_folder"]), settings["template_variables"])
+        self._chat = ChatTemplate(
+            Path(settings["tokenizer_folder"]), settings["template_variables"]
+        )
         user = {"role": "user", "content": "?"}
         if any(layout["system"] is not None for layout in settings["layouts"]):
             self._chat.try_out([{"role": "system", "content": "."}, user])

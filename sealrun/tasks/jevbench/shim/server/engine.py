@@ -22,13 +22,13 @@ class Unanswered(Refusal):
         self.reason = reason
 
 
-class Completion(NamedTuple):
+class NextToken(NamedTuple):
     logprobs: dict[int, float]
     prompt_tokens: int
     completion_tokens: int
 
 
-def complete(settings: Json, prompt: list[int], allowed: list[int]) -> Completion:
+def complete(settings: Json, prompt: list[int], allowed: list[int]) -> NextToken:
     request = {
         "model": settings["model"],
         "prompt": prompt,
@@ -63,7 +63,7 @@ def _post(port: int, body: str, timeout_s: float) -> tuple[int, bytes]:
         raise Unanswered("engine-error", message, 502) from None
 
 
-def _read(reply: Json) -> Completion:
+def _read(reply: Json) -> NextToken:
     top = reply["choices"][0]["logprobs"]["top_logprobs"][0]
     logprobs = {
         int(token.removeprefix("token_id:")): float(value)
@@ -71,4 +71,4 @@ def _read(reply: Json) -> Completion:
         if token.startswith("token_id:") and MASKED < value < math.inf
     }
     usage = reply["usage"]
-    return Completion(logprobs, int(usage["prompt_tokens"]), int(usage["completion_tokens"]))
+    return NextToken(logprobs, int(usage["prompt_tokens"]), int(usage["completion_tokens"]))
