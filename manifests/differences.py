@@ -11,15 +11,16 @@ from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 
-from sealrun.manifests.errors import BadEvidence, SealrunError
+from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
-from sealrun.manifests.evidence.facts import Closed, Exposed, Opened, Registered
+from sealrun.manifests.evidence.facts import Closed, Exposed, FileFact, Opened, Registered, Revealed
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Ledger
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.verify import RESTORE_ATTEMPT, Verified
+from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.io.digests import has_sha256, sha256_file
 from sealrun.manifests.workspace import Workspace
 
@@ -45,7 +46,13 @@ class Mismatch(Enum):
     REPLIES_NOT_COPIED = auto()
     COPY_DAMAGED = auto()
     REPLIES_MISSING = auto()
+    # A pool that is marked as revealed.
+    REVEAL_NOT_ENTERED = auto()
 
+
+# In a revealed pool's folder. Without it, a ledger that lost its last line would look whole.
+REVEALED_FILE = "REVEALED"
+REVEAL_AGAIN = "Restore ledger.jsonl from git or a backup, or run `sealrun reveal` again."
 
 _UNRECORDED = Mismatch.NOT_OPENED, Mismatch.NOT_EXPOSED, Mismatch.NOT_CLOSED
 _NOT_ENTERED = "is not in the ledger"
@@ -126,6 +133,8 @@ class _Comparison:
             Mismatch.REPLIES_NOT_COPIED, Mismatch.COPY_DAMAGED, Mismatch.REPLIES_MISSING
         ):
             yield from self._replies()
+        if self._wants(Mismatch.REVEAL_NOT_ENTERED):
+            yield from self._reveals()
 
     def row(self, name: str) -> Iterator[Difference]:
         for folder in self._workspace.attempts(name):
@@ -200,27 +209,44 @@ class _Comparison:
         ):
             yield Difference(Mismatch.NOT_EXPOSED, path, "released items, which the ledger lacks")
 
+    @cached_property
+    def _files(self) -> list[tuple[Path, FileFact]]:
+        return [(self._workspace.root / fact.path, fact) for fact in self._ledger.files()]
+
     def _entered_files(self) -> Iterator[Difference]:
-        facts = self._ledger.files()
-        last = {fact.path: fact for fact in facts}
-        for fact in facts:
-            if not (path := self._workspace.root / fact.path).exists():
+        hashed = {fact.path: fact for _, fact in self._files if self._wants(Mismatch.FILE_CHANGED)}
+        for path, fact in self._files:
+            is_hashed = hashed.get(fact.path) is fact  # Only the last entry of a path holds.
+            if is_hashed and has_sha256(path, fact.sha256):
+                if isinstance(fact, Registered):
+                    yield from self._beside_registration(path)
+            elif not path.exists():
                 yield Difference(Mismatch.FILE_MISSING, path, "is missing", fact.sha256)
-            elif not self._wants(Mismatch.FILE_CHANGED) or fact is not last[fact.path]:
-                continue
-            elif not has_sha256(path, fact.sha256):
+            elif is_hashed:
                 yield Difference(Mismatch.FILE_CHANGED, path, "was changed", fact.sha256)
-            elif isinstance(fact, Registered):
-                signed = self._workspace.public_key.open(path.read_bytes(), Registration, path)
-                for name, digest in signed.subjects.items():
-                    if not has_sha256(beside := path.with_name(name), digest):
-                        yield Difference(Mismatch.FILE_CHANGED, beside, _DAMAGED, digest)
+
+    def _beside_registration(self, path: Path) -> Iterator[Difference]:
+        signed = self._workspace.public_key.open(path.read_bytes(), Registration, path)
+        for name, digest in signed.subjects.items():
+            if not has_sha256(beside := path.with_name(name), digest):
+                yield Difference(Mismatch.FILE_CHANGED, beside, _DAMAGED, digest)
+
+    def _reveals(self) -> Iterator[Difference]:
+        revealed = {fact.pool_sha256 for fact in self._ledger.facts(Revealed)}
+        for marker in self._workspace.pools.glob(f"*/{REVEALED_FILE}"):
+            cause = "was revealed, which the ledger lacks"
+            try:
+                if Pool.load(marker.parent).record.sha256 in revealed:
+                    continue
+            except BadInput as error:
+                cause = f"was revealed, and cannot be looked up in the ledger ({error})"
+            yield Difference(Mismatch.REVEAL_NOT_ENTERED, marker.parent, cause)
 
     def _files_on_disk(self) -> Iterator[Difference]:
         workspace = self._workspace
         paths = {*workspace.registrations.glob("*/*/*.json"), *workspace.reaped.glob("*.json")}
         paths.update(path for folder in self._folders for path in folder.later_records())
-        for path in sorted(paths - {workspace.root / fact.path for fact in self._ledger.files()}):
+        for path in sorted(paths - {path for path, _ in self._files}):
             yield Difference(Mismatch.FILE_NOT_ENTERED, path, _NOT_ENTERED)
 
     def _replies(self) -> Iterator[Difference]:
@@ -276,3 +302,8 @@ def require_as_entered(workspace: Workspace, ledger: Ledger, attempt: Verified) 
     for found in differences(workspace, ledger, *kinds, of=attempt):
         hint = "Run `sealrun reap`." if found.kind is Mismatch.NOT_CLOSED else RESTORE_ATTEMPT
         raise BadEvidence(found.cause, place=found.path, hint=hint)
+
+
+def require_reveals_on_record(workspace: Workspace, ledger: Ledger) -> None:
+    for found in differences(workspace, ledger, Mismatch.REVEAL_NOT_ENTERED):
+        raise BadEvidence(found.cause, place=found.path, hint=REVEAL_AGAIN)

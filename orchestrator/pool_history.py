@@ -23,9 +23,6 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.tasks import task_of
 
-# In a revealed pool's folder. Without it, a ledger that lost its last line would look whole.
-REVEALED_FILE = "REVEALED"
-
 
 class Fingerprint(NamedTuple):
     content: str
@@ -59,14 +56,6 @@ def require_unedited(ledger: Ledger, pool: Pool) -> None:
         known = [fact.replace(public=one.public) for one in shown[:1]]
     if known and fact not in known:
         raise _edited(pool)
-
-
-def require_reveals_on_record(workspace: Workspace, ledger: Ledger) -> None:
-    revealed = {fact.pool_sha256 for fact in ledger.facts(Revealed)}
-    for path in workspace.pools.glob(f"*/{REVEALED_FILE}"):
-        if Pool.load(path.parent).record.sha256 not in revealed:
-            hint = "Restore ledger.jsonl from git or a backup, or run `sealrun reveal` again."
-            raise BadEvidence("was revealed, which the ledger lacks", place=path.parent, hint=hint)
 
 
 def _edited(pool: Pool) -> BadInput:

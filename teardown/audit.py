@@ -20,7 +20,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from sealrun.manifests import git
-from sealrun.manifests.differences import Mismatch, differences
+from sealrun.manifests.differences import REVEAL_AGAIN, Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.chain import GENESIS
@@ -61,6 +61,7 @@ _HINTS = {
     Mismatch.REPLIES_NOT_COPIED: _COPY_AGAIN,
     Mismatch.COPY_DAMAGED: _COPY_AGAIN,
     Mismatch.REPLIES_MISSING: f". {RESTORE_REPLIES}",
+    Mismatch.REVEAL_NOT_ENTERED: f". {REVEAL_AGAIN}",
 }
 
 

@@ -215,13 +215,21 @@ class AttemptFolder:
         """What a kill within `add_later` leaves: half a file, or a token without its record."""
         return [
             f"{LATER}/{path.name}"
-            for path in (self.path / LATER).glob("*")
+            for path in self._later_files()
             if is_partial(path)
             or (path.name.endswith("-timestamp.tsr") and not path.with_suffix(".json").exists())
         ]
 
     def later_records(self) -> list[Path]:
-        return sorted((self.path / LATER).glob("*.json"))
+        return [path for path in self._later_files() if path.name.endswith(".json")]
+
+    def _later_files(self) -> list[Path]:
+        """Not by a glob, which is slow for an audit that lists thousands of folders."""
+        later = self.path / LATER
+        try:
+            return [later / name for name in sorted(os.listdir(later))]
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
 
     def has_timestamp(self) -> bool:
         return any(path.stem.endswith("-timestamp") for path in self.later_records())

@@ -270,7 +270,7 @@ class Ledger(Chain):
     def lost_rentals(self) -> list[Opened]:
         """The holders whose attempt is on record as lost."""
         lost = self.lost_attempts()
-        return [holder for holder in self.holders().values() if holder.key in lost]
+        return [one for one in self.holders().values() if one.key in lost] if lost else []
 
     def committed_usd(self, campaign: str | None = None) -> Decimal:
         return sum(self.committed_by_row(campaign).values(), Decimal(0))

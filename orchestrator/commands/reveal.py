@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sealrun.manifests.differences import Mismatch, differences
+from sealrun.manifests.differences import REVEALED_FILE, Mismatch, differences
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.facts import Exposed, Opened, Revealed
@@ -15,7 +15,6 @@ from sealrun.manifests.io.files import is_partial, read_bytes, read_chunks, writ
 from sealrun.manifests.replies import keep_older_replies, raw_file_of
 from sealrun.manifests.workspace import PULL_OR_ADOPT, Workspace
 from sealrun.orchestrator.pool_history import (
-    REVEALED_FILE,
     enter_older_pools,
     fingerprints_of,
     require_unedited,

@@ -1,6 +1,6 @@
 """What a row's earlier attempts and registrations allow."""
 
-from sealrun.manifests.differences import NotOnRecord, unrecorded
+from sealrun.manifests.differences import NotOnRecord, require_reveals_on_record, unrecorded
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.ledger import Ledger
@@ -12,7 +12,7 @@ from sealrun.orchestrator.plan.exposure import check_exposure
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.system import System, pinned_by
-from sealrun.orchestrator.pool_history import require_reveals_on_record, require_unedited
+from sealrun.orchestrator.pool_history import require_unedited
 
 
 def check_history(

@@ -54,6 +54,7 @@ DAMAGE = {
     ),
     Mismatch.FILE_MISSING: (SCORE, lambda root: remove(root, SCORE)),
     Mismatch.FILE_CHANGED: (f"{PREREG}.md", lambda root: remove(root, f"{PREREG}.md")),
+    Mismatch.REVEAL_NOT_ENTERED: ("pools/sample", lambda root: cut_ledger(root, "revealed")),
     Mismatch.COPY_DAMAGED: (RUN, lambda root: remove(root, "replies/toy/*")),
     Mismatch.REPLIES_MISSING: (
         RUN,
