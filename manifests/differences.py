@@ -81,12 +81,14 @@ def differences(
     ledger: Ledger,
     *kinds: Mismatch,
     of: str | Journal | Verified | None = None,
+    listed: list[AttemptFolder] | None = None,
 ) -> list[Difference]:
     """In the workspace; or among a row's attempts; or in one attempt, by what was read of it.
 
     A running attempt is a step ahead of the ledger at times, so a caller may have to pass it over.
+    `listed` are the workspace's attempts, if the caller has them already.
     """
-    comparison = _Comparison(workspace, ledger, kinds)
+    comparison = _Comparison(workspace, ledger, kinds, listed)
     if isinstance(of, Journal):
         found = comparison.journal(of)
     elif isinstance(of, Verified):
@@ -97,8 +99,14 @@ def differences(
 
 
 class _Comparison:
-    def __init__(self, workspace: Workspace, ledger: Ledger, kinds: Collection[Mismatch]) -> None:
-        self._workspace, self._ledger, self._kinds = workspace, ledger, kinds
+    def __init__(
+        self,
+        workspace: Workspace,
+        ledger: Ledger,
+        kinds: Collection[Mismatch],
+        listed: list[AttemptFolder] | None,
+    ) -> None:
+        self._workspace, self._ledger, self._kinds, self._listed = workspace, ledger, kinds, listed
 
     def _wants(self, *kinds: Mismatch) -> bool:
         return any(kind in self._kinds for kind in kinds)
@@ -117,7 +125,7 @@ class _Comparison:
 
     @cached_property
     def _folders(self) -> list[AttemptFolder]:
-        return self._workspace.attempts()
+        return self._workspace.attempts() if self._listed is None else self._listed
 
     def everything(self) -> Iterator[Difference]:
         if self._wants(Mismatch.FOLDER_MISSING, Mismatch.INCOMPLETE):

@@ -129,7 +129,7 @@ class _Auditor:
                 self._note(EVIDENCE, "the ledger", str(error))
             if ledger:
                 self._check_ledger(ledger, head)
-                self._compare(ledger, running)  # 2, 4
+                self._compare(ledger, folders, running)  # 2, 4
                 self._cleared = ledger.attempts(TraceCleared)
         for folder in counted("verifying attempts", folders):
             self._take_attempt(folder, folder.path in running)  # 3, 6
@@ -160,14 +160,14 @@ class _Auditor:
         for detail in key_problems(ledger, self._key):
             self._note(EVIDENCE, self._workspace.signing_pub, detail)
 
-    def _compare(self, ledger: Ledger, running: set[Path]) -> None:
+    def _compare(self, ledger: Ledger, folders: list[AttemptFolder], running: set[Path]) -> None:
         workspace, lost_replies = self._workspace, ledger.lost_replies()
         tags = ledger.holders()
         held = {fact.key for fact in ledger.facts(Opened) if fact.tag in tags}
         for lost in ledger.lost_rentals():
             detail = "is lost, and its node may be there; run `sealrun reap`"
             self._note(TEARDOWN, workspace.attempt(*lost.key).path, detail)
-        for found in differences(workspace, ledger, *_HINTS):
+        for found in differences(workspace, ledger, *_HINTS, listed=folders):
             detail = found.cause + _HINTS[found.kind]
             match found.kind:
                 case Mismatch.NOT_CLOSED if found.path in running:

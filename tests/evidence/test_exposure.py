@@ -80,7 +80,7 @@ def test_a_second_author_on_a_shared_base_is_measured_and_disclosed(measured):
     assert "shared = true" in measured.run("measure", "second", expect=2).stderr
     measured.add_to_row("second", "shared = true")
     report = measured.run("report", measured.run("measure", "second")["dir"])
-    assert "shared base" in report["claims"]["weights"]["lines"][0]
+    assert "a base that others share" in report["claims"]["weights"]["lines"][0]
 
 
 @pytest.mark.parametrize("edit", [{"public": True}, {"gap": 50}, {"long_positions": [1]}])
