@@ -72,8 +72,7 @@ def test_a_later_deviation_and_other_later_words_reach_a_full_disclosure(measure
     notes = json.dumps([f"Point {n}: " + "and so on " * 20 for n in range(30)])
     words = f'deviations = ["It ran in fp8"]\nnotes = {notes}\nauthor_code = false'
     row.write_text("\n".join([words, *kept]))
-    with pytest.warns(UserWarning, match="sealrun amend listed"):
-        measured.run("report", listed)
+    assert "sealrun amend listed" in measured.run("report", listed).stderr
     measured.run("amend", "listed", "--why", "the log was read")
     measured.run("report")
     folder = measured.root / "reports/listed/002"

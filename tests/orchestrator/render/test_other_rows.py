@@ -1,9 +1,8 @@
-"""Hosted rows, rows without axes, and drafts: measured runs, changed as they are read."""
+"""Rows of questions; and hosted rows and drafts, as measured runs changed while they are read."""
 
 import html
 import json
 import re
-from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -12,8 +11,7 @@ from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted
 from sealrun.manifests.evidence.receipt import Cost
 from sealrun.manifests.inputs.prices import Rates
 from sealrun.orchestrator.results import runs
-from sealrun.orchestrator.results.runs import BaseRun
-from sealrun.protocols.systemone.protocol import SystemOne
+from tests.orchestrator.test_chat import chat_items, chat_row
 
 
 def change_receipts(monkeypatch, row, attempt, **values):
@@ -70,36 +68,21 @@ def test_a_hosted_row_is_unadjusted_priced_by_tariff_and_ranked_apart(measured, 
     assert "dear" not in measured.run("gap", "secret")["gaps"]
 
 
-@pytest.fixture
-def without_axes(measured, monkeypatch):
-    mark = SystemOne.mark
-
-    def as_chat(*arguments):
-        marked = mark(*arguments)
-        return replace(marked, type="chat", loss=float(not marked.correct), base=1, valid=False)
-
-    def streamed(*arguments, judged=BaseRun._judged):
-        result = judged(*arguments)
-        ending = "cut-off" if result.position <= 3 else None
-        return result.replace(first_token_s=result.latency_s / 2, ending=ending)
-
-    monkeypatch.setattr(SystemOne, "has_axes", False)
-    monkeypatch.setattr(SystemOne, "mark", as_chat)
-    monkeypatch.setattr(BaseRun, "_judged", streamed)
-    for row, number in (("listed", 2), ("dear", 1), ("unpriced", 1)):
-        measured.run("score", measured.attempt(number, row).path)
-
-
-def test_a_row_without_axes_is_ranked_by_accuracy_and_shows_none(measured, listed, without_axes):
-    score = measured.run("score", listed)
-    assert (score["intervals"].keys(), score["generation"]["cut_off"]) == ({"accuracy"}, 3)
-    assert score["generation"]["first_token"]["p50_s"] == score["latency"]["raw"]["p50_s"] / 2
-    (ranking,) = measured.run("report")["rankings"]
+def test_rows_of_questions_are_ranked_by_accuracy_and_show_no_axes(lab):
+    lab.seal(items := chat_items({}), "chat", "--scorer=number")
+    wrong = {item["input"]: "0" for item in items}
+    for name, answers in (("one", {}), ("same", {"never asked": "0"}), ("wrong", wrong)):
+        chat_row(lab, name=name, answers=answers)
+        lab.run("measure", name, *["--again", "the same server"] * bool(answers))
+    first, other = (lab.attempt(1, name).path for name in ("one", "wrong"))
+    assert lab.run("score", first)["intervals"].keys() == {"accuracy"}
+    (ranking,) = lab.run("report")["rankings"]
     assert [row["rank"] for row in ranking["rows"]] == [1, 1, 3]
     assert [pair["tied"] for pair in ranking["neighbours"]] == [True, False]
-    other, reports = measured.attempt(1, "unpriced").path, measured.root / "reports"
-    assert measured.run("compare", listed, other)["paired"]["figures"].keys() == {"accuracy"}
-    texts = [measured.run(*c, as_json=False).stdout for c in (["score", listed], ["report"])]
+    assert all(0 < row["first_token_p50_s"] <= row["raw_p50_s"] for row in ranking["rows"])
+    assert lab.run("compare", first, other)["paired"]["figures"].keys() == {"accuracy"}
+    reports = lab.root / "reports"
+    texts = [lab.run(*c, as_json=False).stdout for c in (["score", first], ["report"])]
     texts += [path.read_text() for path in (*reports.rglob("*.md"), reports / "board.csv")]
     texts.append(
         re.sub("<(style|script)>.*?</\\1>", "", (reports / "board.html").read_text(), flags=re.S)
