@@ -6,7 +6,7 @@ Fault = Literal["infrastructure", "evidence", "user", "system", "lease"]
 
 
 class SealrunError(Exception):
-    """A failure with a cause and, where one is known, the way to mend it."""
+    """A failure with a cause and, where one is known, a hint at the fix."""
 
     exit_status: ClassVar[int] = 4
     fault: Fault = "infrastructure"

@@ -104,7 +104,7 @@ def write_rules(root: Path) -> None:
 
 
 def line_ends(data: bytes) -> str:
-    """The mend for evidence that git has converted, or nothing."""
+    """The hint for evidence that git has converted, or nothing."""
     if b"\r" not in data:
         return ""
     return (

@@ -286,5 +286,4 @@ def _add_timestamp(workspace: Workspace, folder: AttemptFolder, on_progress: Lis
         token, at = stamped
         with workspace.locked_ledger(even_if_rolled_back=True) as ledger:
             path = workspace.add_later(folder, Timestamp(at=at), {TOKEN_SUFFIX: token})
-            filed = FileFact(**workspace.path_and_hash(path))
-            ledger.add(filed, workspace.signer)
+            ledger.add(FileFact(**workspace.path_and_hash(path)), workspace.signer)

@@ -93,7 +93,7 @@ class Lost(Fact):
     step = "lost"
     why: str
     attempts: list[tuple[Name, int]]
-    # By their hashes. From now on the ledger reads as if they had not been filed.
+    # By their hashes. From now on the ledger reads as if they had not been entered.
     files: list[str]
     # Attempts that are there, but without their replies.
     replies: list[tuple[Name, int]]

@@ -22,7 +22,7 @@ def what_runs(published_row: dict[str, Any]) -> dict[str, Any]:
 
 
 class Rule(StoredModel):
-    """A check as it is frozen. Its version goes up when it starts to judge differently."""
+    """A check as it is frozen. Its version goes up when it starts to decide differently."""
 
     version: int = 1
     parameters: dict[str, JsonValue] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Turning text into models, with errors that name the place, the cause and the mend."""
+"""Turning text into models, with errors that name the place, the cause and the fix."""
 
 import difflib
 import json

@@ -49,7 +49,7 @@ def views_of(score: Score) -> list[View]:
 
 
 @dataclass(frozen=True)
-class Step:
+class ToNextRank:
     """From a row to the one that ranks next below it. Without an interval, nothing is known."""
 
     to: str
@@ -72,7 +72,7 @@ class Entry:
     resamples: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     # By view.
     ranks: dict[str, int] = field(default_factory=dict)
-    steps: dict[str, Step] = field(default_factory=dict)
+    steps: dict[str, ToNextRank] = field(default_factory=dict)
     frontiers: list[str] = field(default_factory=list)
     # As in a report.
     siblings: dict[str, int] = field(default_factory=dict)
@@ -190,7 +190,7 @@ class Ranking:
             entry.ranks[view.name] = values.index(value) + 1
         for (above, first), (below, second) in pairwise(zip(ranked, values, strict=True)):
             paired = _paired(view.metric, above, below, first - second)
-            above.steps[view.name] = Step(
+            above.steps[view.name] = ToNextRank(
                 below.score.row, below.ranks[view.name], first - second, paired
             )
 
