@@ -6,22 +6,24 @@ import re
 from collections.abc import Iterable, Sequence
 
 # Controls but tab and line feed, surrogates, noncharacters, and what turns later text around.
+# A class that lists each plane's two noncharacters is slow, so it takes the planes whole.
 _NOT_TEXT = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\u202a-\u202e\u2066-\u2069"
-    + "".join(
-        f"{chr(plane + 0xFFFE)}{chr(plane + 0xFFFF)}" for plane in range(0, 0x110000, 0x10000)
-    )
-    + "]"
+    r"\ufffe\uffff\U0001fffe-\U0010ffff]"
 )
+
+
+def _as_text(found: re.Match[str]) -> str:
+    return found[0] if ord(found[0]) > 0xFFFF and ord(found[0]) & 0xFFFF < 0xFFFE else " "
 
 
 def page_bytes(text: str) -> bytes:
     """A whole file of HTML, SVG or Markdown. XML takes most of these not even when escaped."""
-    return _NOT_TEXT.sub(" ", text).encode()
+    return _NOT_TEXT.sub(_as_text, text).encode()
 
 
 def one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def code_span(text: str) -> str:

@@ -7,6 +7,7 @@ from enum import IntEnum
 from sealrun.manifests.io.markup import one_line
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.templating import cells, lines, render_run
+from sealrun.orchestrator.render.view import RunView
 from sealrun.orchestrator.render.wording import counted
 
 MOST_WORDS = 700
@@ -65,9 +66,9 @@ def disclosure(report: Report) -> Disclosure:
                 drafted.append((priority, name, _cut(text, _LINE_WORDS)))
         return ""
 
-    values = {"run": report, "receipt": report.run.receipt, "score": report.score}
+    values = {"run": (view := RunView(report)), "receipt": view.receipt, "score": view.score}
     priorities = {one.name: cells(one.name, "") for one in Priority}
-    render_run("disclosure.lines", report.task, paragraph=paragraph, **values, **priorities)
+    render_run("disclosure.lines", view.task, paragraph=paragraph, **values, **priorities)
     kept, room = [], MOST_WORDS - _FRAME_WORDS
     for number, (_, name, text) in sorted(enumerate(drafted), key=lambda pair: pair[1][0]):
         # A warning is an item of a list, and its dash counts as a word.

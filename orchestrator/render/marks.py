@@ -4,7 +4,7 @@ from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.render.view import RunView
 from sealrun.orchestrator.render.wording import percent
-from sealrun.orchestrator.results.doubts import Doubt
+from sealrun.orchestrator.tasks import load_task
 
 
 class Mark(StoredModel):
@@ -24,7 +24,7 @@ def _share_before(old: Score, score: Score) -> str:
     return next((percent(m.value) for m in shares if m.value != score.metric(m.name).value), "")
 
 
-def marks_of(view: RunView, doubts: list[Doubt]) -> list[Mark]:
+def marks_of(view: RunView) -> list[Mark]:
     run, score, amended, first = view.run, view.score, view.amended, view.first
     found = {
         "partial": run.has_results and not run.is_complete and "partial run",
@@ -73,6 +73,6 @@ def marks_of(view: RunView, doubts: list[Doubt]) -> list[Mark]:
             and "priced again, by our own count of its tokens",
             "rescored": bool(before) and f"scored again by corrected rules; was {before}",
         }
-        found |= view.pages.marks(score)
-    found |= {doubt.name: doubt.text for doubt in doubts}
+        found |= load_task(view.task).pages().marks(score)
+    found |= {doubt.name: doubt.text for doubt in view.doubts}
     return [Mark(name=name, text=text) for name, text in found.items() if text]

@@ -6,39 +6,62 @@ from typing import Any
 from sealrun.manifests.differences import require_on_record
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.earlier import earlier_numbers
-from sealrun.manifests.evidence.facts import Opened
+from sealrun.manifests.evidence.facts import Exposed, Opened
 from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.pool_history import shown_elsewhere
 from sealrun.orchestrator.render.claims import Section, sections_of
 from sealrun.orchestrator.render.marks import Mark, marks_of
 from sealrun.orchestrator.render.view import Attempts, RunView
+from sealrun.orchestrator.results.amendments import Amended
 from sealrun.orchestrator.results.doubts import Doubt, doubts_of
 from sealrun.orchestrator.results.method import Method
-from sealrun.orchestrator.results.records import Rules, score_of
+from sealrun.orchestrator.results.records import Rules, Scored, score_of
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt, verified_attempt
+from sealrun.orchestrator.tasks import load_task
 
 # By view of the board: the run's rank, and of how many.
 Standing = dict[str, tuple[int, int]]
 
 
 @dataclass(frozen=True)
-class Report(RunView):
-    """An outline lacks the row's other attempts, and all that has a default. A board holds many."""
+class Report:
+    """An outline has only the first part. A board holds hundreds of those."""
 
+    run: Run
+    amended: Amended
     method: Method | None
+    scored: Scored | None
+    duplicate_runs: list[Exposed]
     marks: list[Mark]
     doubts: list[Doubt]
 
     standing: Standing = field(default_factory=dict)
     # The other rows of its family in its ranking, each with the attempt that counts.
     siblings: dict[str, int] = field(default_factory=dict)
+    attempts: Attempts = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return self.amended.row.title or self.run.receipt.row
+
+    @property
+    def score(self) -> Score | None:
+        return self.scored.score if self.scored else None
+
+    @property
+    def variant_of(self) -> list[str]:
+        """A later amendment can add to these, and takes none away."""
+        found = self.run.attempts[0].receipt.exposure
+        named = [self.run.row.variant_of, self.amended.row.variant_of]
+        return [row for row in dict.fromkeys([*named, *(found.siblings if found else ())]) if row]
 
     def data(self) -> dict[str, Any]:
         receipt, score = self.run.receipt, self.score
-        unshown = None if self.pages.names_profile else {"profile"}
+        unshown = None if score and load_task(score.task.name).pages.names_profile else {"profile"}
         return {
             "version": 1,
             "title": self.title,
@@ -66,13 +89,13 @@ def outline(run: Run, rules: Rules, ledger: Ledger, *, sign: bool = True) -> Rep
     own, amended = {link.receipt.attempt for link in run.attempts}, run.amended(ledger)
     duplicate_runs = shown_elsewhere(run.workspace, ledger, run.receipt.row, own)
     doubts = doubts_of(run, scored.score) if scored else []
-    marks = marks_of(RunView(run, amended, scored, duplicate_runs), doubts)
-    return Report(run, amended, scored, duplicate_runs, method, marks, doubts)
+    report = Report(run, amended, method, scored, duplicate_runs, [], doubts)
+    return replace(report, marks=marks_of(RunView(report)))
 
 
 def filled_in(report: Report, ledger: Ledger) -> Report:
     report = replace(report, attempts=_attempts(report.run, ledger))
-    return replace(report, sections=sections_of(report))
+    return replace(report, sections=sections_of(RunView(report)))
 
 
 def _attempts(run: Run, ledger: Ledger) -> Attempts:

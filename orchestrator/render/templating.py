@@ -14,11 +14,15 @@ import inspect
 import json
 import re
 import shlex
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from sealrun.manifests.io import markup
@@ -55,8 +59,28 @@ def cells(*values: object) -> Markup:
     return Markup("\t".join(map(_as_line, values)))
 
 
+def each(values: Iterable[object], before: str = "") -> Markup:
+    """A line for each."""
+    return Markup("\n".join(before + _as_line(value) for value in values))
+
+
+class _Compiled(jinja2.FileSystemBytecodeCache):
+    """Kept as Python keeps its own: compiling the templates takes longer than ten reports."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        if not sys.dont_write_bytecode:
+            with suppress(OSError):
+                Path(self.directory).mkdir(exist_ok=True)
+                super().dump_bytecode(bucket)
+
+
 def _excerpt(value: object) -> str:
     return json.dumps(value, indent=1, ensure_ascii=False)
+
+
+# The code depends on the settings below, and on Jinja's release.
+_STAMP = f"{Path(__file__).stat().st_mtime_ns}-{jinja2.__version__}"
+_COMPILED = _Compiled(str(_TEMPLATES / "__pycache__"), f"%s.{_STAMP}.pyc")
 
 
 @cache
@@ -80,18 +104,15 @@ def _environment(suffix: str, folder: Path | None) -> jinja2.Environment:
         trim_blocks=not by_line,
         lstrip_blocks=not by_line,
         auto_reload=False,
+        bytecode_cache=_COMPILED,
         line_statement_prefix="%" if by_line else None,
     )
     environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
     environment.filters |= {"code_span": markup.code_span, "markdown_table": markup.markdown_table}
     environment.filters |= {"lines": lines, "command": shlex.join, "json": _excerpt}
     script_hash = base64.b64encode(bytes.fromhex(sha256(asset("board.js").encode()))).decode()
-    environment.globals |= {
-        "w": wording,
-        "asset": asset,
-        "script_hash": script_hash,
-        "cells": cells,
-    }
+    environment.globals |= {"w": wording, "asset": asset, "script_hash": script_hash}
+    environment.globals |= {"cells": cells, "each": each}
     return environment
 
 

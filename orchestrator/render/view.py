@@ -5,24 +5,21 @@ The templates have the words.
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
+from typing import TYPE_CHECKING
 
-from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.node import Shred
-from sealrun.manifests.evidence.receipt import Check, Counts, Receipt, Stream
+from sealrun.manifests.evidence.receipt import Check, Receipt
 from sealrun.manifests.evidence.registration import Registration
 from sealrun.manifests.evidence.scores import Replacement, Score
 from sealrun.manifests.evidence.stages import WORDS, seconds_by_phase
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.contracts.pages import Pages
 from sealrun.orchestrator.render.wording import filled_pairs
-from sealrun.orchestrator.results.amendments import Amended
-from sealrun.orchestrator.results.records import Scored
-from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
-from sealrun.orchestrator.tasks import load_task
+from sealrun.orchestrator.results.runs import VerifiedAttempt
+
+if TYPE_CHECKING:
+    from sealrun.orchestrator.render.report import Report
 
 # By number: the verified attempt, or why it cannot be shown.
 Attempts = Mapping[int, VerifiedAttempt | str]
@@ -33,92 +30,75 @@ _HASHED = {
 }
 
 
-@dataclass(frozen=True)
-class RunRefusals:
-    actual: list[int]
-    unexpected: list[int]
-    missing: list[int]
-    # How many are at positions that are withheld, and how many were not pre-registered.
-    unnamed: int
-    unforeseen: int
-
-    @property
-    def as_expected(self) -> bool:
-        return not (self.unexpected or self.missing or self.unnamed)
-
-
-@dataclass(frozen=True)
 class RunView:
-    run: Run
-    amended: Amended
-    scored: Scored | None
-    duplicate_runs: list[Exposed]
-    # Every attempt of the row, where `links` has only those of this run.
-    attempts: Attempts = field(default_factory=dict, kw_only=True)
+    """`links` are the run's attempts. `attempts` are all of the row's, and empty in an outline."""
 
-    # The result
+    def __init__(self, report: "Report") -> None:
+        run, score = report.run, report.score
+        self.run, self.score, self.receipt, self.amended = run, score, run.receipt, report.amended
+        self.scored, self.links, self.attempts = report.scored, run.attempts, report.attempts
+        self.receipts = [link.receipt for link in self.links]
+        self.first = self.receipts[0]
+        self.streams = [receipt.stream for receipt in self.receipts if receipt.stream]
+        self.task = (score or run.pool).task.name
 
-    @property
-    def title(self) -> str:
-        return self.amended.row.title or self.run.receipt.row
-
-    @property
-    def score(self) -> Score | None:
-        return self.scored.score if self.scored else None
-
-    @property
-    def task(self) -> str:
-        return (self.score or self.run.pool).task.name
-
-    @property
-    def pages(self) -> Pages:
-        return load_task(self.task).pages()
-
-    @property
-    def metric_paths(self) -> list[str]:
-        return [score.path_of(m.name) for m in score.metrics] if (score := self.score) else []
-
-    @property
-    def ranked_by_latency(self) -> list[str]:
-        metrics = self.score.metrics if self.score else []
-        return [one.name for one in metrics if one.ranks and "latency" in one.rests_on]
-
-    @property
-    def signed_scores(self) -> dict[str, Score]:
-        return self.run.verified.records(Score)
-
-    @cached_property
-    def counts(self) -> Counts:
-        return self.run.counts
-
-    @cached_property
-    def refusals(self) -> RunRefusals:
-        actual, unexpected, missing = (
+        # The result
+        self.standing, self.siblings, self.doubts = report.standing, report.siblings, report.doubts
+        metrics = score.metrics if score else []
+        self.metric_paths = [score.path_of(one.name) for one in metrics if score]
+        self.ranked_by_latency = [m.name for m in metrics if m.ranks and "latency" in m.rests_on]
+        self.signed_scores, self.counts = run.verified.records(Score), run.counts
+        # Positions, but for a number that are withheld.
+        self.refused, self.unexpected, self.not_refused = (
             [at for stream in self.streams for at in getattr(stream.refusals, part) or ()]
             for part in ("actual", "unexpected", "missing")
         )
-        unnamed = sum(stream.unnamed_refusals for stream in self.streams)
-        expected = set(self.run.receipt.expected_refusals or ())
-        unforeseen = self.counts.refused - sum(at in expected for at in actual)
-        return RunRefusals(actual, unexpected, missing, unnamed, unforeseen)
+        self.withheld = sum(stream.unnamed_refusals for stream in self.streams)
+        self.refused_as_expected = not (self.unexpected or self.not_refused or self.withheld)
+        foreseen = set(self.refused).intersection(run.receipt.expected_refusals or ())
+        self.unforeseen_refusals = self.counts.refused - len(foreseen)
 
-    # The run's attempts
+        # Warnings
+        teardowns = {link.verified.teardown.status for link in self.links}
+        self.teardown_unconfirmed = "unconfirmed" in teardowns
+        self.left_a_trace = any(r.shred.traces and r.shred.traces.found for r in self.receipts)
+        self.was_reaped = any(receipt.reaped for receipt in self.receipts)
+        self.duplicate_runs, seen = report.duplicate_runs, self.first.exposure
+        known = seen and (seen.seen or seen.seen_by_siblings or seen.revealed or seen.unknown)
+        is_sealed = not self.first.pool_is_public
+        self.was_exposed = bool(self.first.again or self.duplicate_runs or (known and is_sealed))
+        watched = (stream.conditions for stream in self.streams if stream.conditions)
+        self.disturbances = [warning for found in watched for warning in found.warnings.values()]
+        self.waivers = [waiver for receipt in self.receipts for waiver in receipt.waivers.items()]
+        # The keys of any check's evidence that hold something.
+        self.signs = {k for c in _checks(*self.receipts) for k, held in c.evidence.items() if held}
 
-    @property
-    def links(self) -> list[VerifiedAttempt]:
-        return self.run.attempts
+        # The system and its gates
+        self.row, checks = run.row, _checks(run.receipt)
+        self.shared_weights = {weights.name for weights in run.row.weights if weights.shared}
+        self.passed_gates = {gate.name for gate in run.receipt.gates if not gate.failed}
+        self.waived_checks = list({c.name: c for c in checks if "waived" in c.evidence})
+        # A check that had no file to look at passes too, and then has no evidence.
+        hashed = (c.name for c in checks if c.passed and c.evidence)
+        self.hashed_on_the_node = [_HASHED[name] for name in hashed if name in _HASHED]
 
-    @property
-    def receipts(self) -> list[Receipt]:
-        return [link.receipt for link in self.links]
+        # The row's history
+        self.shown = [link for link in self.attempts.values() if not isinstance(link, str)]
+        self.not_shown = [n for n, link in self.attempts.items() if isinstance(link, str)]
+        self.kinds = Counter(self.kind_of(link.receipt) for link in self.shown)
+        endings = (link.receipt.status for link in self.shown)
+        self.bad_endings = Counter(one for one in endings if one not in ("complete", "passed"))
+        self.replacements = [
+            (link.receipt.attempt, file, note)
+            for link in self.shown
+            for file, note in link.verified.records(Replacement).items()
+        ]
+        # Those from before the run.
+        self.amendments = [one for one in self.links[0].verified.registrations if one.amendment]
 
-    @property
-    def first(self) -> Receipt:
-        return self.links[0].receipt
-
-    @property
-    def streams(self) -> list[Stream]:
-        return [receipt.stream for receipt in self.receipts if receipt.stream]
+    @staticmethod
+    def kind_of(receipt: Receipt) -> str:
+        return "draft" if receipt.mode == "smoke" and not receipt.preregistration else receipt.mode
 
     @staticmethod
     def shred(link: VerifiedAttempt) -> Shred:
@@ -134,115 +114,11 @@ class RunView:
             parts["keeping the node between attempts"] = rest
         return [(k, s, s / cost.seconds, cost_of(cost.usd_per_hour, s)) for k, s in parts.items()]
 
-    # Warnings
-
-    @property
-    def teardown_unconfirmed(self) -> bool:
-        return any(link.verified.teardown.status == "unconfirmed" for link in self.links)
-
-    @property
-    def left_a_trace(self) -> bool:
-        return any(one.shred.traces and one.shred.traces.found for one in self.receipts)
-
-    @property
-    def was_reaped(self) -> bool:
-        return any(receipt.reaped for receipt in self.receipts)
-
-    @property
-    def was_exposed(self) -> bool:
-        """Whether the system may have known any of the items."""
-        first, found = self.first, self.first.exposure
-        seen = found and (found.seen or found.seen_by_siblings or found.revealed or found.unknown)
-        return bool(first.again or self.duplicate_runs or (seen and not first.pool_is_public))
-
-    @property
-    def disturbances(self) -> list[str]:
-        watched = (stream.conditions for stream in self.streams if stream.conditions)
-        return [warning for found in watched for warning in found.warnings.values()]
-
-    @property
-    def waivers(self) -> list[tuple[str, str]]:
-        return [waiver for receipt in self.receipts for waiver in receipt.waivers.items()]
-
-    def found(self, sign: str) -> bool:
-        """Whether any check has that in its evidence."""
-        return any(check.evidence.get(sign) for check in _checks(*self.receipts))
-
-    # The system and its gates
-
-    @property
-    def row(self) -> Row:
-        return self.run.row
-
-    @cached_property
-    def last_row(self) -> Row:
-        return self.run.folder.row() if len(self.links) > 1 else self.row
-
     @staticmethod
     def credits(row: Row) -> dict[str, str]:
         links = ", ".join(f"{name} {address}" for name, address in row.links.items())
         said = {"author": row.author, "licence": row.licence, "links": links}
         return {key: text for key, text in said.items() if text}
-
-    @property
-    def shared_weights(self) -> set[str]:
-        return {weights.name for weights in self.row.weights if weights.shared}
-
-    @property
-    def waived_checks(self) -> list[str]:
-        return list({c.name: c for c in _checks(self.run.receipt) if "waived" in c.evidence})
-
-    @property
-    def hashed_on_the_node(self) -> list[str]:
-        """A check that had no file to look at passes too, and then has no evidence."""
-        passed = (c.name for c in _checks(self.run.receipt) if c.passed and c.evidence)
-        return [_HASHED[name] for name in passed if name in _HASHED]
-
-    def passed(self, gate: str) -> bool:
-        return any(one.name == gate and not one.failed for one in self.run.receipt.gates)
-
-    # The row's history
-
-    @property
-    def shown(self) -> list[VerifiedAttempt]:
-        return [link for link in self.attempts.values() if not isinstance(link, str)]
-
-    @property
-    def not_shown(self) -> list[int]:
-        return [number for number, link in self.attempts.items() if isinstance(link, str)]
-
-    @staticmethod
-    def kind_of(receipt: Receipt) -> str:
-        return "draft" if receipt.mode == "smoke" and not receipt.preregistration else receipt.mode
-
-    @property
-    def kinds(self) -> Counter[str]:
-        return Counter(self.kind_of(link.receipt) for link in self.shown)
-
-    @property
-    def bad_endings(self) -> Counter[str]:
-        endings = (link.receipt.status for link in self.shown)
-        return Counter(status for status in endings if status not in ("complete", "passed"))
-
-    @property
-    def replacements(self) -> list[tuple[int, str, Replacement]]:
-        return [
-            (link.receipt.attempt, file, note)
-            for link in self.shown
-            for file, note in link.verified.records(Replacement).items()
-        ]
-
-    @property
-    def variant_of(self) -> list[str]:
-        """A later amendment can add to these, and takes none away."""
-        siblings = self.first.exposure.siblings if self.first.exposure else ()
-        named = [self.row.variant_of, self.amended.row.variant_of, *siblings]
-        return [row for row in dict.fromkeys(named) if row]
-
-    @property
-    def amendments(self) -> list[Registration]:
-        """Those from before the run."""
-        return [one for one in self.links[0].verified.registrations if one.amendment]
 
     @property
     def registrations(self) -> dict[str, tuple[Registration, int, str]]:

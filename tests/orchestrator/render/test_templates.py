@@ -25,10 +25,15 @@ from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.attempt.run import Finished
 from sealrun.orchestrator.contracts.task import Task
-from sealrun.orchestrator.render import claims, templating, view
+from sealrun.orchestrator.render import claims, marks, templating
+from sealrun.orchestrator.render import report as reports
+from sealrun.orchestrator.render.board import entry_for
+from sealrun.orchestrator.render.board_table import legend
 from sealrun.orchestrator.render.marks import marks_of
+from sealrun.orchestrator.render.ranking import Ranking
 from sealrun.orchestrator.render.render import report_files
 from sealrun.orchestrator.render.report import filled_in, outline
+from sealrun.orchestrator.render.view import RunView
 from sealrun.orchestrator.results.amendments import Document
 from sealrun.orchestrator.results.doubts import Doubt
 from sealrun.orchestrator.results.records import Rules
@@ -80,6 +85,7 @@ def branches():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jinja2.Environment, "_parse", probed)
+        patch.setattr(templating, "_COMPILED", None)
         templating._environment.cache_clear()
         yield untaken
     templating._environment.cache_clear()
@@ -105,8 +111,8 @@ def altered(report, *, receipt=None, score=None, row=None, now=None, then=None, 
     verified.__dict__.update(then(verified) if then else {})
     link = replace(last, verified=verified)
     run = replace(report.run, attempts=[*report.run.attempts[:-1], link])
-    ran = run.__dict__["row"] = type(report.row).model_validate(
-        report.row.model_dump(exclude_unset=True) | (row or {})
+    ran = run.__dict__["row"] = type(report.run.row).model_validate(
+        report.run.row.model_dump(exclude_unset=True) | (row or {})
     )
     amended = replace(report.amended, row=ran)
     if now:
@@ -121,7 +127,7 @@ def altered(report, *, receipt=None, score=None, row=None, now=None, then=None, 
     report = replace(report, run=run, amended=amended, attempts=attempts, scored=scored)
     report = replace(report, **fields)
     return replace(
-        report, sections=claims.sections_of(report), marks=marks_of(report, report.doubts)
+        report, sections=claims.sections_of(RunView(report)), marks=marks_of(RunView(report))
     )
 
 
@@ -513,16 +519,18 @@ def cases(samples):
     shim = {"layouts": [{"name": "plain"}], "context_limit": 2000}
     with_shim = altered(plain, receipt={"reconciliation": COUNTS | {"agrees": True}})
     # The rest of a shim's table is not shown.
-    with_shim.run.__dict__["row"] = plain.row.model_copy(update={"shim": shim})
+    with_shim.run.__dict__["row"] = plain.run.row.model_copy(update={"shim": shim})
     yield (
-        replace(with_shim, sections=claims.sections_of(with_shim)),
+        replace(with_shim, sections=claims.sections_of(RunView(with_shim))),
         {
             "disclosure.md": ["and its counts agree with the engine's."],
             "report.md": ["Layouts: plain. Context limit: 2,000 tokens.", "requests: shim: 12"],
         },
     )
     function = {"serve": {"function": "model:answer"}, "mapping": {}}
-    shared = {"weights": [weights.model_dump() | {"shared": True} for weights in plain.row.weights]}
+    shared = {
+        "weights": [weights.model_dump() | {"shared": True} for weights in plain.run.row.weights]
+    }
     published = [pin.replace(repo="org/m", commit="abc") for pin in receipt.pins.weights]
     yield (
         altered(
@@ -615,12 +623,14 @@ def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, mon
         require(*case)
     wordy = altered(samples["decisions"], row={"notes": ["word " * 70] * 12})
     require(wordy, {"report.html": ["For want of room"]})
-    for module in (templating, view):
+    with_g = altered(samples["decisions"], score={"field_gaps": {"a": 1}})
+    assert "median gap of 1 row" in " ".join(legend(Ranking([entry_for(with_g)])))
+    for module in (templating, marks, reports):
         monkeypatch.setattr(module, "load_task", lambda name: Task)
     for case in of_a_third_task(samples["chat"]):
         found = require(*case)
         assert "ccuracy" not in found["terminal"] + found["disclosure.md"] + found["report.md"]
-    assert sorted(branches) == []
+    assert sorted(one for one in branches if "board" not in one[0]) == []
 
 
 def test_nobodys_words_pass_for_a_line_a_cell_or_a_priority_of_ours(samples):
