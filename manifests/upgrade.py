@@ -357,3 +357,18 @@ def pool_as_entered(record: Json) -> Json:
         }
     said = {key: value for key, value in description.items() if value != _DESCRIBED.get(key, ...)}
     return said | old
+
+
+# Rows
+
+# These were once the row's own keys, and stood after these. A row's hash covers the order.
+_STOOD_AFTER = {
+    "serve": ("shim", "chat", "decisions"),
+    "limits": ("mapping", "refused_forms"),
+    "expected_refusals": ("probes",),
+}
+
+
+def in_row_order(terms: Json, own_keys: list[str]) -> Json:
+    keys = (key for own in own_keys for key in (own, *_STOOD_AFTER.get(own, ())))
+    return {key: terms[key] for key in keys if key in terms} | terms

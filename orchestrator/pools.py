@@ -32,7 +32,7 @@ from sealrun.manifests.inputs.pools import (
 )
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.io.files import pretty_json, write_file
-from sealrun.manifests.io.parsing import did_you_mean
+from sealrun.manifests.io.parsing import did_you_mean, keys_of
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
@@ -98,8 +98,7 @@ class Reading:
 def _candidates(source: Source) -> list[str]:
     taken = {}
     for name in tasks.own_tasks() if source.task is None else [source.task]:
-        fields = tasks.load_task(name).options.model_fields
-        taken[name] = [one.alias or key for key, one in fields.items()]
+        taken[name] = list(keys_of(tasks.load_task(name).options))
     if fitting := [name for name, keys in taken.items() if source.options.keys() <= set(keys)]:
         return fitting
     known = max(taken.values(), key=lambda keys: len(source.options.keys() & set(keys)) + len(keys))

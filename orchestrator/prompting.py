@@ -8,6 +8,7 @@ from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.io.parsing import validate
 from sealrun.orchestrator.contracts.prompt import Prompt
 from sealrun.orchestrator.contracts.protocol import AnyProtocol, PoolOutline
 from sealrun.orchestrator.contracts.task import Task
@@ -37,13 +38,21 @@ def unfit(row: Row, pool: PoolRecord) -> tuple[str, str] | None:
     return protocol_of(row, pool).unfit_for(protocol_named(task_of(pool.task).protocol))
 
 
-def prompter(task_name: str) -> Prompter:
-    task: Task = load_task(task_name)()
+def prompter(task_name: str, row: Row | None = None) -> Prompter:
+    """Without a row, as one with no table for the task is asked."""
+    with running(task_name):
+        task: Task = load_task(task_name)()
+        if task.row_table:
+            given = row.tables.get(task_name, {}) if row else {}
+            hint = "Install the task as it was when the row was measured."
+            task.table = validate(given, task.row_table, place=f"[{task_name}]", hint=hint)
+    # Our own prompts are tested for leaving the gold out, which saves a copy of each item.
+    is_ours = task_name in own_tasks()
     takes = protocol_named(task.protocol).takes
 
     def prompt_of(item: Item) -> Prompt:
         try:
-            given = task.prompt(item)
+            given = task.prompt(item if is_ours else item.without_gold())
         except (Exception, SystemExit):
             with running(task_name):
                 raise
@@ -68,5 +77,5 @@ def needs_of(task_name: str, items: Iterable[Item], sizes: list[int]) -> StoredM
 
 
 def requester(protocol: AnyProtocol, pool: PoolRecord) -> Callable[[Item], Request]:
-    prompt_of = prompter(pool.task.name)
+    prompt_of = prompter(pool.task.name, protocol.row)
     return lambda item: protocol.request(prompt_of(item))

@@ -89,19 +89,27 @@ def require_pinned_code(pin: TaskPin) -> None:
 
 
 @contextmanager
-def running(name: str) -> Iterator[None]:
+def running(*names: str) -> Iterator[None]:
     """Explains an exception in a plug-in's code. Its own message could quote an item."""
     try:
         yield
     except SealrunError:
         raise
     except (Exception, SystemExit) as error:
-        loaded = _load(name)
-        if not (place := _place_in(loaded.code, error)):
-            raise
-        cause = f"the task {name!r} raised {type(error).__name__}"
-        hint = f"That is a fault in {loaded.pin.package}. Correct it, or tell its author."
-        raise BadInput(cause, place=place, hint=hint) from None
+        for loaded in map(_load, names):
+            if place := _place_in(loaded.code, error):
+                raise _fault(loaded.pin, error, place) from None
+        raise
+
+
+def _fault(pin: TaskPin, error: BaseException, place: str) -> BadInput:
+    cause = f"the task {pin.name!r} raised {type(error).__name__}"
+    hint = f"That is a fault in {pin.package}. Correct it, or tell its author."
+    if isinstance(error, AttributeError) and isinstance(error.obj, Item):
+        kind = type(error.obj)
+        if error.name in kind.model_fields.keys() - kind.shown_fields():
+            cause += f": `prompt` is not given the item's `{error.name}`, which no system may see"
+    return BadInput(cause, place=place, hint=hint)
 
 
 class _NotInstalled(BadInput):
@@ -170,6 +178,11 @@ def _problem(name: str, entry: EntryPoint, task: object) -> str | None:
         return f"it does not define `{min(task.__abstractmethods__)}`"
     if type(task.version) is not int:
         return "its `version` must be a whole number"
+    if table := task.row_table:
+        if not (isinstance(table, type) and issubclass(table, BaseModel)):
+            return "its `row_table` must be a subclass of BaseModel"
+        if required := [key for key, field in table.model_fields.items() if field.is_required()]:
+            return f"`{required[0]}` of its `row_table` needs a default, for rows without the table"
     if task.protocol not in (known := get_args(Row.model_fields["protocol"].annotation)):
         return f"its `protocol` must be one of: {', '.join(known)}"
     for member, base in _PARTS.items():

@@ -20,7 +20,7 @@ from sealrun.manifests.inputs.item_format import (
 from sealrun.manifests.inputs.items import POOL_KEY, SPLITS, TIERS, Item
 from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.json_text import as_typed
-from sealrun.manifests.io.parsing import Model, did_you_mean, validate
+from sealrun.manifests.io.parsing import Model, did_you_mean, keys_of, validate
 from sealrun.manifests.io.records import Record
 from sealrun.manifests.io.tables import cell_value
 
@@ -57,7 +57,7 @@ class PlainFormat(ItemFormat[Item]):
 
     def __init__(self, kind: type[Item]) -> None:
         self._kind = kind
-        self.columns = tuple(field.alias or name for name, field in kind.model_fields.items())
+        self.columns = tuple(keys_of(kind))
         self.shown_keys = self.long_keys = tuple(
             kind.model_fields[name].alias or name for name in kind.shown_fields()
         )

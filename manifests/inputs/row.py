@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -15,22 +15,18 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Size, Usd, UserModel
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.prices import Pricing
-from sealrun.manifests.io.parsing import load_toml
-from sealrun.protocols.openai.tables import Chat, refuse_fixed_fields
-from sealrun.protocols.systemone.prompts import Form
-from sealrun.protocols.systemone.tables import Mapping, Probe
-from sealrun.tasks.jevbench.shim.settings import Shim
-from sealrun.tasks.jevbench.tables import Decisions
+from sealrun.manifests.io.parsing import validate
 
 ROW_FILE = "row.toml"
 # Of our server in front of a function. No server of a row's own is likely to want it.
 FUNCTION_PORT = 18411
-_NEED_A_NODE = ("serve", "services", "shim", "environment", "build", "hardware", "node", "sandbox")
+_NEED_A_NODE = ("serve", "services", "environment", "build", "hardware", "node", "sandbox")
 CREDENTIAL_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|AUTH))(_|$)", re.I
 )
@@ -247,6 +243,10 @@ class Waivers(UserModel):
 
 
 class Row(UserModel):
+    # Any other key belongs to a protocol or a task, and is held as it is published. So a stored
+    # row can be read without them. orchestrator/rows.py checks one that a person wrote.
+    model_config = ConfigDict(extra="allow")
+
     version: Literal[1] = 1
     protocol: Literal["systemone", "chat"] = "systemone"
     pool: Name | None = None
@@ -273,16 +273,10 @@ class Row(UserModel):
     # A row has exactly one of these two.
     api: Api | None = None
     serve: Serve | None = Field(None, validate_default=True)
-    shim: Shim | None = None
-    chat: Chat = Chat()
-    decisions: Decisions | None = None
     hardware: Hardware = Hardware()
     limits: Limits = Limits()
-    mapping: Mapping = Mapping()
-    refused_forms: list[Form] = Field(default_factory=list)
     refusals: list[Refusal] = Field(default_factory=list)
     expected_refusals: ExpectedRefusals | None = None
-    probes: list[Probe] = Field(default_factory=list)
     waivers: Waivers = Waivers()
     pricing: Pricing | None = None
 
@@ -306,11 +300,7 @@ class Row(UserModel):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        for table, entries in (
-            ("weights", self.weights),
-            ("services", self.services),
-            ("probes", self.probes),
-        ):
+        for table, entries in (("weights", self.weights), ("services", self.services)):
             names = Counter(entry.name for entry in entries)
             if twice := [name for name, count in names.items() if count > 1]:
                 raise ValueError(f"two [[{table}]] are named {twice[0]!r}")
@@ -320,42 +310,24 @@ class Row(UserModel):
             raise ValueError("[build] and [environment] each make the environment; keep one")
         if self.build and not self.author_code:
             raise ValueError("[build] runs the author's code, so author_code cannot be false")
-        ports = [part.port for part in (*self.services, self.serve, self.shim) if part]
+        ports = [part.port for part in (*self.services, self.serve) if part]
         if len(set(ports)) < len(ports) or (self.function and FUNCTION_PORT in ports):
             raise ValueError("two services have the same port")
-        return self
-
-    @model_validator(mode="after")
-    def _serve_fits(self) -> Self:
-        if (serve := self.serve) is None:
-            return self
-        if serve.function and self.shim:
-            raise ValueError("[shim] stands in front of an engine, not of a `function`")
-        if serve.function and self.mapping.model_dump(exclude_defaults=True, exclude={"usage"}):
-            raise ValueError("a `function` returns probabilities by label, and needs no [mapping]")
-        if not (serve.function or serve.command) and (self.services or self.shim):
-            raise ValueError("with [[services]] or [shim], [serve] needs its `command` spelled out")
+        if self.services and not (self.function or self.server.command):
+            raise ValueError("with [[services]], [serve] needs its `command` spelled out")
         return self
 
     def with_image(self, image: str) -> Self:
         return self.model_copy(update={"serve": self.server.model_copy(update={"image": image})})
 
-    @model_validator(mode="after")
-    def _tables_fit_the_protocol(self) -> Self:
-        if self.protocol != "chat":
-            if self.decisions or self.chat != Chat():
-                raise ValueError('[chat] and [decisions] need protocol = "chat" at the top')
-            if self.api and self.api.omit:
-                raise ValueError('`omit` under [api] needs protocol = "chat" at the top')
-            return self
-        mapped = self.mapping.model_dump(exclude_defaults=True, exclude={"route", "usage"})
-        others = [key for key in ("shim", "probes", "refused_forms") if getattr(self, key)]
-        if others := [*others, *mapped, *(["function"] if self.function else [])]:
-            raise ValueError(f'`{others[0]}` is for System One, not for protocol = "chat"')
-        if self.api and self.chat.extra:
-            raise ValueError("a hosted row has its `extra` under [api]")
-        refuse_fixed_fields(self.api.extra if self.api else ())
-        return self
+    @property
+    def tables(self) -> dict[str, Any]:
+        """The keys of protocols and tasks."""
+        return self.model_extra or {}
+
+    @cached_property
+    def _views(self) -> "dict[type[RowTables], RowTables]":
+        return {}
 
     @property
     def server(self) -> Serve:
@@ -382,16 +354,12 @@ class Row(UserModel):
 
     @property
     def port(self) -> int:
-        """Where the items go."""
-        return FUNCTION_PORT if self.function else (self.shim or self.server).port
+        """Of the row's own server. A task may put a service in front of it."""
+        return FUNCTION_PORT if self.function else self.server.port
 
     @property
     def ready(self) -> str | None:
-        return "/health" if self.shim or self.function else self.server.ready
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return load_toml(path, cls, hint="Correct the row; docs/rows.md lists every key.")
+        return "/health" if self.function else self.server.ready
 
     def published(self) -> dict[str, Any]:
         """The terms, without item ids and without choices that a flag may override.
@@ -400,6 +368,35 @@ class Row(UserModel):
         """
         hidden: dict[str, Any] = dict.fromkeys(("pool", "node", "sandbox"), True)
         hidden["expected_refusals"] = {"items": {"__all__": {"id"}}}
-        return {"version": self.version} | self.model_dump(
-            mode="json", exclude_defaults=True, exclude=hidden
-        )
+        terms = self.model_dump(mode="json", exclude_defaults=True, exclude=hidden)
+        return {"version": self.version} | upgrade.in_row_order(terms, list(Row.model_fields))
+
+
+class RowTables(UserModel):
+    """The keys that a protocol, or a task of our own, adds at the top of a row."""
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        if cls not in row._views:
+            own = {key: row.tables[key] for key in cls.model_fields if key in row.tables}
+            hint = "Run `sealrun verify` on the attempt."
+            row._views[cls] = validate(own, cls, place="the stored row", hint=hint)
+        return cast(Self, row._views[cls])
+
+    def check(self, row: Row) -> None:
+        """Raises ValueError if they do not fit the rest of the row."""
+
+    @property
+    def in_requests(self) -> object:
+        """What of them may make a system answer differently."""
+        return self
+
+    @property
+    def templates(self) -> list[str]:
+        """The prompts that they put around an item, which are part of a system's identity."""
+        return []
+
+    @property
+    def words(self) -> dict[str, Any]:
+        """What those prompts are filled in with."""
+        return {}

@@ -8,9 +8,10 @@ import typing
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from sealrun.manifests.errors import BadInput
@@ -72,6 +73,12 @@ def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 
 def load_toml(path: Path, model: type[Model], *, hint: str) -> Model:
+    data, text = read_toml(path, hint=hint)
+    return validate(data, model, place=path, hint=hint, toml=text)
+
+
+def read_toml(path: Path, *, hint: str) -> tuple[dict[str, Any], str]:
+    """With its text, by which `validate` names lines."""
     text = read_text(path, most=LARGEST_TOML)
     if _ENDLESS_KEY.search(text):
         raise BadInput(TOO_DEEP, place=path, hint=hint)
@@ -81,7 +88,9 @@ def load_toml(path: Path, model: type[Model], *, hint: str) -> Model:
         raise BadInput(TOO_DEEP, place=path, hint=hint) from error
     except ValueError as error:
         raise _bad_toml(error, text, path) from error
-    return _validate_document(data, model, path, hint, text)
+    if is_too_deep(data):
+        raise BadInput(TOO_DEEP, place=path, hint=hint)
+    return data, text
 
 
 def _bad_toml(error: ValueError, text: str, path: Path) -> BadInput:
@@ -107,15 +116,9 @@ def parse_json(text: str, model: type[Model], path: Path, *, hint: str) -> Model
     except (ValueError, RecursionError) as error:
         bad = bad_json(error, path)
         raise BadInput(bad.cause, place=bad.place, hint=hint) from error
-    return _validate_document(data, model, path, hint)
-
-
-def _validate_document(
-    data: object, model: type[Model], path: Path, hint: str, toml: str = ""
-) -> Model:
     if is_too_deep(data):
         raise BadInput(TOO_DEEP, place=path, hint=hint)
-    return validate(data, model, place=path, hint=hint, toml=toml)
+    return validate(data, model, place=path, hint=hint)
 
 
 def validate(
@@ -182,19 +185,24 @@ def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
+def keys_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """Its fields, as a person writes them."""
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
 def _where_it_belongs(key: str, parents: list[int | str], root: type[BaseModel]) -> str:
     here = [root]
     for part in parents:
-        fields = [m.model_fields[part] for m in here if part in m.model_fields]
+        fields = [keys_of(m)[part] for m in here if part in keys_of(m)]
         here = [inner for field in fields for inner in _models_in(field.annotation)] or here
-    if parents and key in root.model_fields:
+    if parents and key in keys_of(root):
         return " It belongs at the top, before any table."
-    for table, field in root.model_fields.items():
+    for table, field in keys_of(root).items():
         if table not in parents and any(
-            key in inner.model_fields for inner in _models_in(field.annotation)
+            key in keys_of(inner) for inner in _models_in(field.annotation)
         ):
             return f" It belongs under [{table}]."
-    return did_you_mean(key, (name for m in here for name in m.model_fields if name != key))
+    return did_you_mean(key, (name for m in here for name in keys_of(m) if name != key))
 
 
 def _line_of(path: list[int | str], toml: str) -> int | None:

@@ -167,7 +167,7 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         preregistration=registration,
         timestamped=workspace.settings.timestamps is not None,
         expected_refusals=plan.expected_refusals,
-        mapping=row.mapping.model_dump(exclude_defaults=True),
+        mapping=row.tables.get("mapping", {}),
         waivers=row.waivers.model_dump(exclude_none=True),
         deviations=deviations_of(row),
         again=request.again,

@@ -5,12 +5,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from sealrun.manifests.errors import NodeFailed, SystemFailed
+from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import Listener, WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_hint
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.checks import READ_THE_LOG
+from sealrun.orchestrator.plan.services import services_of
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.staging.files import StagedFiles
@@ -41,40 +43,42 @@ def launch(
     ]
     if cached:
         agent.call(StagedFiles.lay_out_hub, cached)
-    return ready.sandbox.launch(sandbox_id, row, command, trees, ready.cards, attempt.canary)
+    port = services_of(row)[-1].port
+    return ready.sandbox.launch(sandbox_id, row, command, port, trees, ready.cards, attempt.canary)
 
 
 def await_ready(host: Host, row: Row, log: LogCopy, on_progress: Listener) -> None:
-    timeout = row.limits.start_timeout
+    # The last to start is the one that items go to.
+    timeout, front = row.limits.start_timeout, services_of(row)[-1]
     deadline = time.monotonic() + timeout
-    while (start := _progress(host, row)).state != "ready":
+    while (start := _progress(host, row, front)).state != "ready":
         log.catch_up()
-        on_progress(WaitingFor(log.after(f"the system to be ready on port {row.port}")))
+        on_progress(WaitingFor(log.after(f"the system to be ready on port {front.port}")))
         ports = ", ".join(start.listening)
         if start.state == "dead":
             seen = f"it had listened on {ports}" if ports else "it was not seen listening"
             raise _failure(host, "the system died while it was starting", READ_THE_LOG, seen)
         if time.monotonic() > deadline:
-            awaited = f"answer {row.ready} on" if row.ready else "open"
+            awaited = f"answer {front.ready} on" if front.ready else "open"
             seen = f"it listens on {ports}" if ports else "it listens on no TCP port"
             if start.status:
-                awaited = awaited if row.ready else "become ready on"
+                awaited = awaited if front.ready else "become ready on"
                 seen += f"; its last reply had status {start.status}"
             raise _failure(
                 host,
-                f"the system did not {awaited} port {row.port} within {timeout:g} s",
+                f"the system did not {awaited} port {front.port} within {timeout:g} s",
                 "Check `port` and `ready`, or raise `start_timeout` under [limits].",
                 seen,
             )
 
 
-def _progress(host: Host, row: Row) -> Start:
-    start = host.agent.call(SandboxCalls.await_ready, row.port, row.ready, seconds=0.5)
+def _progress(host: Host, row: Row, front: StartedService) -> Start:
+    start = host.agent.call(SandboxCalls.await_ready, front.port, front.ready, seconds=0.5)
     if start.state == "ready" and start.status and start.status // 100 != 2:
         # It has no health route, so only a real request can show that it is still loading.
         protocol = protocol_of(row)
         body = protocol.synthetic("Are you ready?").body
-        head, _ = host.agent.call(SandboxCalls.request, row.port, "POST", protocol.route, body)
+        head, _ = host.agent.call(SandboxCalls.request, front.port, "POST", protocol.route, body)
         if head.status == _LOADING:
             host.agent.call(SandboxCalls.await_exit, seconds=0.5)
             return replace(start, state="starting", status=_LOADING)

@@ -11,12 +11,13 @@ from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import spending_warnings
 from sealrun.orchestrator.pools import open_to_measure
 from sealrun.orchestrator.render.wording import cpus_words
+from sealrun.orchestrator.rows import read_row
 from sealrun.orchestrator.secret_files import leaks
 from sealrun.runners.agent import main
 from sealrun.runners.agent.probes.work_dir import in_words
@@ -105,7 +106,7 @@ def _rows(workspace: Workspace) -> Iterator[_Diagnosis]:
     readable = 0
     for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}")):
         try:
-            Row.load(path)
+            read_row(path)
             readable += 1
         except SealrunError as error:
             yield "", "problem", str(error), error.mend

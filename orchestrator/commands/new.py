@@ -6,7 +6,7 @@ from pathlib import Path
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.locks import PACKAGES_FILE
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json, read_text, write_file
 from sealrun.manifests.io.trees import list_folder, on_disk
 from sealrun.manifests.workspace import Workspace, usable_name
@@ -14,6 +14,7 @@ from sealrun.orchestrator.commands.vllm_row import vllm_row
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.plan.pin import pin
 from sealrun.orchestrator.plan.rows import load_row
+from sealrun.orchestrator.rows import row_schema
 
 _SCHEMA_FILE = "row.schema.json"
 _SCHEMA_LINE = f"#:schema ../{_SCHEMA_FILE}\n"
@@ -31,7 +32,7 @@ def new_row(
         )
     text = _copy(workspace, like or "demo", folder) if model is None else vllm_row(model)
     write_file(folder / ROW_FILE, (_SCHEMA_LINE + text.removeprefix(_SCHEMA_LINE)).encode())
-    write_file(workspace.rows / _SCHEMA_FILE, pretty_json(Row.model_json_schema()))
+    write_file(workspace.rows / _SCHEMA_FILE, pretty_json(row_schema()))
     if model:
         pin(workspace, name)
     return folder / ROW_FILE

@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.row import ROW_FILE, Row, WeightSource
+from sealrun.manifests.inputs.row import ROW_FILE, WeightSource
 from sealrun.manifests.io.parsing import validate
 from sealrun.orchestrator.plan.bundled import ROWS
+from sealrun.orchestrator.rows import read_row
 from sealrun.runners.staging import hub
 
 _CARDS_GB = (16, 24, 48, 80, 96, 141, 180)
@@ -66,7 +67,7 @@ def hardware_for(weights_gb: float, config: dict[str, Any]) -> tuple[int, int, i
 def _text(source: WeightSource, weights_gb: float, config: dict[str, Any]) -> str:
     context, gpus, card_gb = hardware_for(weights_gb, config)
     # One place names the release of vLLM that we pin.
-    stock = Row.load(ROWS / "ajev-lm6q" / ROW_FILE)
+    stock = read_row(ROWS / "ajev-lm6q" / ROW_FILE)
     return textwrap.dedent(f"""\
         # Stock vLLM. sealrun has not run this row on a GPU: try it with `sealrun smoke`.
         title = "{source.repo}"

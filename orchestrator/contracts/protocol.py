@@ -13,7 +13,7 @@ from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.pools import SizeBucket
-from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.inputs.row import Row, RowTables
 from sealrun.orchestrator.contracts.prompt import Prompt
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.runners.agent.common import Json
@@ -77,6 +77,7 @@ class Protocol(ABC, Generic[P]):
     usual_seconds: ClassVar[float]
     """For an item, by which a plan goes until the row has run."""
     takes: ClassVar[type[Prompt]]
+    tables: ClassVar[type[RowTables]]
 
     def __init__(self, row: Row, pool: PoolOutline | None = None) -> None:
         self.row, self.pool = row, pool or PoolOutline()

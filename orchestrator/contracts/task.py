@@ -41,6 +41,14 @@ class Task(ABC):
     options: ClassVar[type[BaseModel]] = NoOptions
     """What `seal --option` takes. They are sealed with the items, as `item.pool_options`."""
 
+    row_table: ClassVar[type[BaseModel] | None] = None
+    """What a row may set under [NAME], the task's name. Each field needs a default.
+
+    It is published and hashed with the row. `prompt` finds its values in `self.table`.
+    """
+
+    table: Any = None
+
     protocol: ClassVar[str] = "chat"
     """What its prompts are for, as a row names it: "chat" or "systemone"."""
 
@@ -53,6 +61,8 @@ class Task(ABC):
     @abstractmethod
     def prompt(self, item: Any) -> Prompt | str | list[dict[str, str]]:
         """All that a system is shown of an item. It must be the same on every call.
+
+        The item comes without its id, gold, tier, split and bookkeeping, so none can be sent.
 
         For chat: what the user says, a list of messages, or a `sealrun.protocols.Conversation`.
         For System One: a `sealrun.protocols.Decision`.

@@ -18,7 +18,7 @@ def expected_refusals(system: System, items: Sequence[Item], task: str) -> list[
     if declared.items is not None:
         return sorted({_position(system, listed, items) for listed in declared.items})
     tokenizer = load_tokenizer(system.row, system.manifest, system.folder, declared.tokenizer or "")
-    counts = count_tokens(tokenizer, prompter(task), items, declared.count == "state")
+    counts = count_tokens(tokenizer, prompter(task, system.row), items, declared.count == "state")
     room = (declared.context_limit or 0) - declared.overhead_tokens
     return [position for position, count in enumerate(counts, 1) if count > room]
 

@@ -17,6 +17,7 @@ from sealrun.orchestrator.plan.commands import (
     plain_variables,
     program,
 )
+from sealrun.orchestrator.rows import own_tables
 
 # What a trainer saves beside the model. No answer depends on it.
 _TRAINER_STATE = re.compile(
@@ -115,11 +116,9 @@ class Pinned:
         return [sha256_json(own), *found] if own else found
 
     def _prompts(self) -> str:
-        shim, decisions = self.row.shim, self.row.decisions
-        templates = [(one.system, one.user) for one in shim.layouts] if shim else []
-        templates += [(decisions.system, decisions.user)] if decisions else []
-        texts = sorted({_squeezed(f"{system or ''}{user}") for system, user in templates})
-        words = sorted(shim.words.items()) if shim else []
+        tables = [part.of(self.row) for part in own_tables()]
+        texts = sorted({_squeezed(template) for part in tables for template in part.templates})
+        words = sorted(pair for part in tables for pair in part.words.items())
         return _squeezed(json.dumps([texts, words], sort_keys=True))
 
     def _sources(self) -> Iterator[tuple[str, object]]:
@@ -169,7 +168,9 @@ class Pinned:
         row, serve = self.row, self.row.server
         processes = [*row.services, serve]
         ports = [process.port for process in processes]
-        shim = row.shim and row.shim.model_dump(exclude={"port", "tolerances"})
+        tables = [part.of(row) for part in own_tables()]
+        ours = {key for part in own_tables() for key in part.model_fields}
+        of_plugins = {name: table for name, table in row.tables.items() if name not in ours}
         return {
             "weight files": {
                 file.sha256
@@ -186,7 +187,7 @@ class Pinned:
             "install lines": self._install[1],
             "command": [serve.function, *(plain_command(p.command, ports) for p in processes)],
             "variables": plain_variables(serve.env),
-            "requests": [serve.model, row.mapping.route, row.chat.extra, row.decisions, shim],
+            "requests": [serve.model, of_plugins, *(part.in_requests for part in tables)],
         }
 
 

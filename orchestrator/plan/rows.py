@@ -8,10 +8,11 @@ from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.prompting import protocol_of
+from sealrun.orchestrator.rows import read_row
 
 
 def load_row(workspace: Workspace, name: str) -> Row:
-    row = Row.load(path := row_folder(workspace, name) / ROW_FILE)
+    row = read_row(path := row_folder(workspace, name) / ROW_FILE)
     known = [*Waivers.model_fields, *protocol_of(row).smoke_rules()]
     for key in row.waivers.of_checks:
         if key not in known:

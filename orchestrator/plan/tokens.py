@@ -43,7 +43,7 @@ class TokenCounter:
         name = _named(row) or next((p for p in pinned if p.endswith("/tokenizer.json")), None)
         if name is None:
             return None
-        return cls(load_tokenizer(row, manifest, folder, name), prompter(task), items)
+        return cls(load_tokenizer(row, manifest, folder, name), prompter(task, row), items)
 
     def count_ahead(self) -> None:
         self._ahead = count_tokens(self._tokenizer, self._prompt_of, self._items, state_only=False)

@@ -18,7 +18,7 @@ from sealrun.manifests.evidence.attempts import (
 from sealrun.manifests.evidence.ledger import Ledger, RolledBack
 from sealrun.manifests.evidence.scores import Export
 from sealrun.manifests.evidence.verify import BUNDLE_SUMS, verify
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json, read_bytes, write_file
 from sealrun.manifests.io.trees import checksum_listing
@@ -42,6 +42,7 @@ from sealrun.orchestrator.render.report import Report, filled_in, outline
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
+from sealrun.orchestrator.rows import read_row
 from sealrun.orchestrator.tasks import running
 
 
@@ -77,7 +78,7 @@ def _report_of(workspace: Workspace, path: Path, rules: Rules | None) -> Report:
 def _warn_of_unsigned_words(report: Report) -> None:
     name = report.run.receipt.row
     with suppress(SealrunError):
-        row = Row.load(report.run.workspace.rows / name / ROW_FILE)
+        row = read_row(report.run.workspace.rows / name / ROW_FILE)
         known = {*report.run.row.deviations, *report.amended.row.deviations}
         if not known.issuperset(row.deviations):
             warn(

@@ -9,13 +9,14 @@ from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score, Usage
 from sealrun.manifests.fields import StoredModel, Usd
 from sealrun.manifests.inputs.prices import Price, PriceTable
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.results.cost import tokens_of, usage_of, usd_per_1000
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.results.terms import pricing_of
+from sealrun.orchestrator.rows import read_row
 
 
 class Priced(StoredModel):
@@ -79,7 +80,7 @@ def _changes(
     for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}")):
         if (name := path.parent.name) not in dict(measured):
             try:
-                pricing = pricing_of(name, Row.load(path))
+                pricing = pricing_of(name, read_row(path))
                 table = rules.table or PriceTable.bundled()
                 compare(name, None, table.look_up(pricing), new.look_up(pricing), None)
             except SealrunError as error:

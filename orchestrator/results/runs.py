@@ -155,7 +155,7 @@ class BaseRun(ABC):
 
     @cached_property
     def _prompt_of(self) -> Prompter:
-        return prompter(self.pool.task.name)
+        return prompter(self.pool.task.name, self.row)
 
     def _protocol_in(self, link: VerifiedAttempt) -> AnyProtocol:
         protocol = protocol_of(self.row, self.pool)

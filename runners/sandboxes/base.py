@@ -112,11 +112,12 @@ class Sandbox(ABC):
         sandbox_id: str,
         row: Row,
         command: list[str],
+        port: int,
         trees: Collection[str],
         cards: list[Gpu],
         canary: str,
     ) -> SandboxSpec:
-        """`trees` are staged ones, and each is mounted under its own name."""
+        """`trees` are staged ones, and each is mounted under its own name. Items go to `port`."""
         layout = self.host.layout
         pinned = {f"/{tree}": layout.tree(tree) for tree in trees}
         variables = dict(_OFFLINE)
@@ -129,7 +130,7 @@ class Sandbox(ABC):
         if cards:
             found = self.host.agent.call(GpuCalls.gpu_devices, [card.uuid for card in cards])
             spec = replace(spec, cards=cards, devices=found.devices, groups=found.groups)
-        return self._begin(spec, canary)
+        return self._begin(spec, port, canary)
 
     def launch_build(self, row: Row, command: list[str], variables: dict[str, str]) -> SandboxSpec:
         """It has no weights and no GPU, and the environment is all that it can leave behind."""
@@ -138,7 +139,7 @@ class Sandbox(ABC):
         spec = self._spec(secrets.token_hex(8), row, command, None, variables, pinned)
         certificates = {} if row.image else self.host.facts.system_tree.certificates
         spec = replace(spec, writable={"/env": layout.environment}, etc=spec.etc | certificates)
-        return self._begin(spec, canary="")
+        return self._begin(spec, row.port, canary="")
 
     def _spec(
         self,
@@ -168,14 +169,14 @@ class Sandbox(ABC):
             groups=[],
         )
 
-    def _begin(self, spec: SandboxSpec, canary: str) -> SandboxSpec:
+    def _begin(self, spec: SandboxSpec, port: int, canary: str) -> SandboxSpec:
         user = f"{HOSTNAME}:x:{spec.uid}:{spec.gid}::/tmp:/bin/sh"
         etc = {
             "passwd": f"root:x:0:0::/:/bin/false\n{user}\n",
             "group": f"root:x:0:\n{HOSTNAME}:x:{spec.gid}:\n",
             "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
         }
-        self.host.agent.call(SandboxCalls.begin_sandbox, spec.id, spec.row.port, canary, etc)
+        self.host.agent.call(SandboxCalls.begin_sandbox, spec.id, port, canary, etc)
         self._start(spec)
         return spec
 

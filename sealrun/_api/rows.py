@@ -32,10 +32,10 @@ def new(name: str, *, workspace: AnyPath | None, like: str | None, model: str | 
 
 
 def schema(*, workspace: AnyPath | None) -> Result:
-    from sealrun.manifests.inputs.row import Row
+    from sealrun.orchestrator.rows import row_schema
 
     warn_of_overdue(workspace)
-    return Result(Row.model_json_schema())
+    return Result(row_schema())
 
 
 def pin(

@@ -7,12 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS, ROWS
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.rows import read_row
 from tests.conformance import parts
 from tests.conformance.probabilities import VLLM_ON_A_CPU, run_sealrun
 from tests.lab import Attempt, toml_table
@@ -98,7 +99,7 @@ def compare(scratch, engine):
 
     out.mkdir()
     (out / "settings.json").write_text(run.items[0].sealrun.model_dump_json())
-    serve = Row.load(folder / ROW_FILE).serve
+    serve = read_row(folder / ROW_FILE).serve
     mounts |= {"/clients": _clients(), "/items.jsonl": DEMO_ITEMS.with_stem(ROW)}
     env = serve.env | {"PYTHONPATH": "/clients", "VLLM_HOST_IP": "127.0.0.1"}
     parts.run_cut_off("as_chat_client.py", serve.command, mounts, out, env)

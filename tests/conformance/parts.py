@@ -9,10 +9,11 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.files import write_file
 from sealrun.orchestrator.plan.bundled import ROWS, builtin_files
+from sealrun.orchestrator.rows import read_row
 from sealrun.runners.staging import hub
 
 HERE = Path(__file__).parent
@@ -48,7 +49,7 @@ def _made_by_pip(kind, requirements, command, folder_flag, *arguments):
 def code_of(name):
     """The folder that a bundled row with a `builtin:` server has at /code."""
     folder = CACHE / f"code-{name}"
-    for path, file in builtin_files(Row.load(ROWS / name / ROW_FILE).code).items():
+    for path, file in builtin_files(read_row(ROWS / name / ROW_FILE).code).items():
         write_file(folder / path, file.read_bytes())
     return folder
 
@@ -87,7 +88,7 @@ def packages(listing):
 
 def weights_of(name):
     """A bundled row's weight files, by where they appear in a sandbox."""
-    row = Row.load(ROWS / name / ROW_FILE)
+    row = read_row(ROWS / name / ROW_FILE)
     return {
         f"/models/{snapshot.name}/{file.path}": hub.fetch(snapshot.repo, snapshot.commit, file.path)
         if snapshot.repo

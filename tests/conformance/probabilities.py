@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import sys
 
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.orchestrator.plan.bundled import DEMO_ITEMS, ROWS
+from sealrun.orchestrator.rows import read_row
+from sealrun.tasks.jevbench.tables import DecisionTables
 from tests.conformance import parts
 from tests.lab import Attempt, read_lines, toml_table
 
@@ -74,7 +76,7 @@ def _on_vllm(folder):
 
 
 def _reference(out):
-    (layout,) = Row.load(ROWS / ROW / ROW_FILE).shim.layouts
+    (layout,) = DecisionTables.of(read_row(ROWS / ROW / ROW_FILE)).shim.layouts
     task = {"system": layout.system, "user": layout.user, "items": items()}
     out.mkdir()
     (out / "task.json").write_text(json.dumps(task))

@@ -2,17 +2,18 @@
 
 import json
 
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import write_file
 from sealrun.orchestrator.plan import services
 from sealrun.orchestrator.plan.bundled import ROWS
+from sealrun.orchestrator.rows import read_row
 from tests.conformance import parts
 
 
 def examine(scratch, name):
     """Yields each finding: its name, whether it holds, and what was seen."""
     folder, out = ROWS / name, scratch / "out"
-    row = Row.load(folder / ROW_FILE)
+    row = read_row(folder / ROW_FILE)
     out.mkdir()
     mounts = parts.weights_of(name) | {
         "/code": parts.code_of(name),
@@ -22,7 +23,7 @@ def examine(scratch, name):
     for path, data in services.first_party_files(row, folder).items():
         write_file(scratch / "ours" / path, data)
         mounts["/sealrun"] = scratch / "ours"
-    arguments = [str(row.port), *services.command_of(row)]
+    arguments = [str(services.services_of(row)[-1].port), *services.command_of(row)]
     env = row.serve.env | {"PYTHONPATH": "/clients"}
     parts.run_cut_off("as_client.py", arguments, mounts, out, env)
 

@@ -21,6 +21,7 @@ from sealrun.manifests.inputs.settings import Settings
 from sealrun.manifests.io.files import pretty_json, read_text
 from sealrun.manifests.io.parsing import load_json, load_toml
 from sealrun.orchestrator.commands.pin_from import read_listing
+from sealrun.orchestrator.rows import read_row
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.protocols.systemone.prompts import Decision
@@ -164,7 +165,7 @@ def items(path):
 
 def row(path):
     """An attempt stores its row as JSON, and must be able to read that back."""
-    stored = pretty_json(Row.load(path).published())
+    stored = pretty_json(read_row(path).published())
     path.write_bytes(stored)
     try:
         assert pretty_json(load_json(path, Row, hint="-").published()) == stored

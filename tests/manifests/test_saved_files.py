@@ -12,13 +12,13 @@ from sealrun.manifests.inputs import item_files
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.prices import PriceTable
-from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.inputs.settings import Settings
 from sealrun.manifests.io import records, trees
 from sealrun.manifests.io.files import MIB, read_bytes
 from sealrun.manifests.io.parsing import load_json, load_toml
 from sealrun.orchestrator.commands.pin_from import read_listing
 from sealrun.orchestrator.commands.seal import _listed_ids
+from sealrun.orchestrator.rows import read_row
 from sealrun.tasks.jevbench.profile import JevBenchProfile
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.parts.needs import need_program
@@ -46,7 +46,7 @@ KINDS = {
     "items": (lines(ITEMS), lambda path: [item.line() for item in read_items([path])]),
     "gold": (lines({"id": i["id"], "expected": i["expected"]} for i in ITEMS), read_gold),
     "ids": ("zq-id-1\nzq-id-3\n", lambda p: _listed_ids(p, read_items([beside(p, ITEMS)]))),
-    "row": ('title = "\u00e9\u2028"\n' + ROW, Row.load),
+    "row": ('title = "\u00e9\u2028"\n' + ROW, read_row),
     "manifest": (
         (DEMO / "MODEL_MANIFEST.json").read_text(),
         lambda path: load_json(path, ModelManifest, hint="-"),

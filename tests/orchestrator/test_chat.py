@@ -13,6 +13,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.commands.vllm_row import hardware_for
 from sealrun.orchestrator.contracts.protocol import Sample
 from sealrun.orchestrator.prompting import protocol_of
+from sealrun.orchestrator.rows import read_row
 from sealrun.runners.agent.timing.client import Exchange
 from tests.evidence.operator import killed
 from tests.lab import SECRET, make_items
@@ -245,7 +246,7 @@ def test_a_row_from_a_models_name_is_pinned_and_leaves_other_formats_out(lab, tm
         lab.env |= {"HF_ENDPOINT": mirror.url, "HF_HOME": str(tmp_path / "hub")}
         # As a process, because the Hub's client reads its settings on import.
         path = Path(lab.finish(lab.start("new", "mine", "--model", "org/model"), 0)["path"])
-    row, pins = Row.load(path), json.loads(path.with_name("MODEL_MANIFEST.json").read_text())
+    row, pins = read_row(path), json.loads(path.with_name("MODEL_MANIFEST.json").read_text())
     assert (row.protocol, row.weights[0].revision, row.hardware.gpus) == ("chat", commit, 1)
     assert [file["path"] for file in pins["snapshots"][0]["files"]] == list(files)
     assert "@sha256:" in row.serve.image

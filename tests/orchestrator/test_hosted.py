@@ -10,7 +10,7 @@ import pytest
 
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.api import Api
-from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.rows import read_row
 from tests.lab import SECRET, Lab, make_items
 from tests.parts.hosted import KEY, hosted_api
 
@@ -141,7 +141,7 @@ def test_a_plan_names_the_api_in_place_of_a_node_and_books_the_budget(lab, api):
     plan = lab.run("plan", "theirs", "--node", "no-such-node", "--budget", "3").json
     assert plan["node"] == {"name": f"api:{urlsplit(api.url).hostname}", "kind": "api"}
     assert (plan["sandbox"], plan["services"], plan["worst_case_usd"]) == ("none", [], "3")
-    assert Row.load(lab.root / "rows/theirs/row.toml").serve is None
+    assert read_row(lab.root / "rows/theirs/row.toml").serve is None
     assert "no sandbox and no node" in lab.run("smoke", "theirs", "--keep", "1m", expect=2).text
 
 

@@ -11,6 +11,7 @@ from sealrun.runners.agent.timing.client import Exchange
 from sealrun.tasks.jevbench.shim import checks as probes
 from sealrun.tasks.jevbench.shim.counts import read_counters, reconcile
 from sealrun.tasks.jevbench.shim.server import decider
+from sealrun.tasks.jevbench.tables import DecisionTables
 from tests.runners.servers.shim_rig import Rig, top_logprobs, write_tokenizer
 
 METRICS = ("GET", "/metrics")
@@ -23,8 +24,8 @@ def rig(tmp_path):
 
 
 def failed(rig):
-    checks = probes.checks(rig.call, rig.row, rig.row.shim)
-    assert [check.name for check in checks] == list(probes.rules(rig.row.shim))
+    checks = probes.checks(rig.call, rig.row, rig.table)
+    assert [check.name for check in checks] == list(probes.rules(rig.table))
     assert all(check.mend for check in checks if not check.passed)
     return {check.name: check.detail for check in checks if not check.passed}
 
@@ -51,7 +52,7 @@ def test_an_adapter_that_is_not_applied(rig):
 def test_a_row_without_an_adapter_has_no_such_check(tmp_path):
     with Rig(tmp_path, base_model=None) as rig:
         del rig.models["base"]
-        assert failed(rig) == {} and "adapter-is-applied" not in probes.rules(rig.row.shim)
+        assert failed(rig) == {} and "adapter-is-applied" not in probes.rules(rig.table)
 
 
 def test_a_base_model_that_the_engine_does_not_know(rig):
@@ -113,26 +114,28 @@ def test_an_engine_that_adds_a_token(rig):
 
 
 def test_a_shim_that_truncates(rig, monkeypatch):
-    encode = decider.Chat.encode
-    monkeypatch.setattr(decider.Chat, "encode", lambda self, text: encode(self, text)[:1999])
+    encode = decider.ChatTemplate.encode
+    monkeypatch.setattr(
+        decider.ChatTemplate, "encode", lambda self, text: encode(self, text)[:1999]
+    )
     assert failed(rig) == {"over-limit-is-refused": "it got 200, not 422"}
 
 
 @pytest.mark.parametrize("body", [b"", b"[]", b'{"tokens": [1], "choices": [], "trace": {}}'])
 def test_nonsense_fails_every_check_without_a_crash(rig, body):
     rig.call = lambda *_: Exchange(200, body, None)
-    assert failed(rig).keys() == probes.rules(rig.row.shim).keys()
+    assert failed(rig).keys() == probes.rules(rig.table).keys()
 
 
 def test_a_system_that_hangs_is_asked_once(rig):
     calls = []
     rig.call = lambda *request: calls.append(request) or Exchange(None, b"", None, "timed out")
-    assert failed(rig).keys() == probes.rules(rig.row.shim).keys()
+    assert failed(rig).keys() == probes.rules(rig.table).keys()
     assert len(calls) == 1
 
 
 def shim_counters(call, row):
-    return read_counters(call, row.port, row.serve.port)
+    return read_counters(call, DecisionTables.of(row).shim.port, row.serve.port)
 
 
 def scored_pass(rig, change=lambda results: None):

@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
-from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan.bundled import ROWS
+from sealrun.orchestrator.rows import read_row
 from sealrun.tasks.jevbench.shim.checks import rules
 from sealrun.tasks.jevbench.shim.protocol import AUDIT_FILE
+from sealrun.tasks.jevbench.tables import DecisionTables
 from tests.lab import CHECKOUT, SECRET, make_items
 
 ADAPTER = ROWS / "demo-lora" / "adapter"
@@ -32,7 +33,7 @@ def test_demo_lora_answers_refuses_long_input_and_reconciles(lab):
     attempt, receipt = ran.attempt, ran.attempt.receipt
     assert [result["status_code"] for result in attempt.raw] == [200, 200, 422, 200]
     assert ran["items"]["answered"] == 3 and not receipt["author_code_ran"]
-    for name in rules(Row.load(ROWS / "demo-lora" / "row.toml").shim):
+    for name in rules(DecisionTables.of(read_row(ROWS / "demo-lora" / "row.toml")).shim):
         assert attempt.check(name)["passed"]
     tokens = sum(result["usage"]["input_tokens"] for result in attempt.raw if result["ok"])
     assert receipt["reconciliation"]["agrees"]

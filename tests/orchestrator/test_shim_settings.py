@@ -5,9 +5,10 @@ import json
 import pytest
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.prompting import protocol_of
+from sealrun.orchestrator.rows import read_row
+from sealrun.tasks.jevbench.tables import DecisionTables
 from tests.runners.servers.shim_rig import row_with
 
 ROW = """[[weights]]
@@ -75,7 +76,7 @@ def layout(user=WHOLE, more="", name="a"):
 def test_a_mistake_is_named_with_its_place(tmp_path, text, cause):
     (tmp_path / "row.toml").write_text(ROW + text)
     with pytest.raises(BadInput, match=cause) as bad:
-        protocol_of(Row.load(tmp_path / "row.toml")).files(tmp_path)
+        protocol_of(read_row(tmp_path / "row.toml")).files(tmp_path)
     assert bad.value.place == str(tmp_path / "row.toml") and bad.value.mend
 
 
@@ -114,7 +115,7 @@ def test_words_are_read_from_the_source_and_it_is_never_run(tmp_path, selector, 
     row = sourced_row(selector)
     assert words_of(row, tmp_path) == {"a": text, "b": {"default": "up", "noul": "kept"}}
     assert protocol_of(row).deviations() == [] and not (tmp_path / "ran").exists()
-    assert row.shim.words["b"]["default"] == "ours too"
+    assert DecisionTables.of(row).shim.words["b"]["default"] == "ours too"
 
 
 @pytest.mark.parametrize(

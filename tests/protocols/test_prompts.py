@@ -93,7 +93,7 @@ def test_the_gates_follow_the_prompts_and_not_the_items(seal, lab):
         ("chat", "Conversation([dict(role='user', content='')], Sampling(0))", "`max_tokens`"),
         (
             "chat",
-            "Conversation([dict(role='user', content='')], Sampling(seed=int(item.id[1:])))",
+            "Conversation([dict(role='user', content='')], Sampling(seed=int(item.text[-1])))",
             "same for every item",
         ),
         ("systemone", "item.text", "returned a str"),

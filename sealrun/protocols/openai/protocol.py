@@ -27,6 +27,7 @@ from sealrun.protocols.openai.prompts import (
     Messages,
     Sampling,
 )
+from sealrun.protocols.openai.tables import ChatTables
 from sealrun.protocols.openai.wire import ChatWire, tokens_written
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
@@ -45,7 +46,7 @@ _TRIVIAL, _ROOM_TO_THINK = "Reply with the one word: ready", 2**13
 
 
 class OpenAIChat(ChatWire[Conversation]):
-    takes = Conversation
+    takes, tables = Conversation, ChatTables
     # Set by the smoke gate, for a model that says nothing within a small limit, or refuses one.
     _needs_room = False
 

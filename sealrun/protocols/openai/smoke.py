@@ -17,6 +17,7 @@ from sealrun.orchestrator.contracts.protocol import (
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
 from sealrun.protocols import gates
 from sealrun.protocols.openai.parsing.completions import Completion, ServerError, read_completion
+from sealrun.protocols.openai.tables import ChatTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import Invalid, ResponseParser
 from sealrun.runners.client.requests import Synthetic
@@ -36,9 +37,9 @@ def rules(protocol: AnyProtocol) -> Rules:
         "streams-events": rule("the reply is a stream of server-sent events"),
         "usage-is-reported": rule(
             "not asked for"
-            if row.mapping.usage == "absent"
+            if ChatTables.of(row).mapping.usage == "absent"
             else "the stream gives prompt_tokens and completion_tokens as whole numbers",
-            usage=row.mapping.usage,
+            usage=ChatTables.of(row).mapping.usage,
         ),
         "survives-long-input": rule(
             "an input as long as the pool's longest is answered or refused, and the next request "
@@ -88,7 +89,7 @@ def reply_checks(
         answers = check("answers-chat", [problem], "", hint, exchange=shown(first))
     if not (whole := [made for one in samples if (made := completion_of(one, parser))]):
         return [answers]
-    wants_usage = row.mapping.usage == "reported"
+    wants_usage = ChatTables.of(row).mapping.usage == "reported"
     return [
         answers,
         check(
@@ -118,7 +119,10 @@ def _hint(failed: Sample, protocol: AnyProtocol, too_long: str) -> str:
     ):
         omitted = ", ".join(f'"{name}"' for name in (*row.api.omit, sent[0]))
         return f"If this model takes no such `{sent[0]}`, set omit = [{omitted}] under [api]."
-    if b"max_completion_tokens" in words and row.chat.max_tokens_field == "max_tokens":
+    if (
+        b"max_completion_tokens" in words
+        and ChatTables.of(row).chat.max_tokens_field == "max_tokens"
+    ):
         return 'Set max_tokens_field = "max_completion_tokens" under [chat].'
     return gates.hint(row, failed.exchange)
 

@@ -7,6 +7,8 @@ from typing import Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from sealrun.manifests.fields import UserModel
+from sealrun.manifests.inputs.row import Row, RowTables
+from sealrun.protocols.systemone.tables import Mapping
 
 _FIXED = {
     *("model", "messages", "stream", "stream_options", "n", "logprobs", "top_logprobs"),
@@ -28,3 +30,24 @@ class Chat(UserModel):
         refuse_fixed_fields(self.extra)
         json.dumps(self.extra, allow_nan=False)
         return self
+
+
+class ChatTables(RowTables):
+    chat: Chat = Chat()
+    # Of which only `route` and `usage` apply.
+    mapping: Mapping = Mapping()
+
+    def check(self, row: Row) -> None:
+        if row.protocol != "chat":
+            if self.chat != Chat():
+                raise ValueError('[chat] needs protocol = "chat" at the top')
+            if row.api and row.api.omit:
+                raise ValueError('`omit` under [api] needs protocol = "chat" at the top')
+        elif row.api:
+            if self.chat.extra:
+                raise ValueError("a hosted row has its `extra` under [api]")
+            refuse_fixed_fields(row.api.extra)
+
+    @property
+    def in_requests(self) -> object:
+        return self.chat.extra

@@ -19,6 +19,7 @@ from sealrun.protocols.openai.parsing.completions import Completion, read_comple
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.protocols.openai.parsing.reasoning import answer_of
 from sealrun.protocols.openai.prompts import Messages
+from sealrun.protocols.openai.tables import ChatTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import Invalid, ResponseParser
 
@@ -31,7 +32,7 @@ class ChatWire(Protocol[P]):
 
     @cached_property
     def route(self) -> str:
-        declared = self.row.mapping.model_dump(exclude_defaults=True)
+        declared = ChatTables.of(self.row).mapping.model_dump(exclude_defaults=True)
         return str(declared.get("route", "/v1/chat/completions"))
 
     @cached_property
@@ -43,14 +44,14 @@ class ChatWire(Protocol[P]):
         return answer_of(stored_completion(result), habits.reasoning, habits.reasoning_end)
 
     def body(self, messages: Messages, generation: Json) -> bytes:
-        row = self.row
-        named = {"max_tokens": row.chat.max_tokens_field}
+        row, tables = self.row, ChatTables.of(self.row)
+        named = {"max_tokens": tables.chat.max_tokens_field}
         request = {"model": row.model, "messages": messages, "stream": True}
-        if row.mapping.usage == "reported":
+        if tables.mapping.usage == "reported":
             request["stream_options"] = {"include_usage": True}
         request |= {named.get(key, key): value for key, value in generation.items()}
         omitted = row.api.omit if row.api else ()
-        return as_typed({k: v for k, v in request.items() if k not in omitted} | row.chat.extra)
+        return as_typed({k: v for k, v in request.items() if k not in omitted} | tables.chat.extra)
 
     def deviations(self) -> list[str]:
         omitted = self.row.api.omit if self.row.api else ()

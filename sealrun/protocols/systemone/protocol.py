@@ -14,6 +14,7 @@ from sealrun.protocols.systemone import smoke, synthetic
 from sealrun.protocols.systemone.convention import find_convention
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.protocols.systemone.prompts import Decision
+from sealrun.protocols.systemone.tables import SystemOneTables
 from sealrun.runners.agent.parsing import ResponseParser
 from sealrun.runners.client.requests import Request, Synthetic
 from sealrun.runners.sources import program
@@ -22,17 +23,18 @@ SERVER_HELPERS = ("runners/servers/_http.py", "protocols/systemone/servers/_syst
 
 
 class SystemOne(Protocol[Decision]):
-    title, takes = "System One", Decision
+    title, takes, tables = "System One", Decision, SystemOneTables
     usual_seconds = 0.25
     how_to_speak = "Choose a chat pool, or say under [decisions] how to ask these (docs/chat.md)."
 
     @property
     def route(self) -> str:
-        return self.row.mapping.route
+        return SystemOneTables.of(self.row).mapping.route
 
     @cached_property
     def parser(self) -> ResponseParser:
-        settings = self.row.model_dump(include={"mapping", "refusals"})
+        settings = self.row.model_dump(include={"refusals"})
+        settings["mapping"] = SystemOneTables.of(self.row).mapping.model_dump()
         return SystemOneParser(**settings, hosted=self.row.api is not None)
 
     def request(self, prompt: Decision) -> Request:

@@ -13,7 +13,7 @@ from sealrun.protocols import gates
 from sealrun.protocols.systemone import synthetic
 from sealrun.protocols.systemone.parsing import parser as answers
 from sealrun.protocols.systemone.prompts import Decision, Question
-from sealrun.protocols.systemone.tables import Probe
+from sealrun.protocols.systemone.tables import Probe, SystemOneTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import (
     LOOSE_SUM,
@@ -85,7 +85,8 @@ _TESTS: dict[str, tuple[tuple[str, ...], Callable[[Sample, dict[str, str]], obje
 
 def rules(row: Row) -> Rules:
     """Each check as the row's mapping leaves it."""
-    mapping = row.mapping
+    tables = SystemOneTables.of(row)
+    mapping = tables.mapping
     score_keys = {"zero-based": '"0" to "n-1"', "one-based": '"1" to "n"'}[mapping.score_keys]
     refusals = "".join(f", or {r.status} with {r.text!r}" for r in row.refusals)
     # Version 1 asked for every type and size, whatever the pool held.
@@ -93,9 +94,9 @@ def rules(row: Row) -> Rules:
     rules = {
         "answers-every-type": fitted(
             f"POST {mapping.route} gives each type in the pool a 200 and its type of answer"
-            + "".join(f", but for the form {form}" for form in row.refused_forms),
+            + "".join(f", but for the form {form}" for form in tables.refused_forms),
             route=mapping.route,
-            refused_forms=list(row.refused_forms),
+            refused_forms=list(tables.refused_forms),
         ),
         "noul-in-range": fitted(
             f"{mapping.noul_field} is a number in [0, 1]", field=mapping.noul_field
@@ -129,7 +130,7 @@ def rules(row: Row) -> Rules:
     }
     if row.function and mapping.usage == "reported":
         rules["usage-is-reported"] = rule("usage, if the function reports it, is two whole counts")
-    for probe in row.probes:
+    for probe in tables.probes:
         expected = probe.model_dump(exclude={"name"})
         rules[f"probe:{probe.name}"] = rule(json.dumps(expected, ensure_ascii=False), **expected)
     return rules
@@ -151,8 +152,9 @@ def smoke_checks(ask: Ask, protocol: Protocol[Decision]) -> list[Check]:
     checks = [_protocol_check(name, samples, protocol, forms) for name in _TESTS]
     if not (samples := _with_an_answer(samples)):
         return checks[:1]
+    declared = SystemOneTables.of(row).probes
     probes = sample(
-        ask, [protocol.made_up(Decision(probe.state, probe.question)) for probe in row.probes]
+        ask, [protocol.made_up(Decision(probe.state, probe.question)) for probe in declared]
     )
     if "assets" in forms and checks[0].passed:
         checks[0] = _with_use_of_assets(checks[0], ask, made, parser)
@@ -168,7 +170,7 @@ def smoke_checks(ask: Ask, protocol: Protocol[Decision]) -> list[Check]:
     return [
         *checks,
         long_input,
-        *(_own_probe(*pair, parser) for pair in zip(row.probes, probes, strict=True)),
+        *(_own_probe(*pair, parser) for pair in zip(declared, probes, strict=True)),
     ]
 
 
@@ -219,7 +221,7 @@ def _protocol_check(
         kinds = " or ".join(_TESTS[name][0])
         why = f"no {kinds} request got an answer" if asked else f"the pool has no {kinds} items"
         return check(name, [], f"not tried: {why}", tried=False)
-    failures = _failures(name, samples, protocol.row.mapping.model_dump())
+    failures = _failures(name, samples, SystemOneTables.of(protocol.row).mapping.model_dump())
     if not failures:
         return check(name, [], f"held for all {len(samples)} requests")
     first, why = failures[0]
@@ -239,7 +241,7 @@ def _hint(name: str, samples: list[Sample], row: Row, first: Sample, form: str |
         )
     if first.exchange.status != 200:
         return gates.hint(row, first.exchange)
-    mapping = row.mapping.model_dump()
+    mapping = SystemOneTables.of(row).mapping.model_dump()
     for departure in _DEPARTURES:
         if not _failures(name, samples, mapping | departure):
             keys = " and ".join(f'{k} = "{v}"' for k, v in departure.items() if mapping[k] != v)

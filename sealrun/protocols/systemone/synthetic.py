@@ -13,6 +13,7 @@ from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.protocols.gates import WORDS, Filler
 from sealrun.protocols.systemone.needs import MOST_LEVELS, DecisionNeeds
 from sealrun.protocols.systemone.prompts import Decision, Question
+from sealrun.protocols.systemone.tables import SystemOneTables
 from sealrun.runners.client.requests import Synthetic
 
 _MOODS = "dreadful bad poor weak plain fair decent good great superb".split()  # noqa: SIM905
@@ -75,7 +76,9 @@ class Synthesizer(Filler):
         self.needs = DecisionNeeds.model_validate(needs) if needs else _ANY_POOL
         # The commonest first.
         self.types = sorted(self.needs.types, key=lambda kind: -self.needs.types[kind])
-        self.forms = [form for form in self.needs.forms if form not in row.refused_forms]
+        self.forms = [
+            form for form in self.needs.forms if form not in SystemOneTables.of(row).refused_forms
+        ]
         self._always = [form for form in self.forms if form in self.needs.forms_of_every_item]
 
     def counts(self, kind: str) -> list[int]:

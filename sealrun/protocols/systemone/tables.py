@@ -1,12 +1,14 @@
-"""A row's [mapping] and [[probes]]."""
+"""A row's [mapping], [[probes]] and `refused_forms`."""
 
 import json
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sealrun.manifests.fields import Name, Route, UserModel
-from sealrun.protocols.systemone.prompts import Question, State
+from sealrun.manifests.inputs.row import Row, RowTables
+from sealrun.protocols.systemone.prompts import Form, Question, State
 
 
 class Mapping(UserModel):
@@ -48,3 +50,25 @@ class Probe(UserModel):
         except (TypeError, ValueError):
             raise ValueError("holds a date or number that JSON cannot carry; quote it") from None
         return self
+
+
+class SystemOneTables(RowTables):
+    mapping: Mapping = Mapping()
+    refused_forms: list[Form] = Field(default_factory=list)
+    probes: list[Probe] = Field(default_factory=list)
+
+    def check(self, row: Row) -> None:
+        names = Counter(probe.name for probe in self.probes)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two [[probes]] are named {twice[0]!r}")
+        mapped = self.mapping.model_dump(exclude_defaults=True, exclude={"usage"})
+        if row.function and mapped:
+            raise ValueError("a `function` returns probabilities by label, and needs no [mapping]")
+        given = {"probes": self.probes, "refused_forms": self.refused_forms, **mapped}
+        given |= {"route": None, "function": row.function}
+        if row.protocol != "systemone" and (ours := [key for key in given if given[key]]):
+            raise ValueError(f'`{ours[0]}` is for System One, not for protocol = "{row.protocol}"')
+
+    @property
+    def in_requests(self) -> object:
+        return self.mapping.route

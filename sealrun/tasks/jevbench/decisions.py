@@ -27,6 +27,7 @@ from sealrun.protocols.systemone.prompts import Decision
 from sealrun.runners.agent.parsing import ResponseParser
 from sealrun.runners.client.requests import Request, Synthetic
 from sealrun.tasks.jevbench.prompts import build_prompt
+from sealrun.tasks.jevbench.tables import DecisionTables
 
 
 def _text(value: object) -> str:
@@ -42,8 +43,9 @@ class ChatDecisions(ChatWire[Decision]):
 
     def __init__(self, row: Row, pool: PoolOutline | None = None) -> None:
         super().__init__(row, pool)
-        assert row.decisions
-        self._decisions, self._wording = row.decisions, row.decisions.wording
+        decisions = DecisionTables.of(row).decisions
+        assert decisions
+        self._decisions, self._wording = decisions, decisions.wording
         self._by_logprobs = self._decisions.probabilities == "logprobs"
 
     @cached_property

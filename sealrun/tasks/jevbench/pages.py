@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sealrun.manifests.evidence.scores import Metric, Score
+from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.pages import Pages, Picture
 from sealrun.orchestrator.render.pictures import Canvas, linear
 from sealrun.tasks.jevbench.score import Details, ReliabilityBin
+from sealrun.tasks.jevbench.shim.settings import Shim
+from sealrun.tasks.jevbench.tables import DecisionTables
 
 
 class JevBenchPages(Pages):
@@ -26,6 +29,9 @@ class JevBenchPages(Pages):
             for name, value in values.items()
         )
         return [capability, *composites, *rest]
+
+    def shim(self, row: Row) -> Shim | None:
+        return DecisionTables.of(row).shim
 
     def pictures(self, score: Score) -> list[Picture]:
         by_type = Details.of(score).calibration_by_type.items()

@@ -1,4 +1,4 @@
-"""A row's [decisions]."""
+"""A row's [decisions], and how that and [shim] fit the row."""
 
 import re
 from typing import Any, Literal, Self
@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from sealrun.manifests.fields import UserModel
+from sealrun.manifests.inputs.row import Row, RowTables
 from sealrun.protocols.openai.prompts import MOST_ANSWER_TOKENS
-from sealrun.tasks.jevbench.shim.settings import Layout, Noul
+from sealrun.tasks.jevbench.shim.settings import Layout, Noul, Shim
 
 # Any other braces are text, so a prompt can show JSON as it is.
 _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
@@ -51,3 +52,38 @@ class Decisions(UserModel):
         )
         noul = Noul(yes_first=False, yes="yes", no="no")
         return {"layouts": [dict(layout)], "noul": dict(noul), "repeat": None, "languages": []}
+
+
+class DecisionTables(RowTables):
+    shim: Shim | None = None
+    decisions: Decisions | None = None
+
+    def check(self, row: Row) -> None:
+        if self.decisions and row.protocol != "chat":
+            raise ValueError('[decisions] needs protocol = "chat" at the top')
+        if self.shim is None:
+            return
+        if row.api:
+            raise ValueError("[api] runs nothing on a node, so it cannot go with `shim`")
+        if self.shim.port in (process.port for process in (*row.services, row.server)):
+            raise ValueError("two services have the same port")
+        if row.function:
+            raise ValueError("[shim] stands in front of an engine, not of a `function`")
+        if not row.server.command:
+            raise ValueError("with [shim], [serve] needs its `command` spelled out")
+        if row.protocol == "chat":
+            raise ValueError('`shim` is for System One, not for protocol = "chat"')
+
+    @property
+    def in_requests(self) -> object:
+        return self.decisions, self.shim and self.shim.model_dump(exclude={"port", "tolerances"})
+
+    @property
+    def templates(self) -> list[str]:
+        prompts: list[Layout | Decisions] = [*(self.shim.layouts if self.shim else ())]
+        prompts += [self.decisions] if self.decisions else []
+        return [f"{one.system or ''}{one.user}" for one in prompts]
+
+    @property
+    def words(self) -> dict[str, Any]:
+        return self.shim.words if self.shim else {}

@@ -21,6 +21,7 @@ from sealrun.tasks.jevbench.pages import JevBenchPages
 from sealrun.tasks.jevbench.reading import SystemOneFormat, require_described
 from sealrun.tasks.jevbench.shim.protocol import ShimmedSystemOne
 from sealrun.tasks.jevbench.site import JevBenchBoard
+from sealrun.tasks.jevbench.tables import DecisionTables
 
 
 class DecisionPool(StoredModel):
@@ -30,6 +31,7 @@ class DecisionPool(StoredModel):
 
 class JevBench(Task):
     item = DecisionItem
+    row_table = DecisionTables
     protocol = "systemone"
     pages = JevBenchPages
     grader = JevBenchGrader
@@ -54,4 +56,5 @@ class JevBench(Task):
 
     @classmethod
     def protocol_for(cls, row: Row) -> type[AnyProtocol] | None:
-        return ChatDecisions if row.decisions else ShimmedSystemOne if row.shim else None
+        tables = DecisionTables.of(row)
+        return ChatDecisions if tables.decisions else ShimmedSystemOne if tables.shim else None

@@ -516,12 +516,11 @@ def cases(samples):
         },
     )
 
-    shim = {"layouts": [{"name": "plain"}], "context_limit": 2000}
-    with_shim = altered(plain, receipt={"reconciliation": COUNTS | {"agrees": True}})
-    # The rest of a shim's table is not shown.
-    with_shim.run.__dict__["row"] = plain.run.row.model_copy(update={"shim": shim})
+    shim = {"model": "m", "tokenizer": "base", "context_limit": 2000}
+    counts = {"reconciliation": COUNTS | {"agrees": True}}
+    with_shim = altered(plain, receipt=counts, row={"shim": shim})
     yield (
-        replace(with_shim, sections=claims.sections_of(RunView(with_shim))),
+        with_shim,
         {
             "disclosure.md": ["and its counts agree with the engine's."],
             "report.md": ["Layouts: plain. Context limit: 2,000 tokens.", "requests: shim: 12"],

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.results.cost import estimate_cost
+from sealrun.orchestrator.rows import read_row
 from sealrun.tasks.jevbench import formulas
 from tests.orchestrator.results.made import CAPS, PROFILE, TABLE, result
 
@@ -18,7 +18,7 @@ TYPES = ("choice", "noul", "score")
 
 
 def price_of(row):
-    return TABLE.look_up(Row.load(bundled.ROWS / row / "row.toml").pricing)
+    return TABLE.look_up(read_row(bundled.ROWS / row / "row.toml").pricing)
 
 
 def worked_out(row, usd_per_1000):

@@ -15,6 +15,7 @@ from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.servers._http import JsonServer
 from sealrun.tasks.jevbench.shim.server.decider import Decider
+from sealrun.tasks.jevbench.tables import DecisionTables
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"
@@ -78,6 +79,7 @@ class Rig(ExitStack):
         self.change_requests(lambda request: self.completions.append(dict(request)))
         self.shim = self._serve({})
         self.row = row_with(self.engine.server_address[1], port=self.shim.server_address[1], **shim)
+        self.table = DecisionTables.of(self.row).shim
         self.settings = protocol_of(self.row).settings(folder) | {
             "tokenizer_folder": folder / "base"
         }
@@ -117,7 +119,7 @@ class Rig(ExitStack):
 
     def ask(self, state="rain", **questions):
         body = json.dumps({"state": state, "questions": questions or {"decision": NOUL}})
-        exchange = self.call(self.row.shim.port, "POST", "/v1/systemone", body.encode())
+        exchange = self.call(self.table.port, "POST", "/v1/systemone", body.encode())
         return exchange.status, json.loads(exchange.body)
 
     def audit(self):

@@ -5,16 +5,16 @@ from string import ascii_uppercase
 
 import pytest
 
-from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.plan.bundled import ROWS
 from sealrun.orchestrator.prompting import protocol_of
+from sealrun.orchestrator.rows import read_row
 from sealrun.runners.staging import hub
 from sealrun.tasks.jevbench.prompts import build_prompt, option_count
 from sealrun.tasks.jevbench.shim.server.chat import ChatTemplate, UnusableTokenizer, find_labels
 from sealrun.tasks.jevbench.shim.server.decider import Decider
 from tests.runners.servers.shim_rig import CODES, NOUL, choice, write_tokenizer
 
-AJEV = protocol_of(Row.load(ROWS / "ajev-lm6q" / "row.toml")).settings(ROWS / "ajev-lm6q")
+AJEV = protocol_of(read_row(ROWS / "ajev-lm6q" / "row.toml")).settings(ROWS / "ajev-lm6q")
 WORDS = AJEV["words"]
 LABELS = [*ascii_uppercase, *CODES]
 SCORE = {"type": "score", "instructions": "How?", "criteria": ["low", {"é": [1, 2]}]}
@@ -146,7 +146,7 @@ def test_labels_skip_what_the_model_could_not_give_as_one_token():
 
 
 def test_smollm2_has_255_labels_that_are_all_told_apart(tmp_path):
-    base = Row.load(ROWS / "demo-lora" / "row.toml").weights[0]
+    base = read_row(ROWS / "demo-lora" / "row.toml").weights[0]
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (tmp_path / name).symlink_to(hub.fetch(base.repo, base.revision, name))
     labels = Decider(AJEV | {"tokenizer_folder": tmp_path}, tmp_path / "audit").labels

@@ -12,6 +12,7 @@ from sealrun.orchestrator.contracts.protocol import Call
 from sealrun.protocols.systemone import synthetic
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.protocols.systemone.prompts import Decision, Question
+from sealrun.protocols.systemone.tables import SystemOneTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
@@ -139,7 +140,7 @@ class ShimClient:
         return parsed
 
     def _parsed(self, status: int | None, body: bytes, question: Question) -> ParsedReply:
-        parser = SystemOneParser(self._row.mapping.model_dump(), [])
+        parser = SystemOneParser(SystemOneTables.of(self._row).mapping.model_dump(), [])
         return parser.parse(status, body, question.shape)
 
     def traced(self, case: Case) -> tuple[Trace, dict[str, float]]:
