@@ -106,3 +106,11 @@ def test_a_torn_last_line_is_dropped_and_the_attempt_is_still_finished(lab):
     lab.run("reap")
     assert lab.attempt(1).receipt["shred"]["sandbox_stopped"]
     lab.run("audit", "--live")
+
+
+def test_reap_asks_this_releases_own_agent_what_it_received(lab):
+    lab.row()
+    kill = {"KILL_AT": "after:batch"}
+    lab.finish(lab.start("measure", "toy", module="tests.crashing", env=kill), -9)
+    lab.reap()
+    assert lab.attempt(1).receipt["stream"]["exact"]
