@@ -68,7 +68,7 @@ def replies(ask, items):
 
 @pytest.mark.parametrize("fault", mock.FAULTS)
 def test_a_fault_is_caught_or_changes_nothing(fault, items, pool):
-    assert f"`{fault}`" in (CHECKOUT / "docs" / "threats.md").read_text()
+    assert f"`{fault}`" in (CHECKOUT / "docs" / "systemone.md").read_text()
     with asking(fault) as ask, asking() as ask_clean:
         failed = [
             check.name

@@ -25,7 +25,7 @@ SERVER_HELPERS = ("runners/servers/_http.py", "protocols/systemone/servers/_syst
 class SystemOne(Protocol[Decision]):
     title, takes, tables = "System One", Decision, SystemOneTables
     usual_seconds = 0.25
-    how_to_speak = "Choose a chat pool, or say under [decisions] how to ask these (docs/chat.md)."
+    how_to_speak = "Choose a chat pool, or say under [decisions] how to ask these (docs/shim.md)."
 
     @property
     def route(self) -> str:

@@ -71,6 +71,7 @@ class CompositeRules(UserModel):
 
 class JevBenchProfile(Profile):
     model_config = ConfigDict(extra="forbid")
+    hint = "Correct the profile; docs/jevbench.md lists every key."
 
     time_limit_s: Positive
     headline: Name

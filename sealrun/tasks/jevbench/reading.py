@@ -20,13 +20,14 @@ from sealrun.manifests.inputs.items import TIERS, Item
 from sealrun.manifests.inputs.pools import RECORD_FILE, SEALED_FILE, PoolRecord
 from sealrun.manifests.io.files import MIB
 from sealrun.manifests.io.parsing import did_you_mean, validate
-from sealrun.manifests.io.records import CORRECT_IT, Record
+from sealrun.manifests.io.records import Record
 from sealrun.manifests.progress import counted
 from sealrun.protocols.systemone.needs import DecisionNeeds
 from sealrun.protocols.systemone.prompts import Decision, Question
 from sealrun.tasks.jevbench import frames
 from sealrun.tasks.jevbench.items import DecisionItem
 
+_CORRECT_IT = "Correct that item; docs/jevbench.md describes the format."
 _OTHER_NAMES_FOR_GOLD = ("label", "answer", "gold", "ground_truth", "answer_key")
 _BOOLEAN_WORDS = {"true": "yes", "false": "no"}
 _NOUL_WORDS = _BOOLEAN_WORDS | {"yes": "yes", "no": "no", "1": "yes", "0": "no"}
@@ -110,7 +111,7 @@ class SystemOneFormat(ItemFormat[DecisionItem]):
         if isinstance(record.get("labels"), list):
             record["labels"] = [str(v) if type(v) is int else v for v in record["labels"]]
         elif record.get("labels") is None and isinstance(record.get("question"), dict):
-            question = validate(record["question"], Question, place=place, hint=CORRECT_IT)
+            question = validate(record["question"], Question, place=place, hint=_CORRECT_IT)
             if question.type == "choice" and None in question.criteria.values():
                 cause = "needs `labels`: an option with a null description may be mere padding"
                 raise BadInput(cause, place=place, hint="List the item's options under `labels`.")
@@ -119,8 +120,8 @@ class SystemOneFormat(ItemFormat[DecisionItem]):
         names = {key: value for key, value in record.items() if key not in ("state", "question")}
         if re.search(r"[\ud800-\udfff]", json.dumps(names, ensure_ascii=False)):
             cause = "holds half of a surrogate pair in an id, a label or other bookkeeping"
-            raise BadInput(cause, place=place, hint=CORRECT_IT)
-        item = validate(record, DecisionItem, place=place, hint=CORRECT_IT)
+            raise BadInput(cause, place=place, hint=_CORRECT_IT)
+        item = validate(record, DecisionItem, place=place, hint=_CORRECT_IT)
         if item.assets:
             _check_assets(item, place)
         said = {

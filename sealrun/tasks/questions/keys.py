@@ -15,7 +15,7 @@ from sealrun.tasks.questions.template import unsent
 
 NEEDS_A_HARNESS = (
     "A chat pool is one question and one answer. Judges, tools, code tests, images and several "
-    "turns need a harness such as Inspect or lm-eval: see docs/chat.md#beyond-one-question."
+    "turns need a harness such as Inspect or lm-eval: see docs/questions.md#beyond-one-question."
 )
 UNUSED_CHOICES = "unused_choices"
 # Other people's names for ours, the likeliest first.

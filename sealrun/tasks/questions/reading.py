@@ -178,7 +178,7 @@ class ChatFormat(ItemFormat[ChatItem]):
         given["select_all"] = "all" in self._hints or None
         if _SURROGATE.search(json.dumps(given, ensure_ascii=False)):
             raise BadInput("an option is not UTF-8", hint="Type it again.")
-        return validate(given, ChatSettings, place="the options", hint="See docs/chat.md.")
+        return validate(given, ChatSettings, place="the options", hint="See docs/questions.md.")
 
     def _golds(self, entries: dict[str, Entry]) -> dict[str, Gold]:
         """Leaves each input as messages, and its choices as texts."""

@@ -14,7 +14,7 @@ from sealrun.tasks.questions import keys
 from sealrun.tasks.questions.items import LETTERS
 from sealrun.tasks.questions.targets.gold import text_of
 
-CORRECT_IT = "Correct that item; docs/chat.md describes the format."
+CORRECT_IT = "Correct that item; docs/questions.md describes the format."
 _TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|sum|summe|gesamt|average|mean|合计|合計):?", re.I)
 
 

@@ -133,7 +133,8 @@ def test_a_build_and_a_reconciliation_are_disclosed(measured, listed):
 
 
 def test_the_docs_name_only_fields_that_a_report_has(measured, listed):
-    named = set(re.findall(r"`claims\.(\w+)`", Path(CHECKOUT, "docs", "publishing.md").read_text()))
+    pages = [Path(CHECKOUT, "docs", name).read_text() for name in ("publishing.md", "jevbench.md")]
+    named = set(re.findall(r"`claims\.(\w+)`", "".join(pages)))
     only_some_rows = {
         "variant",
         "build",

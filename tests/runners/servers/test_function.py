@@ -85,4 +85,4 @@ def test_the_manuals_wrapper_of_a_jevbench_adapter(monkeypatch):
     assert ask(decide)["usage"]["input_tokens"] == 3
     with pytest.raises(Refusal, match="refused"):
         ask(decide, CHOICE)
-    assert example.read_text().split("\n", 2)[2] in (CHECKOUT / "docs" / "recipes.md").read_text()
+    assert example.read_text().split("\n", 2)[2] in (CHECKOUT / "docs" / "systemone.md").read_text()

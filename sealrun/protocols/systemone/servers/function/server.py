@@ -1,4 +1,4 @@
-"""System One in front of `decide(state, question)`. docs/rows.md has what it takes and returns."""
+"""System One in front of `decide(state, question)`, as docs/systemone.md describes it."""
 
 from __future__ import annotations
 
