@@ -41,6 +41,10 @@ class OverBudget(BadInput):
     """The worst case does not fit beside what is spent or booked."""
 
 
+class ScorerFailed(BadInput):
+    """A pool's own scorer failed. Only another scorer, or this one with more files, can help."""
+
+
 class SystemFailed(SealrunError):
     """The system under test died, hung or tripped the stop rule."""
 

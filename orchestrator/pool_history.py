@@ -20,8 +20,7 @@ from sealrun.manifests.io.digests import sha256, sha256_json
 from sealrun.manifests.io.files import read_bytes, write_file
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.pools import open_pool
-from sealrun.orchestrator.tasks import task_of
+from sealrun.orchestrator.pools import files_of, open_pool
 
 
 class Fingerprint(NamedTuple):
@@ -80,7 +79,7 @@ def enter_older_pools(workspace: Workspace, ledger: Ledger) -> None:
             if pool.record.sha256 not in listed:
                 _enter_fingerprints(workspace, ledger, pool, open_pool(workspace, pool))
             if pool.record.is_from_before_tasks:
-                task_of(pool.record.task).upgrade_pool(workspace, pool)
+                files_of(workspace, pool).upgrade()
     for fact in facts:
         ledger.add(fact, workspace.signer)
 

@@ -36,6 +36,7 @@ from sealrun.manifests.io.parsing import did_you_mean, keys_of
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
+from sealrun.orchestrator.contracts.pool_files import PoolFiles
 from sealrun.orchestrator.prompting import needs_of
 
 
@@ -201,10 +202,14 @@ def open_pool(workspace: Workspace, pool: Pool) -> Items:
     return pool.open(workspace.pool_key, partial(items_of, pin=pool.record.task))
 
 
+def files_of(workspace: Workspace, pool: Pool) -> PoolFiles:
+    return tasks.task_of(pool.record.task).files(workspace, pool)
+
+
 def open_to_measure(workspace: Workspace, pool: Pool) -> Items:
     """Refuses a pool on which a run would be paid for, and then be unfair or of no use."""
     tasks.require_pinned_code(pin := pool.record.task)
     items = open_pool(workspace, pool)
     with tasks.running(pin.name):
-        tasks.task_of(pin).check_pool(workspace, pool, items)
+        files_of(workspace, pool).check(items)
     return items

@@ -6,7 +6,7 @@ import traceback
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-from sealrun.manifests.errors import SealrunError, redact_error
+from sealrun.manifests.errors import ScorerFailed, SealrunError, redact_error
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
@@ -32,7 +32,6 @@ from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.tokens import TokenCounter, token_counter
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.nodes.base import Access
-from sealrun.tasks.questions.scorers.own import ScorerFailed
 from sealrun.teardown.close import Closing
 
 EXIT_STATUSES = {"complete": 0, "passed": 0, "refused": 3, "failed": 4, "interrupted": 130}

@@ -19,9 +19,9 @@ from sealrun.orchestrator.pool_history import (
     fingerprints_of,
     require_unedited,
 )
-from sealrun.orchestrator.pools import open_pool
+from sealrun.orchestrator.pools import files_of, open_pool
 from sealrun.orchestrator.results.recompute import ITEMS_FILE, replies_file
-from sealrun.orchestrator.tasks import running, task_of
+from sealrun.orchestrator.tasks import running
 
 _AS_THEY_ARE = b"* -text\n"
 
@@ -47,7 +47,7 @@ def reveal(workspace: Workspace, name: str, out: Path, *, include_shared: bool =
         _require_no_open_attempt(workspace, ledger, digest)
         enter_older_pools(workspace, ledger)
         with running(pool.record.task.name):
-            files = task_of(pool.record.task).revealed_files(workspace, ledger, pool)
+            files = files_of(workspace, pool).published(ledger)
         done = Reveal(pool, out, {})
         keep_older_replies(workspace, ledger)
         replies = _replies(workspace, ledger, done)

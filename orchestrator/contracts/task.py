@@ -6,18 +6,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
-from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.plain_format import PlainFormat
-from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.board import BoardExtras
 from sealrun.orchestrator.contracts.grader import Grader
 from sealrun.orchestrator.contracts.pages import Pages
+from sealrun.orchestrator.contracts.pool_files import PoolFiles
 from sealrun.orchestrator.contracts.prompt import Prompt
 
 if TYPE_CHECKING:
@@ -44,19 +42,23 @@ class Task(ABC):
     row_table: ClassVar[type[BaseModel] | None] = None
     """What a row may set under [NAME], the task's name. Each field needs a default.
 
-    It is published and hashed with the row. `prompt` finds its values in `self.table`.
+    It is published and hashed with the row.
     """
 
     table: Any = None
+    """The `row_table` of the row that is being asked."""
 
     protocol: ClassVar[str] = "chat"
     """What its prompts are for, as a row names it: "chat" or "systemone"."""
 
     grader: ClassVar[type[Grader]]
+    """Grades the replies, and names the metrics."""
 
     pages: ClassVar[type[Pages]] = Pages
+    """What it adds to a report, which is complete without."""
 
     board: ClassVar[type[BoardExtras]] = BoardExtras
+    """What it adds to the board, which is complete without."""
 
     @abstractmethod
     def prompt(self, item: Any) -> Prompt | str | list[dict[str, str]]:
@@ -78,6 +80,9 @@ class Task(ABC):
 
     # Few tasks need the rest.
 
+    files: ClassVar[type[PoolFiles]] = PoolFiles
+    """What it keeps in a pool's folder beside the items."""
+
     @classmethod
     def reader(cls, pin: TaskPin, options: Any, fields: Fields) -> ItemFormat[Any]:
         """Turns the records of a file into items. By default, each column is a field."""
@@ -86,21 +91,6 @@ class Task(ABC):
             "options": options.model_dump(mode="json", by_alias=True, round_trip=True),
         }
         return PlainFormat(cls.item.in_pool(shared, options))
-
-    @classmethod
-    def check_pool(cls, workspace: Workspace, pool: Pool, items: Sequence[Any]) -> None:
-        """Raises BadInput if a run could not be graded here, before any is paid for."""
-        return
-
-    @classmethod
-    def revealed_files(cls, workspace: Workspace, ledger: Ledger, pool: Pool) -> dict[str, bytes]:
-        """What `reveal` publishes beside the items, by file name."""
-        return {}
-
-    @classmethod
-    def upgrade_pool(cls, workspace: Workspace, pool: Pool) -> None:
-        """Brings the folder of a pool up to date that was sealed before there were tasks."""
-        return
 
     @classmethod
     def protocol_for(cls, row: "Row") -> "type[AnyProtocol] | None":

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sealrun.manifests import upgrade
-from sealrun.manifests.errors import BadEvidence, BadInput
+from sealrun.manifests.errors import BadEvidence, BadInput, ScorerFailed
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.results import ItemResult, latency_of
 from sealrun.manifests.evidence.scores import Score, TaskPin
@@ -20,9 +20,7 @@ from sealrun.orchestrator.pools import items_of
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
 from sealrun.orchestrator.results.scorecard import make_score
-from sealrun.orchestrator.tasks import installed_pin
-from sealrun.tasks.questions.scorers.own import ScorerFailed, packages
-from sealrun.tasks.questions.scorers.own.bundle import Bundle
+from sealrun.orchestrator.tasks import installed_pin, task_of
 
 ITEMS_FILE = "items.jsonl"
 TOLERANCE = 1e-9
@@ -39,8 +37,8 @@ class RevealedRun(BaseRun):
     revealed: Path
     # The pool's own scorers that the user has named, and so trusts.
     scorers: Sequence[Path] = ()
-    # How the packages here differ from those that the scorers pin.
-    other_packages: set[str] = field(default_factory=set)
+    # Why a score may come out otherwise here, which then says nothing against the signer.
+    excuses: list[BadInput] = field(default_factory=list)
 
     def _read_items(self) -> Items:
         path = self.revealed / ITEMS_FILE
@@ -49,27 +47,15 @@ class RevealedRun(BaseRun):
             raise BadEvidence("is not the pool that the receipt pins", place=path)
         return items_of(plaintext, self.pool.task)
 
-    def own_scorer(self, digest: str) -> Bundle:
-        bundle = Bundle.revealed(self.revealed, digest, list(map(read_bytes, self.scorers)))
-        if bundle is None:
-            raise BadInput(
-                f"the pool has a scorer of its own, with the sha256 {digest}",
-                hint="It is a program, and runs in a sandbox. To allow that, name the revealed "
-                "folder's scorer*.py with --scorer FILE.",
-            )
-        if bundle.is_one_file:  # Format 2 pinned no packages.
-            bundle = bundle.with_packages(packages.imported_by(bundle))
-        else:
-            self.other_packages.update(packages.differences(bundle.manifest.packages))
-        return replace(bundle, is_for_checking=True)
+    def own_scorer(self, digest: str) -> object:
+        files = task_of(self.pool.task).files
+        scorer, excuse = files.revealed_scorer(self.revealed, digest, self.scorers)
+        self.excuses.extend([excuse] if excuse else [])
+        return scorer
 
-    def blame_other_packages(self) -> None:
-        """With other packages, a failure to recompute says nothing against the signer."""
-        if self.other_packages:
-            found = "; ".join(sorted(self.other_packages))
-            cause = f"the score was not recomputed, and the scorer's packages differ: {found!r}"
-            hint = "Install those that the revealed scorer*.json lists, and verify again."
-            raise BadInput(cause, hint=hint)
+    def raise_any_excuse(self) -> None:
+        if self.excuses:
+            raise self.excuses[0]
 
     def _raw_file(self, link: VerifiedAttempt) -> Path:
         path = replies_file(self.revealed, link.receipt.row, link.receipt.attempt)
@@ -107,7 +93,7 @@ def recompute(
         try:
             made = make_score(run, Method.of(signed))
         except ScorerFailed as error:
-            run.blame_other_packages()
+            run.raise_any_excuse()
             raise BadInput(error.cause, hint="Tell the pool's owner.") from None
         if upgrade.went_by_the_price_tables_hash(signed):
             made = made.replace(preregistered=made.terms == run.registered)
@@ -118,7 +104,7 @@ def recompute(
         compared += found
     differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if differ(a, b)]
     if differences:
-        run.blame_other_packages()
+        run.raise_any_excuse()
     return Recomputation(
         figures=len(compared),
         differences=differences,

@@ -27,7 +27,7 @@ from sealrun.manifests.upgrade import LOST, may_have_unmeasured, rescaled_as_the
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.grader import Reply
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
-from sealrun.orchestrator.pools import open_pool
+from sealrun.orchestrator.pools import files_of, open_pool
 from sealrun.orchestrator.prompting import Prompter, prompter, protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
 from sealrun.orchestrator.results.figures import GradedRun
@@ -38,8 +38,6 @@ from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Request
 from sealrun.runners.client.result_writer import result_fields
-from sealrun.tasks.questions.pool_scorer import pinned_scorer
-from sealrun.tasks.questions.scorers.own.bundle import Bundle
 
 _RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
 
@@ -173,7 +171,7 @@ class BaseRun(ABC):
     def _raw_file(self, link: VerifiedAttempt) -> Path: ...
 
     @abstractmethod
-    def own_scorer(self, digest: str) -> Bundle: ...
+    def own_scorer(self, digest: str) -> object: ...
 
     def _stored(self, link: VerifiedAttempt) -> Iterator[ItemResult]:
         """Without those at the end of the file that a failing node caused."""
@@ -336,8 +334,8 @@ class Run(BaseRun):
     def _read_items(self) -> Sequence[Item]:
         return open_pool(self.workspace, self._sealed_pool)
 
-    def own_scorer(self, digest: str) -> Bundle:
-        return pinned_scorer(self.workspace, self._sealed_pool, digest)
+    def own_scorer(self, digest: str) -> object:
+        return files_of(self.workspace, self._sealed_pool).scorer(digest)
 
     def _raw_file(self, link: VerifiedAttempt) -> Path:
         return raw_file_of(self.workspace, link.folder, link.receipt.private.get(RAW_FILE))

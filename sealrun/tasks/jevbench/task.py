@@ -7,10 +7,9 @@ from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
-from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import counted
-from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.contracts.pool_files import PoolFiles
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.contracts.task import Task
 from sealrun.protocols.systemone.prompts import Decision
@@ -29,6 +28,11 @@ class DecisionPool(StoredModel):
     excluded: int | None = None
 
 
+class DescribedAssets(PoolFiles):
+    def check(self, items: Sequence[Any]) -> None:
+        require_described(self.pool.folder, self.pool.record, items)
+
+
 class JevBench(Task):
     item = DecisionItem
     row_table = DecisionTables
@@ -36,6 +40,7 @@ class JevBench(Task):
     pages = JevBenchPages
     grader = JevBenchGrader
     board = JevBenchBoard
+    files = DescribedAssets
 
     @classmethod
     def reader(cls, pin: TaskPin, options: Any, fields: Fields) -> ItemFormat[Any]:
@@ -46,10 +51,6 @@ class JevBench(Task):
         return DecisionPool(
             excluded=sum(one.excluded for one in counted("describing items", items))
         )
-
-    @classmethod
-    def check_pool(cls, workspace: Workspace, pool: Pool, items: Sequence[Any]) -> None:
-        require_described(pool.folder, pool.record, items)
 
     def prompt(self, item: DecisionItem) -> Decision:
         return item.prompt

@@ -11,8 +11,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
+from sealrun.manifests.errors import ScorerFailed
 from sealrun.manifests.sandboxed_python import SandboxedPython, sandboxed_python
-from sealrun.tasks.questions.scorers.own import ScorerFailed, inside, packages
+from sealrun.tasks.questions.scorers.own import inside, packages
 from sealrun.tasks.questions.scorers.own.bundle import FOLDER, Bundle, Need, is_outside
 from sealrun.tasks.questions.scorers.own.collect import Collector
 
