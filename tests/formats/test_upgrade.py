@@ -76,10 +76,12 @@ def test_a_used_workspace_verifies_scores_reaps_and_goes_on(lab, old):
 @pytest.mark.parametrize("node", ["local", "verda"])
 def test_reap_releases_what_the_second_release_left_running(lab, tmp_path, request, node):
     provider = request.getfixturevalue("rent_from")(node) if node != "local" else None
-    lab.seal(make_items(12, {6: "!stalls"}))
+    old = [*second_release(tmp_path / "old"), "--workspace", lab.root]
+    items = tmp_path / "items.jsonl"
+    items.write_text("\n".join(map(json.dumps, make_items(12, {6: "!stalls"}))))
+    subprocess.run([*old, "seal", items, "--pool", "secret"], cwd=tmp_path / "old", check=True)
     lab.row()
-    line = [*second_release(tmp_path / "old"), "measure", "toy", "--node", node]
-    line += ["--workspace", lab.root]
+    line = [*old, "measure", "toy", "--node", node]
     with subprocess.Popen(line, env=os.environ | lab.env, cwd=tmp_path / "old") as controller:
         try:
             wait_for(lambda: len(lab.attempt(1).raw) == 5, "the item that stalls")
