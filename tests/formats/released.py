@@ -1,6 +1,7 @@
 """Each release's own code, taken from git's history."""
 
 import io
+import json
 import subprocess
 import sys
 import tarfile
@@ -44,3 +45,12 @@ def second_release(folder):
     """The command that runs it, from within that folder."""
     _unpack("50f6a25", folder, "sealrun")
     return [sys.executable, "-m", "sealrun"]
+
+
+def seal_with_second_release(lab, folder, items):
+    """It cannot read a pool that this release has sealed."""
+    path = folder / "secret.jsonl"
+    path.write_text("".join(json.dumps(item) + "\n" for item in items))
+    line = [sys.executable, "-m", "sealrun", "seal", path, "--pool", "secret"]
+    subprocess.run([*line, "--workspace", lab.root], cwd=folder, check=True)
+    path.unlink()

@@ -10,7 +10,7 @@ import pytest
 
 from tests.evidence.operator import PRICED
 from tests.evidence.test_self_reports import ITEMS, board, reporting
-from tests.formats.released import second_release
+from tests.formats.released import seal_with_second_release, second_release
 from tests.lab import make_items, wait_for
 from tests.orchestrator.test_hosted import WAIVER, hosted_row
 from tests.parts.hosted import KEY, hosted_api
@@ -18,8 +18,9 @@ from tests.parts.hosted import KEY, hosted_api
 
 @pytest.fixture
 def old(lab, tmp_path):
-    """Starts version 2 in the lab."""
+    """Starts version 2 in the lab, and has it seal the lab's pool."""
     command = second_release(tmp_path / "release")
+    lab.seal = lambda items: seal_with_second_release(lab, tmp_path / "release", items)
 
     def start(*arguments):
         line = [*command, *map(str, arguments), "--workspace", lab.root, "--json"]
