@@ -12,12 +12,15 @@ import pytest
 from typesafe_sdk._schemas.models import SystemOneRequest
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.inputs.groups import groups_of
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.contracts.grader import Grading, Reply
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.protocols.systemone import synthetic
 from sealrun.protocols.systemone.servers import _systemone
 from sealrun.runners.agent.timing.client import Client
+from sealrun.tasks.jevbench.grading import JevBenchGrader
 from sealrun.tasks.jevbench.items import DecisionItem
 from sealrun.tasks.jevbench.reading import require_described
 from tests.orchestrator.results.made import PROFILE, result
@@ -134,11 +137,14 @@ def test_a_pool_whose_record_lacks_its_assets_is_not_sent(seal):
         )
 
 
-def test_marks_carry_their_groups_and_leave_excluded_items_out(seal):
+def test_excluded_items_keep_their_groups_and_get_no_grade(seal):
     more = {"expected": "yes", "family": "tax", "language": "de"}
     items = items_of(*[synthetic.noul()] * 2, provenance={"exclude_reason": None}, **more)
     items += items_of(synthetic.noul(), provenance={"exclude_reason": "unclear"}, **more)
     results = [result(n, {"no": 0.0, "yes": 1.0}, 0.1) for n in (1, 2, 3)]
-    marks = PROTOCOL.marks(items, results, PROFILE, seal(items, by=["language"]).record)
-    assert [(m.has_gold, m.valid) for m in marks] == [(True, True)] * 2 + [(False, False)]
-    assert {m.groups for m in marks} == {(("family", "tax"), ("language", "de"))}
+    pool = seal(items, by=["language"]).record
+    replies = [Reply(True, one, PROTOCOL) for one in results]
+    grader = JevBenchGrader(Grading(pool, PROTOCOL, PROFILE))
+    grades = grader.grade_all(zip(items, replies, strict=True))
+    assert [grade and grade["valid"] for grade in grades] == [True, True, None]
+    assert set(groups_of(items, pool.breakdowns)) == {(("family", "tax"), ("language", "de"))}
