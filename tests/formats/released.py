@@ -47,10 +47,10 @@ def second_release(folder):
     return [sys.executable, "-m", "sealrun"]
 
 
-def seal_with_second_release(lab, folder, items):
+def seal_with_second_release(lab, folder, items, name="secret", *options):
     """It cannot read a pool that this release has sealed."""
     path = folder / "secret.jsonl"
     path.write_text("".join(json.dumps(item) + "\n" for item in items))
-    line = [sys.executable, "-m", "sealrun", "seal", path, "--pool", "secret"]
+    line = [sys.executable, "-m", "sealrun", "seal", path, "--pool", name, *options]
     subprocess.run([*line, "--workspace", lab.root], cwd=folder, check=True)
     path.unlink()

@@ -20,7 +20,7 @@ from tests.parts.hosted import KEY, hosted_api
 def old(lab, tmp_path):
     """Starts version 2 in the lab, and has it seal the lab's pool."""
     command = second_release(tmp_path / "release")
-    lab.seal = lambda items: seal_with_second_release(lab, tmp_path / "release", items)
+    lab.seal = lambda *given: seal_with_second_release(lab, tmp_path / "release", *given)
 
     def start(*arguments):
         line = [*command, *map(str, arguments), "--workspace", lab.root, "--json"]
