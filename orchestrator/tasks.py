@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from sealrun.manifests.errors import BadInput, SealrunError
 from sealrun.manifests.evidence.scores import Group, Metric, TaskPin
-from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.items import POOL_KEY, Item
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import sha256_file, sha256_json
 from sealrun.manifests.io.parsing import did_you_mean
@@ -188,10 +188,26 @@ def _problem(name: str, entry: EntryPoint, task: object) -> str | None:
     for member, base in _PARTS.items():
         if not (isinstance(part := getattr(task, member, None), type) and issubclass(part, base)):
             return f"its `{member}` must be a subclass of {base.__name__}"
-    return _problem_of(task.grader)
+    return _problem_of_item(task.item) or _problem_of_grader(task.grader)
 
 
-def _problem_of(grader: type[Grader]) -> str | None:
+def _problem_of_item(item: type[Item]) -> str | None:
+    fields = item.model_fields
+    for key in ("id", "tier", "split"):
+        if key not in fields or fields[key].annotation != Item.model_fields[key].annotation:
+            return f"its item changes the type of `{key}`, which is sealrun's"
+    if hiding := [key for key in fields if hasattr(Item, key) or key == POOL_KEY]:
+        return (
+            f"its item's field `{hiding[0]}` hides a member of Item. Give it another name, and "
+            f'keep the column with pydantic.Field(alias="{hiding[0]}")'
+        )
+    # A typo would send the gold.
+    if unknown := [key for key in (*item.gold_keys, *item.public_keys) if key not in fields]:
+        return f"`gold_keys` and `public_keys` are tuples of its item's fields, not {unknown[0]!r}"
+    return None if item.shown_fields() else "its item has no field that a system could be shown"
+
+
+def _problem_of_grader(grader: type[Grader]) -> str | None:
     metrics = getattr(grader, "metrics", None)
     if isabstract(grader):
         return "its grader does not define `grade`"

@@ -68,7 +68,7 @@ def _keys(item: Item) -> list[str]:
 
 
 def _value(item: Item, key: str) -> object:
-    value: object = dict(item)
+    value: object = item.values_by_key()
     for part in [key] if key in (item.model_extra or ()) else key.split("."):
         value = value.get(part) if isinstance(value, dict) else None
     return value

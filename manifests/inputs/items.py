@@ -84,6 +84,10 @@ class Item(UserModel):
         record = self.model_dump(mode="json", by_alias=True, round_trip=True)
         return as_typed(self._shared | record, space=" ") + b"\n"
 
+    def values_by_key(self) -> dict[str, Any]:
+        """As `dict(item)`, which is several times slower."""
+        return self.__dict__ | (self.__pydantic_extra__ or {})
+
     def without_gold(self) -> Self:
         """A copy with only what a system may be shown: no id, gold, tier, split or bookkeeping."""
         shown = {name: self.__dict__[name] for name in self.shown_fields()}

@@ -16,7 +16,7 @@ _MOST_NAMED = 10
 _SHA256SUM_LINE = re.compile(r"(?P<hash>[0-9a-fA-F]{32,128})[ \t]+\*?(?P<path>.+)")
 # As `sha256sum --tag`, BSD's `sha256` and `openssl dgst` print it.
 _TAGGED_LINE = re.compile(r"SHA(2-)?256 ?\((?P<path>.+)\) ?= ?(?P<hash>[0-9a-fA-F]{64})")
-_MEND = "Give what `sha256sum` prints, or the model.sig that `model_signing sign` writes."
+_HINT = "Give what `sha256sum` prints, or the model.sig that `model_signing sign` writes."
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ def read_checksums(text: str, path: Path) -> Listing:
         plain = line[1:].replace("\\\\", "\\") if line.startswith("\\") else line
         match = _SHA256SUM_LINE.fullmatch(plain) or _TAGGED_LINE.fullmatch(plain)
         if not match:
-            raise BadInput("is not a SHA-256 hash and a file's name", place=place, hint=_MEND)
+            raise BadInput("is not a SHA-256 hash and a file's name", place=place, hint=_HINT)
         if (digits := len(match["hash"])) != 64:
             cause = f"the hash has {digits} digits, where SHA-256 has 64"
-            raise BadInput(cause, place=place, hint=_MEND)
+            raise BadInput(cause, place=place, hint=_HINT)
         entries.append((place, match["path"], match["hash"]))
     return Listing(path, "sha256sum", hashes_by_path(entries, path))
 
@@ -64,7 +64,7 @@ def hashes_by_path(entries: Iterable[tuple[str, str, str]], path: Path) -> dict[
             cause = f"{name[:200]!r} is listed twice, with different hashes"
             raise BadInput(cause, place=place, hint="Remove the one that is out of date.")
     if not hashes:
-        raise BadInput("lists no files", place=path, hint=_MEND)
+        raise BadInput("lists no files", place=path, hint=_HINT)
     return hashes
 
 

@@ -22,7 +22,7 @@ _OPTION = re.compile(
     r"\s*(-[if]|--(index-url|extra-index-url|find-links|trusted-host|no-index|no-binary"
     r"|only-binary|prefer-binary|pre|require-hashes))([\s=]|$)"
 )
-_MEND = "Write it with `uv pip compile --generate-hashes` or `pip-compile --generate-hashes`."
+_HINT = "Write it with `uv pip compile --generate-hashes` or `pip-compile --generate-hashes`."
 _EXPORT = "Export it: `uv export --no-dev --no-emit-project -o requirements.lock`."
 _ELSEWHERE = (
     "If it is the project itself, export with `--no-emit-project` and give its source as `code`. "
@@ -60,7 +60,7 @@ class LockedPackage:
             return self.requirement.marker is None or self.requirement.marker.evaluate(target)
         except (ValueError, KeyError, RecursionError) as error:
             cause = "its condition, after the semicolon, cannot be decided"
-            raise BadInput(cause, place=self.place, hint=_MEND) from error
+            raise BadInput(cause, place=self.place, hint=_HINT) from error
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Lock:
                     packages.append(_package(entry, f"{path}, line {start}"))
                 parts = []
         if not packages:
-            raise BadInput("lists no packages", place=path, hint=_MEND)
+            raise BadInput("lists no packages", place=path, hint=_HINT)
         # The text is pinned by hash, which an editor's blank lines and spaces must not change.
         return cls("".join(f"{line}\n" for _, line in numbered), tuple(packages))
 
@@ -116,7 +116,7 @@ def _from_pylock(text: str, path: Path) -> str:
             lines.append(" ".join(words))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = "is not a pylock.toml with a SHA-256 for every file"
-        raise BadInput(cause, place=path, hint=_MEND) from error
+        raise BadInput(cause, place=path, hint=_HINT) from error
     return "\n".join(lines)
 
 
@@ -128,12 +128,12 @@ def _package(entry: str, place: str) -> LockedPackage:
         requirement = Requirement(_OTHER_HASH.sub("", _HASH.sub("", entry)).strip())
     except (ValueError, SyntaxError, RecursionError) as error:
         cause = "is not `name==version --hash=sha256:...`"
-        raise BadInput(cause, place=place, hint=_MEND) from error
+        raise BadInput(cause, place=place, hint=_HINT) from error
     operators = [s.operator if "*" not in s.version else "*" for s in requirement.specifier]
     exact = operators in (["=="], ["==="])
     if not exact or not _HASH.search(entry):
         cause = f"{requirement.name} needs an exact version (==) and a --hash"
-        raise BadInput(cause, place=place, hint=_MEND)
+        raise BadInput(cause, place=place, hint=_HINT)
     package = LockedPackage(requirement, tuple(_HASH.findall(entry)), place)
     package.applies_to("3.12", "x86_64")  # So that a bad condition shows before a node is rented.
     return package

@@ -58,6 +58,7 @@ class PlainFormat(ItemFormat[Item]):
     def __init__(self, kind: type[Item]) -> None:
         self._kind = kind
         self.columns = tuple(keys_of(kind))
+        self.gold_key = kind.model_fields["expected"].alias or "expected"
         self.shown_keys = self.long_keys = tuple(
             kind.model_fields[name].alias or name for name in kind.shown_fields()
         )

@@ -15,7 +15,6 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.clearance import SealedItems
 from sealrun.orchestrator.plan.bundled import pool_named
 from sealrun.orchestrator.plan.disturbed import after_disturbed_run
-from sealrun.orchestrator.plan.expected_refusals import expected_refusals
 from sealrun.orchestrator.plan.history import check_history
 from sealrun.orchestrator.plan.hosted import NO_TARIFF, place_at_api, plan_hosted
 from sealrun.orchestrator.plan.placement import (
@@ -30,6 +29,7 @@ from sealrun.orchestrator.plan.placement import (
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.plan.tokens import expected_refusals
 from sealrun.orchestrator.pools import open_to_measure
 from sealrun.orchestrator.prompting import unfit
 from sealrun.orchestrator.results.terms import price_warnings

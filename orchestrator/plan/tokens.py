@@ -1,4 +1,4 @@
-"""Counting tokens on the controller, with a pinned tokenizer."""
+"""Counting tokens on the controller, with a pinned tokenizer, and the refusals that follow."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from sealrun.manifests.errors import BadInput, SealrunError
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE, ListedItem, Row
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import Listener, Warned, counted
 from sealrun.orchestrator.plan.pin import weight_files
@@ -20,7 +20,7 @@ from sealrun.runners.agent.parsing import ParsedReply
 
 # A tokenizer takes some hundred bytes of memory for each character.
 _BATCH_CHARACTERS = 2**18
-_MEND = "Name a tokenizer.json of the `tokenizers` library."
+_HINT = "Name a tokenizer.json of the `tokenizers` library."
 
 
 def _named(row: Row) -> str | None:
@@ -92,7 +92,7 @@ def load_tokenizer(row: Row, manifest: ModelManifest, folder: Path, name: str) -
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # It raises nothing narrower.
-        raise BadInput(f"is not a tokenizer: {error}", place=name, hint=_MEND) from error
+        raise BadInput(f"is not a tokenizer: {error}", place=name, hint=_HINT) from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
@@ -112,7 +112,7 @@ def _lengths(tokenizer: Any, texts: list[str], *, special: bool = True) -> list[
     try:
         return list(map(len, tokenizer.encode_batch_fast(whole, add_special_tokens=special)))
     except Exception as error:
-        raise BadInput(f"the row's tokenizer failed: {error}", hint=_MEND) from error
+        raise BadInput(f"the row's tokenizer failed: {error}", hint=_HINT) from error
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
@@ -143,3 +143,26 @@ def _pinned_file(row: Row, manifest: ModelManifest, folder: Path, name: str) -> 
             return found
     hint = 'Name one of the pinned weight files, as in tokenizer = "base/tokenizer.json".'
     raise BadInput(f"{name!r} is not in the manifest", place=folder / ROW_FILE, hint=hint)
+
+
+def expected_refusals(system: System, items: Sequence[Item], task: str) -> list[int] | None:
+    """Positions, counted from 1."""
+    declared = system.row.expected_refusals
+    if declared is None:
+        return None
+    if declared.items is not None:
+        return sorted({_position(system, listed, items) for listed in declared.items})
+    tokenizer = load_tokenizer(system.row, system.manifest, system.folder, declared.tokenizer or "")
+    counts = count_tokens(tokenizer, prompter(task, system.row), items, declared.count == "state")
+    room = (declared.context_limit or 0) - declared.overhead_tokens
+    return [position for position, count in enumerate(counts, 1) if count > room]
+
+
+def _position(system: System, listed: ListedItem, items: Sequence[Item]) -> int:
+    place, hint = system.folder / ROW_FILE, "Correct [expected_refusals]. Positions count from 1."
+    if listed.position > len(items):
+        raise BadInput(f"the pool has no position {listed.position}", place=place, hint=hint)
+    if listed.id is not None and items[listed.position - 1].id != str(listed.id):
+        cause = f"the item at position {listed.position} is not {listed.id!r}"
+        raise BadInput(cause, place=place, hint=hint)
+    return listed.position

@@ -33,7 +33,8 @@ def test_the_same_file_is_the_same_pool_and_an_edit_is_seen(lab, tmp_path, items
     entered = lab.workspace.read_ledger().facts(Sealed)
 
     assert lab.run(*seal)["version"] == 1
-    assert (ledger := lab.workspace.read_ledger()).facts(Sealed) == entered
+    ledger = lab.workspace.read_ledger()
+    assert ledger.facts(Sealed) == entered
     require_unedited(ledger, pool := lab.workspace.pool("old"))
 
     file, upgraded = pool.folder / "pool.json", pool.record.model_dump(mode="json")

@@ -134,9 +134,13 @@ def seal_refusal(lab, tmp_path, items, **options):
         ("class Spelling: pass", "is no subclass of sealrun.tasks.Task"),
         (SPELLING.replace("def prompt", "def promt"), "does not define `prompt`"),
         (SPELLING.replace("= Line, Errors", "= dict, Errors"), "`item` must be a subclass"),
+        (SPELLING.replace('("rule",)', '("rules",)'), "its item's fields, not 'rules'"),
+        (SPELLING.replace("hints:", "tier:"), "changes the type of `tier`"),
+        (SPELLING.replace("hints:", "content:"), 'Field(alias="content")'),
         (SPELLING.replace('verb: str = "Correct"', "verb: str"), "`verb` of its `row_table`"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Field name")
 def test_a_broken_plugin_is_explained_and_breaks_no_other_task(lab, site, code, words):
     site.install(code)
     said = refusal(tasks.load_task, "spelling")
@@ -226,6 +230,13 @@ def test_every_file_format_seals_the_same_pool(lab, site, tmp_path):
     lab.run("reveal", "lines", "--out", out := tmp_path / "out")
     again = lab.run("seal", out / "items.jsonl", "--task=spelling", "--pool=again")
     assert again["sha256"] == expected
+
+
+def test_a_field_may_have_another_name_than_its_column(lab, site):
+    code = SPELLING.replace("import BaseModel,", "import BaseModel, Field,")
+    site.install(code.replace("text: str", 'text: str = Field(alias="content")'))
+    assert seal(lab, [{"content": "a", "expected": "b"}])["unsent"] == []
+    assert prompter("spelling")(opened(lab)[0]).text() == "Correct this English: a"
 
 
 def test_a_dry_run_shows_the_first_request(lab, site):

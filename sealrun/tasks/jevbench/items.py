@@ -83,7 +83,7 @@ class DecisionItem(Item):
         return canonical([self.state, *asked]).encode()
 
     def line(self) -> bytes:
-        values = dict.fromkeys(_LINE) | dict(self)
+        values = dict.fromkeys(_LINE) | self.values_by_key()
         record = {key: value for key, value in values.items() if value is not None}
         record["question"] = self.question.wire()
         return as_typed(record, space=" ") + b"\n"

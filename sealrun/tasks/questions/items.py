@@ -152,7 +152,9 @@ class ChatItem(Item):
         return canonical([self._asked or [m.content for m in self.input], self.choices]).encode()
 
     def line(self) -> bytes:
-        record: dict[str, Any] = {"sealrun": None} | {k: v for k, v in self if v is not None}
+        record: dict[str, Any] = {"sealrun": None} | {
+            k: v for k, v in self.values_by_key().items() if v is not None
+        }
         record["sealrun"] = self.sealrun.model_dump(exclude_none=True)
         record["input"] = [message.model_dump(exclude_none=True) for message in self.input]
         return as_typed(record, space=" ") + b"\n"
