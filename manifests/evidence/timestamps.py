@@ -91,16 +91,17 @@ def _normalise(token: bytes) -> tuple[bytes, bytes]:
     from asn1crypto import tsp  # Slow to import, and most workspaces have no authority.
 
     try:
-        reply = tsp.TimeStampResp.load(token)
-        status = int(reply["status"]["status"])
-        if status not in (_GRANTED, _GRANTED_WITH_MODIFICATIONS):
-            raise ValueError(f"the authority refused, with status {status % 2**32}")
-        stamp = reply["time_stamp_token"]
-        attributes = stamp["content"]["signer_infos"][0]["signed_attrs"].contents
-        granted = tsp.PKIStatusInfo({"status": _GRANTED}).dump()
-        return _as_der(*_SEQUENCE, granted + parser.emit(*_SEQUENCE, stamp.contents)), attributes
-    except (LookupError, TypeError, RecursionError):
+        # By itself, since a refusal has no token and `TimeStampResp` requires one.
+        status = int(tsp.PKIStatusInfo.load(parser.parse(token)[4])["status"])
+        if status in (_GRANTED, _GRANTED_WITH_MODIFICATIONS):
+            stamp = tsp.TimeStampResp.load(token)["time_stamp_token"]
+            attributes = stamp["content"]["signer_infos"][0]["signed_attrs"].contents
+            granted = tsp.PKIStatusInfo({"status": _GRANTED}).dump()
+            contents = granted + parser.emit(*_SEQUENCE, stamp.contents)
+            return _as_der(*_SEQUENCE, contents), attributes
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise ValueError("it is cut short, or not an RFC 3161 reply") from None
+    raise ValueError(f"the authority refused, with status {status % 2**32}")
 
 
 def _as_der(class_: int, method: int, tag: int, contents: bytes, depth: int = 0) -> bytes:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from pydantic import BeforeValidator, Field
 from securesystemslib import dsse
@@ -22,6 +23,7 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.parsing import parse_json
 
+_CURVES = ("secp256r1", "secp384r1", "secp521r1")
 _HINT = "Give the model.sig that `model_signing sign` 1.0 or newer writes, over whole files."
 
 
@@ -102,11 +104,12 @@ def read_model_signature(text: str, path: Path, key: Path | None = None) -> List
 def _verify(envelope: _ModelEnvelope, key_file: Path, path: Path) -> None:
     hint = "Give the author's public key: ECDSA on P-256, P-384 or P-521, in PEM."
     try:
-        key = SSlibKey.from_crypto(load_pem_public_key(read_text(key_file, hint=hint).encode()))
+        public = load_pem_public_key(read_text(key_file, hint=hint).encode())
     except (ValueError, UnsupportedAlgorithm) as error:
         raise BadInput("is not a public key in PEM", place=key_file, hint=hint) from error
-    if key.keytype != "ecdsa":
+    if not (isinstance(public, EllipticCurvePublicKey) and public.curve.name in _CURVES):
         raise BadInput("is not a key that signs models", place=key_file, hint=hint)
+    key = SSlibKey.from_crypto(public)
     # A model's signature does not name its key.
     signatures = {one.sig.hex(): Signature(key.keyid, one.sig.hex()) for one in envelope.signatures}
     try:

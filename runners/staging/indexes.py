@@ -16,9 +16,10 @@ from functools import partial
 from typing import cast
 from urllib.parse import urlsplit
 
+import httpx
 from unearth import Link, Package, PackageFinder, TargetPython
 from unearth.evaluator import Evaluator
-from unearth.fetchers import Fetcher, PyPIClient
+from unearth.fetchers import Fetcher
 
 from sealrun.manifests.inputs.locks import LockedPackage
 from sealrun.manifests.io.trees import PinnedFile
@@ -67,7 +68,9 @@ def _is_for_a_node(url: str) -> bool:
     return parts.scheme in ("http", "https") and not is_ours and not has_secret
 
 
-class _IndexClient(PyPIClient):
+class _IndexClient(httpx.Client):
+    """unearth's own would follow a redirect to a file of this machine."""
+
     def iter_secure_origins(self) -> Iterable[tuple[str, str, str]]:
         return [("*", "*", "*")]  # The lock's hashes vouch for a wheel, whoever lists it.
 
@@ -81,8 +84,9 @@ def list_wheels(packages: Sequence[LockedPackage], platform: Platform) -> list[L
         settings = pip_settings()
         authorities = os.path.expanduser(settings.get("cert", ""))
         tls = ssl.create_default_context(cafile=authorities or None)
-    except (ValueError, OSError):
-        return []  # pip's own download will say what is wrong with its settings.
+        client = _IndexClient(verify=tls, timeout=_TIMEOUT_S, follow_redirects=True)
+    except (ValueError, OSError, ImportError, httpx.InvalidURL):
+        return []  # pip may take a proxy that httpx does not, or will say what is wrong.
     urls = [settings.get("index-url", _DEFAULT_INDEX), *settings.get("extra-index-url", "").split()]
     urls = [url for url in urls if _is_for_a_node(url)]
     if not urls or settings.get("no-index", "0").lower() not in _FALSE:
@@ -96,7 +100,7 @@ def list_wheels(packages: Sequence[LockedPackage], platform: Platform) -> list[L
             if wheel := _best_wheel(cast(Fetcher, client), urls, target, package):
                 found[wheel.pin.path] = wheel  # A lock may name a package twice.
 
-    with _IndexClient(verify=tls, timeout=_TIMEOUT_S, follow_redirects=True) as client:
+    with client:
         run_parallel([partial(find, package) for package in packages], workers=16)
     return list(found.values())
 
@@ -112,6 +116,9 @@ def _best_wheel(
         def evaluate_link(self, link: Link) -> Package | None:
             is_locked = _digest(link) in package.hashes and _WHEEL.fullmatch(link.filename)
             return super().evaluate_link(link) if is_locked else None
+
+        def check_requires_python(self, link: Link) -> None:
+            """The node's 3.12 would count as 3.12.0, whichever patch release it is."""
 
     class Finder(PackageFinder):
         def build_evaluator(self, package_name: str, allow_yanked: bool = False) -> Evaluator:

@@ -171,6 +171,15 @@ def test_a_signature_counts_as_verified_only_with_its_key(lab, weights, tmp_path
     lab.run(*pin, "--key", public, expect=1)
 
 
+def test_a_key_on_another_curve_is_called_that(lab, weights, tmp_path):
+    key, public = ec.generate_private_key(ec.SECP256K1()), tmp_path / "author.pub"
+    pem = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    public.write_bytes(key.public_key().public_bytes(*pem))
+    (path := tmp_path / "model.sig").write_text(bundle(json.dumps(statement()).encode()))
+    refused = lab.run("pin", "toy", "--from", path, "--key", public, expect=2)
+    assert "is not a key that signs models" in refused.stderr
+
+
 def test_signatures_of_other_shapes(lab, weights, tmp_path):
     def pin(statement, expect):
         (path := tmp_path / "model.sig").write_text(bundle(json.dumps(statement).encode()))

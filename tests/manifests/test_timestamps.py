@@ -97,6 +97,11 @@ def test_a_rejection_is_refused_even_without_roots(reply):
         check_timestamp(with_status(reply, 2), DOCUMENT, [], "the reply")
 
 
+def test_a_rejection_without_a_token_gives_its_status():
+    with pytest.raises(BadEvidence, match="the authority refused, with status 2"):
+        check_timestamp(with_status(b"\x30\x05" + GRANTED, 2), DOCUMENT, [], "the reply")
+
+
 def test_another_document_or_authority_is_refused(tsa, reply, tmp_path):
     assert not is_accepted(tsa, reply, document=b"other terms")
     with authority(tmp_path / "other") as other:
@@ -135,3 +140,5 @@ def test_only_a_constructed_element_may_have_an_indefinite_length(tsa, reply):
 
 def test_a_reply_that_is_cut_short_is_refused(tsa, reply):
     assert not is_accepted(tsa, reply[:-1])
+    with pytest.raises(BadEvidence, match=r"it is cut short, or not an RFC 3161 reply$"):
+        check_timestamp(reply[:-1], DOCUMENT, [], "the reply")

@@ -1,5 +1,6 @@
 """Small real wheels, and an index for them."""
 
+import html
 import os
 import threading
 import zipfile
@@ -32,7 +33,7 @@ def write_wheel(folder, name, files, version="1.0", tag="py3-none-any"):
 @contextmanager
 def package_index(folder, address):
     """Serves the folder's wheels as a simple index. `refuses(client, path)` makes it answer 403."""
-    index = SimpleNamespace(requests=[], refuses=lambda *_: False)
+    index = SimpleNamespace(requests=[], moved={}, python=">=3", refuses=lambda *_: False)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -40,11 +41,16 @@ def package_index(folder, address):
             index.requests.append((client, self.command, name))
             if index.refuses(client, name):
                 return self.send_error(403)
+            if name in index.moved:
+                self.send_response(302)
+                self.send_header("Location", index.moved[name])
+                return self.end_headers()
             if name.endswith(".whl"):
                 kind, body = "application/zip", (folder / name).read_bytes()
             else:
                 links = [
-                    f'<a href="../../files/{w.name}#sha256={sha256_file(w)}">{w.name}</a>'
+                    f'<a href="../../files/{w.name}#sha256={sha256_file(w)}" '
+                    f'data-requires-python="{html.escape(index.python)}">{w.name}</a>'
                     for w in sorted(folder.glob(f"{name.replace('-', '_')}-*.whl"))
                 ]
                 kind, body = "text/html", "\n".join(["<!DOCTYPE html>", *links]).encode()
@@ -68,6 +74,7 @@ def package_index(folder, address):
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": index.url,
             "PIP_EXTRA_INDEX_URL": index.url,
+            "PIP_NO_INDEX": "0",
             "PIP_TRUSTED_HOST": address,
             "PIP_NO_CACHE_DIR": "1",
             "XDG_CACHE_HOME": str(folder.parent / "cache"),

@@ -5,6 +5,7 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -249,6 +250,33 @@ def test_the_wheel_for_the_node_is_the_one_that_pip_would_take(tmp_path, index, 
     (listed,), files = gather_wheels(lock, PLATFORM, node_downloads=True)
     assert (files, index.downloads()) == ({}, [])
     assert [listed.pin.path] == list(fetch_wheels(lock, lock.packages, PLATFORM))
+
+
+@pytest.mark.parametrize("proxy", ["socks://127.0.0.1:{port}", "socks5://127.0.0.1:{port}"])
+def test_a_proxy_that_only_pip_can_use_leaves_the_wheels_to_pip(
+    tmp_path, index, monkeypatch, proxy
+):
+    monkeypatch.setattr(indexes, "_is_for_a_node", lambda _: True)
+    monkeypatch.setenv("ALL_PROXY", proxy.format(port=urlsplit(index.url).port))
+    lock = lock_of(tmp_path, write_wheel(tmp_path / "wheels", "a", {}))
+    assert indexes.list_wheels(lock.packages, PLATFORM) == []
+
+
+def test_a_wheel_may_need_a_later_patch_of_the_nodes_python(tmp_path, index, monkeypatch):
+    monkeypatch.setattr(indexes, "_is_for_a_node", lambda _: True)
+    index.python = f">={PLATFORM.python}.1"
+    wheel = write_wheel(tmp_path / "wheels", "a", {})
+    (listed,) = indexes.list_wheels(lock_of(tmp_path, wheel).packages, PLATFORM)
+    assert listed.pin.path == wheel.name
+
+
+def test_an_index_cannot_redirect_to_a_file_of_the_controller(tmp_path, index, monkeypatch):
+    monkeypatch.setattr(indexes, "_is_for_a_node", lambda _: True)
+    wheel = write_wheel(tmp_path / "wheels", "a", {})
+    page = tmp_path / "page.html"
+    page.write_text(f'<a href="{index.url}/{wheel.name}#sha256={sha256_file(wheel)}">a</a>')
+    index.moved["a"] = f"file://localhost{page}"
+    assert indexes.list_wheels(lock_of(tmp_path, wheel).packages, PLATFORM) == []
 
 
 def test_pips_settings_add_up_as_they_do_for_pip(tmp_path, monkeypatch):
