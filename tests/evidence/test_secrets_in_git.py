@@ -182,8 +182,8 @@ def _moved_out(board, items):
 def test_a_file_is_found_wherever_the_history_has_it(board, way):
     commit(board)
     items = way(board, write_items(board.root / "items.jsonl"))
-    with pytest.warns(UserWarning, match="history holds"):
-        assert board.run("seal", items, "--pool", "p")["in_git"] == ["items.jsonl"]
+    sealed = board.run("seal", items, "--pool", "p")
+    assert sealed["in_git"] == ["items.jsonl"] and "history holds" in sealed.stderr
     assert findings(board) == [(["items.jsonl"], False)]
 
 
