@@ -253,7 +253,7 @@ def score(stored: Json) -> Json:
     if "task" in stored:
         return stored
     try:
-        return stored | (_of_questions if stored.get("generation") else _of_jevbench)(stored)
+        return (_of_questions if stored.get("generation") else _of_jevbench)(stored) | stored
     except (KeyError, TypeError, AttributeError):
         raise ValueError("is no score of any release") from None
 

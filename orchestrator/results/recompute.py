@@ -3,8 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput, ScorerFailed
@@ -25,7 +27,7 @@ from sealrun.orchestrator.tasks import installed_pin, task_of
 ITEMS_FILE = "items.jsonl"
 TOLERANCE = 1e-9
 # These are words, which a later release may choose differently.
-_NOT_FIGURES = {"sealrun", "notes", "flags", "warning"}
+_WORDS = {".sealrun", ".notes", ".estimate.flags", ".estimate.price.warning"}
 
 
 def replies_file(revealed: Path, row: str, attempt: int) -> Path:
@@ -90,18 +92,25 @@ def recompute(
     pairs = map(_receipt_figures, run.attempts, run.results_by_link)
     compared = [pair for of_one in pairs for pair in of_one]
     for name, signed in scores.items():
+        task = _signers_task(run.pool.task, signed.task)
         try:
-            made = make_score(run, Method.of(signed))
+            method = replace(Method.of(signed), task=task)
+        except ValidationError:
+            raise BadEvidence("holds a profile or prices that are not valid", place=name) from None
+        try:
+            made = make_score(run, method)
         except ScorerFailed as error:
             run.raise_any_excuse()
             raise BadInput(error.cause, hint="Tell the pool's owner.") from None
         if upgrade.went_by_the_price_tables_hash(signed):
             made = made.replace(preregistered=made.terms == run.registered)
-        ours = made.model_dump(mode="json")
-        found = list(_figures(name, signed.model_dump(mode="json", exclude_unset=True), ours))
+        stored = signed.model_dump(mode="json", exclude_unset=True)
+        # A key that is left out of these would be read as its default.
+        stored |= signed.model_dump(mode="json", include={"task", "metrics", "group_metrics"})
+        found = list(_figures(stored, made.model_dump(mode="json")))
         if any(differ(a, b) for _, a, b in found):
-            _require_the_signers_code(signed.task)
-        compared += found
+            _require_the_signers_code(task)
+        compared += [(name + path, a, b) for path, a, b in found]
     differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if differ(a, b)]
     if differences:
         run.raise_any_excuse()
@@ -110,6 +119,11 @@ def recompute(
         differences=differences,
         cut_replies=sum(bool(r.reply_cut_from and r.status_code == 200) for r in run.results),
     )
+
+
+def _signers_task(pinned: TaskPin, signed: TaskPin) -> TaskPin:
+    """The pool fixes the task. Only a plug-in's code may have been another at the signing."""
+    return pinned.replace(package=signed.package, sha256=signed.sha256) if pinned.sha256 else pinned
 
 
 def _require_the_signers_code(task: TaskPin) -> None:
@@ -134,22 +148,26 @@ def _receipt_figures(link: VerifiedAttempt, own: list[ItemResult]) -> Iterator[P
             yield f"{place}.latency.{name}", int(signed) / 1e9, ours
 
 
-def _figures(name: str, signed: object, ours: object) -> Iterator[Pair]:
-    """All that was signed. A later release may compute more."""
+def _figures(signed: object, ours: object, path: str = "") -> Iterator[Pair]:
+    """All that was signed. A later release may compute more keys, and more groups."""
+    if path in _WORDS:
+        return
+    if path == ".groups" and isinstance(signed, list) and isinstance(ours, list):
+        ours = ours[: len(signed)]
     if isinstance(signed, dict) and isinstance(ours, dict):
-        for key in signed.keys() - _NOT_FIGURES:
-            yield from _figures(f"{name}.{key}", signed[key], ours.get(key))
-    elif isinstance(signed, list) and isinstance(ours, list) and len(signed) <= len(ours):
-        for number, pair in enumerate(zip(signed, ours, strict=False)):
-            yield from _figures(f"{name}.{number}", *pair)
+        for key, value in signed.items():
+            yield from _figures(value, ours.get(key), f"{path}.{key}")
+    elif isinstance(signed, list) and isinstance(ours, list) and len(signed) == len(ours):
+        for number, (one, other) in enumerate(zip(signed, ours, strict=True)):
+            yield from _figures(one, other, f"{path}.{number}")
     else:
-        yield name, signed, ours
+        yield path, signed, ours
 
 
 def is_same(first: Score, second: Score) -> bool:
     """Another release's wording or order of additions makes no other score."""
     a, b = first.model_dump(mode="json"), second.model_dump(mode="json")
-    return not any(differ(x, y) for _, x, y in (*_figures("", a, b), *_figures("", b, a)))
+    return not any(differ(x, y) for _, x, y in (*_figures(a, b), *_figures(b, a)))
 
 
 def differ(signed: object, ours: object) -> bool:
