@@ -24,8 +24,8 @@ from sealrun.orchestrator.results.terms import (
     last_frozen_table,
     load_profile,
     pricing_of,
-    profile_model,
-    stored_with_hash,
+    stored_profile,
+    stored_table,
     table_named,
 )
 from sealrun.orchestrator.tasks import installed_pin, task_of
@@ -50,9 +50,8 @@ class Rules:
         task_of(run.pool.task)  # It explains one that is missing, or of another version.
         pricing = pricing_of(run.receipt.row, run.amended(ledger).row)
         method = Method(
-            self.profile
-            or stored_with_hash(workspace, profile_model(run.pool), run.registered.profile),
-            self.table or stored_with_hash(workspace, PriceTable, run.registered.prices),
+            self.profile or stored_profile(workspace, run.pool, run.registered.profile),
+            self.table or stored_table(workspace, run.registered.prices),
             None if pricing == run.pricing else pricing,
             frozen_gaps(ledger, run.receipt.pins.pool),
             later_scorer=ledger.later_scorer(run.receipt.pins.pool),

@@ -1,7 +1,7 @@
 """What is frozen about scoring before an attempt runs, and where to find it again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -24,8 +24,8 @@ from sealrun.orchestrator.tasks import installed_tasks, load_task, task_of
 Document = TypeVar("Document", bound=Frozen)
 
 
-def profile_model(pool: PoolRecord) -> type[Profile]:
-    return task_of(upgrade.task_with_the_profile(pool)).grader.profile_model
+def _bundled_profile(pool: PoolRecord) -> Profile:
+    return task_of(upgrade.task_with_the_profile(pool)).grader.profile_model.bundled()
 
 
 def load_profile(path: Path) -> Profile:
@@ -36,12 +36,14 @@ def load_profile(path: Path) -> Profile:
     for name in installed_tasks():
         with suppress(BadInput):  # One broken plug-in stops no other task.
             models.append(load_task(name).grader.profile_model)
+    models = [model for model in models if model is not Profile]  # That would take any key.
     return max(models, key=lambda model: len(own_keys & model.model_fields.keys())).load(path)
 
 
 def current_profile(workspace: Workspace, pool: PoolRecord) -> Profile:
-    named, model = workspace.settings.profile, profile_model(pool)
-    return model.of(load_profile(workspace.root / named)) if named else model.bundled()
+    if not (named := workspace.settings.profile):
+        return _bundled_profile(pool)
+    return task_of(pool.task).grader.profile_model.of(load_profile(workspace.root / named))
 
 
 def last_frozen_table(workspace: Workspace) -> PriceTable | None:
@@ -58,22 +60,32 @@ def current_table(workspace: Workspace) -> PriceTable:
     return last_frozen_table(workspace) or PriceTable.bundled()
 
 
-def stored_with_hash(workspace: Workspace, kind: type[Document], digest: str) -> Document:
+def stored_profile(workspace: Workspace, pool: PoolRecord, digest: str) -> Profile:
+    return _stored(workspace, Profile, digest, lambda: _bundled_profile(pool))
+
+
+def stored_table(workspace: Workspace, digest: str) -> PriceTable:
+    return _stored(workspace, PriceTable, digest, PriceTable.bundled)
+
+
+def _stored(
+    workspace: Workspace, kind: type[Document], digest: str, bundled: Callable[[], Document]
+) -> Document:
     """From wherever the workspace keeps one. The start of the hash is enough."""
     pinned = workspace.runs.glob(f"*/*/pins/{kind.stem}.json")
     frozen = workspace.prices.glob("*.json") if kind is PriceTable else ()
     for path in chain(frozen, pinned):
         if sha256_file(path).startswith(digest):
             return kind.load(path)
-    if (bundled := kind.bundled()).sha256.startswith(digest):
-        return bundled
+    if (found := bundled()).sha256.startswith(digest):
+        return found
     hint = f"Give its file with --{kind.stem}."
     raise BadInput(f"holds no {kind.stem} with the hash {digest}", place=workspace.root, hint=hint)
 
 
 def table_named(workspace: Workspace, name: str) -> PriceTable:
     if re.fullmatch(r"[0-9a-f]{8,64}", name) and not Path(name).exists():
-        return stored_with_hash(workspace, PriceTable, name)
+        return stored_table(workspace, name)
     return PriceTable.load(Path(name))
 
 
@@ -89,7 +101,7 @@ def pricing_of(name: str, row: Row) -> Pricing:
 def keeps_its_rate(workspace: Workspace, table_sha256: str, pricing: Pricing) -> bool:
     """Whether the table in force prices a row as that one did."""
     try:
-        before = stored_with_hash(workspace, PriceTable, table_sha256)
+        before = stored_table(workspace, table_sha256)
     except BadInput:
         return False
     return before.look_up(pricing).rates == current_table(workspace).look_up(pricing).rates

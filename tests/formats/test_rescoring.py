@@ -119,3 +119,17 @@ def test_a_resumed_run_judges_each_attempts_replies_as_that_attempt_did(lab, old
     assert resumed.attempt.receipt["habits"]["reasoning"] == "opened-by-template"
     lab.run("reveal", "chat", "--out", tmp_path / "open")
     assert lab.run("verify", resumed["dir"], "--revealed", tmp_path / "open")["score_recomputed"]
+
+
+@pytest.mark.parametrize("sealed_by", ["old", "new"])
+def test_a_profile_of_the_bootstrap_alone_serves_any_chat_pool(lab, old, tmp_path, sealed_by):  # noqa: F811
+    (path := tmp_path / "items").write_text("input,target\nsay:1,1\nsay:2,2\nsay:3,3\n")
+    seal = "seal", path, "--pool=chat", "--public", "--scorer=number"
+    lab.finish(old(*seal), 0) if sealed_by == "old" else lab.run(*seal)
+    profile = 'name = "mine"\n[bootstrap]\nresamples = 100\nlevel = 0.9\nseed = 1\n'
+    (lab.root / "mine.toml").write_text(profile)
+    lab.configure(top='profile = "mine.toml"')
+    with chat_api(tmp_path / "api") as server:
+        Provider(lab, server).row()
+        score = lab.run("score", lab.run("measure", "theirs")["dir"])
+    assert (score["bootstrap"]["level"], score["preregistered"]) == (0.9, True)
