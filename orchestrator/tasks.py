@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import json
 import re
 import sys
 import traceback
@@ -12,7 +13,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from inspect import isabstract
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel
 
@@ -100,6 +101,15 @@ def running(*names: str) -> Iterator[None]:
             if place := _place_in(loaded.code, error):
                 raise _fault(loaded.pin, error, place) from None
         raise
+
+
+def json_from(name: str, member: str, given: object) -> dict[str, Any]:
+    """What a task's method gave for a public file, as it will be read back from there."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if isinstance(found := json.loads(json.dumps(given, allow_nan=False)), dict):
+            return found
+    hint = "It must give a dict of text, finite numbers, None, and lists and dicts of those."
+    raise BadInput(f"`{member}` of the task {name!r} gave something that is not JSON", hint=hint)
 
 
 def _fault(pin: TaskPin, error: BaseException, place: str) -> BadInput:

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import pydantic.dataclasses
+
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.inputs.row import Row
 
 
-@dataclass(frozen=True)
+@pydantic.dataclasses.dataclass(frozen=True)
 class Cell:
     """A row's part of one column of the board."""
 

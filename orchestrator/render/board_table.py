@@ -1,5 +1,9 @@
 """The board's table and legend, the same in a terminal, in Markdown and on the page."""
 
+from contextlib import suppress
+
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.scores import Score
 from sealrun.orchestrator.contracts.board import Cell
 from sealrun.orchestrator.render import wording as w
 from sealrun.orchestrator.render.ranking import Entry, Ranking
@@ -18,6 +22,16 @@ def tie(entry: Entry, view: str, sign: str = "") -> str:
 
 def _time(label: str, seconds: float | None, below: str = "") -> Cell:
     return Cell(label, seconds, w.NONE if seconds is None else w.duration(seconds), below)
+
+
+def _tasks_cells(ranking: Ranking, score: Score) -> list[Cell]:
+    with running(score.task.name):
+        own, first = ranking.extras.cells(score), ranking.extras.cells(ranking.sample)
+    with suppress(AttributeError, TypeError):
+        if [cell.label for cell in own] == [cell.label for cell in first]:
+            return own
+    cause = f"`cells` of the task {score.task.name!r} gave columns that cannot be used"
+    raise BadInput(cause, hint="It must give a list of Cell, with the same labels for every row.")
 
 
 def _latency_cells(ranking: Ranking, entry: Entry) -> list[Cell]:
@@ -51,10 +65,8 @@ def cells(ranking: Ranking, entry: Entry) -> list[tuple[Cell, str]]:
     counts = score.items.refused, score.items.failed, score.cut_off
     kind = "by tariff" if estimate.price.outcome == "tariff" else "estimated"
     usd = w.dollar_amount(estimate.usd_per_1000)
-    with running(score.task.name):
-        own = ranking.extras.cells(score)
     others = [
-        *own,
+        *_tasks_cells(ranking, score),
         *_latency_cells(ranking, entry),
         Cell("Refused / failed / cut off", sum(counts), " / ".join(f"{n:,}" for n in counts)),
         Cell("USD per 1,000", entry.usd, usd, "" if entry.usd is None else kind),

@@ -43,7 +43,7 @@ from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
 from sealrun.orchestrator.rows import read_row
-from sealrun.orchestrator.tasks import running
+from sealrun.orchestrator.tasks import json_from, running
 
 
 def _outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
@@ -182,8 +182,9 @@ class BoardWriter:
                 if ranking in site_files:
                     rows.append(_ranked_row(ranking, entry, report))
             if ranking in site_files:
-                with running(ranking.sample.task.name):
-                    files[site_files[ranking]] = pretty_json(ranking.extras.site_file(rows))
+                with running(task := ranking.sample.task.name):
+                    content = json_from(task, "site_file", ranking.extras.site_file(rows))
+                files[site_files[ranking]] = pretty_json(content)
         _write(self._folder, stale.marked(files, board.key_id))
         return board, self._folder
 

@@ -15,7 +15,7 @@ from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
 from sealrun.orchestrator.results.figures import difference_bounds, interval
 from sealrun.orchestrator.results.method import Method
-from sealrun.orchestrator.tasks import load_task, running
+from sealrun.orchestrator.tasks import json_from, load_task, running
 
 CAPPED = "capped"
 # What a place on each frontier rests on, beside the metric.
@@ -287,6 +287,7 @@ class Ranking:
         taken = {*head, *rest, *self._kind_keys(), *self._pool_keys()}
         with running(score.task.name):
             own = self.extras.fields(score, entry.ranks) or self._metric_keys(entry, taken)
+        own = json_from(score.task.name, "fields", own)
         return head | {key: value for key, value in own.items() if key not in taken} | rest
 
     def _pool_keys(self) -> dict[str, Any]:

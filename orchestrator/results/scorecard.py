@@ -13,14 +13,14 @@ from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun
 from sealrun.orchestrator.results.speed import generation_of, timing_of
 from sealrun.orchestrator.results.terms import lacks_without_price
-from sealrun.orchestrator.tasks import running
+from sealrun.orchestrator.tasks import json_from, running
 
 
 def make_score(run: BaseRun, method: Method) -> Score:
     found, receipt, departures = graded(run, method), run.receipt, method.departures(run)
     grader, results = found.grader, method.results(run)
     with running(run.pool.task.name):
-        details = grader.details(found.figures())
+        details = json_from(run.pool.task.name, "details", grader.details(found.figures()))
     if taken := details.keys() & Score.model_fields.keys():
         cause = f"the task {run.pool.task.name!r} gives the key {min(taken)!r}, which is sealrun's"
         raise BadInput(cause, hint="Rename it in its grader's `details`.")

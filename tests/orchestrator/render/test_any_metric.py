@@ -10,10 +10,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from sealrun import BadInput
 from sealrun._api.text.evidence import comparison_text
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Metric, TaskPin
-from sealrun.orchestrator.contracts.board import BoardExtras
+from sealrun.orchestrator.contracts.board import BoardExtras, Cell
 from sealrun.orchestrator.contracts.pages import Pages
 from sealrun.orchestrator.render import ranking, templating
 from sealrun.orchestrator.render.board import Board, entry_for, make_board
@@ -198,3 +199,21 @@ def test_compare_gives_each_metrics_unit_and_direction():
     *_, loss, hits, _ = comparison_text(same | paired).splitlines()
     assert " ".join(loss.split()) == "loss 1 nats 3 nats -2 nats -3 nats to -1 nats lower"
     assert hits.endswith("higher")
+
+
+@pytest.mark.parametrize(
+    ("member", "given"),
+    [
+        ("fields", lambda *_: {"seen": {1, 2}}),
+        ("fields", lambda *_: {"seen": float("nan")}),
+        ("fields", lambda *_: ["seen"]),
+        ("cells", lambda *_: None),
+        ("cells", lambda *_: ["seen"]),
+        ("cells", lambda _, score: [Cell("Seen", 1, "1")] * (score.row == "b")),
+    ],
+)
+def test_a_tasks_unusable_columns_are_explained(model, monkeypatch, member, given):
+    monkeypatch.setattr(BoardExtras, member, given)
+    task = TaskPin(name="questions")
+    with pytest.raises(BadInput, match=f"`{member}` of the task"):
+        board_files(board_of(row(model, "a", 1.0, task=task), row(model, "b", 2.0, task=task)))
