@@ -29,8 +29,8 @@ from sealrun.runners.client.log_copy import BUILD_LOG, LogCopy
 from sealrun.runners.sandboxes.base import Sandbox
 from sealrun.runners.servers import tools
 from sealrun.runners.staging import git
-from sealrun.runners.staging.authorities import trusted_by_builds
 from sealrun.runners.staging.delivery import Delivery
+from sealrun.runners.staging.wheels import trusted_by_builds
 
 _PROXY_PORT = 3128
 _PROXY = f"http://127.0.0.1:{_PROXY_PORT}"

@@ -76,7 +76,7 @@ def list_exposures(workspace: Workspace) -> list[Listing]:
     return [{"at": at.isoformat()} | fact.model_dump() for _, at, fact in exposures]
 
 
-def compare(workspace: Workspace, first: Path, second: Path, rules: Rules | None = None) -> Listing:
+def compare(workspace: Workspace, first: Path, second: Path, rules: Rules) -> Listing:
     runs = Run.open(workspace, first), Run.open(workspace, second)
     (a, results_a), (b, results_b) = ((run.receipt, run.stored_results) for run in runs)
     described = [
@@ -107,7 +107,7 @@ def compare(workspace: Workspace, first: Path, second: Path, rules: Rules | None
             latency.model_dump() if (latency := latency_of(results)) else None
             for results in (results_a, results_b)
         ],
-    } | _scores_apart(*runs, rules or Rules.given(workspace))
+    } | _scores_apart(*runs, rules)
 
 
 def _scores_apart(first: Run, second: Run, rules: Rules) -> Listing:

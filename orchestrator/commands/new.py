@@ -32,9 +32,7 @@ _USABLE, _OVERHEAD_GB = 0.9, 3
 _INCLUDE = ["*.safetensors", "*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken"]
 
 
-def new_row(
-    workspace: Workspace, name: str, like: str | None = None, model: str | None = None
-) -> Path:
+def new_row(workspace: Workspace, name: str, like: str | None, model: str | None) -> Path:
     if like and model:
         raise BadInput("--like and --model exclude each other", hint="Give one of them.")
     folder = workspace.rows / usable_name(name, "row")

@@ -12,7 +12,6 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row, Weights
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.files import pretty_json, read_text, write_file
 from sealrun.manifests.io.parsing import did_you_mean
-from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.pin import Warn, pin_row, pin_snapshot
 from sealrun.orchestrator.plan.rows import load_row
@@ -40,10 +39,10 @@ def pin_from(
     name: str,
     path: Path,
     *,
-    weights: str | None = None,
-    key: Path | None = None,
-    allow_unlisted: bool = False,
-    warn: Warn = log.warning,
+    weights: str | None,
+    key: Path | None,
+    allow_unlisted: bool,
+    warn: Warn,
 ) -> Imported:
     """A listing has neither sizes nor a commit. Those come from the files that it describes."""
     row, folder = load_row(workspace, name), workspace.rows / name

@@ -35,7 +35,7 @@ from sealrun.orchestrator.prompting import unfit
 from sealrun.orchestrator.results.terms import price_warnings
 from sealrun.runners.agent.staging.triage import kind_by_name
 from sealrun.runners.nodes.base import Node
-from sealrun.runners.staging.authorities import trusted_by_builds
+from sealrun.runners.staging.wheels import trusted_by_builds
 
 
 @dataclass(frozen=True)

@@ -110,16 +110,8 @@ class ProviderApi(ABC):
     def close(self) -> None:
         self._client.close()
 
-    def send_once(
-        self,
-        method: str,
-        path: str,
-        headers: Mapping[str, str],
-        json: object = None,
-        params: Params | None = None,
-    ) -> ApiResponse:
-        response = self._exchange(method, path, headers, json, params)
-        return self._read(f"{method} {path}", response)
+    def post_once(self, path: str, headers: Mapping[str, str], json: object) -> ApiResponse:
+        return self._read(f"POST {path}", self._exchange("POST", path, headers, json, None))
 
     def ask(
         self, method: str, path: str, json: object = None, params: Params | None = None

@@ -1,4 +1,4 @@
-"""Creating, surveying and removing, as far as they are the same at every provider."""
+"""Creating, listing and removing, as far as they are the same at every provider."""
 
 import re
 import time
@@ -43,7 +43,7 @@ def _create(api: ProviderApi, creation: Creation, recorder: Recorder) -> str:
         headers["Idempotency-Key"] = creation.idempotency_key
     recorder.intend(creation.kind)
     try:
-        reply = api.send_once("POST", creation.path, headers, creation.body)
+        reply = api.post_once(creation.path, headers, creation.body)
     except ProviderFailed as lost:
         return _look_for(api, creation, lost.cause)
     if reply.ok and (resource_id := _id_in(reply.body)):

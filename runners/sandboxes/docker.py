@@ -24,6 +24,7 @@ from sealrun.runners.sandboxes.base import (
 )
 from sealrun.runners.sandboxes.docker_client import connect, docker_errors, socket_of
 from sealrun.runners.sandboxes.docker_images import empty_image, keep_in_cache, pinned_image
+from sealrun.runners.staging.registry import variables_of
 
 NETWORK = "none"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
@@ -92,7 +93,7 @@ class Docker(Sandbox):
 
     def _create_system(self, spec: SandboxSpec) -> str:
         config, serve = self._image.get("Config") or {}, spec.row.server
-        inherited = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+        inherited = variables_of(config)
         search_paths = {name: inherited[name] for name in _SEARCH_PATHS if name in inherited}
         mounts = {path: spec.etc[path] for path in spec.etc.keys() - {"/etc/hosts"}}
         mounts |= spec.pinned | spec.writable

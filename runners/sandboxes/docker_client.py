@@ -34,13 +34,13 @@ class _TransportAdapter(requests.adapters.HTTPAdapter):
     def __init__(self, transport: Transport, path: str) -> None:
         super().__init__()
 
-        class Connection(urllib3.connection.HTTPConnection):
+        class ThroughTransport(urllib3.connection.HTTPConnection):
             def connect(self) -> None:
                 self.sock = transport.open(path)
                 self.sock.settimeout(_TIMEOUT_S)
 
         self._pool = urllib3.HTTPConnectionPool("docker", maxsize=2)
-        self._pool.ConnectionCls = Connection
+        self._pool.ConnectionCls = ThroughTransport
 
     def get_connection_with_tls_context(self, *_: Any, **__: Any) -> urllib3.HTTPConnectionPool:
         return self._pool

@@ -1,4 +1,7 @@
-"""Fetching a lock's wheels for the node's Python. Wheels only, so no package's code runs here."""
+"""A row's packages: a lock's wheels, and the certificate authorities that a build trusts.
+
+Only wheels are fetched, so no package's code runs here.
+"""
 
 import atexit
 import os
@@ -8,18 +11,24 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 from packaging.utils import canonicalize_name
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import BadInput, NodeFailed
 from sealrun.manifests.inputs.locks import Lock, LockedPackage
+from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.manifests.io.digests import sha256_json
+from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.trees import PinnedFile
 
 # The oldest C library among the images that model servers are built on.
 IMAGE_GLIBC = "2.28"
 _OLDER_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_CA_HINT = "The node's `package_index_ca` in sealrun.toml names a PEM file on this machine."
 
 
 def _cache() -> Path:
@@ -128,3 +137,17 @@ def _download(scratch: Path, version: str, platforms: list[str]) -> None:
             "set PIP_EXTRA_INDEX_URL if you trust it, and PIP_CERT for a private certificate "
             f"authority. A package without a wheel needs [build]. pip said:\n{said}",
         )
+
+
+def trusted_by_builds(workspace: Path, settings: NodeSettings) -> bytes | None:
+    """The private ones beside pip's public ones, since a program's bundle is replaced whole."""
+    if settings.package_index_ca is None:
+        return None
+    path = workspace / os.path.expanduser(settings.package_index_ca)
+    try:
+        private = x509.load_pem_x509_certificates(read_text(path, hint=_CA_HINT).encode())
+    except ValueError as error:
+        raise BadInput("holds no certificate in PEM", place=path, hint=_CA_HINT) from error
+    public = files("pip").joinpath("_vendor/certifi/cacert.pem").read_bytes()
+    # Written afresh, so that a key in the same file does not reach a stranger's install script.
+    return b"\n".join([public, *(one.public_bytes(Encoding.PEM) for one in private)])

@@ -44,32 +44,27 @@ class RunOptions(NamedTuple):
         return request.within(self.sandbox, self.lease, self.budget_usd)
 
 
-def _prepare(workspace: Workspace, request: RunRequest, derive: Derive | None = None) -> RunRequest:
-    """A command that would rent releases overdue rentals first.
-
-    That comes before `derive`, which needs the receipts of dead attempts. But only the derived
-    request may name a rented node.
-    """
-    from sealrun.orchestrator.attempt.reap import release_overdue
-
-    has_tried = release_overdue(workspace, request, current_listener())
-    if derive is None:
-        return request
-    request = derive(workspace, request)
-    return request if has_tried else _prepare(workspace, request)
-
-
 def _run(
     folder: AnyPath | None,
     request: RunRequest,
     derive: Derive | None = None,
     stop: threading.Event | None = None,
 ) -> Result:
+    """A command that would rent releases overdue rentals first.
+
+    That comes before `derive`, which needs the receipts of dead attempts. But only the derived
+    request may name a rented node.
+    """
+    from sealrun.orchestrator.attempt.reap import release_overdue
     from sealrun.orchestrator.attempt.run import attempt
 
-    workspace = find_workspace(folder)
-    request = _prepare(workspace, request, derive)
-    return _attempt_result(attempt(workspace, request, current_listener(), stop))
+    workspace, on_progress = find_workspace(folder), current_listener()
+    has_tried = release_overdue(workspace, request, on_progress)
+    if derive:
+        request = derive(workspace, request)
+        if not has_tried:
+            release_overdue(workspace, request, on_progress)
+    return _attempt_result(attempt(workspace, request, on_progress, stop))
 
 
 def _attempt_result(finished: Finished) -> Result:
@@ -211,6 +206,7 @@ class Trial(NamedTuple):
 @contextmanager
 def trial(node: str, *, workspace: AnyPath | None) -> Iterator[Trial]:
     """For `doctor --rent`. Nothing is rented until `run` is called."""
+    from sealrun.orchestrator.attempt.reap import release_overdue
     from sealrun.orchestrator.attempt.run import attempt
     from sealrun.orchestrator.commands.trial import assumptions, planned_trial, terms_text
 
@@ -227,7 +223,7 @@ def trial(node: str, *, workspace: AnyPath | None) -> Iterator[Trial]:
         return Result(data, ran.exit_status, text=lambda: f"{ran.text()}\n\n{table(rows)}")
 
     found = find_workspace(workspace)
-    _prepare(found, RunOptions(node=node).request(""))
+    release_overdue(found, RunOptions(node=node).request(""), current_listener())
     with planned_trial(found, node) as planned:
         yield Trial(terms_text(found, planned), list(planned.warnings), run)
 

@@ -35,12 +35,6 @@ class Result:
         return Result, (self.data, self.exit_status)
 
 
-def error_result(error: SealrunError) -> Result:
-    details = {"place": error.place, "cause": error.cause, "mend": error.mend}
-    text = f"Error: {error}\n{error.mend}".strip()
-    return Result({"error": details}, error.exit_status, text=lambda: text)
-
-
 @contextmanager
 def explains_os_errors() -> Iterator[None]:
     """A wrong path is the user's fault, and a disk that fails is the machine's."""

@@ -21,7 +21,7 @@ def measure(
     budget: o.Budget = None,
     again: o.Again = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Continue an interrupted run at its next item.")
+        bool, o.flag("--resume", "Continue an interrupted run at its next item.")
     ] = False,
 ) -> Result:
     """Measure a row on a pool, and sign a receipt. Runs every gate first, and tears down last."""
@@ -49,7 +49,7 @@ def smoke(
     budget: o.Budget = None,
     keep: o.Keep = None,
     draft: Annotated[
-        bool, typer.Option("--draft", help="Do not pre-register the row, so it can change freely.")
+        bool, o.flag("--draft", "Do not pre-register the row, so it can change freely.")
     ] = False,
 ) -> Result:
     """Check that a row passes every gate. It sees no item of the pool."""
@@ -62,8 +62,7 @@ def retry(
     this: Invocation,
     row: o.RowName,
     why: Annotated[
-        str | None,
-        typer.Option(metavar="TEXT", help="Record the row's changes first, with this reason."),
+        str | None, o.option("TEXT", "Record the row's changes first, with this reason.")
     ] = None,
     pool: o.PoolName = None,
     node: o.NodeName = None,
@@ -112,11 +111,9 @@ def reproduce(
 
 def campaign(
     this: Invocation,
-    pool: Annotated[str, typer.Option(metavar="NAME", help="The pool for every row.")],
-    rows: Annotated[
-        list[str] | None, typer.Argument(metavar="[ROW]...", help="The rows to measure.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All rows but the demos.")] = False,
+    pool: Annotated[str, o.option("NAME", "The pool for every row.")],
+    rows: Annotated[list[str] | None, o.argument("[ROW]...", "The rows to measure.")] = None,
+    everything: Annotated[bool, o.flag("--all", "All rows but the demos.")] = False,
     parallel: Annotated[
         int, typer.Option(min=1, max=64, metavar="N", help="How many rows run at once.")
     ] = 1,
@@ -125,7 +122,7 @@ def campaign(
     sandbox: o.SandboxName = None,
     lease: o.Lease = None,
     retry: Annotated[
-        bool, typer.Option("--retry", help="Try refused rows again, even unchanged ones.")
+        bool, o.flag("--retry", "Try refused rows again, even unchanged ones.")
     ] = False,
     again: o.Again = None,
 ) -> Result:

@@ -4,8 +4,6 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from sealrun._api import evidence as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
@@ -15,7 +13,7 @@ from sealrun.manifests.errors import BadInput
 
 def attempts(
     this: Invocation,
-    row: Annotated[str | None, typer.Argument(metavar="[ROW]", help="Default: all rows.")] = None,
+    row: Annotated[str | None, o.argument("[ROW]", "Default: all rows.")] = None,
 ) -> Result:
     """List every attempt, with its reason, minutes and cost."""
     return api.attempts(row, workspace=this.workspace)
@@ -41,23 +39,18 @@ def verify(
     this: Invocation,
     folder: o.AttemptDir,
     key: Annotated[
-        Path | None,
-        typer.Option(metavar="PUB", help="The key to trust. Default: the workspace's signing.pub."),
+        Path | None, o.option("PUB", "The key to trust. Default: the workspace's signing.pub.")
     ] = None,
     authority: Annotated[
-        Path | None,
-        typer.Option(metavar="PEM", help="The timestamp authority's root certificate."),
+        Path | None, o.option("PEM", "The timestamp authority's root certificate.")
     ] = None,
     revealed: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Recompute every figure from this revealed pool."),
+        Path | None, o.option("DIR", "Recompute every figure from this revealed pool.")
     ] = None,
     scorer: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE",
-            help="With --revealed: the pool's own scorer, which may then run.",
-            rich_help_panel=o.FOR_QUESTIONS,
+        o.option(
+            "FILE", "With --revealed: the pool's own scorer, which may then run.", o.FOR_QUESTIONS
         ),
     ] = None,
 ) -> Result:
@@ -74,12 +67,11 @@ def verify(
 
 def audit(
     this: Invocation,
-    live: Annotated[bool, typer.Option("--live", help="Ask each node and provider again.")] = False,
+    live: Annotated[bool, o.flag("--live", "Ask each node and provider again.")] = False,
     head: Annotated[
-        str | None,
-        typer.Option(metavar="HASH", help="A published hash that must be in the ledger."),
+        str | None, o.option("HASH", "A published hash that must be in the ledger.")
     ] = None,
-    csv: Annotated[bool, typer.Option("--csv", help="Print the rentals as CSV.")] = False,
+    csv: Annotated[bool, o.flag("--csv", "Print the rentals as CSV.")] = False,
 ) -> Result:
     """Check the whole workspace: signatures, attempts and teardowns."""
     if csv and this.as_json:
@@ -90,25 +82,23 @@ def audit(
 
 def reap(
     this: Invocation,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
-    kept: Annotated[bool, typer.Option("--kept", help="Release kept nodes now, too.")] = False,
+    dry_run: Annotated[bool, o.flag("--dry-run", "Only say what it would do.")] = False,
+    kept: Annotated[bool, o.flag("--kept", "Release kept nodes now, too.")] = False,
     any_workspace: Annotated[
-        bool, typer.Option("--any-workspace", help="Release other workspaces' expired nodes too.")
+        bool, o.flag("--any-workspace", "Release other workspaces' expired nodes too.")
     ] = False,
     reenter: Annotated[
-        bool, typer.Option("--reenter", help="Add signed attempts that the ledger has lost.")
+        bool, o.flag("--reenter", "Add signed attempts that the ledger has lost.")
     ] = False,
     adopt: Annotated[
-        bool, typer.Option("--adopt", help="Close the attempts of a clone that is gone for good.")
+        bool, o.flag("--adopt", "Close the attempts of a clone that is gone for good.")
     ] = False,
     lost: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Record missing evidence as lost for good.")
+        str | None, o.option("REASON", "Record missing evidence as lost for good.")
     ] = None,
     traces_removed: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOW", help="Record how you removed traces from a node that cannot be searched."
-        ),
+        o.option("HOW", "Record how you removed traces from a node that cannot be searched."),
     ] = None,
 ) -> Result:
     """Finish dead attempts, and release leftover nodes. Under cron, silent if there are none."""

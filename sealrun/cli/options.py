@@ -2,7 +2,7 @@
 
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,19 @@ from sealrun.manifests.inputs.kinds import SandboxKind
 # The sections of the help for what belongs to one task.
 FOR_JEVBENCH = "For the task jevbench"
 FOR_QUESTIONS = "For the task questions"
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+def option(metavar: str, text: str, section: str | None = None) -> Any:
+    """It takes a value, and has its parameter's name."""
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=section)
+
+
+def flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
 
 
 def _duration(text: str) -> float:
@@ -33,25 +46,16 @@ def _usd(text: str) -> Decimal:
 
 WorkspaceFolder = Annotated[
     Path | None,
-    typer.Option(
-        "--workspace",
-        metavar="DIR",
-        help="The workspace. Default: the nearest folder upward with a sealrun.toml.",
-    ),
+    option("DIR", "The workspace. Default: the nearest folder upward with a sealrun.toml."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+AsJson = Annotated[bool, flag("--json", "Print one JSON object on stdout.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step to stderr, as JSON.")]
-RowName = Annotated[str, typer.Argument(metavar="ROW", help="A folder's name under rows/.")]
-AttemptDir = Annotated[
-    Path, typer.Argument(metavar="DIR", help="An attempt's folder, such as runs/demo/001.")
-]
-PoolName = Annotated[str | None, typer.Option(metavar="NAME", help="The pool. Default: the row's.")]
+RowName = Annotated[str, argument("ROW", "A folder's name under rows/.")]
+AttemptDir = Annotated[Path, argument("DIR", "An attempt's folder, such as runs/demo/001.")]
+PoolName = Annotated[str | None, option("NAME", "The pool. Default: the row's.")]
 NodeName = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME",
-        help="Where to run. Default: the row's node, else the workspace's, else local.",
-    ),
+    option("NAME", "Where to run. Default: the row's node, else the workspace's, else local."),
 ]
 SandboxName = Annotated[
     SandboxKind | None,
@@ -91,23 +95,16 @@ LongOver = Annotated[
 ]
 ProfileFile = Annotated[
     Path | None,
-    typer.Option(
-        "--profile",
-        metavar="FILE",
-        help="The scoring profile. Default: the pre-registered one.",
-        rich_help_panel=FOR_JEVBENCH,
-    ),
+    option("FILE", "The scoring profile. Default: the pre-registered one.", FOR_JEVBENCH),
 ]
 Prices = Annotated[
     str | None,
-    typer.Option(
-        metavar="FILE|HASH",
-        help="The price table. Default: the one frozen last, else the pre-registered one.",
+    option(
+        "FILE|HASH", "The price table. Default: the one frozen last, else the pre-registered one."
     ),
 ]
+Why = Annotated[str, option("TEXT", "The reason. It is published.")]
+PoolFolder = Annotated[str, argument("POOL", "A folder's name under pools/.")]
 Again = Annotated[
-    str | None,
-    typer.Option(
-        metavar="REASON", help="Let a system see a pool a second time. The reason is published."
-    ),
+    str | None, option("REASON", "Let a system see a pool a second time. The reason is published.")
 ]

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from sealrun._api import pools
 from sealrun._api import publishing as api
 from sealrun._api.result import Result
@@ -22,13 +20,9 @@ def score(
 
 def report(
     this: Invocation,
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="An attempt. Default: the board.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: under the workspace's reports/.")
-    ] = None,
-    csv: Annotated[bool, typer.Option("--csv", help="Print the board as CSV.")] = False,
+    folder: Annotated[Path | None, o.argument("[DIR]", "An attempt. Default: the board.")] = None,
+    out: Annotated[Path | None, o.option("DIR", "Default: under the workspace's reports/.")] = None,
+    csv: Annotated[bool, o.flag("--csv", "Print the board as CSV.")] = False,
     profile: o.ProfileFile = None,
     prices: o.Prices = None,
 ) -> Result:
@@ -43,7 +37,7 @@ def export(
     this: Invocation,
     folder: o.AttemptDir,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: the workspace's exports/ROW-NNN.")
+        Path | None, o.option("DIR", "Default: the workspace's exports/ROW-NNN.")
     ] = None,
     profile: o.ProfileFile = None,
     prices: o.Prices = None,
@@ -54,32 +48,25 @@ def export(
 
 def reveal(
     this: Invocation,
-    pool: Annotated[str, typer.Argument(metavar="POOL", help="A folder's name under pools/.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="An empty folder, for the public.")],
+    pool: o.PoolFolder,
+    out: Annotated[Path, o.option("DIR", "An empty folder, for the public.")],
     include_shared: Annotated[
-        bool,
-        typer.Option("--include-shared", help="Also reveal items that another sealed pool holds."),
+        bool, o.flag("--include-shared", "Also reveal items that another sealed pool holds.")
     ] = False,
 ) -> Result:
     """Make a pool public, for good. Writes its items, its gold answers and every run's replies."""
     return pools.reveal(pool, out, workspace=this.workspace, include_shared=include_shared)
 
 
-def rank(
-    this: Invocation,
-    folder: o.AttemptDir,
-    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
-) -> Result:
+def rank(this: Invocation, folder: o.AttemptDir, why: o.Why) -> Result:
     """Rank this run in place of the row's first complete one. The board shows a signed note."""
     return api.rank(folder, why, workspace=this.workspace)
 
 
 def prices(
     this: Invocation,
-    freeze: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Make this the workspace's table.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    freeze: Annotated[Path | None, o.option("FILE", "Make this the workspace's table.")] = None,
+    dry_run: Annotated[bool, o.flag("--dry-run", "Only say what would change.")] = False,
 ) -> Result:
     """Print the price table, or freeze a new one. Freezing shows which rows' costs change."""
     if freeze:
@@ -91,10 +78,8 @@ def prices(
 
 def gap(
     this: Invocation,
-    pool: Annotated[str, typer.Argument(metavar="POOL", help="A folder's name under pools/.")],
-    freeze: Annotated[
-        bool, typer.Option("--freeze", help="Record it, and score the pool with it.")
-    ] = False,
+    pool: o.PoolFolder,
+    freeze: Annotated[bool, o.flag("--freeze", "Record it, and score the pool with it.")] = False,
 ) -> Result:
     """Work out G, the rows' median gap between open and sealed items."""
     return pools.gap(pool, workspace=this.workspace, freeze=freeze)

@@ -15,16 +15,12 @@ from sealrun.manifests.errors import BadInput
 
 def new(
     this: Invocation,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The new row's name.")],
+    name: Annotated[str, o.argument("NAME", "The new row's name.")],
     like: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ROW", help="The row to copy: a bundled one, or yours. Default: demo."
-        ),
+        str | None, o.option("ROW", "The row to copy: a bundled one, or yours. Default: demo.")
     ] = None,
     model: Annotated[
-        str | None,
-        typer.Option(metavar="ORG/REPO", help="A chat model on the Hub, for stock vLLM."),
+        str | None, o.option("ORG/REPO", "A chat model on the Hub, for stock vLLM.")
     ] = None,
 ) -> Result:
     """Start a row as a copy of another, or from a model's name."""
@@ -46,14 +42,10 @@ def pin(
             "--from", metavar="FILE", help="The author's sha256sum listing or OpenSSF signature."
         ),
     ] = None,
-    weights: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which of the row's weights it lists.")
-    ] = None,
-    key: Annotated[
-        Path | None, typer.Option(metavar="PUB", help="Verify its signature with this key.")
-    ] = None,
+    weights: Annotated[str | None, o.option("NAME", "Which of the row's weights it lists.")] = None,
+    key: Annotated[Path | None, o.option("PUB", "Verify its signature with this key.")] = None,
     allow_unlisted: Annotated[
-        bool, typer.Option("--allow-unlisted", help="Pin files that it does not list, too.")
+        bool, o.flag("--allow-unlisted", "Pin files that it does not list, too.")
     ] = False,
 ) -> Result:
     """Pin a row's weights and image by hash, in MODEL_MANIFEST.json."""
@@ -92,29 +84,18 @@ def plan(
 
 def amend(
     this: Invocation,
-    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
-    row: Annotated[
-        str | None, typer.Argument(metavar="[ROW]", help="A folder's name under rows/.")
-    ] = None,
+    why: o.Why,
+    row: Annotated[str | None, o.argument("[ROW]", "A folder's name under rows/.")] = None,
     scorer: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="With --pool: score every row with this scorer.",
-            rich_help_panel=o.FOR_QUESTIONS,
-        ),
+        o.option("NAME", "With --pool: score every row with this scorer.", o.FOR_QUESTIONS),
     ] = None,
     scorer_file: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE",
-            help="With --scorer: a file or folder that it reads.",
-            rich_help_panel=o.FOR_QUESTIONS,
-        ),
+        o.option("FILE", "With --scorer: a file or folder that it reads.", o.FOR_QUESTIONS),
     ] = None,
     pool: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The pool. Default: that of the row's last attempt."),
+        str | None, o.option("NAME", "The pool. Default: that of the row's last attempt.")
     ] = None,
 ) -> Result:
     """Record a change to a pre-registered row, or to a pool's scorer."""

@@ -25,10 +25,10 @@ def logs(
         bool, typer.Option("--follow", "-f", help="Keep printing until the attempt ends.")
     ] = False,
     attempt: Annotated[
-        int | None, typer.Option(metavar="N", help="The attempt's number. Default: the last.")
+        int | None, o.option("N", "The attempt's number. Default: the last.")
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Include what was printed after the first sealed item.")
+        bool, o.flag("--all", "Include what was printed after the first sealed item.")
     ] = False,
 ) -> Result:
     """Show what the row's build and system have printed."""
@@ -51,9 +51,7 @@ def stop(this: Invocation, row: o.RowName) -> Result:
 def shell(
     this: Invocation,
     row: o.RowName,
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: a shell.")
-    ] = None,
+    command: Annotated[list[str] | None, o.argument("[-- COMMAND...]", "Default: a shell.")] = None,
     node: o.NodeName = None,
     sandbox: o.SandboxName = None,
     lease: o.Lease = None,

@@ -3,133 +3,88 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import sealrun
 from sealrun.cli import options as o
 from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
-_QUESTIONS = o.FOR_QUESTIONS
-
 
 def seal(
     this: Invocation,
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Items: JSON, CSV or Parquet.")
-    ],
-    pool: Annotated[str | None, typer.Option(metavar="NAME", help="The new pool's name.")] = None,
+    files: Annotated[list[Path], o.argument("FILE...", "Items: JSON, CSV or Parquet.")],
+    pool: Annotated[str | None, o.option("NAME", "The new pool's name.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Seal nothing, and show the first request.")
+        bool, o.flag("--dry-run", "Seal nothing, and show the first request.")
     ] = False,
     task: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The kind of benchmark. Ours are known by the file."),
+        str | None, o.option("NAME", "The kind of benchmark. Ours are known by the file.")
     ] = None,
     option: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="An option of the task, sealed with the items."),
+        list[str] | None, o.option("KEY=VALUE", "An option of the task, sealed with the items.")
     ] = None,
-    gold: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Gold answers, joined by id.")
-    ] = None,
+    gold: Annotated[list[Path] | None, o.option("FILE", "Gold answers, joined by id.")] = None,
     public: Annotated[
-        bool, typer.Option("--public", help="The items are no secret, and may be shown again.")
+        bool, o.flag("--public", "The items are no secret, and may be shown again.")
     ] = False,
     long_over: o.LongOver = None,
     long_ids: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The very long items by id, one on a line.")
+        Path | None, o.option("FILE", "The very long items by id, one on a line.")
     ] = None,
     gap: Annotated[
-        float,
-        typer.Option(
-            metavar="G",
-            help="The usual gap between open and sealed items.",
-            rich_help_panel=o.FOR_JEVBENCH,
-        ),
+        float, o.option("G", "The usual gap between open and sealed items.", o.FOR_JEVBENCH)
     ] = 0,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="KEY", help="Break scores down by this key too.")
-    ] = None,
+    by: Annotated[list[str] | None, o.option("KEY", "Break scores down by this key too.")] = None,
     field: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OURS=THEIRS", help="Read the files' column THEIRS as OURS."),
+        list[str] | None, o.option("OURS=THEIRS", "Read the files' column THEIRS as OURS.")
     ] = None,
     columns: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="Names for a table without a header.")
+        str | None, o.option("A,B,...", "Names for a table without a header.")
     ] = None,
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="ID,...", help="Leave these items out.")
-    ] = None,
+    skip: Annotated[list[str] | None, o.option("ID,...", "Leave these items out.")] = None,
     template: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT",
-            help='The prompt, as "{passage} {question}".',
-            rich_help_panel=_QUESTIONS,
-        ),
+        str | None, o.option("TEXT", 'The prompt, as "{passage} {question}".', o.FOR_QUESTIONS)
     ] = None,
     unused: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KEY,...",
-            help="Keys that are meant not to be sent.",
-            rich_help_panel=_QUESTIONS,
-        ),
+        o.option("KEY,...", "Keys that are meant not to be sent.", o.FOR_QUESTIONS),
     ] = None,
     targets: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="HOW",
-            help="Where the file does not tell: letter, text, from-0 or from-1; any or all; "
+        o.option(
+            "HOW",
+            "Where the file does not tell: letter, text, from-0 or from-1; any or all; "
             "decimal-point or decimal-comma; last-number.",
-            rich_help_panel=_QUESTIONS,
+            o.FOR_QUESTIONS,
         ),
     ] = None,
     scorer: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="exact, includes, number, math, choice, none, or your FILE.py[:FUNCTION].",
-            rich_help_panel=_QUESTIONS,
+        o.option(
+            "NAME",
+            "exact, includes, number, math, choice, none, or your FILE.py[:FUNCTION].",
+            o.FOR_QUESTIONS,
         ),
     ] = None,
     scorer_file: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE",
-            help="A file or folder that your scorer reads, if `seal` does not find it.",
-            rich_help_panel=_QUESTIONS,
+        o.option(
+            "FILE",
+            "A file or folder that your scorer reads, if `seal` does not find it.",
+            o.FOR_QUESTIONS,
         ),
     ] = None,
-    system: Annotated[
-        str | None,
-        typer.Option(metavar="TEXT", help="The system prompt.", rich_help_panel=_QUESTIONS),
-    ] = None,
+    system: Annotated[str | None, o.option("TEXT", "The system prompt.", o.FOR_QUESTIONS)] = None,
     max_tokens: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            help="The longest answer. Default: the model's context, up to 32,768.",
-            rich_help_panel=_QUESTIONS,
+        o.option(
+            "N", "The longest answer. Default: the model's context, up to 32,768.", o.FOR_QUESTIONS
         ),
     ] = None,
-    temperature: Annotated[
-        float | None, typer.Option(metavar="T", help="0 by default.", rich_help_panel=_QUESTIONS)
-    ] = None,
-    top_p: Annotated[
-        float | None,
-        typer.Option(metavar="P", help="Sent only if given.", rich_help_panel=_QUESTIONS),
-    ] = None,
-    seed: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Sent only if given.", rich_help_panel=_QUESTIONS),
-    ] = None,
+    temperature: Annotated[float | None, o.option("T", "0 by default.", o.FOR_QUESTIONS)] = None,
+    top_p: Annotated[float | None, o.option("P", "Sent only if given.", o.FOR_QUESTIONS)] = None,
+    seed: Annotated[int | None, o.option("N", "Sent only if given.", o.FOR_QUESTIONS)] = None,
     stop: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="TEXT", help="Ends an answer. Up to four.", rich_help_panel=_QUESTIONS
-        ),
+        list[str] | None, o.option("TEXT", "Ends an answer. Up to four.", o.FOR_QUESTIONS)
     ] = None,
 ) -> sealrun.Result:
     """Check items, encrypt them with age, and pin them by hash."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sealrun._api.result import Result, error_result, explains_os_errors
+from sealrun._api.result import Result, explains_os_errors
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.io.terminal_text import amount, plain
 from sealrun.manifests.progress import (
@@ -133,11 +133,11 @@ class Invocation:
         return result.exit_status
 
     def _fail(self, error: SealrunError) -> int:
-        result = error_result(error)
-        self.note(result.text())
+        self.note(f"Error: {error}\n{error.mend}".strip())
         if self.as_json:
-            _write(json.dumps(result.data, indent=2), to_stderr=False)
-        return result.exit_status
+            details = {"place": error.place, "cause": error.cause, "mend": error.mend}
+            _write(json.dumps({"error": details}, indent=2), to_stderr=False)
+        return error.exit_status
 
 
 class _Interrupted(SealrunError):

@@ -4,29 +4,23 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from sealrun._api import attempts
 from sealrun._api import workspaces as api
 from sealrun._api.result import Result
+from sealrun.cli import options as o
 from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
 
 def init(
     this: Invocation,
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="Where to make it. Default: here.")
-    ] = None,
+    folder: Annotated[Path | None, o.argument("[DIR]", "Where to make it. Default: here.")] = None,
 ) -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to run again."""
     return api.init(folder or this.workspace or Path.cwd())
 
 
-def rekey(
-    this: Invocation,
-    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason. It is published.")],
-) -> Result:
+def rekey(this: Invocation, why: o.Why) -> Result:
     """Replace the signing key, even a lost one. Old receipts still verify."""
     return api.rekey(why, workspace=this.workspace)
 
@@ -35,12 +29,9 @@ def doctor(
     this: Invocation,
     rent: Annotated[
         str | None,
-        typer.Option(
-            metavar="NODE",
-            help="Test this node instead, by renting its cheapest machine. Asks first.",
-        ),
+        o.option("NODE", "Test this node instead, by renting its cheapest machine. Asks first."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="With --rent, do not ask.")] = False,
+    yes: Annotated[bool, o.flag("--yes", "With --rent, do not ask.")] = False,
 ) -> Result:
     """Check the keys, pools, rows, sandboxes, credentials and nodes. Only --rent costs money."""
     if rent is None:

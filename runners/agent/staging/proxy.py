@@ -107,7 +107,7 @@ class Proxy:
             _pump(server, client)
 
     def _connect(self, host: str, port: int) -> socket.socket | None:
-        """The address that was judged is the one connected to, so a second DNS answer is no use."""
+        """It connects to the address that was checked, so a second DNS answer is no use."""
         target = f"{host}:{port}"
         allowed = [
             address

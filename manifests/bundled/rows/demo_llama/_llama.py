@@ -60,7 +60,6 @@ class Llama:
         self._config = _read_config(folder / "config.json", ("model_type", "llama"), _NOT_IN_MODELS)
         self._weights = read_safetensors(folder / "model.safetensors")
         self._embeddings = self._weights["model.embed_tokens.weight"]
-        self.vocabulary = len(self._embeddings)
         self._heads = self._config["num_attention_heads"]
         self._groups = self._config["num_key_value_heads"]
         self._width = len(self._weights["model.layers.0.self_attn.q_proj.weight"]) // self._heads
