@@ -13,7 +13,7 @@ from sealrun.orchestrator.gates.checks import rule
 from sealrun.runners.agent.common import NodeLayout
 from sealrun.runners.agent.sandbox.cleanup import leftovers
 from tests.evidence.operator import edit_lines
-from tests.formats.released import first_release, second_release
+from tests.formats.released import first_release, seal_with_second_release, second_release
 from tests.lab import make_items, wait_for
 
 PRICED = '[pricing]\nbase_model = "google/gemma-4-31B-it"\n'
@@ -98,6 +98,42 @@ def test_reap_releases_what_the_second_release_left_running(lab, tmp_path, reque
     dead = lab.attempt(1).receipt
     assert dead["shred"]["done"] and dead["items"]["answered"] == 5
     assert not dead["stream"]["exact"], "the old agent was not asked what it had received"
+    assert lab.run("audit", "--live")["clean"]
+
+
+@pytest.fixture(params=["first", "second"])
+def earlier(request, lab, tmp_path):
+    """Runs each earlier release in the lab, where it has sealed the pool."""
+    if request.param == "first":
+        return request.getfixturevalue("old")
+    command = second_release(tmp_path / "old")
+
+    def run(*arguments):
+        line = [*command, *map(str, arguments), "--workspace", lab.root]
+        subprocess.run(line, env=os.environ | lab.env, cwd=tmp_path / "old", check=True)
+
+    seal_with_second_release(lab, tmp_path / "old", make_items())
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("node", ["local", "verda"])
+@pytest.mark.parametrize("then", ["measure", "reap"])
+def test_a_node_that_an_earlier_release_kept_is_taken_over_or_released(
+    lab, earlier, request, node, then
+):
+    provider = request.getfixturevalue("rent_from")(node) if node != "local" else None
+    lab.row(weights=True)
+    earlier("smoke", "toy", "--node", node, "--keep", "10m")
+    left = NodeLayout(Journal(lab.attempt(1).path).node_folder)
+    assert provider.holdings() if provider else leftovers(left, None) == ["its folder", "its agent"]
+
+    if then == "measure":
+        measured = lab.run("measure", "toy", "--node", node)
+        assert (measured["status"], measured["links"]["node_kept_by"]) == ("complete", 1)
+    else:
+        assert [one["result"] for one in lab.reap("--kept")] == ["confirmed"]
+    assert not (provider.holdings() if provider else leftovers(left, None))
     assert lab.run("audit", "--live")["clean"]
 
 
