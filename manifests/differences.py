@@ -14,7 +14,15 @@ from pathlib import Path
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
-from sealrun.manifests.evidence.facts import Closed, Exposed, FileFact, Opened, Registered, Revealed
+from sealrun.manifests.evidence.facts import (
+    Closed,
+    Exposed,
+    FileFact,
+    Opened,
+    Registered,
+    Revealed,
+    opening_of,
+)
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal
 from sealrun.manifests.evidence.ledger import RESTORE_LEDGER, Ledger
 from sealrun.manifests.evidence.receipt import Receipt
@@ -35,9 +43,6 @@ class Mismatch(Enum):
     FOLDER_MISSING = auto()
     INCOMPLETE = auto()
     OTHER_RECEIPT = auto()
-    # These two are looked for only in a given journal.
-    OTHER_PLAN = auto()
-    CHECKPOINT_MISSING = auto()
     # A signed file that no receipt covers.
     FILE_NOT_ENTERED = auto()
     FILE_MISSING = auto()
@@ -80,21 +85,13 @@ def differences(
     workspace: Workspace,
     ledger: Ledger,
     *kinds: Mismatch,
-    of: str | Journal | Verified | None = None,
     listed: list[AttemptFolder] | None = None,
 ) -> list[Difference]:
-    """In the workspace; or among a row's attempts; or in one attempt, by what was read of it.
+    """`listed` are the attempts on the disk, if the caller has them already.
 
     A running attempt is a step ahead of the ledger at times, so a caller may have to pass it over.
-    `listed` are the workspace's attempts, if the caller has them already.
     """
-    comparison = _Comparison(workspace, ledger, kinds, listed)
-    if isinstance(of, Journal):
-        found = comparison.journal(of)
-    elif isinstance(of, Verified):
-        found = comparison.verified(of)
-    else:
-        found = comparison.row(of) if of else comparison.everything()
+    found = _Comparison(workspace, ledger, kinds, listed).run()
     return [difference for difference in found if difference.kind in kinds]
 
 
@@ -127,7 +124,7 @@ class _Comparison:
     def _folders(self) -> list[AttemptFolder]:
         return self._workspace.attempts() if self._listed is None else self._listed
 
-    def everything(self) -> Iterator[Difference]:
+    def run(self) -> Iterator[Difference]:
         if self._wants(Mismatch.FOLDER_MISSING, Mismatch.INCOMPLETE):
             yield from self._entered_attempts()
         if self._wants(*_UNRECORDED, Mismatch.MISPLACED, Mismatch.OTHER_RECEIPT):
@@ -143,36 +140,6 @@ class _Comparison:
             yield from self._replies()
         if self._wants(Mismatch.REVEAL_NOT_ENTERED):
             yield from self._reveals()
-
-    def row(self, name: str) -> Iterator[Difference]:
-        for folder in self._workspace.attempts(name):
-            yield from self._folder(folder)
-
-    def journal(self, journal: Journal) -> Iterator[Difference]:
-        key, path = (journal.config.row, journal.config.attempt), journal.path.parent
-        plans = [fact.plan_sha256 for fact in self._ledger.facts(Opened) if fact.key == key]
-        if not plans:
-            yield Difference(Mismatch.NOT_OPENED, path, _NOT_ENTERED)
-        elif plans != [journal.hashes[1]]:
-            yield Difference(Mismatch.OTHER_PLAN, path, "is not the attempt that the ledger names")
-        # The results are bound before the exposure is entered.
-        if journal.is_signed and journal.results is None and key in self._exposed:
-            cause = "the ledger says that items were released, and its checkpoint is gone"
-            yield Difference(Mismatch.CHECKPOINT_MISSING, path, cause)
-
-    def verified(self, verified: Verified) -> Iterator[Difference]:
-        folder = self._workspace.attempt(verified.receipt.row, verified.receipt.attempt)
-        if (closed := self._closed.get(folder.key)) is None:
-            yield Difference(Mismatch.NOT_CLOSED, folder.path, _NOT_CLOSED)
-        elif closed.receipt_sha256 != verified.receipt_sha256:
-            yield Difference(Mismatch.OTHER_RECEIPT, folder.path, _OTHER_RECEIPT)
-        below = f"{self._workspace.relative(folder.path)}/"
-        names = {
-            f.path.removeprefix(below) for f in self._ledger.files() if f.path.startswith(below)
-        }
-        if dropped := sorted(names - verified.later.keys()):
-            cause = f"has lost {', '.join(dropped)}, which the ledger names"
-            yield Difference(Mismatch.INCOMPLETE, folder.path, cause)
 
     def _entered_attempts(self) -> Iterator[Difference]:
         lost, on_disk = self._ledger.lost_attempts(), {folder.key for folder in self._folders}
@@ -291,7 +258,7 @@ class NotOnRecord(BadEvidence):
 def unrecorded(workspace: Workspace, ledger: Ledger, row: str | None = None) -> list[AttemptFolder]:
     """Attempts that are not running, and whose start, exposure or end the ledger lacks."""
     ledger.require_whole()
-    ahead = differences(workspace, ledger, *_UNRECORDED, of=row)
+    ahead = differences(workspace, ledger, *_UNRECORDED, listed=workspace.attempts(row))
     found = [one.folder for one in ahead if not one.folder.is_live()]
     # One of them may have ended since the ledger was read.
     if found and (fresh := workspace.read_ledger()).head != ledger.head:
@@ -306,10 +273,30 @@ def require_on_record(workspace: Workspace, ledger: Ledger, row: str) -> None:
 
 def require_as_entered(workspace: Workspace, ledger: Ledger, attempt: Verified) -> None:
     """An attempt in the workspace's own runs/ must be all that the ledger says it is."""
-    kinds = Mismatch.NOT_CLOSED, Mismatch.OTHER_RECEIPT, Mismatch.INCOMPLETE
-    for found in differences(workspace, ledger, *kinds, of=attempt):
-        hint = "Run `sealrun reap`." if found.kind is Mismatch.NOT_CLOSED else RESTORE_ATTEMPT
-        raise BadEvidence(found.cause, place=found.path, hint=hint)
+    folder = workspace.attempt(attempt.receipt.row, attempt.receipt.attempt)
+    if (closed := ledger.closed().get(folder.key)) is None:
+        raise BadEvidence(_NOT_CLOSED, place=folder.path, hint="Run `sealrun reap`.")
+    if closed.receipt_sha256 != attempt.receipt_sha256:
+        raise BadEvidence(_OTHER_RECEIPT, place=folder.path, hint=RESTORE_ATTEMPT)
+    below = f"{workspace.relative(folder.path)}/"
+    names = {f.path.removeprefix(below) for f in ledger.files() if f.path.startswith(below)}
+    if dropped := sorted(names - attempt.later.keys()):
+        cause = f"has lost {', '.join(dropped)}, which the ledger names"
+        raise BadEvidence(cause, place=folder.path, hint=RESTORE_ATTEMPT)
+
+
+def require_as_opened(ledger: Ledger, journal: Journal) -> None:
+    ours = opening_of(journal)
+    plans = [fact.plan_sha256 for fact in ledger.facts(Opened) if fact.key == ours.key]
+    if plans != [ours.plan_sha256]:
+        cause = "is not the attempt that the ledger names" if plans else _NOT_ENTERED
+        raise BadEvidence(f"it {cause}", hint=RESTORE_LEDGER)
+
+
+def lacks_checkpoint(ledger: Ledger, journal: Journal) -> bool:
+    """The results are bound before the exposure is entered."""
+    key = journal.config.row, journal.config.attempt
+    return journal.is_signed and journal.results is None and key in ledger.attempts(Exposed)
 
 
 def require_reveals_on_record(workspace: Workspace, ledger: Ledger) -> None:

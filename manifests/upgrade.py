@@ -16,12 +16,14 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 from sealrun.manifests.fields import StoredModel
 
 if TYPE_CHECKING:
+    from sealrun.manifests.evidence.attempts import AttemptFolder
     from sealrun.manifests.evidence.facts import Closed, Exposed
     from sealrun.manifests.evidence.node import Traces
-    from sealrun.manifests.evidence.receipt import Receipt, RunConfig
+    from sealrun.manifests.evidence.receipt import Receipt, RunConfig, Stream
     from sealrun.manifests.evidence.registration import Rule, Terms
     from sealrun.manifests.evidence.results import ItemResult
     from sealrun.manifests.evidence.scores import Score, TaskPin
+    from sealrun.manifests.evidence.steps import Streaming
     from sealrun.manifests.inputs.pools import PoolRecord
 
 Json = dict[str, Any]
@@ -49,6 +51,11 @@ def most_sent(results: Sequence["ItemResult"], largest_window: int) -> int:
     """An unsigned journal has no checkpoint to say it. Its window only grew."""
     heard = sum(not result.was_lost for result in results)
     return heard + min(largest_window, 4 + 3 * heard)
+
+
+def generates(opened: "Streaming", folder: "AttemptFolder") -> bool:
+    """Before the journal said so, that followed from the name of the row's protocol."""
+    return folder.row().protocol == "chat" if opened.generates is None else opened.generates
 
 
 def first_files(config: "RunConfig") -> dict[str, str]:
@@ -93,6 +100,24 @@ def may_have_unmeasured(receipt: "Receipt") -> bool:
     return stream.lost > 0 or bool(receipt.version < 3 and stream.items.failed and is_suspect)
 
 
+def unmeasured_in(
+    receipt: "Receipt",
+    results: Sequence["ItemResult"],
+    own_results: Callable[[Sequence["ItemResult"], "Stream", "Receipt"], int],
+    is_providers_failure: Callable[["ItemResult"], bool],
+) -> list[int]:
+    """Their positions, by the two rules with which such items now get no result."""
+    if not (receipt.stream and may_have_unmeasured(receipt)):
+        return []
+    lost = [result for result in results if result.was_lost]
+    heard = [result for result in results if not result.was_lost]
+    if receipt.hosted:
+        others = [r for r in heard if r.version < 3 and is_providers_failure(r)]
+    else:
+        others = heard[own_results(heard, receipt.stream, receipt) :]
+    return [result.position for result in (*others, *lost) if result.outcome == "failed"]
+
+
 def search_gaps(traces: "Traces") -> list[str]:
     """Format 1 did not say why a search was incomplete, and had one reason besides the unread."""
     return traces.gaps or ([] if traces.complete or traces.unreadable else ["cut short"])
@@ -113,11 +138,6 @@ class ResultFormat(StoredModel):
     @property
     def was_lost(self) -> bool:
         return self.error == LOST
-
-    @property
-    def may_be_the_providers_failure(self) -> bool:
-        """Since format 3, such an item gets no result and is asked again."""
-        return self.version < 3
 
     @property
     def keeps_its_outcome(self) -> bool:

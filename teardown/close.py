@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from sealrun.manifests.differences import Mismatch, differences
+from sealrun.manifests.differences import lacks_checkpoint
 from sealrun.manifests.errors import SealrunError, redact_error
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import SPACE_FOR_RECEIPT, AttemptFolder
@@ -172,7 +172,7 @@ class Closing:
         results = read_results(self._folder.raw_file, streams[0].items.results)
         if (count := own_results(results, streams[0], outcome)) == len(results):
             return False
-        stream = with_only(self._folder, journal.config, streams[0], results[:count])
+        stream = with_only(self._folder, journal, streams[0], results[:count])
         journal.record_if_possible(steps.STREAMED, stream)
         return True
 
@@ -228,9 +228,8 @@ def _what_changed(workspace: Workspace, folder: AttemptFolder, journal: Journal)
     except ResultsChanged as error:
         return error.cause
     with suppress(SealrunError):
-        ledger = workspace.read_ledger()
-        for found in differences(workspace, ledger, Mismatch.CHECKPOINT_MISSING, of=journal):
-            return found.cause
+        if lacks_checkpoint(workspace.read_ledger(), journal):
+            return "the ledger says that items were released, and its checkpoint is gone"
     return None
 
 

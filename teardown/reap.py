@@ -4,14 +4,13 @@ import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from sealrun.manifests.differences import Mismatch, differences
+from sealrun.manifests.differences import require_as_opened
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed, exposure_of, opening_of
+from sealrun.manifests.evidence.facts import Exposed, Opened, exposure_of, opening_of
 from sealrun.manifests.evidence.hosted import names_a_node
 from sealrun.manifests.evidence.journal import JOURNAL_FILE, Journal, cost_of
-from sealrun.manifests.evidence.ledger import RESTORE_LEDGER
 from sealrun.manifests.evidence.node import Shred
 from sealrun.manifests.evidence.receipt import Confirmation, Outcome, Receipt, Release, RunConfig
 from sealrun.manifests.evidence.rentals import Resource
@@ -271,15 +270,14 @@ class Reaper:
 
     def _require_opened(self, journal: Journal, *, adopt: bool) -> None:
         """Never sign over a history that was tampered with."""
-        opening, kinds = opening_of(journal), (Mismatch.NOT_OPENED, Mismatch.OTHER_PLAN)
+        opening = opening_of(journal)
         with self._workspace.locked_ledger() as ledger:
             if adopt and opening.key in ledger.closed():
                 raise BadEvidence("its receipt was removed", hint="Restore it from a copy.")
-            for found in differences(self._workspace, ledger, *kinds, of=journal):
-                if not adopt or found.kind is Mismatch.OTHER_PLAN or journal.has(steps.RENT):
-                    raise BadEvidence(f"it {found.cause}", hint=RESTORE_LEDGER)
+            if adopt and opening.key not in ledger.attempts(Opened) and not journal.has(steps.RENT):
                 # The controller died between making the folder and entering it in the ledger.
                 ledger.add(opening, self._workspace.signer)
+            require_as_opened(ledger, journal)
 
     def _writer(self, folder: AttemptFolder, journal: Journal) -> ResultWriter | None:
         config = journal.config

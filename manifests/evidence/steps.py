@@ -48,6 +48,8 @@ class Streaming(StoredModel):
     # The most items that may wait on the node.
     window: int
     projected_seconds: float
+    # Whether the answers are generated text; see `upgrade.generates`.
+    generates: bool | None = None
 
 
 class Spent(StoredModel):

@@ -124,7 +124,11 @@ class Asking:
             self._log.append([])
             self._enter_exposure()
             self._around_stream = stack.pop_all()
-        return Streaming(window=target.window, projected_seconds=projection.seconds())
+        return Streaming(
+            window=target.window,
+            projected_seconds=projection.seconds(),
+            generates=self._protocol.most_tokens() > 0,
+        )
 
     def _stream(self) -> None:
         target, protocol, log = self._target, self._protocol, self._log

@@ -23,7 +23,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
-from sealrun.manifests.upgrade import LOST, may_have_unmeasured, rescaled_as_then
+from sealrun.manifests.upgrade import LOST, may_have_unmeasured, rescaled_as_then, unmeasured_in
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.grader import Reply
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
@@ -32,12 +32,13 @@ from sealrun.orchestrator.prompting import Prompter, prompter, protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
 from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.terms import pricing_of
-from sealrun.orchestrator.results.unmeasured import unmeasured_in
 from sealrun.orchestrator.token_counts import own_counts
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
+from sealrun.runners.client.hosted import is_providers_failure
 from sealrun.runners.client.requests import Request
 from sealrun.runners.client.result_writer import result_fields
+from sealrun.teardown.faults import own_results
 
 _RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
 
@@ -225,8 +226,11 @@ class BaseRun(ABC):
         """Positions that count as failed, without a result of the system's own."""
         if self._superseded or not any(map(may_have_unmeasured, self._receipts)):
             return []
-        found = map(unmeasured_in, self._receipts, self.results_by_link)
-        return sorted(position for positions in found for position in positions)
+        return sorted(
+            position
+            for receipt, results in zip(self._receipts, self.results_by_link, strict=True)
+            for position in unmeasured_in(receipt, results, own_results, is_providers_failure)
+        )
 
     @cached_property
     def _truncated_to(self) -> set[int]:

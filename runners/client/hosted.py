@@ -18,7 +18,9 @@ from typing import Any
 import httpx
 
 from sealrun.manifests.errors import BadInput, ProviderFailed, StillNeeded
+from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.api import Api
+from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.agent.staging.connections import stated_wait_s
 from sealrun.runners.agent.timing.client import NO_CONNECTION, RESET, TIMEOUT, Exchange
 from sealrun.runners.agent.timing.replies import (
@@ -42,6 +44,15 @@ def may_pass(status: int | None, error: str | None) -> bool:
     if status is None:
         return error in (RESET, _BROKEN_OFF, _PAUSED) or (error or "").startswith(NO_CONNECTION)
     return status in (408, 409, 425, 429) or status >= 500
+
+
+def is_providers_failure(result: ItemResult) -> bool:
+    status, error = result.status_code, result.error or ""
+    if error.startswith("refused"):
+        return False
+    if status is None or status == 200:
+        return error in BROKE_OFF or may_pass(status, error)
+    return status not in REQUEST_STATUSES
 
 
 def api_key(api: Api) -> str | None:

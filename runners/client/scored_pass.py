@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from sealrun.manifests import upgrade
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
@@ -60,7 +61,7 @@ def settle(
     # A stop that came of results which never arrived is not known to be the system's.
     stopped_by = account.stopped_by if account and len(results) >= started else None
     return Stream(
-        **_of_results(folder, config, results, released),
+        **_of_results(folder, journal, results, released),
         exact=sent is not None or account is not None,
         stopped_by=stopped_by,
         unmeasured=max(0, started - len(results)),
@@ -74,18 +75,19 @@ def settle(
 
 
 def with_only(
-    folder: AttemptFolder, config: RunConfig, stream: Stream, results: Sequence[ItemResult]
+    folder: AttemptFolder, journal: Journal, stream: Stream, results: Sequence[ItemResult]
 ) -> Stream:
     """The results after these stay in the file, and count for nothing."""
     unmeasured = stream.unmeasured + stream.items.results - len(results)
-    fields = _of_results(folder, config, results, stream.items.released)
+    fields = _of_results(folder, journal, results, stream.items.released)
     return stream.replace(**fields, unmeasured=unmeasured, stopped_by=None)
 
 
 def _of_results(
-    folder: AttemptFolder, config: RunConfig, results: Sequence[ItemResult], released: int
+    folder: AttemptFolder, journal: Journal, results: Sequence[ItemResult], released: int
 ) -> dict[str, Any]:
-    outcomes = Counter(str(result.outcome) for result in results)
+    config, outcomes = journal.config, Counter(str(result.outcome) for result in results)
+    generates = upgrade.generates(journal.all(steps.STREAM)[-1], folder)
     refusals = refusals_of(results, config.expected_refusals, folder.pool().long_positions)
     return {
         "items": Counts(total=config.pool_items, released=released, **outcomes),
@@ -97,7 +99,7 @@ def _of_results(
         "latency_answered": latency_of([result for result in results if result.ok]),
         "refusals": refusals,
         "unnamed_refusals": outcomes["refused"] - len(refusals.actual),
-        "generation": generation_of(results) if folder.row().protocol == "chat" else None,
+        "generation": generation_of(results) if generates else None,
     }
 
 

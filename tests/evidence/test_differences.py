@@ -6,6 +6,7 @@ import pytest
 
 from sealrun.manifests import differences as module
 from sealrun.manifests.differences import Mismatch, differences, unrecorded
+from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.io import digests
 from tests.formats.test_samples import SAMPLES, unpacked
@@ -32,8 +33,8 @@ def remove(root, *patterns):
         path.unlink()
 
 
-def found(workspace, *kinds, of=None):
-    listed = differences(workspace, workspace.read_ledger(), *kinds, of=of)
+def found(workspace, *kinds):
+    listed = differences(workspace, workspace.read_ledger(), *kinds)
     return [(one.kind, workspace.relative(one.path)) for one in listed]
 
 
@@ -77,13 +78,15 @@ def test_each_is_found_by_itself_and_among_all(workspace, kind):
 
 def test_a_journal_is_compared_with_its_opening_and_its_exposure(workspace):
     journal = workspace.root / RUN / "journal.jsonl"
-    assert found(workspace, *Mismatch, of=Journal(journal.parent)) == [
-        (Mismatch.CHECKPOINT_MISSING, RUN)
-    ]
+    ledger = workspace.read_ledger()
+    module.require_as_opened(ledger, Journal(journal.parent))
+    assert module.lacks_checkpoint(ledger, Journal(journal.parent))
     # As an older release wrote it, which kept no checkpoint.
     first = journal.read_text().splitlines(keepends=True)[0]
     journal.write_text(first.replace('{"version":2,', '{"version":1,'))
-    assert found(workspace, *Mismatch, of=Journal(journal.parent)) == [(Mismatch.OTHER_PLAN, RUN)]
+    assert not module.lacks_checkpoint(ledger, Journal(journal.parent))
+    with pytest.raises(BadEvidence, match="not the attempt that the ledger names"):
+        module.require_as_opened(ledger, Journal(journal.parent))
 
 
 def test_what_every_attempt_asks_reads_no_file_of_a_closed_one(workspace, monkeypatch):

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from decimal import Decimal
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.evidence.operator import PRICED
 from tests.evidence.test_self_reports import ITEMS, board, reporting
 from tests.formats.released import seal_with_second_release, second_release
 from tests.lab import make_items, wait_for
-from tests.orchestrator.test_hosted import WAIVER, hosted_row
+from tests.orchestrator.test_hosted import TARIFF, WAIVER, hosted_row
 from tests.parts.hosted import KEY, hosted_api
 
 
@@ -70,6 +71,25 @@ def test_items_that_a_provider_failed_are_asked_again_and_the_run_ranks_once_mor
     assert "is complete" in lab.run("measure", "theirs", "--resume", expect=2).text
     assert (stored.attempt.path / "later/001-score.json").read_bytes() == signed
     recomputes(lab, tmp_path, stored["dir"], resumed["dir"])
+
+
+def test_a_hosted_attempt_that_died_is_reaped_charged_and_resumed(lab, old, tmp_path):
+    lab.seal(make_items(12, {5: "FATAL"}))
+    lab.env["THEIR_KEY"] = KEY
+    with hosted_api(tmp_path / "api") as api:
+        hosted_row(lab, api, tables=f"{WAIVER}\n{TARIFF}")
+        process = old("measure", "theirs", "--budget", "100")
+        api.fault = lambda body: b"FATAL" in body and process.kill()
+        lab.finish(process, -9)
+        api.fault = lambda body: None
+        assert [one["result"] for one in lab.reap()] == ["confirmed"]
+        resumed = lab.run("measure", "theirs", "--resume", "--budget", "50")
+    dead = lab.attempt(1, "theirs")
+    read = sum(result["usage"]["input_tokens"] for result in dead.raw)
+    assert (dead.receipt["items"]["answered"], dead.receipt["items"]["released"]) == (4, 5)
+    assert Decimal(dead.receipt["cost"]["usd"]) > Decimal(read) / 100 > 0
+    assert resumed["score"]["items"]["answered"] == 12
+    assert lab.run("audit", "--live")["clean"]
 
 
 def test_a_run_that_three_server_errors_ended_goes_on(lab, old, tmp_path):
