@@ -76,12 +76,8 @@ class Workspace:
         descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
             anchored = Workspace(Path(f"/proc/{os.getpid()}/fd/{descriptor}"), resolve=False)
-            anchored.settings, anchored.public_key, anchored.signer = (
-                self.settings,
-                self.public_key,
-                self.signer,
-            )
-            anchored._last_read = self._last_read
+            anchored.settings, anchored.public_key = self.settings, self.public_key
+            anchored.signer, anchored._last_read = self.signer, self._last_read
             yield anchored
         finally:
             os.close(descriptor)

@@ -81,11 +81,8 @@ class HostedTarget(Target):
         )
         if self._spent + likely > budget:
             cause = f"the next request could pass the budget of USD {budget:f}"
-            cause += (
-                ", with the longest answer that it allows"
-                if request.shape.get("most_tokens")
-                else ""
-            )
+            if request.shape.get("most_tokens"):
+                cause += ", with the longest answer that it allows"
             raise BudgetSpent(cause, hint="Give a larger --budget.")
 
     def _send(self, request: Sendable, number: int | None = None) -> HostedReply:

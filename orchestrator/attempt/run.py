@@ -85,7 +85,9 @@ def attempt(
             planner.close()
             plan = planner.run()
             assert plan
-        counter = _token_counter(plan, on_progress)
+        # Before the rent, since it may take seconds.
+        measures = request.mode == "measure"
+        counter = token_counter(plan.system, plan.pool, on_progress) if measures else None
         with (
             Interrupts(on_progress, stop) as interrupts,
             # It hears of the end only when the folder is free.
@@ -100,15 +102,6 @@ def attempt(
                 workspace = Workspace(anchored.root)
             finished = replace(finished, folder=workspace.attempt(*folder.key))
     return _with_score(workspace, finished, on_progress) if score else finished
-
-
-def _token_counter(plan: Plan, on_progress: Listener) -> TokenCounter | None:
-    """Before the rent, since it may take seconds."""
-    return (
-        token_counter(plan.system, plan.pool, on_progress)
-        if plan.request.mode == "measure"
-        else None
-    )
 
 
 def _with_score(workspace: Workspace, finished: Finished, on_progress: Listener) -> Finished:

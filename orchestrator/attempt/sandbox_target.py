@@ -172,10 +172,8 @@ class SandboxTarget(Target):
 
     def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
         self._passes = replace(self._passes, timeout_s=timeout_s)
-        parser, body = (
-            self.attempt.protocol.parser.as_settings(),
-            control.body.decode() if control else None,
-        )
+        parser = self.attempt.protocol.parser.as_settings()
+        body = control.body.decode() if control else None
         self._passes.open(SCORED, StopSettings(parser=parser, control=body))
         gpus = [card.uuid for card in self._node.cards]
         self._passes.agent.call(PassCalls.watch_pass, SCORED, gpus)

@@ -11,9 +11,9 @@ from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 from sealrun.manifests.errors import SystemFailed
 from sealrun.manifests.evidence.node import StartedService
 from sealrun.orchestrator.contracts.protocol import Call
+from sealrun.orchestrator.plan.request import Terminal
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.client.agent import AgentClient
-from sealrun.runners.client.terminal import Terminal
 from sealrun.runners.sandboxes.base import SandboxSpec
 from sealrun.runners.servers import tools
 

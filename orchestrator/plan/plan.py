@@ -14,8 +14,7 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.gates.clearance import SealedItems
 from sealrun.orchestrator.plan.bundled import pool_named
-from sealrun.orchestrator.plan.disturbed import after_disturbed_run
-from sealrun.orchestrator.plan.history import check_history
+from sealrun.orchestrator.plan.history import after_disturbed_run, check_history
 from sealrun.orchestrator.plan.hosted import NO_TARIFF, place_at_api, plan_hosted
 from sealrun.orchestrator.plan.placement import (
     Placement,

@@ -1,8 +1,9 @@
 """What the user asked for."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Self
+from typing import Protocol, Self
 
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Mode, Receipt
@@ -10,13 +11,30 @@ from sealrun.manifests.evidence.rentals import Offer
 from sealrun.manifests.fields import Duration, Usd, UserModel
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.io.parsing import validate
-from sealrun.runners.client.terminal import Terminal
 
 
 class _Limits(UserModel):
     sandbox: SandboxKind | None
     lease: Duration | None
     budget_usd: Usd | None
+
+
+class Terminal(Protocol):
+    """The user's end of a shell."""
+
+    # Empty for a shell.
+    words: list[str]
+    # The value of TERM, if the command is to have a terminal of its own.
+    term: str | None
+    # The command's exit status, once it has one.
+    status: int | None
+
+    def attached(self) -> AbstractContextManager[object]: ...
+
+    def read(self) -> bytes | None:
+        """Never waits. None once the input has ended."""
+
+    def write(self, data: bytes, *, is_error: bool) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class AgentClient:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Returned:
-        """Runs one of the agent's methods on the node, as in `call(Service.lease, 60)`."""
+        """Runs one of the agent's methods on the node, as in `call(AgentService.lease, 60)`."""
         _, *arguments = inspect.signature(method).bind(None, *args, **kwargs).arguments.items()
         named = dict(arguments)
         result, blob = self.exchange(method.__name__, named.pop("blob", b""), **named)

@@ -20,8 +20,7 @@ from sealrun.manifests.progress import current_listener
 if TYPE_CHECKING:
     from sealrun.manifests.workspace import Workspace
     from sealrun.orchestrator.attempt.run import Finished
-    from sealrun.orchestrator.plan.request import RunRequest
-    from sealrun.runners.client.terminal import Terminal
+    from sealrun.orchestrator.plan.request import RunRequest, Terminal
 
     # Completes a request from earlier attempts.
     Derive = Callable[[Workspace, RunRequest], RunRequest]

@@ -1,6 +1,6 @@
 """The agent as a whole: its lease and the shred.
 
-Each public method of Service, and of the parts that it lists, is one call.
+Each public method of AgentService, and of the parts that it lists, is one call.
 """
 
 from __future__ import annotations
