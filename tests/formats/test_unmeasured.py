@@ -88,6 +88,7 @@ def test_a_hosted_attempt_that_died_is_reaped_charged_and_resumed(lab, old, tmp_
     read = sum(result["usage"]["input_tokens"] for result in dead.raw)
     assert (dead.receipt["items"]["answered"], dead.receipt["items"]["released"]) == (4, 5)
     assert Decimal(dead.receipt["cost"]["usd"]) > Decimal(read) / 100 > 0
+    assert [one.receipt["stream"]["generation"] for one in (dead, resumed.attempt)] == [None, None]
     assert resumed["score"]["items"]["answered"] == 12
     assert lab.run("audit", "--live")["clean"]
 

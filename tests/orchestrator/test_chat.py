@@ -172,6 +172,7 @@ def test_decision_items_are_asked_through_the_rows_prompt(lab):
     chat_row(lab, 'says=So: {"yes": 0.9, "no": 0.1}', pool="decide", tables=DECISIONS)
     attempt = lab.run("measure", "toy").attempt
     assert [r["prediction"] for r in attempt.raw] == ["no", None, *["yes"] * 6]
+    assert attempt.receipt["stream"]["generation"]["cut_off"] == 0
     score = lab.run("score", attempt.path)
     assert score["accuracy"] == pytest.approx(6 / 8)
     assert score["calibration"] is not None
