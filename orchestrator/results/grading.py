@@ -1,6 +1,7 @@
 """Having a run's task grade its replies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -38,7 +39,8 @@ def grader_for(run: BaseRun, method: Method) -> Grader:
         is_hosted=run.receipt.hosted is not None,
         gap=method.terms(run).basis.gap,
         later_scorer=method.later_scorer,
-        scorer_of=run.own_scorer,
+        # Of a copy: the run keeps its grader, and a cycle would keep the items in memory.
+        scorer_of=replace(run).own_scorer,
         by_first_rules=method.by_first_rules,
         with_exact_bins=not run.receipt.scores_are_coarsened,
     )

@@ -1,10 +1,11 @@
 """From a run's stored replies to the credit that each earns."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
+from sealrun.manifests.errors import ScorerFailed
 from sealrun.manifests.evidence.receipt import Habits
 from sealrun.manifests.evidence.scores import LaterScorer, Metric
 from sealrun.orchestrator.contracts.grader import Figures, Grade, Grader, Reply
@@ -43,7 +44,7 @@ class QuestionsGrader(Grader):
         is_known = habits is not None and habits.reasoning != "unknown"
         # Of each reply that shows it, whether the model reasoned; and the places of the others.
         reasoned, cut_off_without = list[bool](), list[int]()
-        with ExitStack() as self._started:
+        with self._how_to_amend(), ExitStack() as self._started:
             for place, (item, reply) in enumerate(replies):
                 grades.append(self.grade(item, reply) if item.expected else None)
                 if item.expected and reply.answered and not self.grading.by_first_rules:
@@ -58,6 +59,15 @@ class QuestionsGrader(Grader):
             for place in cut_off_without:
                 grades[place] = _grade(None)
         return grades
+
+    @contextmanager
+    def _how_to_amend(self) -> Iterator[None]:
+        try:
+            yield
+        except ScorerFailed as error:
+            amend = f"sealrun amend --pool {self.grading.pool.name} --scorer FILE.py --why TEXT"
+            hint = f"The replies are kept. Correct a copy of it, and score every row again: {amend}"
+            raise ScorerFailed(error.cause, hint=hint) from None
 
     def grade(self, item: ChatItem, reply: Reply) -> dict[str, float]:
         if not reply.answered:
