@@ -44,7 +44,9 @@ class Asking:
         self._control: Synthetic | None = None
         # Set once items are released. The teardown needs it for replies still on the node.
         self.writer: ResultWriter | None = None
-        self.work: Mapping[steps.Step[Any], Work] = {
+
+    def work(self) -> Mapping[steps.Step[Any], Work]:
+        return {
             steps.PROBE: Work(self._probe),
             steps.SMOKE: Work(self._smoke),
             steps.TIME_GATE: Work(self._time),

@@ -138,11 +138,11 @@ def _target(attempt: Attempt) -> Target:
 
 def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None:
     """Up to the closing ones. The first failure is raised."""
-    journal = attempt.journal
+    journal, parts = attempt.journal, (asking.work(), target.work())
     for stage in stages_of(journal.config):
         if stage.closes:
             return
-        work = [of[stage.step] for of in (asking.work, target.work) if stage.step in of]
+        work = [of[stage.step] for of in parts if stage.step in of]
         journal.record(stage.step, work[0].prepare())
         attempt.on_progress(StageStarted(stage.step.name))
         checks = [check for part in work for check in part.run() or ()]

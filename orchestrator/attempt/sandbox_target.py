@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
@@ -21,6 +22,7 @@ from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.launch import await_ready, launch, observe
 from sealrun.orchestrator.attempt.rent import ReadyNode, Renting
 from sealrun.orchestrator.attempt.staging import deliver, preflight
+from sealrun.orchestrator.contracts.protocol import Call
 from sealrun.orchestrator.contracts.target import Target, Work
 from sealrun.orchestrator.gates import gpu
 from sealrun.orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
@@ -57,9 +59,15 @@ class SandboxTarget(Target):
     def __init__(self, attempt: Attempt, node: Node) -> None:
         self.attempt, self.id = attempt, secrets.token_hex(8)
         self.window = largest_window(attempt.journal.config.pool_items)
-        row = self._row = attempt.plan.system.row
-        self._renting, self.call = Renting(attempt, node), self._call
-        self.work = {
+        self._row, self._renting = attempt.plan.system.row, Renting(attempt, node)
+
+    @property
+    def call(self) -> Call:
+        return self._call
+
+    def work(self) -> dict[steps.Step[Any], Work]:
+        row = self._row
+        work: dict[steps.Step[Any], Work] = {
             steps.RENT: Work(self._rent),
             steps.STAGING: Work(self._deliver),
             steps.INVENTORY: Work(lambda: self._inventory_checks() + self._idle_checks()),
@@ -67,8 +75,9 @@ class SandboxTarget(Target):
             steps.ISOLATION: Work(self._probe_isolation),
             steps.HOLD: Work(self._probe_again),
         }
-        if terminal := attempt.plan.request.terminal:
-            self.work[steps.SHELL] = Work(lambda: shell.relay(terminal, self._call))
+        if terminal := self.attempt.plan.request.terminal:
+            work[steps.SHELL] = Work(lambda: shell.relay(terminal, self._call))
+        return work
 
     def _rent(self) -> None:
         self._node = self._renting.run()

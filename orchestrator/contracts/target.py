@@ -27,10 +27,17 @@ class Target(ABC):
     id: str
     # The most items that may be on their way at once. A lost target takes them along.
     window: int
-    # Its part of the stages, by their steps. It comes after what is done for every target.
-    work: Mapping[Step[Any], Work] = {}
-    # One untimed request to any port, where the system has others than the one for the items.
-    call: Call | None = None
+
+    # Both are made when asked for. Kept, their bound methods would keep the items in memory.
+
+    def work(self) -> Mapping[Step[Any], Work]:
+        """Its part of the stages, by their steps. It comes after what is done for every target."""
+        return {}
+
+    @property
+    def call(self) -> Call | None:
+        """One untimed request to any port, where the system has others than that of the items."""
+        return None
 
     @property
     @abstractmethod

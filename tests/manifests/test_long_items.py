@@ -1,6 +1,7 @@
 """A pool of long items is held once, and as bytes."""
 
 import csv
+import gc
 import gzip
 import io
 import json
@@ -15,6 +16,7 @@ from sealrun.cli import terminal
 from sealrun.manifests import progress
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs import item_format, items
+from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io import files, records
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.commands.seal import seal
@@ -172,6 +174,21 @@ def test_long_work_says_how_far_it_is(lab, monkeypatch):
     before, _, scoring = lab.run("measure", "toy", "--again", "test").stderr.partition("] score\n")
     assert "  opening the pool: 11 of 12\n" in before
     assert "  judging replies: 11 of 12\n" in scoring
+
+
+def test_the_items_leave_memory_with_the_attempt_and_wait_for_no_collection(lab):
+    def held():
+        return sum(type(one) is Items for one in gc.get_objects())
+
+    lab.row()
+    gc.collect()
+    gc.disable()
+    try:
+        before = held()
+        assert lab.run("measure", "toy")["score"]
+        assert held() == before
+    finally:
+        gc.enable()
 
 
 def test_a_write_that_fails_leaves_no_pool_and_no_thread(office, tmp_path):

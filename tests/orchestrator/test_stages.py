@@ -70,10 +70,13 @@ class MemoryTarget(Target):
     def __init__(self, attempt, faults):
         self.attempt, self._faults = attempt, faults
         self.acted, self.items = [], []
-        self.work = {one.step: Work(lambda name=one.step.name: self._act(name)) for one in STAGES}
-        self.work[steps.LAUNCH] = self.work[steps.LAUNCH]._replace(
+
+    def work(self):
+        work = {one.step: Work(lambda name=one.step.name: self._act(name)) for one in STAGES}
+        work[steps.LAUNCH] = work[steps.LAUNCH]._replace(
             prepare=lambda: steps.Starting(runs_author_code=True)
         )
+        return work
 
     def on_disk(self):
         names = [entry.step for entry in Journal(self.attempt.folder.path).entries]
