@@ -137,7 +137,7 @@ class Campaign:
     def ranked(self) -> int:
         rows, pool = {status.row for status in self.rows}, self.pool.record.sha256
         return sum(
-            bool(ranking.rank_of(entry) or ranking.headline_view in entry.ranks)
+            ranking.main.name in entry.ranks or ranking.views[0].name in entry.ranks
             for ranking in self.board.rankings
             for entry in ranking.entries
             if entry.score.row in rows and entry.score.pool_sha256 == pool

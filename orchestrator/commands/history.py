@@ -1,5 +1,6 @@
 """Looking back: a row's attempts, who has seen which pool, and two attempts side by side."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from sealrun.manifests.evidence.registration import differences
 from sealrun.manifests.evidence.results import largest_difference, latency_of
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.determinism import paired
-from sealrun.orchestrator.results.paired import paired_differences, why_unpaired
+from sealrun.orchestrator.results.figures import difference_bounds, interval
+from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 
@@ -113,8 +115,43 @@ def compare(workspace: Workspace, first: Path, second: Path, rules: Rules) -> Li
 def _scores_apart(first: Run, second: Run, rules: Rules) -> Listing:
     """The rest of a comparison needs no pool key, so it does not fail for the lack of one."""
     try:
-        if not (reason := why_unpaired(first, second)):
-            return {"paired": paired_differences(first, second, rules), "unpaired_because": None}
+        if not (reason := _why_unpaired(first, second)):
+            return {"paired": _paired_differences(first, second, rules), "unpaired_because": None}
     except BadInput as error:
         reason = str(error)
     return {"paired": None, "unpaired_because": reason}
+
+
+def _why_unpaired(first: Run, second: Run) -> str | None:
+    if first.receipt.pins.pool != second.receipt.pins.pool:
+        return "the pools differ"
+    if first.pool.basis != second.pool.basis:
+        return "the pools were sealed with different very long items or gaps"
+    if not (first.is_complete and second.is_complete):
+        return "a run is not complete"
+    return "a run has unmeasured items" if first.unmeasured or second.unmeasured else None
+
+
+def _paired_differences(first: Run, second: Run, rules: Rules) -> dict[str, Any]:
+    """First minus second, with both under the first one's profile, price table and G."""
+    method = rules.for_run(first)
+    # Each keeps its own [pricing].
+    own = rules.for_run(second)
+    other = replace(method, later_pricing=own.later_pricing, by_first_rules=own.by_first_rules)
+    a, b = graded(first, method), graded(second, other)
+    level, figures = method.profile.bootstrap.level, dict[str, Any]()
+    for metric in a.grader.metrics:
+        figures[name := metric.name] = None
+        if name in a.values and name in b.values:
+            difference = a.values[name] - b.values[name]
+            resamples = a.resamples[name] - b.resamples[name]
+            figures[name] = {
+                "first": a.values[name],
+                "second": b.values[name],
+                "difference": difference,
+                "interval": interval(difference, resamples, level, difference_bounds(metric)),
+                "unit": metric.unit,
+                "better": metric.better,
+            }
+    hashes = {"profile": method.profile.sha256, "prices": method.table.sha256}
+    return hashes | {"level": level, "figures": figures}

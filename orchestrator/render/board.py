@@ -73,7 +73,7 @@ class Board:
     def signers(self) -> list[str]:
         """After `rekey`, there may be several."""
         runs = (entry.report.run for ranking in self.rankings for entry in ranking.entries)
-        return sorted({link.verified.key_id for run in runs for link in run.attempts})
+        return sorted({attempt.verified.key_id for run in runs for attempt in run.attempts})
 
     def data(self) -> dict[str, Any]:
         site_files = {ranking: name for name, ranking in self.site_files().items()}

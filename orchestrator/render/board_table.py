@@ -75,7 +75,7 @@ def cells(ranking: Ranking, entry: Entry) -> list[tuple[Cell, str]]:
 
 
 def text_rows(ranking: Ranking) -> list[list[str]]:
-    entries, view = ranking.by_headline, ranking.headline_view
+    entries, view = ranking.by_headline, ranking.views[0].name
     lead, *labels = (cell.label for cell, _ in cells(ranking, entries[0]))
     level = w.interval_name(ranking.sample.bootstrap.level)
     rows = [["Rank", "Row", lead, level, *labels, "Marks"]]

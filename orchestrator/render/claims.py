@@ -70,7 +70,7 @@ class _Citing:
 
     def __init__(self, view: RunView) -> None:
         self._view, self._own = view, view.run.receipt.attempt
-        self._folders = {link.receipt.attempt: link.folder.path for link in view.shown}
+        self._folders = {attempt.receipt.attempt: attempt.folder.path for attempt in view.shown}
         self._read: dict[tuple[int, str], Any] = {}
 
     def _stored(self, attempt: int, file: str) -> Any:
@@ -103,15 +103,15 @@ class _Citing:
     def in_receipt(self, *paths: str) -> list[Evidence]:
         return self.cite(self._own, RECEIPT_FILE, *paths)
 
-    def in_receipts(self, links: list[VerifiedAttempt], *paths: str) -> list[Evidence]:
-        return [e for link in links for e in self.cite(link.receipt.attempt, RECEIPT_FILE, *paths)]
+    def in_receipts(self, attempts: list[VerifiedAttempt], *paths: str) -> list[Evidence]:
+        return [e for one in attempts for e in self.cite(one.receipt.attempt, RECEIPT_FILE, *paths)]
 
     def in_confirmations(self) -> list[Evidence]:
         return [
             evidence
-            for link in self._view.links
-            for file in link.verified.records(Confirmation)
-            for evidence in self.cite(link.receipt.attempt, file, "teardown", "further_usd")
+            for attempt in self._view.attempts
+            for file in attempt.verified.records(Confirmation)
+            for evidence in self.cite(attempt.receipt.attempt, file, "teardown", "further_usd")
         ]
 
 

@@ -4,7 +4,7 @@ from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.render.view import RunView
 from sealrun.orchestrator.render.wording import percent
-from sealrun.orchestrator.tasks import load_task
+from sealrun.orchestrator.tasks import load_task, running
 
 
 class Mark(StoredModel):
@@ -30,7 +30,7 @@ def marks_of(view: RunView) -> list[Mark]:
         "partial": run.has_results and not run.is_complete and "partial run",
         "teardown-unconfirmed": view.teardown_unconfirmed and "teardown unconfirmed",
         "trace-on-disk": view.left_a_trace and "trace found on the node's disk",
-        "resumed": len(view.links) > 1 and f"resumed: {len(view.links)} attempts",
+        "resumed": len(view.attempts) > 1 and f"resumed: {len(view.attempts)} attempts",
         "seen-before": bool(first.again) and "had seen the pool before",
         "measured-twice": bool(view.duplicate_runs)
         and "also measured in another copy of the workspace",
@@ -73,6 +73,7 @@ def marks_of(view: RunView) -> list[Mark]:
             and "priced again, by our own count of its tokens",
             "rescored": bool(before) and f"scored again by corrected rules; was {before}",
         }
-        found |= load_task(view.task).pages().marks(score)
+        with running(view.task):
+            found |= load_task(view.task).pages().marks(score)
     found |= {doubt.name: doubt.text for doubt in view.doubts}
     return [Mark(name=name, text=text) for name, text in found.items() if text]

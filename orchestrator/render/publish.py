@@ -34,10 +34,9 @@ from sealrun.orchestrator.render.board import (
     entry_for,
     make_board,
 )
-from sealrun.orchestrator.render.board_files import board_files
 from sealrun.orchestrator.render.disclosure import PARTS, disclosure
+from sealrun.orchestrator.render.files import Files, Locate, board_files, place_of, report_files
 from sealrun.orchestrator.render.ranking import Entry, Ranking, views_of
-from sealrun.orchestrator.render.render import Files, Locate, place_of, report_files
 from sealrun.orchestrator.render.report import Report, filled_in, outline
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
@@ -103,8 +102,8 @@ def _marked_files(report: Report, locate: Locate, *, beside_siblings: bool = Fal
 
 
 def _write_report(report: Report, folder: Path, *, beside_siblings: bool = False) -> None:
-    links = report.attempts.items()
-    paths = {n: link.folder.path for n, link in links if isinstance(link, VerifiedAttempt)}
+    attempts = report.attempts.items()
+    paths = {n: one.folder.path for n, one in attempts if isinstance(one, VerifiedAttempt)}
 
     def locate(attempt: int, file: str) -> str:
         start = report.run.workspace.root if _is_an_amendment(file) else paths[attempt]
@@ -229,10 +228,10 @@ def export(
         return file if own else f"attempts/{attempt:03}/{file}"
 
     files = _marked_files(report, lambda attempt, file: quote(locate(attempt, file)))
-    for number, link in report.attempts.items():
-        if isinstance(link, VerifiedAttempt):
-            for name in link.verified.public_files:
-                files[locate(number, name)] = (link.folder.path / name).read_bytes()
+    for number, attempt in report.attempts.items():
+        if isinstance(attempt, VerifiedAttempt):
+            for name in attempt.verified.public_files:
+                files[locate(number, name)] = (attempt.folder.path / name).read_bytes()
     for document in report.amended.documents:
         files |= {workspace.relative(file): read_bytes(file) for file in document.files()}
     files.pop(MARKER_FILE, None)
@@ -242,7 +241,7 @@ def export(
     hashes = {
         n: end.receipt_sha256 for (row, n), end in ledger.closed().items() if row == receipt.row
     }
-    not_shown = {n: hashes.get(n) for n, link in report.attempts.items() if isinstance(link, str)}
+    not_shown = {n: hashes.get(n) for n, one in report.attempts.items() if isinstance(one, str)}
     record = Export(
         row=receipt.row, attempt=receipt.attempt, ledger_head=ledger.head, not_shown=not_shown
     )

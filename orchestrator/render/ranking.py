@@ -45,7 +45,7 @@ def views_of(score: Score) -> list[View]:
         capped = View(CAPPED, score.headline, frozenset({"cost"}), within_caps=True)
         # No metric's name has a space.
         views = [capped, *(replace(v, name="capped all") if v.name == CAPPED else v for v in views)]
-    return [replace(v, rests_on=v.rests_on | {"headline"}) for v in views[:1]] + views[1:]
+    return [replace(views[0], rests_on=views[0].rests_on | {"headline"}), *views[1:]]
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,7 @@ class Entry:
     def hardware(self) -> str:
         if hosted := self.score.hosted:
             return f"hosted by {hosted.provider}"
-        links = self.report.run.attempts
-        return "; ".join(dict.fromkeys(hardware_words(link.receipt) for link in links))
+        return "; ".join(dict.fromkeys(map(hardware_words, self.report.run.receipts)))
 
     @property
     def peers(self) -> Hashable:
@@ -131,9 +130,9 @@ class Ranking:
         self.views = views_of(score)
         # Whether replies were streamed, and so have a first token.
         self.streams = all(entry.score.generation for entry in entries)
-        # The view of `rank` in board.json, as a list that is empty if nothing ranks.
-        self._main = [v for v in self.views if v.name == self.extras.rank_by] or self.views[:1]
-        self.entries = sorted(entries, key=_best_first(self._main))
+        # The view of `rank` in board.json.
+        self.main = next((v for v in self.views if v.name == self.extras.rank_by), self.views[0])
+        self.entries = sorted(entries, key=_best_first([self.main]))
         for view in self.views:
             self._rank(view)
         for what in FRONTIERS:
@@ -153,13 +152,6 @@ class Ranking:
     @property
     def by_headline(self) -> list[Entry]:
         return sorted(self.entries, key=_best_first(self.views))
-
-    @property
-    def headline_view(self) -> str:
-        return self.views[0].name if self.views else ""
-
-    def rank_of(self, entry: Entry) -> int | None:
-        return entry.ranks.get(self._main[0].name) if self._main else None
 
     def ranked(self, view: View) -> list[Entry]:
         found = (entry for entry in self.entries if entry.value(view) is not None)
@@ -205,8 +197,6 @@ class Ranking:
 
     def points(self, what: str) -> list[Point]:
         """What each row spends, and what the page ranks it by. The thriftiest comes first."""
-        if not self.views:
-            return []
         # A row over a cap is drawn too.
         first = self.views[0]
         rests_on = frozenset() if first.within_caps else first.rests_on
@@ -258,8 +248,8 @@ class Ranking:
 
     def row_data(self, entry: Entry) -> dict[str, Any]:
         score, run, row = entry.score, entry.report.run, entry.report.amended.row.published()
-        head = {"rank": self.rank_of(entry), "row": score.row, "title": entry.report.title}
-        head["attempt"] = entry.attempt
+        head: dict[str, Any] = {"rank": entry.ranks.get(self.main.name), "row": score.row}
+        head |= {"title": entry.report.title, "attempt": entry.attempt}
         rest: dict[str, Any] = {"raw_p50_s": score.latency and score.latency.raw.p50_s}
         if score.caps:
             rest["adjusted_p50_s"] = self.latency_of(entry)

@@ -86,7 +86,7 @@ def outline(run: Run, rules: Rules, ledger: Ledger, *, sign: bool = True) -> Rep
     require_on_record(run.workspace, ledger, run.receipt.row)
     method = rules.for_run(run, ledger) if run.has_results else None
     scored = score_of(run, method, sign=sign) if method else None
-    own, amended = {link.receipt.attempt for link in run.attempts}, run.amended(ledger)
+    own, amended = {receipt.attempt for receipt in run.receipts}, run.amended(ledger)
     duplicate_runs = shown_elsewhere(run.workspace, ledger, run.receipt.row, own)
     doubts = doubts_of(run, scored.score) if scored else []
     report = Report(run, amended, method, scored, duplicate_runs, [], doubts)
@@ -100,7 +100,7 @@ def filled_in(report: Report, ledger: Ledger) -> Report:
 
 def _attempts(run: Run, ledger: Ledger) -> Attempts:
     workspace, row = run.workspace, run.receipt.row
-    found: dict[int, VerifiedAttempt | str] = {link.receipt.attempt: link for link in run.attempts}
+    found: dict[int, VerifiedAttempt | str] = {one.receipt.attempt: one for one in run.attempts}
     numbers = {fact.attempt for fact in ledger.facts(Opened) if fact.row == row}
     closed, others = ledger.closed(), numbers.union(earlier_numbers(run.receipt)) - found.keys()
     lost = ledger.lost_attempts()

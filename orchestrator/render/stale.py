@@ -22,7 +22,7 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import append_lines, read_bytes, whole_lines
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.board import Board
-from sealrun.orchestrator.render.render import Files, place_of
+from sealrun.orchestrator.render.files import Files, place_of
 
 # In reports/: the folders that were given with --out for a single attempt's report.
 _GIVEN_FOLDERS = ".given-folders"

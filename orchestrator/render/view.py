@@ -31,15 +31,13 @@ _HASHED = {
 
 
 class RunView:
-    """`links` are the run's attempts. `attempts` are all of the row's, and empty in an outline."""
+    """`attempts` are the run's. `history` has all of the row's, and is empty in an outline."""
 
     def __init__(self, report: "Report") -> None:
         run, score = report.run, report.score
         self.run, self.score, self.receipt, self.amended = run, score, run.receipt, report.amended
-        self.scored, self.links, self.attempts = report.scored, run.attempts, report.attempts
-        self.receipts = [link.receipt for link in self.links]
-        self.first = self.receipts[0]
-        self.streams = [receipt.stream for receipt in self.receipts if receipt.stream]
+        self.scored, self.attempts, self.history = report.scored, run.attempts, report.attempts
+        self.receipts, self.first, self.streams = run.receipts, run.receipts[0], run.streams
         self.task = (score or run.pool).task.name
 
         # The result
@@ -59,7 +57,7 @@ class RunView:
         self.unforeseen_refusals = self.counts.refused - len(foreseen)
 
         # Warnings
-        teardowns = {link.verified.teardown.status for link in self.links}
+        teardowns = {attempt.verified.teardown.status for attempt in self.attempts}
         self.teardown_unconfirmed = "unconfirmed" in teardowns
         self.left_a_trace = any(r.shred.traces and r.shred.traces.found for r in self.receipts)
         self.was_reaped = any(receipt.reaped for receipt in self.receipts)
@@ -83,26 +81,26 @@ class RunView:
         self.hashed_on_the_node = [_HASHED[name] for name in hashed if name in _HASHED]
 
         # The row's history
-        self.shown = [link for link in self.attempts.values() if not isinstance(link, str)]
-        self.not_shown = [n for n, link in self.attempts.items() if isinstance(link, str)]
-        self.kinds = Counter(self.kind_of(link.receipt) for link in self.shown)
-        endings = (link.receipt.status for link in self.shown)
+        self.shown = [one for one in self.history.values() if not isinstance(one, str)]
+        self.not_shown = [n for n, attempt in self.history.items() if isinstance(attempt, str)]
+        self.kinds = Counter(self.kind_of(attempt.receipt) for attempt in self.shown)
+        endings = (attempt.receipt.status for attempt in self.shown)
         self.bad_endings = Counter(one for one in endings if one not in ("complete", "passed"))
         self.replacements = [
-            (link.receipt.attempt, file, note)
-            for link in self.shown
-            for file, note in link.verified.records(Replacement).items()
+            (attempt.receipt.attempt, file, note)
+            for attempt in self.shown
+            for file, note in attempt.verified.records(Replacement).items()
         ]
         # Those from before the run.
-        self.amendments = [one for one in self.links[0].verified.registrations if one.amendment]
+        self.amendments = [one for one in self.attempts[0].verified.registrations if one.amendment]
 
     @staticmethod
     def kind_of(receipt: Receipt) -> str:
         return "draft" if receipt.mode == "smoke" and not receipt.preregistration else receipt.mode
 
     @staticmethod
-    def shred(link: VerifiedAttempt) -> Shred:
-        shred, later = link.receipt.shred, link.verified.confirmations
+    def shred(attempt: VerifiedAttempt) -> Shred:
+        shred, later = attempt.receipt.shred, attempt.verified.confirmations
         return later[-1].shred if later and not shred.done else shred
 
     @staticmethod
@@ -126,8 +124,8 @@ class RunView:
         receipt = self.run.receipt
         # A later amendment is in a later attempt's folder only.
         holder = max(
-            (link for link in self.shown if link.receipt.pins.pool == receipt.pins.pool),
-            key=lambda link: (len(link.verified.registrations), link.folder == self.run.folder),
+            (one for one in self.shown if one.receipt.pins.pool == receipt.pins.pool),
+            key=lambda one: (len(one.verified.registrations), one.folder == self.run.folder),
         )
         held = zip(holder.receipt.preregistration, holder.verified.registrations, strict=True)
         found = {

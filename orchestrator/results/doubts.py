@@ -26,8 +26,7 @@ class Doubt:
 
 
 def _warnings(run: Run) -> set[str]:
-    streams = (link.receipt.stream for link in run.attempts)
-    found = {name for s in streams if s and s.conditions for name in s.conditions.warnings}
+    found = {name for s in run.streams if s.conditions for name in s.conditions.warnings}
     return found & (_SLOWED | _FLATTERED)
 
 
@@ -39,10 +38,9 @@ def cost_of_disturbance(run: Run, score: Score) -> Literal["items", "the latency
     """What the row may have lost to a node that slowed it down."""
     if not (was_slowed(run) and (timing := score.latency)):
         return None
-    streams = [link.receipt.stream for link in run.attempts if link.receipt.stream]
     # Before they were counted, nothing else took that long.
     took_too_long = timing.largest_s >= run.row.limits.request_timeout
-    timeouts = any(took_too_long if one.timeouts is None else one.timeouts for one in streams)
+    timeouts = any(took_too_long if one.timeouts is None else one.timeouts for one in run.streams)
     if timing.over_limit or timeouts:
         return "items"
     return "the latency cap" if (timing.times_cap or 0) > 1 else None

@@ -59,9 +59,9 @@ class RevealedRun(BaseRun):
         if self.excuses:
             raise self.excuses[0]
 
-    def _raw_file(self, link: VerifiedAttempt) -> Path:
-        path = replies_file(self.revealed, link.receipt.row, link.receipt.attempt)
-        if "private/raw.jsonl" in link.receipt.private and not path.is_file():
+    def _raw_file(self, attempt: VerifiedAttempt) -> Path:
+        path = replies_file(self.revealed, attempt.receipt.row, attempt.receipt.attempt)
+        if "private/raw.jsonl" in attempt.receipt.private and not path.is_file():
             raise BadEvidence("is missing: the run's replies were not revealed", place=path)
         return path
 
@@ -70,7 +70,7 @@ class RevealedRun(BaseRun):
 class Recomputation:
     figures: int
     differences: list[str]
-    # Replies that were too long to keep, and so could not be judged again.
+    # Replies that were too long to keep, and so could not be parsed again.
     cut_replies: int
 
 
@@ -89,7 +89,7 @@ def recompute(
     run = RevealedRun(
         chain_to(VerifiedAttempt(AttemptFolder(folder), verified), find), revealed, scorers
     )
-    pairs = map(_receipt_figures, run.attempts, run.results_by_link)
+    pairs = map(_receipt_figures, run.attempts, run.results_by_attempt)
     compared = [pair for of_one in pairs for pair in of_one]
     for name, signed in scores.items():
         task = _signers_task(run.pool.task, signed.task)
@@ -137,10 +137,10 @@ def _require_the_signers_code(task: TaskPin) -> None:
 Pair = tuple[str, object, object]
 
 
-def _receipt_figures(link: VerifiedAttempt, own: list[ItemResult]) -> Iterator[Pair]:
-    if stream := link.receipt.stream:
+def _receipt_figures(attempt: VerifiedAttempt, own: list[ItemResult]) -> Iterator[Pair]:
+    if stream := attempt.receipt.stream:
         counts, latency = Counter(str(result.outcome) for result in own), latency_of(own)
-        place = f"attempt {link.receipt.attempt}"
+        place = f"attempt {attempt.receipt.attempt}"
         for outcome in ("answered", "refused", "failed"):
             yield f"{place}.items.{outcome}", getattr(stream.items, outcome), counts[outcome]
         for name, signed in stream.latency or ():

@@ -12,7 +12,7 @@ from sealrun.manifests.differences import require_as_entered
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.receipt import Counts, Receipt
+from sealrun.manifests.evidence.receipt import Counts, Receipt, Stream
 from sealrun.manifests.evidence.results import ItemResult, OwnCount, parse_result
 from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
@@ -91,7 +91,7 @@ class BaseRun(ABC):
 
     @property
     def counts(self) -> Counts:
-        parts = [link.receipt.items for link in self.attempts]
+        parts = [receipt.items for receipt in self.receipts]
         sums = {name: sum(getattr(part, name) for part in parts) for name in Counts.model_fields}
         total = self.receipt.pool_items
         # An item without a result is released a second time.
@@ -100,23 +100,26 @@ class BaseRun(ABC):
         return Counts(**sums | {"total": total, "released": released, "failed": failed})
 
     @property
-    def _receipts(self) -> list[Receipt]:
-        return [link.receipt for link in self.attempts]
+    def receipts(self) -> list[Receipt]:
+        return [attempt.receipt for attempt in self.attempts]
+
+    @property
+    def streams(self) -> list[Stream]:
+        return [receipt.stream for receipt in self.receipts if receipt.stream]
 
     @cached_property
     def _superseded(self) -> set[int]:
         """Positions that counted as failed before version 3, and that a later attempt asks."""
-        return {position for receipt in self._receipts for position in receipt.asked_again}
+        return {position for receipt in self.receipts for position in receipt.asked_again}
 
     @property
     def cut_off(self) -> int:
-        streams = (receipt.stream for receipt in self._receipts)
-        return sum(stream.generation.cut_off for stream in streams if stream and stream.generation)
+        return sum(stream.generation.cut_off for stream in self.streams if stream.generation)
 
     @property
     def sent_again(self) -> int:
         again = set(self._superseded)
-        for receipt in self._receipts:
+        for receipt in self.receipts:
             done = receipt.items.results
             unmeasured = receipt.stream.unmeasured if receipt.stream else 0
             again.update(receipt.positions[done : done + unmeasured])
@@ -149,16 +152,16 @@ class BaseRun(ABC):
 
     @cached_property
     def protocol(self) -> AnyProtocol:
-        probed = [link for link in self.attempts if link.receipt.habits]
+        probed = [attempt for attempt in self.attempts if attempt.receipt.habits]
         return self._protocol_in((probed or self.attempts)[-1])
 
     @cached_property
     def _prompt_of(self) -> Prompter:
         return prompter(self.pool.task.name, self.row)
 
-    def _protocol_in(self, link: VerifiedAttempt) -> AnyProtocol:
+    def _protocol_in(self, attempt: VerifiedAttempt) -> AnyProtocol:
         protocol = protocol_of(self.row, self.pool)
-        protocol.habits = link.receipt.habits
+        protocol.habits = attempt.receipt.habits
         return protocol
 
     @cached_property
@@ -169,19 +172,19 @@ class BaseRun(ABC):
     def _read_items(self) -> Sequence[Item]: ...
 
     @abstractmethod
-    def _raw_file(self, link: VerifiedAttempt) -> Path: ...
+    def _raw_file(self, attempt: VerifiedAttempt) -> Path: ...
 
     @abstractmethod
     def own_scorer(self, digest: str) -> object: ...
 
-    def _stored(self, link: VerifiedAttempt) -> Iterator[ItemResult]:
+    def _stored(self, attempt: VerifiedAttempt) -> Iterator[ItemResult]:
         """Without those at the end of the file that a failing node caused."""
-        path, signed = self._raw_file(link), link.receipt.private.get(RAW_FILE)
+        path, signed = self._raw_file(attempt), attempt.receipt.private.get(RAW_FILE)
         if path.exists() != bool(signed):
             hint = "Give the attempt under runs/. An exported bundle holds no replies."
             raise BadInput("is missing, or is not the attempt's own", place=path, hint=hint)
         # Hashed as it is read, so that what is scored is what was signed.
-        digest, count = new_sha256(), link.receipt.items.results
+        digest, count = new_sha256(), attempt.receipt.items.results
         with path.open("rb") if signed else io.BytesIO() as file:
             for number, line in enumerate(file):
                 digest.update(line)
@@ -190,10 +193,10 @@ class BaseRun(ABC):
         if signed and digest.finalize().hex() != signed:
             raise BadEvidence("is not the file that was signed", place=path, hint=_RESTORE)
 
-    def _counting(self, by_link: Iterable[Iterable[ItemResult]]) -> list[ItemResult]:
+    def _counting(self, by_attempt: Iterable[Iterable[ItemResult]]) -> list[ItemResult]:
         found = [
             result
-            for receipt, results in zip(self._receipts, by_link, strict=True)
+            for receipt, results in zip(self.receipts, by_attempt, strict=True)
             for result in results
             if result.position not in self._superseded or receipt.asked_again
         ]
@@ -201,44 +204,44 @@ class BaseRun(ABC):
 
     @cached_property
     def stored_results(self) -> list[ItemResult]:
-        """As they were judged at the time. Reading them takes no pool key."""
+        """As they were parsed at the time. Reading them takes no pool key."""
         return self._counting(
-            (result.without_reply() for result in counted("reading results", self._stored(link)))
-            for link in self.attempts
+            (result.without_reply() for result in counted("reading results", self._stored(attempt)))
+            for attempt in self.attempts
         )
 
     @cached_property
-    def results_by_link(self) -> list[list[ItemResult]]:
-        """Judged again, from the replies as they came."""
-        return list(map(self._judged_in, self.attempts))
+    def results_by_attempt(self) -> list[list[ItemResult]]:
+        """Parsed again, from the replies as they came."""
+        return list(map(self._parsed_again_in, self.attempts))
 
-    def _judged_in(self, link: VerifiedAttempt) -> list[ItemResult]:
-        stored = counted("judging replies", self._stored(link), link.receipt.items.results)
-        return list(map(partial(self._judged, self._protocol_in(link)), stored))
+    def _parsed_again_in(self, attempt: VerifiedAttempt) -> list[ItemResult]:
+        stored = counted("parsing replies", self._stored(attempt), attempt.receipt.items.results)
+        return list(map(partial(self._parsed_again, self._protocol_in(attempt)), stored))
 
     @cached_property
     def results(self) -> list[ItemResult]:
         """One for each position that has one, in order."""
-        return self._counting(self.results_by_link)
+        return self._counting(self.results_by_attempt)
 
     @property
     def unmeasured(self) -> list[int]:
         """Positions that count as failed, without a result of the system's own."""
-        if self._superseded or not any(map(may_have_unmeasured, self._receipts)):
+        if self._superseded or not any(map(may_have_unmeasured, self.receipts)):
             return []
         return sorted(
             position
-            for receipt, results in zip(self._receipts, self.results_by_link, strict=True)
+            for receipt, results in zip(self.receipts, self.results_by_attempt, strict=True)
             for position in unmeasured_in(receipt, results, own_results, is_providers_failure)
         )
 
     @cached_property
     def _truncated_to(self) -> set[int]:
         """The prompt tokens of an input that the system cut down, as a waived check saw them."""
-        checks = (c for receipt in self._receipts for gate in receipt.gates for c in gate.checks)
+        checks = (c for receipt in self.receipts for gate in receipt.gates for c in gate.checks)
         return {count for check in checks for count in check.evidence.get("truncated_to", ())}
 
-    def _judged(self, protocol: AnyProtocol, result: ItemResult) -> ItemResult:
+    def _parsed_again(self, protocol: AnyProtocol, result: ItemResult) -> ItemResult:
         if not 0 < result.position <= len(self.items):
             raise BadEvidence("has a result that is not the pool's", place=self.folder.path)
         prompt, written = self._prompt_of(self.items[result.position - 1]), ""
@@ -263,8 +266,8 @@ class BaseRun(ABC):
     def replies(self, *, with_text: bool) -> Iterator[tuple[Item, Reply]]:
         """For each of `results`. A text can be large, so it is read again for this."""
         counting = set(map(id, self.results))
-        for link, results in zip(self.attempts, self.results_by_link, strict=True):
-            stored = self._stored(link) if with_text else results
+        for attempt, results in zip(self.attempts, self.results_by_attempt, strict=True):
+            stored = self._stored(attempt) if with_text else results
             for raw, result in zip(stored, results, strict=True):
                 if id(result) in counting:
                     answered = result.ok and not self._is_truncated(result)
@@ -300,15 +303,15 @@ def chain_to(
     last: VerifiedAttempt, find: Callable[[int], VerifiedAttempt]
 ) -> list[VerifiedAttempt]:
     """An attempt, after those that it goes on from."""
-    links = [last]
-    while before := (receipt := links[0].receipt).links.resumes:
-        link = find(before)
+    chain = [last]
+    while before := (receipt := chain[0].receipt).links.resumes:
+        attempt = find(before)
         named = {earlier.receipt_sha256 for earlier in receipt.earlier_attempts}
-        if link.verified.receipt_sha256 not in named:
+        if attempt.verified.receipt_sha256 not in named:
             cause = f"is not the attempt that attempt {receipt.attempt} went on from"
-            raise BadEvidence(cause, place=link.folder.path, hint=_RESTORE)
-        links.insert(0, link)
-    return links
+            raise BadEvidence(cause, place=attempt.folder.path, hint=_RESTORE)
+        chain.insert(0, attempt)
+    return chain
 
 
 @dataclass(frozen=True)
@@ -341,5 +344,5 @@ class Run(BaseRun):
     def own_scorer(self, digest: str) -> object:
         return files_of(self.workspace, self._sealed_pool).scorer(digest)
 
-    def _raw_file(self, link: VerifiedAttempt) -> Path:
-        return raw_file_of(self.workspace, link.folder, link.receipt.private.get(RAW_FILE))
+    def _raw_file(self, attempt: VerifiedAttempt) -> Path:
+        return raw_file_of(self.workspace, attempt.folder, attempt.receipt.private.get(RAW_FILE))

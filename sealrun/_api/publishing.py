@@ -70,7 +70,7 @@ def _report_result(report: Report, folder: Path) -> Result:
 
 
 def _board_result(board: Board, folder: Path) -> Result:
-    from sealrun.orchestrator.render.board_files import board_csv, board_text, left_out_text
+    from sealrun.orchestrator.render.files import board_csv, board_text, left_out_text
 
     files = {kind: str(folder / f"board.{kind}") for kind in ("html", "md", "json", "csv")}
     files |= {name: str(folder / name) for name in board.site_files()}

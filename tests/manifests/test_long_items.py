@@ -168,12 +168,12 @@ def test_requests_are_made_as_they_are_needed_and_hashed_in_order(monkeypatch):
 
 def test_long_work_says_how_far_it_is(lab, monkeypatch):
     lab.row()
-    assert "judging replies" not in lab.run("measure", "toy").stderr
+    assert "parsing replies" not in lab.run("measure", "toy").stderr
     monkeypatch.setattr(progress, "_COUNT_EVERY_S", 0)
     monkeypatch.setattr(terminal, "_COUNT_EVERY_S", 0)
     before, _, scoring = lab.run("measure", "toy", "--again", "test").stderr.partition("] score\n")
     assert "  opening the pool: 11 of 12\n" in before
-    assert "  judging replies: 11 of 12\n" in scoring
+    assert "  parsing replies: 11 of 12\n" in scoring
 
 
 def test_the_items_leave_memory_with_the_attempt_and_wait_for_no_collection(lab):

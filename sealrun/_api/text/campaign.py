@@ -5,7 +5,7 @@ from collections import Counter
 from sealrun._api.text.evidence import audit_verdict
 from sealrun.manifests.io.terminal_text import shown_path, table
 from sealrun.orchestrator.commands.campaign import Campaign
-from sealrun.orchestrator.render.board_files import board_text
+from sealrun.orchestrator.render.files import board_text
 from sealrun.orchestrator.render.templating import render
 
 

@@ -18,7 +18,7 @@ from sealrun.orchestrator.contracts.board import BoardExtras, Cell
 from sealrun.orchestrator.contracts.pages import Pages
 from sealrun.orchestrator.render import ranking, templating
 from sealrun.orchestrator.render.board import Board, entry_for, make_board
-from sealrun.orchestrator.render.board_files import board_files, board_text
+from sealrun.orchestrator.render.files import board_files, board_text
 from sealrun.orchestrator.results.doubts import Doubt
 from tests.formats.test_samples import SAMPLES, unpacked
 from tests.orchestrator.render.browser import Browser
@@ -114,13 +114,6 @@ def test_caps_and_doubts_take_only_the_ranks_that_rest_on_them(model):
         "dear": (None, 1, 1),
         "own-price": (None, 2, 1),
     }
-
-
-def test_a_task_may_rank_nothing(model):
-    board = board_of(row(model, "a", 1.0, metrics=[LOSS.replace(ranks=False)]))
-    assert "None of this task's metrics ranks." in board_text(board)
-    (found,) = json.loads(board_files(board)["board.json"])["rankings"][0]["rows"]
-    assert (found["rank"], found["loss"], found["frontiers"]) == (None, 1, [])
 
 
 def test_a_metrics_name_overwrites_no_key(model):

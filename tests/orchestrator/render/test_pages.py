@@ -3,7 +3,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from sealrun.orchestrator.render.board_files import board_files
+from sealrun.orchestrator.render.files import board_files
 from tests.orchestrator.render.browser import Browser
 from tests.orchestrator.render.conftest import HOSTILE
 from tests.orchestrator.render.many import board_of, model_report

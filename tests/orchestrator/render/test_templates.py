@@ -29,9 +29,9 @@ from sealrun.orchestrator.render import claims, marks, templating
 from sealrun.orchestrator.render import report as reports
 from sealrun.orchestrator.render.board import entry_for
 from sealrun.orchestrator.render.board_table import legend
+from sealrun.orchestrator.render.files import report_files
 from sealrun.orchestrator.render.marks import marks_of
 from sealrun.orchestrator.render.ranking import Ranking
-from sealrun.orchestrator.render.render import report_files
 from sealrun.orchestrator.render.report import filled_in, outline
 from sealrun.orchestrator.render.view import RunView
 from sealrun.orchestrator.results.amendments import Document
