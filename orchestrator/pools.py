@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.scores import TaskPin
@@ -37,7 +36,7 @@ from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
 from sealrun.orchestrator.contracts.pool_files import PoolFiles
-from sealrun.orchestrator.prompting import needs_of
+from sealrun.orchestrator.prompting import needs_of, require_repeatable
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class ReadItems:
     assumed: Assumed
 
 
-class Reading:
+class SourceReader:
     """Apart from its result, since the files that it touched are secret even if it fails."""
 
     def __init__(self, source: Source) -> None:
@@ -93,6 +92,8 @@ class Reading:
                 source.columns,
                 source.skip,
             )
+        if name not in tasks.own_tasks():
+            require_repeatable(name, items)
         return ReadItems(tasks.installed_pin(name), self._readers[name], items, assumed)
 
 
@@ -155,7 +156,9 @@ def write_pool(
             raise BadInput("a different pool has this name", place=folder, hint=hint)
         read.reader.save(folder, recipient, items, pool.record)
         return pool
-    description = _description(needs, tasks.load_task(read.task.name).describe(items))
+    description = needs.model_dump(mode="json")
+    if described := tasks.load_task(read.task.name).describe(items):
+        description |= described.model_dump(mode="json", by_alias=True)
     buckets = sorted(Counter(map(size_bucket, sizes)).items())
     record = PoolRecord(
         name=folder.name,
@@ -172,16 +175,6 @@ def write_pool(
     read.reader.save(folder, recipient, items, record)
     write_file(folder / RECORD_FILE, pretty_json(record))
     return Pool(folder, record)
-
-
-def _description(needs: BaseModel, described: BaseModel | None) -> dict[str, Any]:
-    both = needs.model_dump(mode="json")
-    both |= described.model_dump(mode="json", by_alias=True) if described else {}
-    with suppress(ValidationError):
-        if needs.model_validate(both) == needs:
-            return both
-    hint = f"Give its fields other names than {', '.join(type(needs).model_fields)}."
-    raise BadInput("the task's `describe` changes what its prompts need", hint=hint)
 
 
 def items_of(plaintext: bytes, pin: TaskPin) -> Items:

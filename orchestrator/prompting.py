@@ -5,7 +5,7 @@ from importlib import import_module
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.fields import StoredModel
-from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.items import Item, Items
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.parsing import validate
@@ -16,6 +16,7 @@ from sealrun.orchestrator.tasks import load_task, own_tasks, running, task_of
 from sealrun.runners.client.requests import Request
 
 Prompter = Callable[[Item], Prompt]
+_ASKED_TWICE = 20
 
 
 def protocol_named(name: str) -> type[AnyProtocol]:
@@ -74,6 +75,17 @@ def needs_of(task_name: str, items: Iterable[Item], sizes: list[int]) -> StoredM
             yield prompt, sizes[-1]
 
     return protocol_named(load_task(task_name).protocol).takes.needs_of(sized())
+
+
+def require_repeatable(task_name: str, items: Items) -> None:
+    """Tried on a few items. It shows a random prompt, and one that changes its item."""
+    prompt_of = prompter(task_name)
+    for number, item in enumerate(items[:_ASKED_TWICE], 1):
+        line = item.line()
+        if prompt_of(item) != prompt_of(item) or item.line() != line:
+            cause = f"the task's `prompt` changes item {number}, or is not the same on every call"
+            hint = "Every row must get the same requests. To shuffle, seed it and work on a copy."
+            raise BadInput(cause, hint=hint)
 
 
 def requester(protocol: AnyProtocol, pool: PoolRecord) -> Callable[[Item], Request]:

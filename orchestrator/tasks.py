@@ -115,11 +115,16 @@ def json_from(name: str, member: str, given: object) -> dict[str, Any]:
 def _fault(pin: TaskPin, error: BaseException, place: str) -> BadInput:
     cause = f"the task {pin.name!r} raised {type(error).__name__}"
     hint = f"That is a fault in {pin.package}. Correct it, or tell its author."
+    hint += " One in reading or asking an item is quoted by `seal --dry-run`."
     if isinstance(error, AttributeError) and isinstance(error.obj, Item):
         kind = type(error.obj)
         if error.name in kind.model_fields.keys() - kind.shown_fields():
             cause += f": `prompt` is not given the item's `{error.name}`, which no system may see"
-    return BadInput(cause, place=place, hint=hint)
+    return TaskFailed(cause, place=place, hint=hint)
+
+
+class TaskFailed(BadInput):
+    """Its `__context__` is the task's own exception, which may quote an item."""
 
 
 class _NotInstalled(BadInput):

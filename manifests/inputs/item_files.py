@@ -8,7 +8,7 @@ from typing import Any
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.fields import Fields
-from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat, packed
+from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat, packed, respelled
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.io.records import CORRECT_IT, TO_JSON, Record, is_whole_frame, read_records
@@ -140,11 +140,7 @@ class _Reader:
                 hint = f"Name it so, or give --field {key}=COLUMN."
                 raise BadInput(f"a gold answer needs `{key}`", place=place, hint=hint)
             item = self._items[identifier]
-            self._assumed.update(
-                f"{other[:80]!r} is ignored in a file of gold"
-                for other, value in answer.record.items()
-                if other != key and value is not None and other not in item.record
-            )
+            self._join_other_keys(item, answer)
             own = kind.gold(item.record.get(key), item.record, item.place)
             joined = kind.gold(answer.record[key], item.record, place)
             if joined is None:
@@ -154,6 +150,18 @@ class _Reader:
                 raise BadInput(cause, place=place, hint="Keep one of them.")
             item.record[key], item.separator = joined, answer.separator
             item.place += f" (gold at {place})"
+
+    def _join_other_keys(self, item: Entry, answer: Entry) -> None:
+        for key, value in answer.record.items():
+            if key == self._kind.gold_key or value is None:
+                continue
+            if key in self._kind.other_gold_keys:
+                if (own := item.record.get(key)) is not None and respelled(own) != respelled(value):
+                    cause = f"`{key}` differs from the one at {item.place}"
+                    raise BadInput(cause, place=answer.place, hint="Keep one of them.")
+                item.record[key] = value
+            elif key not in item.record:
+                self._assumed[f"{key[:80]!r} is ignored in a file of gold"] += 1
 
 
 def _refuse_twice(identifier: str, place: str, found: Mapping[str, Entry]) -> None:

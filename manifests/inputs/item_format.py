@@ -63,6 +63,8 @@ class ItemFormat(ABC, Generic[OneItem]):
     # A record with none of these is a gold answer.
     shown_keys: tuple[str, ...]
     gold_key = "expected"
+    # What else a file of gold may give.
+    other_gold_keys: tuple[str, ...] = ()
     # Those that may be long, and so arrive `packed`.
     long_keys: tuple[str, ...]
     # Other people's names for ours.

@@ -23,6 +23,7 @@ SPLITS: dict[str, Split] = {
 }
 # Under this key a sealed line holds what all the items of its pool share.
 POOL_KEY = "sealrun"
+_LONGEST_LABEL = 40
 Line = bytes | memoryview
 Parser = Callable[[dict[str, Any]], "Item"]
 
@@ -76,8 +77,12 @@ class Item(UserModel):
         shown = set(self.shown_fields())
         # Under another label it is still the same item, and so it is under other field names.
         values = self.model_dump(mode="json", include=shown - set(self.public_keys) or shown)
-        given = sorted((value for value in values.values() if value is not None), key=canonical)
-        return canonical([given, None]).encode()
+        given = [value for value in values.values() if value is not None]
+        # In the form that the task `questions` has, so that neither makes the other's items new.
+        lists = [value for value in given if isinstance(value, list) and len(value) > 1]
+        choices = lists[0] if len(lists) == 1 else None
+        texts = (v if isinstance(v, str) else canonical(v) for v in given if v is not choices)
+        return canonical([own_words(texts, choices), choices]).encode()
 
     def line(self) -> bytes:
         """As it is sealed."""
@@ -94,6 +99,7 @@ class Item(UserModel):
         copy = self.model_copy()
         object.__setattr__(copy, "__dict__", shown)
         object.__setattr__(copy, "__pydantic_extra__", {})
+        object.__setattr__(copy, "__pydantic_private__", {})
         return copy
 
     @classmethod
@@ -114,6 +120,13 @@ class Item(UserModel):
         if options:
             kind = cls.in_pool(first[POOL_KEY], options.model_validate(first[POOL_KEY]["options"]))
         return lambda line: kind.model_validate({k: v for k, v in line.items() if k != POOL_KEY})
+
+
+def own_words(texts: Iterable[str], choices: Sequence[object] | None) -> list[str]:
+    """Those of an item's texts that tell it from others, in no order of the file's."""
+    words = sorted({text for text in texts if text and text not in (choices or ())})
+    # A short one, such as a subject, tells nothing of the item.
+    return [text for text in words if len(text) > _LONGEST_LABEL] or words
 
 
 @lru_cache

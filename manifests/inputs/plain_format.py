@@ -58,6 +58,7 @@ class PlainFormat(ItemFormat[Item]):
     def __init__(self, kind: type[Item]) -> None:
         self._kind = kind
         self.columns = tuple(keys_of(kind))
+        self.other_gold_keys = tuple(kind.model_fields[key].alias or key for key in kind.gold_keys)
         self.gold_key = kind.model_fields["expected"].alias or "expected"
         self.shown_keys = self.long_keys = tuple(
             kind.model_fields[name].alias or name for name in kind.shown_fields()
@@ -107,4 +108,21 @@ class PlainFormat(ItemFormat[Item]):
         if item.size > LARGEST_REQUEST - MIB:
             cause = f"is larger than {LARGEST_REQUEST // MIB - 1} MiB"
             raise BadInput(cause, place=place, hint="Shorten it.")
+        self._require_same_when_opened(item, place)
         return item
+
+    def _require_same_when_opened(self, item: Item, place: str) -> None:
+        """A validator that counts from 0, say, would shift the gold once more at each opening."""
+        line = json.loads(item.line())
+        try:
+            opened = self._kind.parser(line)(line).__dict__
+            changed = [key for key, value in item.__dict__.items() if opened.get(key) != value]
+        except ValidationError as error:
+            changed = [str(next(iter(error.errors()[0]["loc"]), "the item"))]
+        if changed:
+            raise BadInput(
+                f"`{changed[0]}` would not be the same when the pool is opened",
+                place=place,
+                hint="Correct the task's item. Its validators must leave their own results "
+                "unchanged, and each field must be read under the name that it is dumped by.",
+            )

@@ -19,10 +19,10 @@ from sealrun.manifests.io.tables import SEPARATORS
 from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.pool_history import enter_older_pools, enter_pool
-from sealrun.orchestrator.pools import Reading, ReadItems, Source, write_pool
+from sealrun.orchestrator.pools import ReadItems, Source, SourceReader, write_pool
 from sealrun.orchestrator.prompting import needs_of, prompter, protocol_of
 from sealrun.orchestrator.secret_files import keep_out_of_git
-from sealrun.orchestrator.tasks import load_task, running
+from sealrun.orchestrator.tasks import TaskFailed, load_task, running
 
 
 def seal(
@@ -62,23 +62,31 @@ def _read(
     workspace: Workspace | None, pool: str, source: Source, long_ids: Path | None
 ) -> tuple[ReadItems, list[str]]:
     """With a workspace, the files are kept out of git. One that is refused is no less secret."""
-    reading = Reading(source)
+    reader = SourceReader(source)
     try:
-        read = reading.read()
+        read = reader.read()
     finally:
-        paths = [*reading.paths, *filter(None, [long_ids])]
+        paths = [*reader.paths, *filter(None, [long_ids])]
         in_git = keep_out_of_git(workspace, pool, paths, warn) if workspace else []
     return read, in_git
 
 
 def dry_run(workspace: Workspace | None, source: Source, by: Sequence[str] = ()) -> dict[str, Any]:
     """What `seal` would tell, and the first request as a row without settings is sent it."""
-    read, _ = _read(workspace, "", source, None)
+    try:
+        return _tried(_read(workspace, "", source, None)[0], by)
+    except TaskFailed as error:
+        # A dry run shows an item anyway.
+        cause = f"{error.cause}: {str(error.__context__)[:400]}"
+        raise BadInput(cause, place=error.place, hint="Correct the task.") from None
+
+
+def _tried(read: ReadItems, by: Sequence[str]) -> dict[str, Any]:
     items = read.items
     with running(read.task.name):
         told = _told(read, checked_breakdowns(items, by))
         name, row = read.task.name, {"serve": {"command": ["-"], "port": 8000}}
-        needs_of(name, items[:1], [])
+        needs_of(name, items if read.task.package else items[:1], [])
         protocol = protocol_of(Row.model_validate(row | {"protocol": load_task(name).protocol}))
         body = protocol.request(prompter(name)(items[0])).body.decode()
     return {

@@ -14,7 +14,7 @@ from sealrun.manifests.io.files import write_file
 from sealrun.manifests.io.trees import list_folder, pin_files, tree_sha256
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.pool_history import enter_pool
-from sealrun.orchestrator.pools import Reading, Source, write_pool
+from sealrun.orchestrator.pools import Source, SourceReader, write_pool
 from sealrun.runners.sources import PACKAGE
 
 ROWS = Path(manifests.__file__).with_name("bundled") / "rows"
@@ -77,7 +77,7 @@ def pool_named(workspace: Workspace, name: str) -> Pool:
     options = POOLS / f"{usable_name(name, 'pool')}.options.json"
     if options.exists() and not (workspace.pools / name / RECORD_FILE).exists():
         source = Source([POOLS / f"{name}.jsonl"], options=json.loads(options.read_bytes()))
-        read = Reading(source).read()
+        read = SourceReader(source).read()
         with workspace.locked_ledger() as ledger:
             pool = write_pool(workspace.pools / name, read, workspace.pool_pub, public=True)
             enter_pool(workspace, ledger, pool, read.items)

@@ -299,6 +299,55 @@ def test_an_exception_names_its_line_and_quotes_no_item(lab, site, tmp_path, lin
     assert SECRET not in said
 
 
+def test_a_dry_run_tries_every_item_and_quotes_the_exception(lab, site, tmp_path):
+    site.install(SPELLING.replace("{item.text}", "{int(item.text)}"))
+    items = [{"text": "1"}] * 30 + [{"text": "many"}]
+    assert "'many'" in seal_refusal(lab, tmp_path, items, dry_run=True)
+    assert "'many'" not in seal_refusal(lab, tmp_path, items)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("return text", 'return text + "?"', "`text` would not be the same when the pool is"),
+        ("return text", "return str(int(text[-1])) + '.'", "`text` would not be the same"),
+        ("{item.text}", "{__import__('random').random()}", "is not the same on every call"),
+        ("{item.text}", "{item.hints.append('a')}", "`prompt` changes item 1"),
+    ],
+)
+def test_a_task_that_would_ask_or_grade_other_items_is_refused(
+    lab, site, tmp_path, old, new, words
+):
+    site.install(SPELLING.replace(old, new))
+    assert words in seal_refusal(lab, tmp_path, ITEMS)
+
+
+def test_gold_in_a_private_attribute_reaches_no_prompt(lab, site, tmp_path):
+    keeps = "_gold = None\n    def model_post_init(self, _): self._gold = self.expected\n    text:"
+    site.install(SPELLING.replace("text:", keeps, 1).replace("{item.text}", "{item._gold}"))
+    assert "raised AttributeError" in seal_refusal(lab, tmp_path, ITEMS)
+
+
+def test_a_file_of_gold_gives_the_gold_keys_too(lab, site, tmp_path):
+    site.install()
+    (gold := tmp_path / "gold.csv").write_text("id,expected,rule\n1,a,strict\n")
+    seal(lab, [{"text": "a"}], "lines", f"--gold={gold}")
+    assert opened(lab)[0].rule == "strict"
+    items = [{"text": "a", "rule": "lax"}]
+    assert "`rule` differs" in seal_refusal(lab, tmp_path, items, gold=gold)
+
+
+def test_items_that_were_asked_as_questions_are_not_new_to_another_task(lab, site):
+    site.install(SPELLING.replace("    text: str", "    text: str\n    topic: str"))
+    shared = {"topic": "birds", "hints": ["x", "y"], "expected": "x"}
+    items = [shared | {"text": f"{'Which is it? ' * 4}{n}"} for n in range(3)]
+    seal(lab, items)
+    flags = "--template={topic}: {text}", "--field=choices=hints", "--field=target=expected"
+    lab.seal(items, "asked", *flags)
+    assert fingerprints(opened(lab, "asked")) == fingerprints(opened(lab))
+    assert len(set(fingerprints(opened(lab)))) == 3
+
+
 def test_items_that_changed_code_refuses_are_not_quoted(lab, site):
     site.install()
     seal(lab)

@@ -57,6 +57,8 @@ class Question(UserModel):
         elif self.type == "choice":
             if not isinstance(criteria, dict) or not 2 <= len(criteria) <= MOST_OPTIONS:
                 raise ValueError("the criteria of a choice must map 2 to 255 names to descriptions")
+            if not all(isinstance(name, str) for name in criteria):
+                raise ValueError("the names of a choice's options must be strings")
         elif not isinstance(criteria, list) or not 2 <= len(criteria) <= MOST_LEVELS:
             raise ValueError("the criteria of a score must be a list of 2 to 10 levels")
         return self

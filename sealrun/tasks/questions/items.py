@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.item_format import value_at
-from sealrun.manifests.inputs.items import SPLITS, TIERS, Item, Parser, Split, Tier
+from sealrun.manifests.inputs.items import SPLITS, TIERS, Item, Parser, Split, Tier, own_words
 from sealrun.manifests.io.json_text import as_typed, canonical
 from sealrun.protocols.openai.prompts import Conversation, Messages
 from sealrun.tasks.questions.settings import ChatSettings
@@ -19,7 +19,6 @@ _HOW_TO_CHOOSE_ALL = (
     'One or more may be right. End your reply with the line "ANSWER: X", where X is the letters of '
     "all that are, separated by commas."
 )
-_LONGEST_LABEL = 40
 
 
 class Message(UserModel):
@@ -93,10 +92,7 @@ class ChatItem(Item):
         """Its own words. Those of a template, and the order of its keys, are not among them."""
         if not self._keys:
             return [m.content for m in self.input if m.role in ("user", "assistant")]
-        texts = (self.shown(key) for key in self._keys if key != "choices")
-        words = sorted({text for text in texts if text and text not in (self.choices or ())})
-        # A short one, such as a subject, tells nothing of the item.
-        return [text for text in words if len(text) > _LONGEST_LABEL] or words
+        return own_words((self.shown(key) for key in self._keys if key != "choices"), self.choices)
 
     @property
     def unsent_keys(self) -> list[str]:
