@@ -8,7 +8,7 @@ from sealrun.tasks.jevbench.reading import SystemOneFormat
 
 
 def read_items(files, gold=(), fields=None, **more):
-    return pools.Reading(pools.Source(files, gold, fields, **more)).read().items
+    return pools.SourceReader(pools.Source(files, gold, fields, **more)).read().items
 
 
 def questions_of(plaintext):

@@ -56,7 +56,7 @@ class Asking:
         }
 
     def _probe(self) -> list[Check]:
-        return self._protocol.probe(self._target.ask, self._journal)
+        return self._protocol.gates.probe(self._target.ask, self._journal)
 
     @contextmanager
     def _within_limits(self) -> Iterator[None]:
@@ -74,7 +74,7 @@ class Asking:
     def _smoke(self) -> list[Check]:
         target = self._target
         with self._within_limits():
-            checks = self._protocol.smoke_checks(target.ask, target.call)
+            checks = self._protocol.gates.smoke_checks(target.ask, target.call)
         if habits := self._protocol.habits:
             self._journal.record(steps.LEARNED, habits)
         return [waived(one, self._waived.get(one.name)) for one in checks]
@@ -102,7 +102,7 @@ class Asking:
         text = f"Ticket {self._attempt.canary}"
         problems = ["it has stopped answering"]
         for number in range(_MOST_TYPES if self._waived else 1):
-            (last,) = sample(self._target.ask, [self._protocol.synthetic(text, number)])
+            (last,) = sample(self._target.ask, [self._protocol.gates.synthetic(text, number)])
             if (
                 last.exchange.status == 200
                 or last.parsed(self._protocol.parser).ending == "cut-off"
@@ -119,7 +119,7 @@ class Asking:
         limits, projection = self._plan.system.row.limits, self._projection
         with ExitStack() as stack:
             stack.enter_context(
-                self._protocol.around_scored_pass(target.call, journal, folder.raw_file)
+                self._protocol.serving.around_scored_pass(target.call, journal, folder.raw_file)
             )
             timeout_s = limits.request_timeout + projection.silent_s * limits.time_margin
             target.open_stream(timeout_s, self._control)

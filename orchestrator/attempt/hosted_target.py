@@ -59,7 +59,7 @@ class HostedTarget(Target):
         """The last item is sent only if its longest answer fits too."""
         protocol = self.attempt.protocol
         items = len(self.attempt.journal.config.positions)
-        tokens = (items - 1) * protocol.likely_tokens() + protocol.most_tokens()
+        tokens = (items - 1) * protocol.gates.likely_tokens() + protocol.most_tokens()
         return self._spent, self._as_so_far(request_bytes) + self._for_output(tokens)
 
     def _for_output(self, tokens: int) -> Decimal:
@@ -109,7 +109,7 @@ class HostedTarget(Target):
     def _control(self) -> HostedReply:
         """Never the same text twice, so that no cache can answer for a provider that is down."""
         text = f"Ticket {secrets.token_hex(6)}"
-        reply = self._send(self.attempt.protocol.synthetic(text, self._control_type))
+        reply = self._send(self.attempt.protocol.gates.synthetic(text, self._control_type))
         self._control_works |= reply.is_own
         self._control_type += not self._control_works
         self._said = "" if reply.is_whole else " ".join(excerpt(reply.exchange.body).split())

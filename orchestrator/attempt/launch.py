@@ -77,7 +77,7 @@ def _progress(host: Host, row: Row, front: StartedService) -> Start:
     if start.state == "ready" and start.status and start.status // 100 != 2:
         # It has no health route, so only a real request can show that it is still loading.
         protocol = protocol_of(row)
-        body = protocol.synthetic("Are you ready?").body
+        body = protocol.gates.synthetic("Are you ready?").body
         head, _ = host.agent.call(SandboxCalls.request, front.port, "POST", protocol.route, body)
         if head.status == _LOADING:
             host.agent.call(SandboxCalls.await_exit, seconds=0.5)

@@ -110,10 +110,32 @@ class Protocol(ABC, Generic[P]):
             return None
         return f"holds {wanted.title} items, and the row speaks {self.title}", wanted.how_to_speak
 
-    def made_up(self, prompt: P) -> Synthetic:
-        """For a prompt that is no item's, so that it may be sent before the gates have passed."""
-        request = self.request(prompt)
-        return Synthetic(request.body, request.shape)
+    def most_tokens(self) -> int:
+        """Of one answer, if answers are generated."""
+        return 0
+
+    def tokens_when_cut_off(self, written: str) -> int:
+        """What an answer that was cut off after this text must have used, or 0 if that is open."""
+        return self.most_tokens()
+
+    @property
+    @abstractmethod
+    def gates(self) -> "ProtocolGates[Any]": ...
+
+    @property
+    def serving(self) -> "Serving":
+        return Serving(self.row)
+
+
+AnyProtocol = Protocol[Any]
+Tried = TypeVar("Tried", bound=AnyProtocol)
+
+
+class ProtocolGates(ABC, Generic[Tried]):
+    """How the gates try a system. No request is an item's, so each may be sent before they pass."""
+
+    def __init__(self, protocol: Tried) -> None:
+        self.protocol, self.row, self.pool = protocol, protocol.row, protocol.pool
 
     @abstractmethod
     def synthetic(self, text: str, number: int = 0) -> Synthetic:
@@ -126,16 +148,9 @@ class Protocol(ABC, Generic[P]):
     def timed_requests(self, bucket: SizeBucket, size: int, count: int) -> list[Synthetic]:
         """Requests of this size, shaped like the bucket's items."""
 
-    def most_tokens(self) -> int:
-        """Of one answer, if answers are generated."""
-        return 0
-
-    def tokens_when_cut_off(self, written: str) -> int:
-        """What an answer that was cut off after this text must have used, or 0 if that is open."""
-        return self.most_tokens()
-
     def likely_tokens(self) -> int:
-        return (self.habits and self.habits.likely_tokens) or self.most_tokens()
+        habits = self.protocol.habits
+        return (habits and habits.likely_tokens) or self.protocol.most_tokens()
 
     def item_seconds(self, samples: Sequence[Sample]) -> float:
         """What to allow for an item that is like these timed requests."""
@@ -155,7 +170,12 @@ class Protocol(ABC, Generic[P]):
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
         """Finds out, and journals, how the system departs from the protocol."""
 
-    # The rest is for a protocol that puts a server of ours in front of the row's.
+
+@dataclass(frozen=True)
+class Serving:
+    """What runs for a row: its own server, unless a subclass puts one of ours in front."""
+
+    row: Row
 
     def services(self) -> list[StartedService]:
         """In the order in which they start, after the row's [[services]]."""
@@ -166,13 +186,11 @@ class Protocol(ABC, Generic[P]):
         return {}
 
     def deviations(self) -> list[str]:
-        return []
+        omitted = self.row.api.omit if self.row.api else ()
+        return [f"The API is sent no `{name}`, so its own default holds." for name in omitted]
 
     @contextmanager
     def around_scored_pass(
         self, call: Call | None, journal: Journal, raw_file: Path
     ) -> Iterator[None]:
         yield
-
-
-AnyProtocol = Protocol[Any]

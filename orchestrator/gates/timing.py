@@ -67,7 +67,7 @@ def project(
     items_left: int,
     seconds_left: Callable[[], float],
 ) -> Projection:
-    ask(protocol.warm_up())
+    ask(protocol.gates.warm_up())
     projection = Projection(items_left, pool.items)
     waived = protocol.row.waivers.of_checks
     for bucket in sorted(pool.sizes, key=lambda bucket: (-bucket.count, bucket.up_to)):
@@ -81,15 +81,15 @@ def project(
                 continue
         count = 4 if bucket.count * 20 >= pool.items else 1
         size = min(pool.longest, bucket.up_to * 3 // 4)
-        samples = sample(ask, protocol.timed_requests(bucket, size, count))
+        samples = sample(ask, protocol.gates.timed_requests(bucket, size, count))
         # With a waiver, the system is known to fail some.
         projection.unanswered += [
             one
             for one in (() if waived else samples)
             if one.exchange.status != 200 and not one.parsed(protocol.parser).is_served
         ]
-        projection.timed.append((bucket, protocol.item_seconds(samples)))
-        projection.silent_s = max(projection.silent_s, protocol.silent_seconds(samples))
+        projection.timed.append((bucket, protocol.gates.item_seconds(samples)))
+        projection.silent_s = max(projection.silent_s, protocol.gates.silent_seconds(samples))
         if projection.unanswered or projection.seconds() > seconds_left():
             break  # More timing would cost money and change nothing.
     return projection

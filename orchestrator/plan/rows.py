@@ -13,7 +13,7 @@ from sealrun.orchestrator.rows import read_row
 
 def load_row(workspace: Workspace, name: str) -> Row:
     row = read_row(path := row_folder(workspace, name) / ROW_FILE)
-    known = [*Waivers.model_fields, *protocol_of(row).smoke_rules()]
+    known = [*Waivers.model_fields, *protocol_of(row).gates.smoke_rules()]
     for key in row.waivers.of_checks:
         if key not in known:
             cause = f"waivers.{key}: is no waiver, and no smoke check.{did_you_mean(key, known)}"

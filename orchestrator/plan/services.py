@@ -14,12 +14,12 @@ def services_of(row: Row) -> list[StartedService]:
     if row.serve is None:
         return []
     own = [StartedService(**dict(service)) for service in row.services]
-    return [*own, *protocol_of(row).services()]
+    return [*own, *protocol_of(row).serving.services()]
 
 
 def first_party_files(row: Row, folder: Path) -> dict[str, bytes]:
     """They are mounted read-only at /sealrun."""
-    files = protocol_of(row).files(folder)
+    files = protocol_of(row).serving.files(folder)
     if len(services := services_of(row)) > 1:
         files |= {
             "supervisor.py": tools.source("supervisor.py"),
@@ -35,4 +35,4 @@ def command_of(row: Row) -> list[str]:
 
 
 def deviations_of(row: Row) -> list[str]:
-    return row.deviations + protocol_of(row).deviations()
+    return row.deviations + protocol_of(row).serving.deviations()

@@ -270,4 +270,4 @@ class System:
 
 def rules_of(row: Row) -> Rules:
     sandboxed = inventory.rules(row) | gpu.rules(row) | isolation.RULES if row.serve else {}
-    return sandboxed | protocol_of(row).smoke_rules() | timing.rules(row)
+    return sandboxed | protocol_of(row).gates.smoke_rules() | timing.rules(row)

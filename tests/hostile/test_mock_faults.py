@@ -72,7 +72,7 @@ def test_a_fault_is_caught_or_changes_nothing(fault, items, pool):
     with asking(fault) as ask, asking() as ask_clean:
         failed = [
             check.name
-            for check in protocol_of(ROW, pool).smoke_checks(ask, None)
+            for check in protocol_of(ROW, pool).gates.smoke_checks(ask, None)
             if not check.passed
         ]
         assert bool(failed) == (fault in CAUGHT.split()), failed
@@ -90,8 +90,12 @@ def test_a_fault_is_caught_or_changes_nothing(fault, items, pool):
 def test_a_row_can_declare_a_form_that_it_refuses(pool):
     with asking("reject-array-state") as ask:
         (failed, *_) = [
-            check for check in protocol_of(ROW, pool).smoke_checks(ask, None) if not check.passed
+            check
+            for check in protocol_of(ROW, pool).gates.smoke_checks(ask, None)
+            if not check.passed
         ]
         assert 'refused_forms = ["array-state"]' in failed.mend
         declared = Row.model_validate({"serve": SERVE, "refused_forms": ["array-state"]})
-        assert all(check.passed for check in protocol_of(declared, pool).smoke_checks(ask, None))
+        assert all(
+            check.passed for check in protocol_of(declared, pool).gates.smoke_checks(ask, None)
+        )

@@ -151,7 +151,7 @@ def test_a_server_that_ignores_the_pools_limit_is_refused(lab):
 )
 def test_a_failed_check_quotes_no_answer(body, failed):
     protocol = protocol_of(ROW)
-    checks = protocol.probe(lambda requests: [Exchange(200, body, 1)] * len(requests), None)
+    checks = protocol.gates.probe(lambda requests: [Exchange(200, body, 1)] * len(requests), None)
     assert [check.name for check in checks if not check.passed] == failed
     assert CANARY not in repr(checks)
 
@@ -220,10 +220,10 @@ def test_the_time_gate_allows_for_the_likely_answer(lab):
     # The first token after 2 s, and ten more in a further second.
     arrivals = ((len(b"".join(pieces[:2])), 2 * 10**9),)
     exchange = Exchange(200, b"".join(pieces), 3 * 10**9, arrivals=arrivals)
-    timed = Sample(protocol.synthetic("x"), exchange)
+    timed = Sample(protocol.gates.synthetic("x"), exchange)
     for likely in (3, 400):
         protocol.habits = Habits(max_tokens=1000, likely_tokens=likely)
-        assert protocol.item_seconds([timed]) == pytest.approx(2 + (likely - 1) * 0.1)
+        assert protocol.gates.item_seconds([timed]) == pytest.approx(2 + (likely - 1) * 0.1)
 
 
 @pytest.mark.parametrize(

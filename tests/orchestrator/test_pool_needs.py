@@ -59,9 +59,9 @@ def asked():
             return [client.request("POST", "/v1/systemone", r.body, 30) for r in requests]
 
         protocol = protocol_of(ROW, pool)
-        checks = protocol.smoke_checks(ask, None) + protocol.probe(ask, Mock())
-        ask([*protocol.warm_up(), protocol.synthetic("Ticket")])
-        ask(protocol.timed_requests(pool.sizes[0], 500, 4))
+        checks = protocol.gates.smoke_checks(ask, None) + protocol.gates.probe(ask, Mock())
+        ask([*protocol.gates.warm_up(), protocol.gates.synthetic("Ticket")])
+        ask(protocol.gates.timed_requests(pool.sizes[0], 500, 4))
         assert [check.name for check in checks if not check.passed] == []
         return {check.name: check for check in checks}, server.seen
 

@@ -76,13 +76,13 @@ def layout(user=WHOLE, more="", name="a"):
 def test_a_mistake_is_named_with_its_place(tmp_path, text, cause):
     (tmp_path / "row.toml").write_text(ROW + text)
     with pytest.raises(BadInput, match=cause) as bad:
-        protocol_of(read_row(tmp_path / "row.toml")).files(tmp_path)
+        protocol_of(read_row(tmp_path / "row.toml")).serving.files(tmp_path)
     assert bad.value.place == str(tmp_path / "row.toml") and bad.value.mend
 
 
 def test_the_tokenizer_must_be_among_the_weights(tmp_path):
     with pytest.raises(BadInput, match="named 'other'"):
-        protocol_of(row_with(tokenizer="other")).files(tmp_path)
+        protocol_of(row_with(tokenizer="other")).serving.files(tmp_path)
 
 
 def sourced_row(selector="PLAIN", source=SOURCE, pinned=True):
@@ -96,7 +96,7 @@ def sourced_row(selector="PLAIN", source=SOURCE, pinned=True):
 
 
 def words_of(row, folder):
-    return json.loads(protocol_of(row).files(folder)["shim.json"])["words"]
+    return json.loads(protocol_of(row).serving.files(folder)["shim.json"])["words"]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_words_are_read_from_the_source_and_it_is_never_run(tmp_path, selector, 
     (tmp_path / "theirs.py").write_text(SOURCE)
     row = sourced_row(selector)
     assert words_of(row, tmp_path) == {"a": text, "b": {"default": "up", "noul": "kept"}}
-    assert protocol_of(row).deviations() == [] and not (tmp_path / "ran").exists()
+    assert protocol_of(row).serving.deviations() == [] and not (tmp_path / "ran").exists()
     assert DecisionTables.of(row).shim.words["b"]["default"] == "ours too"
 
 
@@ -135,7 +135,7 @@ def test_words_are_read_from_the_source_and_it_is_never_run(tmp_path, selector, 
 def test_a_selector_that_reading_cannot_settle_is_refused(tmp_path, selector, cause):
     (tmp_path / "theirs.py").write_text(SOURCE)
     with pytest.raises(BadInput, match=cause):
-        protocol_of(sourced_row(selector)).files(tmp_path)
+        protocol_of(sourced_row(selector)).serving.files(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -152,12 +152,12 @@ def test_a_wrong_source_file_is_refused(tmp_path, saved, row, cause):
     if saved:
         (tmp_path / "theirs.py").write_text(saved)
     with pytest.raises(BadInput, match=cause) as bad:
-        protocol_of(row).files(tmp_path)
+        protocol_of(row).serving.files(tmp_path)
     assert bad.value.place == str(tmp_path / "theirs.py")
 
 
 def test_until_the_source_is_pinned_our_words_stand_in_as_a_deviation(tmp_path):
     row = sourced_row(pinned=False)
     assert words_of(row, tmp_path)["a"] == "ours"
-    (deviation,) = protocol_of(row).deviations()
+    (deviation,) = protocol_of(row).serving.deviations()
     assert "2 strings stand in for those of their repository" in deviation

@@ -74,7 +74,7 @@ def test_the_gates_follow_the_prompts_and_not_the_items(seal, lab):
         sent.extend(json.loads(request.body) for request in requests)
         return [Exchange(500, b"", 1)] * len(requests)
 
-    protocol_of(Row(protocol="chat", serve=SERVE), pool).smoke_checks(ask, None)
+    protocol_of(Row(protocol="chat", serve=SERVE), pool).gates.smoke_checks(ask, None)
     assert {request["seed"] for request in sent} == {3}
     assert max(request["max_tokens"] for request in sent) == 70
     assert {request["messages"][0]["role"] for request in sent} == {"user", "system"}

@@ -28,7 +28,7 @@ from sealrun.protocols.openai.prompts import (
     Sampling,
 )
 from sealrun.protocols.openai.tables import ChatTables
-from sealrun.protocols.openai.wire import ChatWire, tokens_written
+from sealrun.protocols.openai.wire import ChatGates, ChatWire, tokens_written
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
 
@@ -47,34 +47,45 @@ _TRIVIAL, _ROOM_TO_THINK = "Reply with the one word: ready", 2**13
 
 class OpenAIChat(ChatWire[Conversation]):
     takes, tables = Conversation, ChatTables
-    # Set by the smoke gate, for a model that says nothing within a small limit, or refuses one.
-    _needs_room = False
 
     @cached_property
-    def _needs(self) -> ChatNeeds:
+    def needs(self) -> ChatNeeds:
         return ChatNeeds.model_validate(self.pool.needs)
 
     def request(self, prompt: Conversation) -> Request:
-        return Request(*self._request(prompt.messages, prompt.sampling))
+        return Request(*self.limited(prompt.messages, prompt.sampling))
 
     def most_tokens(self) -> int:
-        return self._room(self._needs.chat).max_tokens
+        return self.room(self.needs.chat).max_tokens
 
     def tokens_when_cut_off(self, written: str) -> int:
         # Without a limit of the pool's, the context may have ended it.
-        return 0 if written and self._needs.chat.max_tokens is None else self.most_tokens()
+        return 0 if written and self.needs.chat.max_tokens is None else self.most_tokens()
 
-    def _room(self, sampling: Sampling) -> Habits:
+    def room(self, sampling: Sampling) -> Habits:
         return self.habits or Habits(max_tokens=sampling.max_tokens or MOST_ANSWER_TOKENS)
 
-    def _request(
+    def limited(
         self, messages: Messages, sampling: Sampling, limit: int | None = None
     ) -> tuple[bytes, Json]:
         """Without a `limit`, it is an item's."""
-        room = self._room(sampling)
+        room = self.room(sampling)
         limit = limit or limit_for(room, len(as_typed(messages)) if room.shares_context else 0)
         body = self.body(messages, ({"max_tokens": limit} if limit else {}) | sampling.generation)
         return body, {"most_tokens": limit or room.max_tokens}
+
+    @cached_property
+    def gates(self) -> "ConversationGates":
+        return ConversationGates(self)
+
+
+class ConversationGates(ChatGates[OpenAIChat]):
+    # Set by the smoke gate, for a model that says nothing within a small limit, or refuses one.
+    _needs_room = False
+
+    @property
+    def _sampling(self) -> Sampling:
+        return self.protocol.needs.chat
 
     def _with(
         self, text: str, sampling: Sampling, limit: int | None = None, form: str = ""
@@ -83,15 +94,15 @@ class OpenAIChat(ChatWire[Conversation]):
         roles = FORMS.get(form, [])
         messages: Messages = [{"role": role, "content": "Stories are welcome."} for role in roles]
         messages.append({"role": "user", "content": text})
-        return Synthetic(*self._request(messages, sampling, limit))
+        return Synthetic(*self.protocol.limited(messages, sampling, limit))
 
     def _asking(self, text: str, tokens: int | None = _SHORT, form: str = "") -> Synthetic:
         """Without `tokens`, the limit is an item's."""
-        sampling = self._needs.chat
+        sampling = self._sampling
         if tokens is None or self._needs_room:
             return self._with(text + _BE_BRIEF, sampling, form=form)
         return self._with(
-            text + _GO_ON, sampling, min(tokens, self._room(sampling).max_tokens), form
+            text + _GO_ON, sampling, min(tokens, self.protocol.room(sampling).max_tokens), form
         )
 
     def synthetic(self, text: str, number: int = 0) -> Synthetic:
@@ -106,7 +117,7 @@ class OpenAIChat(ChatWire[Conversation]):
         return [self._asking(made.text(size), _TIMED) for _ in range(count)]
 
     def smoke_rules(self) -> Rules:
-        return smoke.rules(self) | {
+        return smoke.rules(self.protocol) | {
             "keeps-to-max-tokens": rule(
                 "asked for a long text, it writes no more tokens than the request allows, by its "
                 "count and by ours",
@@ -119,32 +130,35 @@ class OpenAIChat(ChatWire[Conversation]):
         }
 
     def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
-        made, parser, pool = Filler("smoke"), self.parser, self.pool
+        protocol = self.protocol
+        made, parser, pool = Filler("smoke"), protocol.parser, self.pool
         bucket = statistics.median_low(b.up_to for b in pool.sizes for _ in range(b.count))
         # At least half of the items are no longer than this.
         usual_size = min(pool.longest, bucket)
-        self.habits = Habits(max_tokens=self.most_tokens())
+        protocol.habits = Habits(max_tokens=protocol.most_tokens())
         (small,) = sample(ask, [self._asking(made.text(80))])
-        if not self._needs.chat.max_tokens:
+        if not self._sampling.max_tokens:
             self._learn_room(ask, made)
         (usual,) = sample(ask, [self._asking(made.text(usual_size), None)])
         self._needs_room = not small.parsed(parser).text.strip() and smoke.is_completed(
             usual, parser
         )
-        forms = sample(ask, [self._asking(made.text(80), form=form) for form in self._needs.forms])
-        checks = smoke.reply_checks([usual if self._needs_room else small, *forms], self)
+        forms = sample(
+            ask, [self._asking(made.text(80), form=form) for form in protocol.needs.forms]
+        )
+        checks = smoke.reply_checks([usual if self._needs_room else small, *forms], protocol)
         if not checks[0].passed and len(checks) == 1:
             return checks
         text, whole = made.text(pool.longest), [usual]
         long, shorter, short = (
             self._asking(part) for part in (text, text[len(text) // 10 :], made.text(80))
         )
-        long_input, answered = smoke.long_input_checks(ask, self, long, shorter, short)
+        long_input, answered = smoke.long_input_checks(ask, protocol, long, shorter, short)
         if answered and not self._needs_room and pool.longest > usual_size + _TIMED:
             whole += sample(ask, [self._asking(text, None)])
-        plain = sample(ask, [self._with(question, self._needs.chat) for question in _QUESTIONS])
-        self._learn_habits(ask, self._needs.chat, [usual, *plain])
-        limit = self.most_tokens()
+        plain = sample(ask, [self._with(question, self._sampling) for question in _QUESTIONS])
+        self._learn_habits(ask, self._sampling, [usual, *plain])
+        limit = protocol.most_tokens()
         return [
             *checks,
             self._keeps_to_max_tokens(small, min(_SHORT, limit)),
@@ -153,13 +167,14 @@ class OpenAIChat(ChatWire[Conversation]):
         ]
 
     def _learn_room(self, ask: Ask, made: Filler) -> None:
-        sampling, parser, pool = self._needs.chat, self.parser, self.pool
+        protocol = self.protocol
+        sampling, parser, pool = self._sampling, protocol.parser, self.pool
 
         def under(limit: int | None, text: str = _TRIVIAL) -> Sample:
             return sample(ask, [self._with(text, sampling, limit)])[0]
 
         limit, reply = largest_limit(under, parser, MOST_ANSWER_TOKENS)
-        self.habits = Habits(max_tokens=limit)
+        protocol.habits = Habits(max_tokens=limit)
         if not smoke.is_completed(reply, parser):
             return
         # An item may have three times the tokens of a synthetic text of its size.
@@ -170,14 +185,17 @@ class OpenAIChat(ChatWire[Conversation]):
             return
         # Without a limit, a server may stop at a small default of its own.
         story = [{"role": "user", "content": made.text(80) + _GO_ON}]
-        request = Synthetic(self.body(story, sampling.generation), {"most_tokens": limit})
+        request = Synthetic(protocol.body(story, sampling.generation), {"most_tokens": limit})
         told = smoke.completion_of(sample(ask, [request])[0], parser)
         is_free = told and not (told.finish == "length" and tokens_written(told) < limit * 3 // 4)
-        self.habits = Habits(max_tokens=limit, shares_context=True, takes_no_limit=bool(is_free))
+        protocol.habits = Habits(
+            max_tokens=limit, shares_context=True, takes_no_limit=bool(is_free)
+        )
 
     def _learn_habits(self, ask: Ask, sampling: Sampling, asked: list[Sample]) -> None:
-        replies = [made for one in asked if (made := smoke.completion_of(one, self.parser))]
-        habits = with_reasoning(self._room(sampling), replies)
+        protocol = self.protocol
+        replies = [made for one in asked if (made := smoke.completion_of(one, protocol.parser))]
+        habits = with_reasoning(protocol.room(sampling), replies)
         # The limit or a stop text may have kept a thought from ending.
         is_stopped = sampling.stop and habits.reasoning == "none"
         if replies and (habits.reasoning == "unknown" or is_stopped):
@@ -185,14 +203,16 @@ class OpenAIChat(ChatWire[Conversation]):
             def under(limit: int) -> Sample:
                 return sample(ask, [self._with(_TRIVIAL, replace(sampling, stop=None), limit)])[0]
 
-            room, first = largest_limit(under, self.parser, _ROOM_TO_THINK)
-            freely = (smoke.completion_of(one, self.parser) for one in (first, under(room)))
+            room, first = largest_limit(under, protocol.parser, _ROOM_TO_THINK)
+            freely = (smoke.completion_of(one, protocol.parser) for one in (first, under(room)))
             habits = with_reasoning(habits, [made for made in freely if made])
         lengths = [max(m.pieces, written_tokens(m.usage) if m.usage else 0) for m in replies]
-        self.habits = habits.replace(likely_tokens=statistics.median_low(lengths or [0]) or None)
+        protocol.habits = habits.replace(
+            likely_tokens=statistics.median_low(lengths or [0]) or None
+        )
 
     def _keeps_to_max_tokens(self, small: Sample, allowed: int) -> Check:
-        name, made = "keeps-to-max-tokens", smoke.completion_of(small, self.parser)
+        name, made = "keeps-to-max-tokens", smoke.completion_of(small, self.protocol.parser)
         if made is None:
             return check(name, [], f"not tried: it took no limit of {allowed}", tried=False)
         seen = f"it wrote {tokens_written(made):,} tokens, where {allowed} were allowed"
@@ -200,13 +220,16 @@ class OpenAIChat(ChatWire[Conversation]):
         return check(name, [seen] if tokens_written(made) > allowed else [], seen, hint)
 
     def _takes_max_tokens(self, samples: list[Sample], limit: int) -> Check:
+        protocol = self.protocol
         name = "takes-max-tokens"
-        failed = next((one for one in samples if not smoke.is_completed(one, self.parser)), None)
+        failed = next(
+            (one for one in samples if not smoke.is_completed(one, protocol.parser)), None
+        )
         if failed is None:
             return check(name, [], f"it answered with a limit of {limit:,} tokens")
         problem = (
             f"with a limit of {limit:,} tokens, {len(failed.request.body):,} bytes to "
-            f"POST {self.path} got no answer: {failed.parsed(self.parser).error}"
+            f"POST {protocol.path} got no answer: {failed.parsed(protocol.parser).error}"
         )
         hint = (
             "The model's context must hold an item and `max_tokens`. Give the server a longer one, "

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check, Habits
 from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.prices import written_tokens
 from sealrun.manifests.io.json_text import as_typed
-from sealrun.orchestrator.contracts.protocol import Ask, P, Protocol, Sample, sample
+from sealrun.orchestrator.contracts.protocol import Ask, P, Protocol, ProtocolGates, Sample, sample
 from sealrun.orchestrator.token_counts import own_count_of_reply
 from sealrun.protocols.openai import smoke
 from sealrun.protocols.openai.parsing.completions import Completion, read_completion
@@ -27,8 +27,6 @@ from sealrun.runners.agent.parsing import Invalid, ResponseParser
 class ChatWire(Protocol[P]):
     title, usual_seconds = "chat", 5
     how_to_speak = 'If the system speaks chat, put protocol = "chat" at the top of the row.'
-    # The hint for a short request that is refused as too long.
-    too_long = ""
 
     @cached_property
     def route(self) -> str:
@@ -53,9 +51,13 @@ class ChatWire(Protocol[P]):
         omitted = row.api.omit if row.api else ()
         return as_typed({k: v for k, v in request.items() if k not in omitted} | tables.chat.extra)
 
-    def deviations(self) -> list[str]:
-        omitted = self.row.api.omit if self.row.api else ()
-        return [f"The API is sent no `{name}`, so its own default holds." for name in omitted]
+
+Wire = TypeVar("Wire", bound=ChatWire[Any])
+
+
+class ChatGates(ProtocolGates[Wire]):
+    # The hint for a short request that is refused as too long.
+    too_long = ""
 
     def item_seconds(self, samples: Sequence[Sample]) -> float:
         return self._seconds_for(self.likely_tokens(), samples)
@@ -72,10 +74,10 @@ class ChatWire(Protocol[P]):
 
     def silent_seconds(self, samples: Sequence[Sample]) -> float:
         hides = any((pace := _pace(one)) and pace.is_hidden for one in samples)
-        return self._seconds_for(self.most_tokens(), samples) if hides else 0
+        return self._seconds_for(self.protocol.most_tokens(), samples) if hides else 0
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
-        return smoke.reply_checks(sample(ask, self.warm_up()), self, self.too_long)
+        return smoke.reply_checks(sample(ask, self.warm_up()), self.protocol, self.too_long)
 
 
 def stored_completion(result: ItemResult) -> Completion:

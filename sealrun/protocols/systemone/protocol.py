@@ -7,8 +7,7 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check, Findings
-from sealrun.manifests.inputs.pools import SizeBucket
-from sealrun.orchestrator.contracts.protocol import Ask, Call, Protocol
+from sealrun.orchestrator.contracts.protocol import Ask, Call, Protocol, Serving
 from sealrun.orchestrator.gates.checks import Rules
 from sealrun.protocols.systemone import smoke, synthetic
 from sealrun.protocols.systemone.convention import find_convention
@@ -16,7 +15,7 @@ from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.protocols.systemone.prompts import Decision
 from sealrun.protocols.systemone.tables import SystemOneTables
 from sealrun.runners.agent.parsing import ResponseParser
-from sealrun.runners.client.requests import Request, Synthetic
+from sealrun.runners.client.requests import Request
 from sealrun.runners.sources import program
 
 SERVER_HELPERS = ("runners/servers/_http.py", "protocols/systemone/servers/_systemone.py")
@@ -40,33 +39,33 @@ class SystemOne(Protocol[Decision]):
     def request(self, prompt: Decision) -> Request:
         return Request(prompt.body(self.row.model), prompt.shape)
 
-    def synthetic(self, text: str, number: int = 0) -> Synthetic:
-        return synthetic.plain(self, text, number)
+    @property
+    def gates(self) -> "SystemOneGates":
+        return SystemOneGates(self)
 
-    def warm_up(self) -> list[Synthetic]:
-        return synthetic.warm_up(self)
+    @property
+    def serving(self) -> Serving:
+        return (FunctionServing if self.row.function else Serving)(self.row)
 
-    def timed_requests(self, bucket: SizeBucket, size: int, count: int) -> list[Synthetic]:
-        return synthetic.timed(self, bucket, size, count)
 
+class SystemOneGates(synthetic.DecisionGates[SystemOne]):
     def smoke_rules(self) -> Rules:
         return smoke.rules(self.row)
 
     def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
-        return smoke.smoke_checks(ask, self)
+        return smoke.smoke_checks(ask, self.protocol)
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
-        convention, check = find_convention(ask, synthetic.Synthesizer(self, "probe"))
+        convention, check = find_convention(ask, synthetic.Synthesizer(self.protocol, "probe"))
         journal.record(steps.PROBED, Findings.of(convention))
         return [check]
 
+
+class FunctionServing(Serving):
     def services(self) -> list[StartedService]:
-        if not (function := (row := self.row).function):
-            return super().services()
-        command = ["python3", "/sealrun", function, str(row.port)]
+        row = self.row
+        command = ["python3", "/sealrun", str(row.function), str(row.port)]
         return [StartedService(name="serve", command=command, port=row.port, ready=row.ready)]
 
     def files(self, row_folder: Path) -> dict[str, bytes]:
-        if not self.row.function:
-            return {}
         return program("protocols/systemone/servers/function", *SERVER_HELPERS)

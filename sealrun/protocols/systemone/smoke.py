@@ -154,7 +154,7 @@ def smoke_checks(ask: Ask, protocol: Protocol[Decision]) -> list[Check]:
         return checks[:1]
     declared = SystemOneTables.of(row).probes
     probes = sample(
-        ask, [protocol.made_up(Decision(probe.state, probe.question)) for probe in declared]
+        ask, [made.made_up(Decision(probe.state, probe.question)) for probe in declared]
     )
     if "assets" in forms and checks[0].passed:
         checks[0] = _with_use_of_assets(checks[0], ask, made, parser)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 
 from sealrun.manifests.inputs.pools import SizeBucket
-from sealrun.orchestrator.contracts.protocol import Protocol
+from sealrun.orchestrator.contracts.protocol import Protocol, ProtocolGates, Tried
 from sealrun.protocols.gates import WORDS, Filler
 from sealrun.protocols.systemone.needs import MOST_LEVELS, DecisionNeeds
 from sealrun.protocols.systemone.prompts import Decision, Question
@@ -123,7 +123,11 @@ class Synthesizer(Filler):
             state = {"note": text, "day": 3}
         if "assets" in forms:
             assets = assets or self.assets()
-        return self._protocol.made_up(Decision(state, question, assets))
+        return self.made_up(Decision(state, question, assets))
+
+    def made_up(self, prompt: Decision) -> Synthetic:
+        request = self._protocol.request(prompt)
+        return Synthetic(request.body, request.shape)
 
     def in_form(self, form: str) -> Synthetic:
         question = self.question()
@@ -149,26 +153,25 @@ class Synthesizer(Filler):
         return self.request(self.text(max(20, size - empty)), question, assets)
 
 
-def plain(protocol: Protocol[Decision], text: str, number: int) -> Synthetic:
-    made = Synthesizer(protocol, text)
-    kinds = [kind for kind in ("noul", "choice", "score") if kind in made.types]
-    return made.request(text, made.question(kinds[number % len(kinds)]))
+class DecisionGates(ProtocolGates[Tried]):
+    """The synthetic requests of any protocol that takes a Decision."""
 
+    def synthetic(self, text: str, number: int = 0) -> Synthetic:
+        made = Synthesizer(self.protocol, text)
+        kinds = [kind for kind in ("noul", "choice", "score") if kind in made.types]
+        return made.request(text, made.question(kinds[number % len(kinds)]))
 
-def warm_up(protocol: Protocol[Decision]) -> list[Synthetic]:
-    made = Synthesizer(protocol, "warm-up")
-    question = made.question(made.types[0], labels=4)
-    return [made.short(question, made.usual_assets(n, _WARM_UP)) for n in range(_WARM_UP)]
+    def warm_up(self) -> list[Synthetic]:
+        made = Synthesizer(self.protocol, "warm-up")
+        question = made.question(made.types[0], labels=4)
+        return [made.short(question, made.usual_assets(n, _WARM_UP)) for n in range(_WARM_UP)]
 
-
-def timed(
-    protocol: Protocol[Decision], bucket: SizeBucket, size: int, count: int
-) -> list[Synthetic]:
-    made = Synthesizer(protocol, f"time {bucket.up_to}")
-    pairs = zip(protocol.pool.sizes, made.needs.mean_labels, strict=False)
-    labels = next((mean for one, mean in pairs if one == bucket), 2)
-    questions = [made.question(kind, labels) for kind in made.types]
-    return [
-        made.sized(questions[n % len(questions)], size, made.usual_assets(n, count))
-        for n in range(count)
-    ]
+    def timed_requests(self, bucket: SizeBucket, size: int, count: int) -> list[Synthetic]:
+        made = Synthesizer(self.protocol, f"time {bucket.up_to}")
+        pairs = zip(self.pool.sizes, made.needs.mean_labels, strict=False)
+        labels = next((mean for one, mean in pairs if one == bucket), 2)
+        questions = [made.question(kind, labels) for kind in made.types]
+        return [
+            made.sized(questions[n % len(questions)], size, made.usual_assets(n, count))
+            for n in range(count)
+        ]

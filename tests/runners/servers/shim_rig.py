@@ -80,7 +80,7 @@ class Rig(ExitStack):
         self.shim = self._serve({})
         self.row = row_with(self.engine.server_address[1], port=self.shim.server_address[1], **shim)
         self.table = DecisionTables.of(self.row).shim
-        self.settings = protocol_of(self.row).settings(folder) | {
+        self.settings = protocol_of(self.row).serving.settings(folder) | {
             "tokenizer_folder": folder / "base"
         }
         self.audit_file = folder / "audit.jsonl"

@@ -14,7 +14,7 @@ from sealrun.tasks.jevbench.shim.server.chat import ChatTemplate, UnusableTokeni
 from sealrun.tasks.jevbench.shim.server.decider import Decider
 from tests.runners.servers.shim_rig import CODES, NOUL, choice, write_tokenizer
 
-AJEV = protocol_of(read_row(ROWS / "ajev-lm6q" / "row.toml")).settings(ROWS / "ajev-lm6q")
+AJEV = protocol_of(read_row(ROWS / "ajev-lm6q" / "row.toml")).serving.settings(ROWS / "ajev-lm6q")
 WORDS = AJEV["words"]
 LABELS = [*ascii_uppercase, *CODES]
 SCORE = {"type": "score", "instructions": "How?", "criteria": ["low", {"é": [1, 2]}]}

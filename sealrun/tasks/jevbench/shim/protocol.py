@@ -12,9 +12,9 @@ from sealrun.manifests.evidence.receipt import Check, Findings
 from sealrun.manifests.evidence.results import read_results
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json
-from sealrun.orchestrator.contracts.protocol import Ask, Call
+from sealrun.orchestrator.contracts.protocol import Ask, Call, Serving
 from sealrun.orchestrator.gates.checks import Rules
-from sealrun.protocols.systemone.protocol import SERVER_HELPERS, SystemOne
+from sealrun.protocols.systemone.protocol import SERVER_HELPERS, SystemOne, SystemOneGates
 from sealrun.protocols.systemone.tables import SystemOneTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.sources import program
@@ -27,7 +27,7 @@ SETTINGS_FILE = "shim.json"
 AUDIT_FILE = "shim-audit.jsonl"
 
 
-class ShimmedSystemOne(SystemOne):
+class ShimServing(Serving):
     @property
     def shim(self) -> Shim:
         shim = DecisionTables.of(self.row).shim
@@ -72,15 +72,6 @@ class ShimmedSystemOne(SystemOne):
             if source.sha256 is None
         ]
 
-    def smoke_rules(self) -> Rules:
-        return super().smoke_rules() | checks.rules(self.shim)
-
-    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
-        assert call  # A shim runs only in a sandbox.
-        found = super().smoke_checks(ask, call)
-        # If nothing was answered, each probe would fail for that same cause.
-        return found + checks.checks(call, self.row, self.shim) if len(found) > 1 else found
-
     @contextmanager
     def around_scored_pass(
         self, call: Call | None, journal: Journal, raw_file: Path
@@ -92,3 +83,24 @@ class ShimmedSystemOne(SystemOne):
         after = counts.read_counters(call, *ports)
         found = counts.reconcile(before, after, read_results(raw_file))
         journal.record(steps.RECONCILED, Findings.of(found))
+
+
+class ShimGates(SystemOneGates):
+    def smoke_rules(self) -> Rules:
+        return super().smoke_rules() | checks.rules(ShimServing(self.row).shim)
+
+    def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
+        assert call  # A shim runs only in a sandbox.
+        found, shim = super().smoke_checks(ask, call), ShimServing(self.row).shim
+        # If nothing was answered, each probe would fail for that same cause.
+        return found + checks.checks(call, self.row, shim) if len(found) > 1 else found
+
+
+class ShimmedSystemOne(SystemOne):
+    @property
+    def gates(self) -> ShimGates:
+        return ShimGates(self)
+
+    @property
+    def serving(self) -> ShimServing:
+        return ShimServing(self.row)
