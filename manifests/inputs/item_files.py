@@ -8,7 +8,14 @@ from typing import Any
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.fields import Fields
-from sealrun.manifests.inputs.item_format import Assumed, Entry, Ids, ItemFormat, packed, respelled
+from sealrun.manifests.inputs.item_format import (
+    Assumed,
+    Ids,
+    ItemFormat,
+    RawItem,
+    packed,
+    respelled,
+)
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.io.records import CORRECT_IT, TO_JSON, Record, is_whole_frame, read_records
@@ -45,8 +52,8 @@ class _Reader:
     ) -> None:
         self._formats, self.chosen = formats, next(iter(formats))
         self._fields, self._columns, self._assumed = fields, columns, assumed
-        self._items: dict[str, Entry] = {}
-        self._gold: dict[str, Entry] = {}
+        self._items: dict[str, RawItem] = {}
+        self._gold: dict[str, RawItem] = {}
 
     @property
     def _kind(self) -> ItemFormat[Any]:
@@ -105,7 +112,7 @@ class _Reader:
                 cause = f"is past the {MOST_ITEMS:,} items that a pool can hold"
                 raise BadInput(cause, place=place, hint="Seal the items as several pools.")
             record |= {key: packed(record[key]) for key in kind.long_keys if key in record}
-            found[identifier] = Entry(place, record, separator)
+            found[identifier] = RawItem(place, record, separator)
             if not only_gold:
                 items.append(found[identifier])
         if empty:
@@ -127,7 +134,7 @@ class _Reader:
 
     def _join_gold(self, kind: ItemFormat[Any]) -> None:
         ids, key = Ids(self._items), kind.gold_key
-        joined_from: dict[str, Entry] = {}
+        joined_from: dict[str, RawItem] = {}
         for given, answer in self._gold.items():
             place = answer.place
             if (identifier := ids.find(given)) is None:
@@ -151,7 +158,7 @@ class _Reader:
             item.record[key], item.separator = joined, answer.separator
             item.place += f" (gold at {place})"
 
-    def _join_other_keys(self, item: Entry, answer: Entry) -> None:
+    def _join_other_keys(self, item: RawItem, answer: RawItem) -> None:
         for key, value in answer.record.items():
             if key == self._kind.gold_key or value is None:
                 continue
@@ -164,7 +171,7 @@ class _Reader:
                 self._assumed[f"{key[:80]!r} is ignored in a file of gold"] += 1
 
 
-def _refuse_twice(identifier: str, place: str, found: Mapping[str, Entry]) -> None:
+def _refuse_twice(identifier: str, place: str, found: Mapping[str, RawItem]) -> None:
     if identifier in found:
         cause = f"the id {identifier[:80]!r} is already used at {found[identifier].place}"
         raise BadInput(cause, place=place, hint="Give every item an id of its own.")

@@ -42,7 +42,7 @@ def unpacked(value: object) -> Any:
 
 
 @dataclass
-class Entry:
+class RawItem:
     """One record on its way to becoming an item."""
 
     place: str
@@ -51,11 +51,11 @@ class Entry:
     separator: str = ""
 
 
-def taken(entries: dict[str, Entry]) -> Iterator[tuple[str, Entry]]:
+def taken(entries: dict[str, RawItem]) -> Iterator[tuple[str, RawItem]]:
     """Each is unpacked and taken out, so that no item is held twice."""
     for identifier in list(entries):
         entry = entries.pop(identifier)
-        yield identifier, Entry(entry.place, {k: unpacked(v) for k, v in entry.record.items()})
+        yield identifier, RawItem(entry.place, {k: unpacked(v) for k, v in entry.record.items()})
 
 
 class ItemFormat(ABC, Generic[OneItem]):
@@ -98,7 +98,7 @@ class ItemFormat(ABC, Generic[OneItem]):
 
     @abstractmethod
     def restore(
-        self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool
+        self, entries: Sequence[RawItem], path: Path, assumed: Assumed, *, from_table: bool
     ) -> None:
         """Undoes what saving did to one file's items, and adds what only the file tells."""
 
@@ -107,10 +107,10 @@ class ItemFormat(ABC, Generic[OneItem]):
         """The one spelling of a gold answer to this record."""
 
     @abstractmethod
-    def refuse_mistyped_keys(self, entry: Entry) -> None: ...
+    def refuse_mistyped_keys(self, entry: RawItem) -> None: ...
 
     @abstractmethod
-    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[OneItem]:
+    def items(self, entries: dict[str, RawItem], assumed: Assumed) -> Iterator[OneItem]:
         """`entries` are by id, and are used up."""
 
 

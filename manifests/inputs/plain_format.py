@@ -12,8 +12,8 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.item_format import (
     LARGEST_REQUEST,
     Assumed,
-    Entry,
     ItemFormat,
+    RawItem,
     folded,
     taken,
 )
@@ -65,7 +65,7 @@ class PlainFormat(ItemFormat[Item]):
         )
 
     def restore(
-        self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool
+        self, entries: Sequence[RawItem], path: Path, assumed: Assumed, *, from_table: bool
     ) -> None:
         for record in (entry.record for entry in entries):
             if record.pop(POOL_KEY, None) is not None:
@@ -79,7 +79,7 @@ class PlainFormat(ItemFormat[Item]):
     def gold(self, given: object, record: Record, place: str) -> object:
         return given
 
-    def refuse_mistyped_keys(self, entry: Entry) -> None:
+    def refuse_mistyped_keys(self, entry: RawItem) -> None:
         """Unknown keys are kept, so a typo in an optional one would lose it without a word."""
         absent = [key for key in self.columns if key not in entry.record and key != "id"]
         for key in (key for key in entry.record if key not in self.columns):
@@ -90,7 +90,7 @@ class PlainFormat(ItemFormat[Item]):
                 hint = f"If it is {near[0]!r}, give --field {near[0]}={key[:80]}. Else rename it."
                 raise BadInput(f"{key[:80]!r} is not a known key", place=entry.place, hint=hint)
 
-    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[Item]:
+    def items(self, entries: dict[str, RawItem], assumed: Assumed) -> Iterator[Item]:
         checked = set[tuple[str, ...]]()
         for identifier, entry in taken(entries):
             if (keys := tuple(entry.record)) not in checked:

@@ -195,7 +195,7 @@ class Limits(UserModel):
     out: Size = 64 * 2**20
 
 
-class Refusal(UserModel):
+class DeclaredRefusal(UserModel):
     status: int = Field(ge=400, le=599)
     text: Reason
 
@@ -275,7 +275,7 @@ class Row(UserModel):
     serve: Serve | None = Field(None, validate_default=True)
     hardware: Hardware = Hardware()
     limits: Limits = Limits()
-    refusals: list[Refusal] = Field(default_factory=list)
+    refusals: list[DeclaredRefusal] = Field(default_factory=list)
     expected_refusals: ExpectedRefusals | None = None
     waivers: Waivers = Waivers()
     pricing: Pricing | None = None

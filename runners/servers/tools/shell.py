@@ -84,13 +84,13 @@ class Command:
         return reply | {"status": 128 - status if status and status < 0 else status}
 
 
-class Handler(BaseHTTPRequestHandler):
+class Endpoint(BaseHTTPRequestHandler):
     command_run: Command | None = None
 
     def do_POST(self) -> None:
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        Handler.command_run = Handler.command_run or Command(asked["words"], asked["term"])
-        body = json.dumps(Handler.command_run.step(asked)).encode()
+        Endpoint.command_run = Endpoint.command_run or Command(asked["words"], asked["term"])
+        body = json.dumps(Endpoint.command_run.step(asked)).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -101,4 +101,4 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    TCPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+    TCPServer(("127.0.0.1", int(sys.argv[1])), Endpoint).serve_forever()

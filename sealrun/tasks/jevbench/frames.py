@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.inputs.item_format import Assumed, Entry, packed, unpacked
+from sealrun.manifests.inputs.item_format import Assumed, RawItem, packed, unpacked
 from sealrun.manifests.io.json_text import is_too_deep
 from sealrun.manifests.io.parsing import TOO_DEEP
 from sealrun.manifests.io.records import CORRECT_IT, LONGEST_ITEM, Record
@@ -19,7 +19,7 @@ _AS_TEXT = (
 )
 
 
-def restore(entries: Sequence[Entry], assumed: Assumed, *, from_table: bool) -> None:
+def restore(entries: Sequence[RawItem], assumed: Assumed, *, from_table: bool) -> None:
     in_cells = [e for e in entries if from_table or isinstance(e.record.get("question"), str)]
     for entry in counted("reading cells", in_cells):
         _read_cells(entry)
@@ -49,7 +49,7 @@ def restore(entries: Sequence[Entry], assumed: Assumed, *, from_table: bool) -> 
             entry.record["assets"] = _without_nulls(entry.record["assets"])
 
 
-def _read_cells(entry: Entry) -> None:
+def _read_cells(entry: RawItem) -> None:
     record = entry.record
     cells = map(unpacked, record.values())
     if sum(len(cell) for cell in cells if isinstance(cell, str)) > LONGEST_ITEM:
@@ -68,7 +68,7 @@ def _read_cells(entry: Entry) -> None:
                 raise BadInput(cause, place=entry.place, hint=hint)
 
 
-def _read_states(entries: Sequence[Entry], assumed: Assumed) -> None:
+def _read_states(entries: Sequence[RawItem], assumed: Assumed) -> None:
     """Quotes around a state are its own, unless every state of the file is JSON."""
     entries = [entry for entry in entries if isinstance(unpacked(entry.record.get("state")), str)]
     for entry in entries:
@@ -85,7 +85,7 @@ def _read_states(entries: Sequence[Entry], assumed: Assumed) -> None:
             assumed["a state that is written as JSON in its cell is that value, not text"] += 1
 
 
-def _nest(entry: Entry) -> None:
+def _nest(entry: RawItem) -> None:
     """Columns such as question.type, as pandas.json_normalize makes them."""
     record = entry.record
     if record.get("state") is None and any(key.startswith("state.") for key in record):
@@ -125,7 +125,7 @@ def _padding(record: Record) -> list[str]:
     return [key for key, text in question["criteria"].items() if text is None and key not in own]
 
 
-def _unpad(entry: Entry, assumed: Assumed) -> None:
+def _unpad(entry: RawItem, assumed: Assumed) -> None:
     record = entry.record
     question = record.get("question")
     if not isinstance(question, dict):

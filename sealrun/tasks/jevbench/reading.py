@@ -10,8 +10,8 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.item_format import (
     LARGEST_REQUEST,
     Assumed,
-    Entry,
     ItemFormat,
+    RawItem,
     folded,
     respelled,
     taken,
@@ -59,7 +59,7 @@ class SystemOneFormat(ItemFormat[DecisionItem]):
         require_described(folder, record, items)
 
     def restore(
-        self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool
+        self, entries: Sequence[RawItem], path: Path, assumed: Assumed, *, from_table: bool
     ) -> None:
         frames.restore(entries, assumed, from_table=from_table)
         for entry in entries:
@@ -83,7 +83,7 @@ class SystemOneFormat(ItemFormat[DecisionItem]):
             return int(spelled)
         return str(given) if spelled else None
 
-    def refuse_mistyped_keys(self, entry: Entry) -> None:
+    def refuse_mistyped_keys(self, entry: RawItem) -> None:
         """Unknown keys are kept, so a typo in an optional one would lose it without a word."""
         record = entry.record
         absent = [name for name in DecisionItem.model_fields if name not in record and name != "id"]
@@ -98,10 +98,10 @@ class SystemOneFormat(ItemFormat[DecisionItem]):
                 hint = f"Rename it, or give --field OURS={key[:80]}."
                 raise BadInput(cause, place=entry.place, hint=hint)
 
-    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[DecisionItem]:
+    def items(self, entries: dict[str, RawItem], assumed: Assumed) -> Iterator[DecisionItem]:
         return (self._item(*pair, assumed) for pair in taken(entries))
 
-    def _item(self, identifier: str, entry: Entry, assumed: Assumed) -> DecisionItem:
+    def _item(self, identifier: str, entry: RawItem, assumed: Assumed) -> DecisionItem:
         self.refuse_mistyped_keys(entry)
         place, expected = entry.place, entry.record.get("expected")
         record = entry.record | {"id": identifier}

@@ -14,8 +14,8 @@ from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import (
     LARGEST_REQUEST,
     Assumed,
-    Entry,
     ItemFormat,
+    RawItem,
     packed,
     taken,
     unpacked,
@@ -109,7 +109,7 @@ class ChatFormat(ItemFormat[ChatItem]):
             store.save(folder, bundle, recipient)
 
     def restore(
-        self, entries: Sequence[Entry], path: Path, assumed: Assumed, *, from_table: bool
+        self, entries: Sequence[RawItem], path: Path, assumed: Assumed, *, from_table: bool
     ) -> None:
         records = [entry.record for entry in entries]
         for record in records:
@@ -136,7 +136,7 @@ class ChatFormat(ItemFormat[ChatItem]):
             raise BadInput(cause, place=place, hint=hint)
         return [one for one in listed if one is not None and str(one).strip()] or None
 
-    def refuse_mistyped_keys(self, entry: Entry) -> None:
+    def refuse_mistyped_keys(self, entry: RawItem) -> None:
         """Unknown keys are kept, so a typo in an optional one would lose it without a word."""
         if self._scorer == Scorer("none"):
             return
@@ -151,7 +151,7 @@ class ChatFormat(ItemFormat[ChatItem]):
             hint = f"If it is the target, give {keys.flags_for(record)}."
             raise BadInput(f"{other[:80]!r} is not a known key", place=entry.place, hint=hint)
 
-    def items(self, entries: dict[str, Entry], assumed: Assumed) -> Iterator[ChatItem]:
+    def items(self, entries: dict[str, RawItem], assumed: Assumed) -> Iterator[ChatItem]:
         first, golds = next(iter(entries.values())), self._golds(entries)
         with_gold = [gold for gold in golds.values() if gold.targets]
         scorer = self._scorer or Scorer(targets.scorer_for(with_gold))
@@ -180,7 +180,7 @@ class ChatFormat(ItemFormat[ChatItem]):
             raise BadInput("an option is not UTF-8", hint="Type it again.")
         return validate(given, ChatSettings, place="the options", hint="See docs/questions.md.")
 
-    def _golds(self, entries: dict[str, Entry]) -> dict[str, Gold]:
+    def _golds(self, entries: dict[str, RawItem]) -> dict[str, Gold]:
         """Leaves each input as messages, and its choices as texts."""
         self._require_template_keys([entry.record for entry in entries.values()])
         given = {n: self.gold(e.record.get("target"), {}, e.place) for n, e in entries.items()}
@@ -233,7 +233,7 @@ class ChatFormat(ItemFormat[ChatItem]):
 
     @staticmethod
     def _validated(
-        identifier: str, entry: Entry, settings: ChatSettings, gold: list[str]
+        identifier: str, entry: RawItem, settings: ChatSettings, gold: list[str]
     ) -> ChatItem:
         record = {key: unpacked(value) for key, value in entry.record.items()}
         if _SURROGATE.search(json.dumps([identifier, record], ensure_ascii=False)):
@@ -241,7 +241,9 @@ class ChatFormat(ItemFormat[ChatItem]):
         record |= {"id": identifier, "sealrun": settings, "target": gold}
         return validate(record, ChatItem, place=entry.place, hint=CORRECT_IT)
 
-    def _item(self, gold: Gold, entry: Entry, settings: ChatSettings, assumed: Assumed) -> ChatItem:
+    def _item(
+        self, gold: Gold, entry: RawItem, settings: ChatSettings, assumed: Assumed
+    ) -> ChatItem:
         place = entry.place
         item = self._validated(gold.id, entry, settings, list(map(text_of, gold.targets)))
         if self._keys and item.input and item.input[-1].role != "user":

@@ -6,7 +6,7 @@ from typing import Any
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.fields import shuffled
-from sealrun.manifests.inputs.item_format import Assumed, Entry, packed, unpacked
+from sealrun.manifests.inputs.item_format import Assumed, RawItem, packed, unpacked
 from sealrun.manifests.io.json_text import is_too_deep
 from sealrun.manifests.io.records import Record
 from sealrun.manifests.io.tables import cell_value
@@ -36,14 +36,14 @@ def read_cells(records: Sequence[Record], assumed: Assumed) -> None:
             assumed["a target that is a list of texts in its cell is several targets"] += 1
 
 
-def refuse_a_total(entries: Sequence[Entry]) -> None:
+def refuse_a_total(entries: Sequence[RawItem]) -> None:
     for last in entries[-1:]:
         first = next((cell for cell in last.record.values() if isinstance(cell, str)), "")
         if len(entries) > 1 and _TOTAL.fullmatch(first.strip()):
             raise BadInput("is a row of totals, not an item", place=last.place, hint="Remove it.")
 
 
-def messages(entry: Entry) -> list[Any]:
+def messages(entry: RawItem) -> list[Any]:
     given = unpacked(entry.record.get("input"))
     if given is None or given == [] or (isinstance(given, str) and not given.strip()):
         has = ", ".join(repr(key[:40]) for key in list(entry.record)[:12] if key != "input")

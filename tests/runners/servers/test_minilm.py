@@ -26,13 +26,13 @@ def request(question, state="rain"):
 
 
 def answer(question, state="rain"):
-    reply = minilm.Decider(bag_of_words).decide(request(question, state).encode())
+    reply = minilm.EmbeddingDecider(bag_of_words).decide(request(question, state).encode())
     return reply["answers"]["decision"]
 
 
 @pytest.fixture
 def ask():
-    with minilm.Server(0, minilm.Decider(bag_of_words)) as server:
+    with minilm.Server(0, minilm.EmbeddingDecider(bag_of_words)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         connection = http.client.HTTPConnection(*server.server_address, timeout=60)
 

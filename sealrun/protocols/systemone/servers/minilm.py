@@ -90,7 +90,7 @@ def softmax(similarities: Sequence[float]) -> list[float]:
     return _systemone.softmax(similarities, TEMPERATURE)
 
 
-class Reading:
+class EmbeddedState:
     """One request's state, and a count of the tokens read to answer it."""
 
     def __init__(self, state: Embedding, embed: Embed) -> None:
@@ -105,7 +105,7 @@ class Reading:
         return math.fsum(map(operator.mul, self._state.vector, other.vector))
 
 
-def answer_noul(reading: Reading, question: Json) -> Json:
+def answer_noul(reading: EmbeddedState, question: Json) -> Json:
     criteria = question.get("criteria") or {}
     yes = reading.similarity(question.get("instructions"))
     yes += reading.similarity(criteria.get("true"))
@@ -113,13 +113,13 @@ def answer_noul(reading: Reading, question: Json) -> Json:
     return _systemone.noul_answer(softmax([yes, no])[0])
 
 
-def answer_choice(reading: Reading, question: Json) -> Json:
+def answer_choice(reading: EmbeddedState, question: Json) -> Json:
     options = question["criteria"]
     texts = [f"{name.replace('_', ' ')} {as_text(about)}" for name, about in options.items()]
     return _systemone.choice_answer(list(options), softmax([*map(reading.similarity, texts)]))
 
 
-def answer_score(reading: Reading, question: Json) -> Json:
+def answer_score(reading: EmbeddedState, question: Json) -> Json:
     levels = question["criteria"]
     return _systemone.score_answer(levels, softmax([*map(reading.similarity, levels)]))
 
@@ -127,7 +127,7 @@ def answer_score(reading: Reading, question: Json) -> Json:
 ANSWERERS = {"noul": answer_noul, "choice": answer_choice, "score": answer_score}
 
 
-class Decider:
+class EmbeddingDecider:
     def __init__(self, embed: Embed) -> None:
         self._embed = embed
         # Options come again and again. States do not, so none is kept.
@@ -135,26 +135,26 @@ class Decider:
 
     def decide(self, body: bytes) -> Json:
         state, questions = _systemone.parse_request(body)
-        reading = Reading(self._embed(as_text(state)), self._embed_cached)
+        reading = EmbeddedState(self._embed(as_text(state)), self._embed_cached)
         answers = {name: ANSWERERS[q["type"]](reading, q) for name, q in questions.items()}
         usage = {"input_tokens": reading.tokens, "output_tokens": 0}
         return {"model": MODEL, "answers": answers, "usage": usage}
 
     def weigh(self, state: object, question: Json) -> tuple[dict[str, float], int]:
         """For use as a library: the probabilities by label, and the tokens that were read."""
-        reading = Reading(self._embed(as_text(state)), self._embed_cached)
+        reading = EmbeddedState(self._embed(as_text(state)), self._embed_cached)
         answer = ANSWERERS[question["type"]](reading, question)
         if question["type"] == "noul":
             return {"no": 1 - answer["noul"], "yes": answer["noul"]}, reading.tokens
         return answer["probabilities"], reading.tokens
 
 
-def load(weights: str) -> Decider:
-    return Decider(Encoder(Path(weights)).embed)
+def load(weights: str) -> EmbeddingDecider:
+    return EmbeddingDecider(Encoder(Path(weights)).embed)
 
 
 class Server(JsonServer):
-    def __init__(self, port: int, decider: Decider) -> None:
+    def __init__(self, port: int, decider: EmbeddingDecider) -> None:
         super().__init__(
             port, {("GET", "/health"): health, ("POST", "/v1/systemone"): decider.decide}
         )

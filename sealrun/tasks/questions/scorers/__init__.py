@@ -14,7 +14,7 @@ from sealrun.tasks.questions.scorers.choice import letters_chosen, options_in
 from sealrun.tasks.questions.scorers.number import final_number
 from sealrun.tasks.questions.scorers.own.bundle import Bundle
 from sealrun.tasks.questions.scorers.own.collect import Collector
-from sealrun.tasks.questions.scorers.own.process import Process, complete
+from sealrun.tasks.questions.scorers.own.process import ScorerProcess, complete
 from sealrun.tasks.questions.scorers.stated import (
     final_part,
     first_sentence,
@@ -42,7 +42,7 @@ class Scorer:
     name: str
     bundle: Bundle | None = field(default=None, repr=False)
     _collector: Collector | None = field(default=None, repr=False)
-    _process: Process | None = field(default=None, repr=False)
+    _process: ScorerProcess | None = field(default=None, repr=False)
 
     @classmethod
     def given(cls, option: str, files: Sequence[Path] = ()) -> Self:
@@ -96,7 +96,7 @@ class Scorer:
         if self._process or not self.bundle:
             yield self
             return
-        with Process.started(self.bundle, self.name) as process:
+        with ScorerProcess.started(self.bundle, self.name) as process:
             process.require_sound(process.load())
             yield replace(self, _process=process)
 

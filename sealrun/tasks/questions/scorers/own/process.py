@@ -23,21 +23,21 @@ _MOST_TRIED = 1000
 _WORD = re.compile(r"[^\W_]+")
 
 
-class Reply(BaseModel):
+class ScorerOutput(BaseModel):
     needs: list[Need]
     credit: Annotated[float, Field(ge=0, le=1)] | None = None
     problem: str | None = None
 
 
 @dataclass(frozen=True)
-class Process:
+class ScorerProcess:
     bundle: Bundle
     function: str
     python: SandboxedPython
 
     @classmethod
     @contextmanager
-    def started(cls, bundle: Bundle, function: str) -> Iterator["Process"]:
+    def started(cls, bundle: Bundle, function: str) -> Iterator["ScorerProcess"]:
         held: dict[str, bytes | None] = {**dict.fromkeys(bundle.manifest.names), **bundle.files}
         files: dict[str, bytes | Path | None] = {
             posixpath.normpath(f"{FOLDER}/{name}") + "/" * name.endswith("/"): data
@@ -54,17 +54,17 @@ class Process:
         modules = (data for name, data in self.bundle.files.items() if name.endswith(".py"))
         return b"\n".join(modules).decode(errors="replace")
 
-    def load(self) -> Reply:
+    def load(self) -> ScorerOutput:
         entry = f"{FOLDER}/{self.bundle.manifest.entry}"
         request = {"entry": entry, "function": self.function, "code": self._code}
         return self._ask(request, LOAD_SECONDS)
 
-    def ask(self, answer: str, targets: Sequence[str]) -> Reply:
+    def ask(self, answer: str, targets: Sequence[str]) -> ScorerOutput:
         return self._ask([answer, list(targets)], ANSWER_SECONDS)
 
-    def _ask(self, request: object, seconds: float) -> Reply:
+    def _ask(self, request: object, seconds: float) -> ScorerOutput:
         try:
-            return Reply.model_validate(self.python.ask(request, seconds))
+            return ScorerOutput.model_validate(self.python.ask(request, seconds))
         except TimeoutError:
             raise ScorerFailed(f"the scorer took over {seconds} s", hint=self._mend) from None
         except (EOFError, ValidationError):
@@ -85,7 +85,7 @@ class Process:
             raise ScorerFailed("the scorer gave nothing", hint=self._mend)
         return reply.credit
 
-    def require_sound(self, reply: Reply, secrets: Sequence[str] = ()) -> None:
+    def require_sound(self, reply: ScorerOutput, secrets: Sequence[str] = ()) -> None:
         self.require_met(reply.needs, secrets)
         if reply.problem is not None:
             # Most often, the last thing that it looked for is why.
@@ -149,7 +149,7 @@ def _trial_answers(targets: Sequence[str]) -> dict[str, str]:
 
 
 def try_out(bundle: Bundle, function: str, targets: Sequence[str]) -> None:
-    with Process.started(bundle, function) as process:
+    with ScorerProcess.started(bundle, function) as process:
         process.require_sound(process.load())
         for named, answer in _trial_answers(targets).items():
             try:
@@ -165,7 +165,7 @@ def complete(collector: Collector, function: str, golds: Iterable[Sequence[str]]
     trials += [(targets[0], targets) for targets in dict.fromkeys(map(tuple, tried[1:]))]
     has_grown, asked = True, list[tuple[list[Need], Sequence[str]]]()
     while has_grown:
-        with Process.started(collector.bundle(), function) as process:
+        with ScorerProcess.started(collector.bundle(), function) as process:
             loaded = process.load()
             has_grown, asked = collector.add(loaded.needs), []
             for answer, targets in () if has_grown or loaded.problem else trials:
