@@ -247,7 +247,8 @@ def with_later_figures(score: "Score", cut_off: int) -> "Score":
     if not score.by_first_rules:
         return score
     capability = score.headline.value if score.caps else None
-    return score.model_copy(update={"cut_off": cut_off, "capability": capability})
+    later = {"cut_off": cut_off, "capability": capability}
+    return score.model_copy(update=later | {"unreadable": score.details.get("unreadable")})
 
 
 def task_with_the_profile(pool: "PoolRecord") -> "TaskPin":

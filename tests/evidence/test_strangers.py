@@ -90,7 +90,8 @@ def test_a_score_that_the_key_holder_made_up_is_caught(published, revealed, tmp_
     workspace, copy = published.workspace, tmp_path / "runs"
     shutil.copytree(workspace.runs / "toy", copy)
     (score,) = verify(copy / "002", workspace.public_key, []).records(Score).values()
-    AttemptFolder(copy / "002").add_later(score.replace(cost=score.cost + 1e-8), workspace.signer)
+    made_up = score.model_copy(update={"cost": score.cost + 1e-8})
+    AttemptFolder(copy / "002").add_later(made_up, workspace.signer)
     published.run("verify", copy / "002")
     (problem,) = published.run("verify", copy / "002", "--revealed", revealed, expect=1)["problems"]
     assert "002-score.json.cost" in problem

@@ -1,5 +1,6 @@
 """What each released version stored still opens whole."""
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -54,6 +55,8 @@ def test_results_and_scores_are_read(stored):
     assert (comparison["compared"], comparison["flipped"]) == (12, 0)
     (ranked,) = stored.run("report")["rankings"][0]["rows"]
     assert (ranked["attempt"], ranked["rank"]) == (3, 1)
+    score = json.loads((stored.root / "reports/toy/003/report.json").read_text())["score"]
+    assert (score["capability"], score["unreadable"]) == (ranked["capability"], None)
 
 
 @pytest.mark.parametrize("sample", SAMPLES[:2], ids=lambda path: path.name)
