@@ -210,3 +210,14 @@ def test_a_tasks_unusable_columns_are_explained(model, monkeypatch, member, give
     task = TaskPin(name="questions")
     with pytest.raises(BadInput, match=f"`{member}` of the task"):
         board_files(board_of(row(model, "a", 1.0, task=task), row(model, "b", 2.0, task=task)))
+
+
+def test_a_tasks_words_stay_text(model, monkeypatch):
+    said = "=<i>a</i>|\n# *b*"
+    monkeypatch.setattr(BoardExtras, "cells", lambda *_: [Cell(said, 1, said, said)])
+    monkeypatch.setattr(BoardExtras, "fields", lambda *_: {said: said})
+    files = board_files(board := board_of(row(model, "a", 1.0, metrics=[LOSS.replace(unit=said)])))
+    assert not any(b"<i>" in files[n] for n in files if not n.endswith((".json", ".csv")))
+    assert b"*b*" not in files["board.md"] and "\n#" not in board_text(board)
+    table = csv.reader(files["board.csv"].decode().splitlines())
+    assert not any(cell.startswith("=") for line in table for cell in line)
