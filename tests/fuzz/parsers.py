@@ -16,7 +16,7 @@ from sealrun.manifests.inputs.listings import check_against
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.prices import PriceTable
-from sealrun.manifests.inputs.row import Mapping, Row, WeightSource
+from sealrun.manifests.inputs.row import Row, WeightSource
 from sealrun.manifests.inputs.settings import Settings
 from sealrun.manifests.io.files import pretty_json, read_text
 from sealrun.manifests.io.parsing import load_json, load_toml
@@ -25,6 +25,7 @@ from sealrun.orchestrator.rows import read_row
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
 from sealrun.protocols.systemone.prompts import Decision
+from sealrun.protocols.systemone.tables import Mapping
 from sealrun.runners.agent.timing.client import Client
 from sealrun.runners.agent.wire import frames
 from tests.lab import CHECKOUT, make_items

@@ -51,9 +51,9 @@ def test_one_changed_byte_or_one_extra_file_is_enough(lab, refused, file):
 def test_code_that_changes_on_its_way_is_refused(lab, refused, monkeypatch):
     from sealrun.orchestrator.plan.system import System
 
-    def store_then_change(self, attempt, store=System.store):
+    def store_then_change(self, attempt, pool, store=System.store):
         _ = self.code_pins
-        store(self, attempt)
+        store(self, attempt, pool)
         (attempt.code / "server.py").write_text("changed")
 
     monkeypatch.setattr(System, "store", store_then_change)

@@ -190,7 +190,7 @@ def test_scorers(scorer, target, right, wrong):
 )
 def test_a_scale_may_be_left_out_only_where_the_prompt_names_it(scorer, target, reply, asked):
     assert [credit(scorer, target, reply, question) for question in (asked, "How many?")] == [1, 0]
-    assert credit(scorer, target, reply, "How many?", system=asked) == 1
+    assert credit(scorer, target, reply, "How many?", system_prompt=asked) == 1
 
 
 @pytest.mark.parametrize(

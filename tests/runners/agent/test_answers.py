@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealrun.manifests.inputs.row import Mapping
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
+from sealrun.protocols.systemone.tables import Mapping
 
 LABELS = {"noul": ["no", "yes"], "choice": ["b", "a"], "score": ["0", "1"]}
 
