@@ -35,7 +35,7 @@ from sealrun.manifests.io.parsing import did_you_mean, keys_of
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
-from sealrun.orchestrator.contracts.pool_files import PoolFiles
+from sealrun.orchestrator.contracts.task import PoolFiles
 from sealrun.orchestrator.prompting import needs_of, require_repeatable
 
 

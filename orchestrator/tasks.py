@@ -114,8 +114,10 @@ def json_from(name: str, member: str, given: object) -> dict[str, Any]:
 
 def _fault(pin: TaskPin, error: BaseException, place: str) -> BadInput:
     cause = f"the task {pin.name!r} raised {type(error).__name__}"
-    hint = f"That is a fault in {pin.package}. Correct it, or tell its author."
-    hint += " One in reading or asking an item is quoted by `seal --dry-run`."
+    hint = (
+        f"That is a fault in {pin.package}. Correct it, or tell its author. "
+        "If it is in an item's validator or in `prompt`, `seal --dry-run` shows its message."
+    )
     if isinstance(error, AttributeError) and isinstance(error.obj, Item):
         kind = type(error.obj)
         if error.name in kind.model_fields.keys() - kind.shown_fields():

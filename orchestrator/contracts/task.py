@@ -2,20 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.fields import UserModel
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.plain_format import PlainFormat
+from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.board import BoardExtras
 from sealrun.orchestrator.contracts.grader import Grader
 from sealrun.orchestrator.contracts.pages import Pages
-from sealrun.orchestrator.contracts.pool_files import PoolFiles
 from sealrun.orchestrator.contracts.prompt import Prompt
 
 if TYPE_CHECKING:
@@ -25,6 +29,37 @@ if TYPE_CHECKING:
 
 class NoOptions(UserModel):
     pass
+
+
+class PoolFiles:
+    """What a task keeps in a pool's folder beside the items, such as the pool's own scorer."""
+
+    def __init__(self, workspace: Workspace, pool: Pool) -> None:
+        self.workspace, self.pool = workspace, pool
+
+    def check(self, items: Sequence[Any]) -> None:
+        """Raises BadInput if a run could not be graded here, before any is paid for."""
+
+    def upgrade(self) -> None:
+        """Brings the folder up to date, if the pool was sealed before there were tasks."""
+
+    def published(self, ledger: Ledger) -> dict[str, bytes]:
+        """What `reveal` writes beside the items, by file name."""
+        return {}
+
+    def scorer(self, digest: str) -> Any:
+        """The pool's own scorer with this hash, for the task's grader."""
+        return None
+
+    @classmethod
+    def revealed_scorer(
+        cls, folder: Path, digest: str, allowed: Sequence[Path]
+    ) -> tuple[Any, BadInput | None]:
+        """The same from what `reveal` wrote, if the user has `allowed` its file to run.
+
+        With it, the error to raise if a score differs for a reason that is not the signer's.
+        """
+        return None, None
 
 
 class Task(ABC):

@@ -9,9 +9,8 @@ from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import counted
-from sealrun.orchestrator.contracts.pool_files import PoolFiles
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
-from sealrun.orchestrator.contracts.task import Task
+from sealrun.orchestrator.contracts.task import PoolFiles, Task
 from sealrun.protocols.systemone.prompts import Decision
 from sealrun.tasks.jevbench.decisions import ChatDecisions
 from sealrun.tasks.jevbench.grading import JevBenchGrader

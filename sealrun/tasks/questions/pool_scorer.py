@@ -9,7 +9,7 @@ from sealrun.manifests.evidence.facts import PackagesPinned, ScorerAmended
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import ScorerPackage
 from sealrun.manifests.io.files import read_bytes
-from sealrun.orchestrator.contracts.pool_files import PoolFiles
+from sealrun.orchestrator.contracts.task import PoolFiles
 from sealrun.tasks.questions.items import ChatItem
 from sealrun.tasks.questions.scorers.own import packages, process, store
 from sealrun.tasks.questions.scorers.own.bundle import Bundle
