@@ -96,7 +96,7 @@ class SimulatedNode(Node):
     def offers(self, needs):
         return [Offer(instance_type="simulated", location="here", usd_per_hour=Decimal("0.01"))]
 
-    def link(self, journal, access):
+    def transport(self, journal, access):
         if not journal.resources:
             journal.intend("instance")
             journal.created(Resource(kind="instance", id=str(journal.tag)))

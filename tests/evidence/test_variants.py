@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.evidence.operator import UNSEEN, exposure_claim
-from tests.formats.released import second_release
+from tests.formats.released import seal_with_second_release, second_release
 from tests.formats.test_samples import SAMPLES, unpacked
 from tests.lab import TOY_SERVER, make_items
 from tests.parts.wheels import package_index, write_wheel
@@ -88,12 +88,13 @@ def test_respelled_install_lines_make_no_new_system(lab, network, tmp_path, firs
     write_wheel(tmp_path / "wheels", "toy", {"toy.py": source, "alias.py": source})
     with package_index(tmp_path / "wheels", network.gateway) as index:
         lab.add_node("local", {"kind": "local", "package_index": index.url})
-        lab.seal()
         row("first", "pip install toy")
         if first_by == "version 2":
             line = [*second_release(tmp_path / "old"), "measure", "first", "--workspace", lab.root]
+            seal_with_second_release(lab, tmp_path / "old", make_items())
             subprocess.run(line, cwd=tmp_path / "old", check=True)
         else:
+            lab.seal()
             lab.run("measure", "first")
         row("quiet", "pip install -q toy")
         assert "system has already seen" in lab.run("measure", "quiet", expect=2).stderr

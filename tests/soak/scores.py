@@ -81,7 +81,7 @@ class Rented:
             provider.hosts[-1], provider, process
         )
 
-    def hint(self):
+    def repair(self):
         self._provider.clear()
         self._provider.down = False
 
@@ -125,7 +125,7 @@ class Hosted:
 
         return f"{name}, {self._share:.0%} of requests fail", strike
 
-    def hint(self):
+    def repair(self):
         self._share = self._down_until = self._stalled_until = 0
 
 
@@ -153,7 +153,7 @@ def _attempt(lab, target, draw, *, faulty):
         time.sleep(0.005)
     ran = lab.finish(process, None)
     assert "Traceback" not in ran.stderr, ran.stderr
-    target.mend()
+    target.repair()
     lab.run("reap", expect=None)
     return " + ".join([name, *env.values()])
 
