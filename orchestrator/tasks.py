@@ -205,6 +205,10 @@ def _problem(name: str, entry: EntryPoint, task: object) -> str | None:
     for member, base in _PARTS.items():
         if not (isinstance(part := getattr(task, member, None), type) and issubclass(part, base)):
             return f"its `{member}` must be a subclass of {base.__name__}"
+    # Its order changes with each process, and so would the pool's hash and who has seen an item.
+    schemas = repr([model.__pydantic_core_schema__ for model in (task.item, task.options)])
+    if re.search("'type': '(frozen)?set'", schemas):
+        return "its item or its options have a set, which has no order. Use a list"
     return _problem_of_item(task.item) or _problem_of_grader(task.grader)
 
 

@@ -9,7 +9,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import Field
 
 from sealrun.manifests import upgrade
@@ -101,6 +100,8 @@ def latency_of(results: Sequence[ItemResult]) -> Latency | None:
     spans = spans_of(results)
     if not spans:
         return None
+    import numpy as np  # Here, since `verify` and `audit` need none.
+
     p50, p95, p99 = (str(round(span)) for span in np.percentile(spans, [50, 95, 99]))
     mean = str(round(statistics.fmean(spans)))
     return Latency(p50_ns=p50, p95_ns=p95, p99_ns=p99, max_ns=str(spans[-1]), mean_ns=mean)

@@ -5,10 +5,10 @@ belongs to the same cell, and a cell is a fixed set of columns.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,11 +111,11 @@ class Grades:
     # A row of columns for each resample.
     picks: Picks
     group: GroupName | None = None
-    # One pass adds up all the groups of a key, so they share this.
-    _sums: dict[tuple[str | None, str | None], Values] = field(default_factory=dict)
+    # The groups of these picks share what has been worked out.
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     def of(self, group: GroupName) -> Self:
-        return type(self)(self.table, self.picks, group, self._sums)
+        return type(self)(self.table, self.picks, group, self._kept)
 
     def sum(self, name: str) -> Values:
         return self._total(name)
@@ -135,7 +135,7 @@ class Grades:
 
     def latency_s(self, quantile: float) -> Values:
         """Over the whole run. An item that was lost in flight has no latency."""
-        ordered = np.sort(self.table.latency_s[self.picks], axis=1)
+        ordered = self._once("latency", lambda: np.sort(self.table.latency_s[self.picks], axis=1))
         rank = quantile * np.maximum(0, np.isfinite(ordered).sum(1) - 1)
         rows = np.arange(len(ordered))
         below, above = (ordered[rows, to(rank).astype(np.intp)] for to in (np.floor, np.ceil))
@@ -148,10 +148,8 @@ class Grades:
         usd: Values = 1000 * table.usd[self.picks].sum(1) / table.is_priced[self.picks].sum(1)
         return usd
 
-    def _column(self, name: str | None) -> Values:
+    def _column(self, name: str) -> Values:
         table = self.table
-        if name is None:
-            return table.is_graded.astype(float)
         if table.numbers and name not in table.numbers:
             hint = f"Give it in `grade`, or have `compute` use one of: {', '.join(table.numbers)}."
             raise BadInput(f"the task's grades have no number {name!r}", hint=hint)
@@ -160,17 +158,36 @@ class Grades:
     def _slot(self, group: GroupName) -> int:
         return list(self.table.groups[group[0]]).index(group[1])
 
+    def _once(self, key: Hashable, make: Callable[[], Member]) -> Member:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return cast(Member, self._kept[key])
+
+    def sums_by_cell(self, name: str | None) -> dict[Cell, Values]:
+        """Of 1 for each item, without a name."""
+
+        def of(columns: Picks) -> Values:
+            if name is None:
+                return np.full(len(self.picks), float(len(columns)))
+            sums: Values = self._column(name)[self.picks[:, columns]].sum(1)
+            return sums
+
+        return self._once((name,), lambda: {k: of(v) for k, v in self.table.cells.items()})
+
     def _total(self, name: str | None) -> Values:
-        by, rows = self.group[0] if self.group else None, len(self.picks)
-        if (by, name) not in self._sums:
-            drawn = self._column(name)[self.picks]
-            if by is None:
-                self._sums[by, name] = drawn.sum(1)
-            else:
-                width = len(self.table.groups[by]) + 1
-                slots = self.table.slots[by][self.picks] + width * np.arange(rows)[:, None]
-                sums = np.bincount(slots.ravel(), drawn.ravel(), width * rows)
-                self._sums[by, name] = sums.astype(float).reshape(rows, width)
-        found = self._sums[by, name]
-        # A copy, since a grader may well add to it in place.
-        return (found[:, self._slot(self.group)] if self.group else found).copy()
+        table, group, rows = self.table, self.group, len(self.picks)
+        if group is None or group[0] in dict(table.cell_of[0]):
+            found = [s for cell, s in self.sums_by_cell(name).items() if not group or group in cell]
+            return sum(found, np.zeros(rows) if found or not name else np.full(rows, np.nan))
+        # Such groups differ in size from one resample to the next. One pass adds them all up.
+        by, width = group[0], len(table.groups[group[0]]) + 1
+
+        def slots() -> Picks:
+            return (table.slots[by][self.picks] + width * np.arange(rows)[:, None]).ravel()
+
+        def sums() -> Values:
+            weights = self._column(name)[self.picks].ravel() if name else None
+            numbers = self._once(("slots", by, 0), slots)
+            return np.bincount(numbers, weights, width * rows).astype(float)
+
+        return self._once((by, name), sums).reshape(rows, width)[:, self._slot(group)].copy()

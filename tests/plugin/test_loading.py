@@ -137,6 +137,7 @@ def seal_refusal(lab, tmp_path, items, **options):
         (SPELLING.replace('("rule",)', '("rules",)'), "its item's fields, not 'rules'"),
         (SPELLING.replace("hints:", "tier:"), "changes the type of `tier`"),
         (SPELLING.replace("hints:", "content:"), 'Field(alias="content")'),
+        (SPELLING.replace("hints: list", "hints: set"), "a set, which has no order"),
         (SPELLING.replace('verb: str = "Correct"', "verb: str"), "`verb` of its `row_table`"),
     ],
 )

@@ -31,7 +31,7 @@ class Axes:
     def __init__(self, grades: Grades, profile: JevBenchProfile) -> None:
         self._grades, self._profile, self._table = grades, profile, grades.table
         self.picks = grades.picks
-        self._by_cell = {cell: self._competence(c) for cell, c in self._table.cells.items()}
+        self._by_cell = {cell: self._competence(cell) for cell in self._table.cells}
 
     def figures(self, gap: float, *, whole: bool) -> dict[str, Figure]:
         """A part of a run has the axes, and nothing that is made of them."""
@@ -53,10 +53,9 @@ class Axes:
             return mean_of(self._by_split(cells).values())
         return np.maximum(0.0, 100 * (1 - group.sum("loss") / group.sum("base")))
 
-    def _competence(self, columns: Picks) -> Figure:
-        chosen = self.picks[:, columns]
+    def _competence(self, cell: Cell) -> Figure:
         loss, base, random_base = (
-            self._table.numbers[name][chosen].mean(1) for name in ("loss", "base", "random_base")
+            self._grades.sums_by_cell(name)[cell] for name in ("loss", "base", "random_base")
         )
         competence: Figure = 100 * (1 - loss / np.where(base > 0, base, random_base))
         return competence
