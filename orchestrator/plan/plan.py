@@ -109,8 +109,9 @@ class Planner:
         with self._step():
             self._open_pool(row)
         # The trial is no model, and is never scored.
-        if self.pool and row.code != "builtin:trial" and request.mode != "shell":
-            self.warnings[:0] = price_warnings(workspace, request.row, row, self.pool.record)
+        if row.code != "builtin:trial" and request.mode != "shell":
+            record = self.pool.record if self.pool else None
+            self.warnings[:0] = price_warnings(workspace, request.row, row, record)
         with self._step():
             if row.api:
                 self._place_at_api(row, row.api)

@@ -112,11 +112,11 @@ def lacks_without_price(metrics: Sequence[Metric]) -> list[str]:
     return [f"no {name}" for name in dict.fromkeys(["cost", *ranking])]
 
 
-def price_warnings(workspace: Workspace, name: str, row: Row, pool: PoolRecord) -> list[str]:
+def price_warnings(workspace: Workspace, name: str, row: Row, pool: PoolRecord | None) -> list[str]:
     if row.api and row.pricing and row.pricing.rates:
         return []  # A hosted API's tariff needs no table.
     price = current_table(workspace).look_up(pricing_of(name, row))
-    lacks = " and ".join(lacks_without_price(task_of(pool.task).grader.metrics))
+    lacks = " and ".join(lacks_without_price(task_of(pool.task).grader.metrics if pool else ()))
     unpriced = "" if price.rates else f" The row will have {lacks}."
     return [f"{name}: {price.warning}{unpriced}"] if price.warning else []
 
