@@ -92,12 +92,8 @@ def charge_for(results: Sequence[ItemResult], hosted: Hosted) -> Decimal:
     return sum((hosted.charge(r.usage, r.request_bytes, r.pieces) for r in billed), Decimal(0))
 
 
-def spans_of(results: Sequence[ItemResult]) -> list[int]:
-    return sorted(int(result.latency_ns) for result in results if result.latency_ns)
-
-
 def latency_of(results: Sequence[ItemResult]) -> Latency | None:
-    spans = spans_of(results)
+    spans = sorted(int(result.latency_ns) for result in results if result.latency_ns)
     if not spans:
         return None
     import numpy as np  # Here, since `verify` and `audit` need none.

@@ -7,6 +7,7 @@ from dataclasses import astuple
 import numpy as np
 
 from sealrun.manifests.evidence.node import Conditions
+from sealrun.manifests.evidence.results import ItemResult
 from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, Gpu
 from sealrun.runners.agent.wire.passes import CpuSeconds, PassAccount
 
@@ -21,7 +22,7 @@ _STEP_SHARE = 0.05
 _FEWEST_SPANS = 20
 
 
-def conditions_of(account: PassAccount, spans: Sequence[int]) -> Conditions | None:
+def conditions_of(account: PassAccount, results: Sequence[ItemResult]) -> Conditions | None:
     before, after = account.before, account.after
     if not (before and after):
         return None
@@ -52,6 +53,9 @@ def conditions_of(account: PassAccount, spans: Sequence[int]) -> Conditions | No
         warnings={},
         gpu_other_processes=_other_processes(before.gpus, [c for cards in later for c in cards]),
     )
+    # A model that writes 25 tokens a second has whole latencies in steps of 40 ms too.
+    waits = (result.first_token_s or result.latency_s for result in results)
+    spans = [round(seconds * 1e9) for seconds in waits if seconds]
     warnings = _warnings(found, account.span_ns / 1e9, spans)
     if others := found.gpu_other_processes:
         warnings["gpu-shared"] = f"processes on the GPU not known to be the system's: {others}"

@@ -19,7 +19,6 @@ from sealrun.manifests.evidence.results import (
     generation_of,
     latency_of,
     refusals_of,
-    spans_of,
 )
 from sealrun.manifests.io.digests import sha256
 from sealrun.runners.agent.serving.pass_calls import PassCalls
@@ -68,7 +67,7 @@ def settle(
         sent_sha256=hashes[0],
         received_sha256=hashes[1],
         connections=account.counts.get("connections", 0) if account else None,
-        conditions=conditions_of(account, spans_of(results)) if account else None,
+        conditions=conditions_of(account, results) if account else None,
         seconds=account.span_ns / 1e9 if account else None,
         projected_seconds=opened.projected_seconds,
     )

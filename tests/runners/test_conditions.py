@@ -11,19 +11,21 @@ from sealrun.runners.agent.wire.passes import ConditionsReading, CpuSeconds, Pas
 from sealrun.runners.client.conditions import conditions_of
 from tests.lab import make_items, wait_for
 from tests.orchestrator.gates.test_gpu import FOREIGN, OTHER, OWN, card
+from tests.orchestrator.results.made import result
 from tests.parts.gpu import Gpu, change_gpu
 
 QUIET = {"all": 20, "busy": 11, "steal": 0, "ours": 10}
 
 
-def warnings(spans_ms=(), **cpu):
+def warnings(spans_ms=(), first_token_s=None, **cpu):
     before, after = (
         ConditionsReading(CpuSeconds(**s), 0, {}) for s in (dict.fromkeys(QUIET, 0), QUIET | cpu)
     )
     account = PassAccount(
         0, 0, None, "", 10**10, 0, None, None, before=before, after=after, alive=True
     )
-    return list(conditions_of(account, [int(ms * 1e6) for ms in spans_ms]).warnings)
+    results = [result(1, seconds=ms / 1e3).replace(first_token_s=first_token_s) for ms in spans_ms]
+    return list(conditions_of(account, results).warnings)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,13 @@ def spread(low, high, count):
 )
 def test_the_step_of_delayed_acknowledgements_is_told_from_a_slow_system(spans_ms, stepped):
     assert warnings(spans_ms) == ["delayed-ack"] * stepped
+
+
+def test_a_model_that_writes_25_tokens_a_second_has_no_such_step():
+    whole_replies = spread(400, 402, 150) + spread(441, 443, 50)
+    assert warnings(whole_replies) == ["delayed-ack"]
+    assert warnings(whole_replies, first_token_s=0.16) == []
+    assert warnings(whole_replies, first_token_s=0.042) == ["delayed-ack"]
 
 
 @pytest.mark.parametrize(("habit", "policy"), [("kept", "kept alive"), ("http10", "one for each")])
