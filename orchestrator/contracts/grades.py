@@ -73,6 +73,11 @@ class GradeTable:
         return len(self.is_graded)
 
     @cached_property
+    def cell_keys(self) -> set[str]:
+        """The grader's keys. A group by one of them is made of whole cells."""
+        return {by for by, _ in self.cell_of[0]}
+
+    @cached_property
     def strata(self) -> dict[tuple[Cell, bool], Picks]:
         found = defaultdict(list)
         for column, stratum in enumerate(zip(self.cell_of, self.is_graded.tolist(), strict=True)):
@@ -175,19 +180,20 @@ class Grades:
         return self._once((name,), lambda: {k: of(v) for k, v in self.table.cells.items()})
 
     def _total(self, name: str | None) -> Values:
-        table, group, rows = self.table, self.group, len(self.picks)
-        if group is None or group[0] in dict(table.cell_of[0]):
-            found = [s for cell, s in self.sums_by_cell(name).items() if not group or group in cell]
-            return sum(found, np.zeros(rows) if found or not name else np.full(rows, np.nan))
-        # Such groups differ in size from one resample to the next. One pass adds them all up.
-        by, width = group[0], len(table.groups[group[0]]) + 1
+        group, rows = self.group, len(self.picks)
+        if group and group[0] not in self.table.cell_keys:
+            sums = self._once((group[0], name), lambda: self._sums_by_group(group[0], name))
+            return sums[:, self._slot(group)].copy()
+        found = [s for cell, s in self.sums_by_cell(name).items() if not group or group in cell]
+        return sum(found, np.zeros(rows) if found or not name else np.full(rows, np.nan))
+
+    def _sums_by_group(self, by: str, name: str | None) -> Values:
+        """Groups that cut across the cells differ in size from one resample to the next."""
+        table, rows, width = self.table, len(self.picks), len(self.table.groups[by]) + 1
 
         def slots() -> Picks:
             return (table.slots[by][self.picks] + width * np.arange(rows)[:, None]).ravel()
 
-        def sums() -> Values:
-            weights = self._column(name)[self.picks].ravel() if name else None
-            numbers = self._once(("slots", by, 0), slots)
-            return np.bincount(numbers, weights, width * rows).astype(float)
-
-        return self._once((by, name), sums).reshape(rows, width)[:, self._slot(group)].copy()
+        weights = self._column(name)[self.picks].ravel() if name else None
+        sums = np.bincount(self._once(f"slots by {by}", slots), weights, width * rows)
+        return sums.astype(float).reshape(rows, width)

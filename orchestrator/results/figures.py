@@ -139,9 +139,8 @@ class GradedRun:
         """The groups by the grader's keys, and those by the pool's. A partial run has none."""
         table, by_grader, by_pool = self.table, list[GroupName](), list[GroupName]()
         if self.grader.grading.is_complete and self.grader.group_metrics:
-            own_keys = dict(table.cell_of[0])
             for by, groups in table.groups.items():
-                if by not in own_keys:
+                if by not in table.cell_keys:
                     by_pool += [(by, name) for name in sorted(groups)]
                 elif len(groups) > 1 or self.grader.shows_lone_groups:
                     by_grader += [(by, name) for name in sorted(groups, key=_easiest_first)]

@@ -62,8 +62,10 @@ def graded(run: BaseRun, method: Method) -> GradedRun:
 
 
 def _may_show_answers(run: BaseRun, table: GradeTable) -> bool:
-    if table.is_graded.sum() < _SMALLEST_TOTAL or run.is_complete:
-        return bool(table.is_graded.sum() >= _SMALLEST_TOTAL)
+    if table.is_graded.sum() < _SMALLEST_TOTAL:
+        return False
+    if run.is_complete:
+        return True
     # The run may go on and be scored again, and the two scores could be subtracted.
     positions, done = run.receipt.positions, run.receipt.items.results
     return all(

@@ -135,7 +135,7 @@ class JevBenchGrader(Grader):
         if by == "split and type":
             # With both margins known, one cell of this table would give away the others.
             return any(len(columns) < SMALLEST_GROUP for columns in table.groups[by].values())
-        if figure == "competence" and by not in dict(table.cell_of[0]):
+        if figure == "competence" and by not in table.cell_keys:
             # Beside the accuracy, it would give away the few items of another type.
             types = Counter(table.slots["type"][table.groups[by][name]].tolist())
             return min(types.values()) < SMALLEST_GROUP
