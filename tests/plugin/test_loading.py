@@ -138,6 +138,10 @@ def seal_refusal(lab, tmp_path, items, **options):
         (SPELLING.replace("hints:", "tier:"), "changes the type of `tier`"),
         (SPELLING.replace("hints:", "content:"), 'Field(alias="content")'),
         (SPELLING.replace("hints: list", "hints: set"), "a set, which has no order"),
+        (SPELLING.replace("def grade", "def mark"), "does not define `grade`"),
+        (SPELLING.replace("ranks=True),)", "ranks=True))"), "must be a list of Metric"),
+        (SPELLING.replace(", ranks=True", ""), "needs ranks=True"),
+        (SPELLING.replace('name="errors"', 'name="items"'), "the name 'items' is taken"),
         (SPELLING.replace('verb: str = "Correct"', "verb: str"), "`verb` of its `row_table`"),
     ],
 )

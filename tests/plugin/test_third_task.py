@@ -110,6 +110,20 @@ def test_changed_code_asks_no_row_and_rescores_them_all_in_the_open(lab, tmp_pat
     assert "The task's code is not the pre-registered one." in report["score"]["notes"]
 
 
+@pytest.mark.parametrize(
+    ("details", "cause"),
+    [('{"notes": []}', "'notes', which is sealrun's"), ('{"seen": {1}}', "is not JSON")],
+)
+def test_details_that_cannot_be_used_are_not_signed(lab, tmp_path, details, cause):
+    copy = Operator(Path(shutil.copytree(lab.root, tmp_path / "workspace")), init=False)
+    code = Path(shutil.copytree(lab.root.parent / "site", tmp_path / "site")) / "estimates.py"
+    code.write_text(f"{code.read_text()}\nErrors.details = lambda self, figures: {details}\n")
+    attempt = copy.attempt(1, "close").path
+    signed = sorted((attempt / "later").iterdir())
+    assert cause in copy.command("score", attempt, expect=2).stderr
+    assert sorted((attempt / "later").iterdir()) == signed
+
+
 def test_a_stranger_recomputes_the_bundle(lab, tmp_path):
     copy = Operator(Path(shutil.copytree(lab.root, tmp_path / "workspace")), init=False)
     site = lab.root.parent / "site"
