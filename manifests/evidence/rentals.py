@@ -56,6 +56,8 @@ class MachineNeeds:
     python: str | None = None
     # What the machine will download before it can start.
     download_bytes: int = 0
+    # The oldest generation of card that will do, as a compute capability such as "7.5".
+    least_capability: str | None = None
 
     def fits_cuda(self, supported: str | None) -> bool:
         """An unknown version is not held against an offer: the node is checked before staging."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationInfo,
@@ -50,6 +51,13 @@ def _a_function(name: str) -> str:
     if ".py:" in name:
         raise ValueError("names a module, so leave out the .py")
     return name
+
+
+def _a_capability(value: object) -> str:
+    found = re.fullmatch(r"([1-9]|[12][0-9])(?:\.([0-9]))?", str(value))
+    if not found:
+        raise ValueError('must be a version such as "8.0" (for sm_80) or "12.0" (for sm_120)')
+    return f"{found[1]}.{found[2] or 0}"
 
 
 def _no_credentials(env: dict[str, str]) -> dict[str, str]:
@@ -174,11 +182,20 @@ class Hardware(UserModel):
     gpu_memory_gb: float = Field(0, ge=0)
     disk_gb: int = Field(100, ge=10)
     cuda: Annotated[str, Field(pattern=r"^\d{1,2}(\.\d{1,2})?$")] | None = None
+    # The least that will do.
+    compute_capability: Annotated[str, BeforeValidator(_a_capability)] | None = None
 
     @property
     def needs(self) -> MachineNeeds:
-        gpus = int(bool(self.gpu or self.gpu_memory_gb)) if self.gpus is None else self.gpus
-        return MachineNeeds(gpus, self.gpu, self.gpu_memory_gb, self.disk_gb, self.cuda)
+        describes_a_card = bool(self.gpu or self.gpu_memory_gb or self.compute_capability)
+        return MachineNeeds(
+            int(describes_a_card) if self.gpus is None else self.gpus,
+            self.gpu,
+            self.gpu_memory_gb,
+            self.disk_gb,
+            self.cuda,
+            least_capability=self.compute_capability,
+        )
 
 
 class Limits(UserModel):
