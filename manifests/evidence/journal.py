@@ -228,6 +228,7 @@ class Journal(Chain):
                 stream=stream,
                 reconciliation=self.last(steps.RECONCILED),
                 determinism=self.last(steps.REPEATED),
+                throughput=self.last(steps.LOADED),
                 shred=shred,
                 teardown=release,
                 cost=self.cost(release.at),

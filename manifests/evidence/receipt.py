@@ -20,6 +20,7 @@ from sealrun.manifests.evidence.node import (
     Triage,
 )
 from sealrun.manifests.evidence.rentals import Offer, ResourceStatus
+from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.manifests.fields import Name, Signed, StoredModel, Usd
 from sealrun.manifests.inputs.kinds import SandboxChoice
 
@@ -339,6 +340,7 @@ class Receipt(RunConfig, Outcome, Signed):
     stream: Stream | None
     reconciliation: Findings | None
     determinism: Determinism | None
+    throughput: Throughput | None = None
     shred: Shred
     teardown: Release
     cost: Cost

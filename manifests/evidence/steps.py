@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from sealrun.manifests.evidence import node, receipt
 from sealrun.manifests.evidence.rentals import Offer, Resource, ResourceKind
+from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.manifests.fields import StoredModel, Usd
 
 Data = TypeVar("Data")
@@ -104,6 +105,7 @@ STREAMED = Step("streamed", receipt.Stream)
 SPENT = Step("spent", Spent)
 RECONCILED = Step("reconciled", receipt.Findings)
 REPEATED = Step("repeated", receipt.Determinism)
+LOADED = Step("loaded", Throughput)
 ENDED = Step("ended", receipt.Outcome)
 SHREDDED = Step("shredded", node.Shred)
 RELEASED = Step("released", receipt.Release)
