@@ -22,15 +22,13 @@ from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Si
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.prices import Pricing
+from sealrun.manifests.inputs.variables import is_credential
 from sealrun.manifests.io.parsing import validate
 
 ROW_FILE = "row.toml"
 # Of our server in front of a function. No server of a row's own is likely to want it.
 FUNCTION_PORT = 18411
 _NEED_A_NODE = ("serve", "services", "environment", "build", "hardware", "node", "sandbox")
-CREDENTIAL_NAME = re.compile(
-    r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|AUTH))(_|$)", re.I
-)
 
 
 def is_pinned_image(image: str) -> bool:
@@ -64,7 +62,7 @@ def _no_credentials(env: dict[str, str]) -> dict[str, str]:
     for name in env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError(f"{name!r} is not a variable's name")
-        if CREDENTIAL_NAME.search(name):
+        if is_credential(name):
             raise ValueError(f"{name} is named like a credential, and the system gets none")
     return env
 

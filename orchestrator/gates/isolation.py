@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from sealrun.manifests.evidence.node import Limit
 from sealrun.manifests.evidence.receipt import Check
-from sealrun.manifests.inputs.row import CREDENTIAL_NAME
+from sealrun.manifests.inputs.variables import is_credential
 from sealrun.orchestrator.gates.checks import Rules, check, rule
 from sealrun.runners.agent.wire.isolation import Observation, Processes
 from sealrun.runners.sandboxes.base import SandboxSpec
@@ -22,7 +22,7 @@ RULES: Rules = {
         version=2,
     ),
     "no-privileges": rule("no root, no capabilities, no new privileges, and namespaces of its own"),
-    "no-credentials": rule("no process has a variable that is named like a credential"),
+    "no-credentials": rule("no process has a variable that is named like a credential", version=2),
     "no-swap": rule(
         "the node is seen to have no swap on disk, unless it is `local`, the pool is public or "
         "the row has a waiver",
@@ -98,7 +98,7 @@ def _no_privileges(seen: Processes) -> Check:
 
 
 def _no_credentials(seen: Processes) -> Check:
-    named = [name for name in seen.variables if CREDENTIAL_NAME.search(name)]
+    named = [name for name in seen.variables if is_credential(name)]
     problems = [f"{name} is set" for name in named]
     if not seen.environments_read:
         problems.append("no process's environment could be read")

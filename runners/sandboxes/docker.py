@@ -8,8 +8,9 @@ from docker.utils import version_lt
 
 from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.evidence.node import StagedImage
-from sealrun.manifests.inputs.row import CREDENTIAL_NAME, Row
+from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.inputs.settings import NodeSettings
+from sealrun.manifests.inputs.variables import is_credential
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.sandbox.engine import LABEL
 from sealrun.runners.agent.sandbox.running import NO_CORE, guarded
@@ -38,7 +39,7 @@ def _with_inherited(
     """The image's variables replace our defaults, but not the row's or those that say "offline"."""
     env = dict(ours)
     for name, value in inherited.items():
-        if CREDENTIAL_NAME.search(name) or name in (*_SEARCH_PATHS, *_NEVER_INHERITED):
+        if is_credential(name) or name in (*_SEARCH_PATHS, *_NEVER_INHERITED):
             continue
         if name == "PYTHONPATH" and name in ours:
             env[name] = f"{ours[name]}:{value}"

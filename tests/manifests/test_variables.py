@@ -1,0 +1,32 @@
+import pytest
+from pydantic import ValidationError
+
+from sealrun.manifests.inputs.row import Serve
+from tests.orchestrator.gates.test_isolation import failed, with_processes
+
+SETTINGS = """TIKTOKEN_ENCODINGS_BASE TIKTOKEN_CACHE_DIR TIKTOKEN_RS_CACHE_DIR
+    CUSTOM_TIKTOKEN_CACHE_DIR TOKENIZERS_PARALLELISM MAX_NUM_BATCHED_TOKENS MAX_TOKENS
+    VLLM_SHARED_EXPERTS_STREAM_TOKEN_THRESHOLD VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD
+    VLLM_USE_FASTOKENS HF_HUB_DISABLE_IMPLICIT_TOKEN LONG_PREFILL_TOKEN_THRESHOLD EOS_TOKEN_ID
+    pad_token STOP_TOKEN_IDS TOKEN_LIMIT MAX_TOKEN_LENGTH THINKING_TOKEN_BUDGET FIRST_TOKEN_TIMEOUT
+    NUM_KEY_VALUE_HEADS KEY_CACHE_DTYPE CACHE_KEY_PREFIX SORT_KEY DISABLE_AUTH AUTH_ENABLED
+    KEYBOARD MONKEY_PATCH AUTHOR SECRETARY"""
+CREDENTIALS = """HF_TOKEN hf_token HF_TOKEN_2 HF_TOKEN_PATH HF_TOKEN_POOL HUGGING_FACE_HUB_TOKEN
+    TOKEN KEY TOKEN_GITHUB NGROK_AUTHTOKEN MODAL_TOKEN_ID AWS_BEARER_TOKEN_BEDROCK AWS_SESSION_TOKEN
+    AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY VLLM_API_KEY MAX_API_KEY OPENAI_API_KEY_HIGH_LIMIT
+    AZURE_OPENAI_KEY_EASTUS SECRET_KEY_BASE VERDA_CLIENT_SECRET PGPASSWORD CACHE_PASSWORD
+    SSH_PASSPHRASE GOOGLE_APPLICATION_CREDENTIALS SSH_AUTH_SOCK DOCKER_AUTH_CONFIG USE_AUTH_TOKEN
+    TIKTOKEN_API_KEY TIKTOKEN_TOKEN TOKEN_CACHE_PASSWORD IMAGE_PULL_SECRET OPENAI_APIKEY"""
+
+
+@pytest.mark.parametrize("name", SETTINGS.split())
+def test_a_setting_passes_the_row_and_the_gate(name):
+    assert Serve(env={name: "1"}).env == {name: "1"}
+    assert failed(with_processes(variables=[name])) == []
+
+
+@pytest.mark.parametrize("name", CREDENTIALS.split())
+def test_a_credential_passes_neither(name):
+    with pytest.raises(ValidationError, match="named like a credential"):
+        Serve(env={name: "1"})
+    assert failed(with_processes(variables=[name])) == ["no-credentials"]
