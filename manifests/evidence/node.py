@@ -34,6 +34,8 @@ class Allocation(StoredModel):
     oversubscribe: str
     time_left_s: int
     gpus: int
+    # Slurm shows it from 26.05 on.
+    exclusive: str | None = None
 
 
 class NodeHardware(StoredModel):

@@ -6,6 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from sealrun.manifests.errors import ProviderFailed, ProviderRefused, StillNeeded
 from sealrun.manifests.evidence.rentals import MachineNeeds, Tag
@@ -31,6 +32,10 @@ _MARK = "sealrun-job|"
 _FORMAT = _MARK + "%i|%T|%L|%h|%P|%N|%r|%j"
 _COMMAND_S = 60
 _NOT_FOUND = 127
+# Before this release, OverSubscribe=NO meant --exclusive. Since, only that no CPU is shared.
+_SHOWS_EXCLUSIVE = (26, 5)
+# TOPO keeps other jobs off the node's whole switch. USER and MCS let some of them in.
+_WHOLE_NODE = {"NODE": True, "TOPO": True, "NO": False, "USER": False, "MCS": False}
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,36 @@ class Job:
             return None
         days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a running job was given. None is what Slurm did not show."""
+
+    version: tuple[int, int] | None
+    exclusive: str | None
+    # Being exclusive, it may have more than it asked for.
+    gpus: int
+
+    @classmethod
+    def read(cls, details: str, version: str, gres: str) -> Self:
+        release = re.search(r"^slurm\S* (\d+)\.(\d+)", version, re.M)
+        exclusive = re.search(r"^ *OverSubscribe=\S+ Exclusive=(\S+)", details, re.M)
+        kind = re.escape(gres.partition(":")[0])
+        lists = re.findall(rf"[=,]{kind}(?::[^(,\s]*)?\(IDX:(\d[\d,-]*)\)", details)
+        spans = [span.split("-") for numbers in lists for span in numbers.split(",")]
+        return cls(
+            (int(release[1]), int(release[2])) if release else None,
+            exclusive[1] if exclusive else None,
+            len({n for span in spans for n in range(int(span[0]), int(span[-1]) + 1)}),
+        )
+
+    def is_whole_node(self, oversubscribe: str) -> bool | None:
+        if oversubscribe != "NO":
+            return False
+        if self.exclusive:
+            return _WHOLE_NODE.get(self.exclusive)
+        return True if self.version and self.version < _SHOWS_EXCLUSIVE else None
 
 
 class Cluster:
@@ -103,13 +138,9 @@ class Cluster:
         running = self._squeue("--states=RUNNING", f"--nodelist={job.node}")
         return sum(other.id != job.id for other in running)
 
-    def cards_of(self, job: Job) -> int:
-        """How many GPUs the job was given. Being exclusive, it may be more than it asked for."""
+    def grant_of(self, job: Job) -> Grant:
         details = self._ask("scontrol", "--details", "show", "job", job.id)
-        kind = re.escape(self._settings.gres.partition(":")[0])
-        lists = re.findall(rf"[=,]{kind}(?::[^(,\s]*)?\(IDX:(\d[\d,-]*)\)", details)
-        spans = [span.split("-") for numbers in lists for span in numbers.split(",")]
-        return len({n for span in spans for n in range(int(span[0]), int(span[-1]) + 1)})
+        return Grant.read(details, self._ask("scontrol", "--version"), self._settings.gres)
 
     def _terms(self, needs: MachineNeeds, lease_s: float) -> list[str]:
         settings, minutes = self._settings, math.ceil(lease_s / 60)

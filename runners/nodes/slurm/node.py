@@ -19,7 +19,7 @@ from sealrun.runners import stopping
 from sealrun.runners.agent import main
 from sealrun.runners.agent.serving.slurm_job import LOCAL_FILE_SYSTEMS
 from sealrun.runners.nodes.base import Access, Node
-from sealrun.runners.nodes.slurm.cluster import ENDED, Cluster, Job
+from sealrun.runners.nodes.slurm.cluster import ENDED, Cluster, Grant, Job
 from sealrun.runners.nodes.ssh import OwnLogin
 from sealrun.runners.providers.resources import ids_of, remove_each, status, tags_among
 from sealrun.runners.transports.base import NodeUnreachable, Transport
@@ -67,7 +67,8 @@ class SlurmNode(Node):
         journal.created(Resource(kind="job", id=job_id))
         queued_at = now()
         job = self._await_start(job_id, tag)
-        started_at, seconds_left = now(), self._require_terms(job)
+        started_at, grant = now(), self._cluster.grant_of(job)
+        seconds_left = self._require_terms(job, grant)
         ends_at = started_at + timedelta(seconds=min(lease_s, seconds_left))
         journal.record(
             steps.GRANTED,
@@ -78,7 +79,8 @@ class SlurmNode(Node):
                 node=job.node,
                 oversubscribe=job.oversubscribe,
                 time_left_s=seconds_left,
-                gpus=self._cluster.cards_of(job),
+                gpus=grant.gpus,
+                exclusive=grant.exclusive,
             ),
         )
         self._require_own_disk(self.transport(journal, access))
@@ -131,9 +133,16 @@ class SlurmNode(Node):
             stopping.pause(pause)
             pause = min(pause * 2, self.poll_s)
 
-    def _require_terms(self, job: Job) -> int:
+    def _require_terms(self, job: Job, grant: Grant) -> int:
         """A cluster may rewrite what was asked for. Returns the seconds that the job has left."""
-        if job.oversubscribe != "NO" or self._cluster.neighbours(job):
+        is_whole = grant.is_whole_node(job.oversubscribe)
+        if is_whole is None:
+            raise NodeFailed(
+                f"Slurm does not show whether job {job.id} has its node to itself",
+                hint="From Slurm 26.05 on, `scontrol show job` must say Exclusive=NODE. "
+                "Check that `scontrol --version` names the release.",
+            )
+        if not is_whole or self._cluster.neighbours(job):
             hint = "Choose a `partition` that honours --exclusive."
             raise NodeFailed(f"job {job.id} does not have its node to itself", hint=hint)
         if job.seconds_left is None:

@@ -11,7 +11,7 @@ import pytest
 from sealrun.manifests.evidence.rentals import Resource, Tag
 from sealrun.manifests.fields import now
 from sealrun.runners.nodes.registry import node_named
-from sealrun.runners.nodes.slurm.cluster import Job
+from sealrun.runners.nodes.slurm.cluster import Grant, Job
 from tests.lab import SECRET, make_items, wait_for
 from tests.nodes import add_slurm_node, files_holding
 from tests.parts.hosts import Gpu
@@ -174,6 +174,44 @@ def test_from_tags_alone_only_our_own_expired_jobs_are_ended(lab, slurm):
 )
 def test_the_time_left_is_read_in_each_of_slurms_forms(text, seconds):
     assert Job("1", "RUNNING", text, "NO", "main", "n1", "None", "x").seconds_left == seconds
+
+
+@pytest.mark.parametrize(
+    ("version", "oversubscribe", "exclusive", "is_whole"),
+    [
+        ("slurm-wlm 22.05.8", "NO", "", True),
+        ("Welcome 30.1\nslurm 25.11.2", "NO", "", True),
+        *(("slurm 25.11.2", shared, "", False) for shared in ("OK", "YES", "USER", "MCS")),
+        *(("slurm 26.05.0", "NO", f" Exclusive={one}", True) for one in ("NODE", "TOPO")),
+        *(("slurm 26.05.0", "NO", f" Exclusive={one}", False) for one in ("NO", "USER", "MCS")),
+        ("slurm 26.05.0", "YES", " Exclusive=NODE", False),
+        ("slurm 26.05.0", "NO", "", None),
+        ("slurm 27.05.0", "NO", " Exclusive=RACK", None),
+        ("", "NO", "", None),
+    ],
+)
+def test_a_whole_node_is_read_as_each_release_shows_it(version, oversubscribe, exclusive, is_whole):
+    details = (
+        "JobId=7 JobName=x\n   Comment=Exclusive=NODE\n"
+        f"   OverSubscribe={oversubscribe}{exclusive} Contiguous=0 Licenses=(null)\n"
+    )
+    assert Grant.read(details, version, "gpu").is_whole_node(oversubscribe) is is_whole
+
+
+@pytest.mark.slow
+def test_a_newer_slurm_must_show_the_job_as_exclusive(lab, slurm):
+    cluster = slurm()
+    lab.row()
+
+    def smoke(shown, expect):
+        newer = f"s/^slurm[^ ]* [0-9].*/slurm 26.05.1/; s/ Contiguous=/{shown}&/"
+        cluster.wrap("scontrol", f'$real "$@" | sed "{newer}"')
+        return lab.run("smoke", "toy", expect=expect)
+
+    assert "does not have its node to itself" in smoke(" Exclusive=NO", 4)["reason"]
+    assert "does not show whether" in smoke("", 4)["reason"]
+    receipt = smoke(" Exclusive=NODE", 0).attempt.receipt
+    assert receipt["hardware"]["allocation"]["exclusive"] == "NODE"
 
 
 def test_without_slurm_a_plan_says_what_is_missing(lab, tmp_path):
