@@ -72,11 +72,17 @@ def test_a_public_registry_is_read_through_its_token_and_its_index(monkeypatch):
     def answer(request):
         if request.url.path == "/token":
             return httpx.Response(200, json={"token": request.url.params["scope"]})
+        if request.url.host == "blobs.invalid":
+            assert not {"Authorization", "Range"} & set(map(str.title, request.headers))
+            return httpx.Response(200, content=stored[request.url.path[1:]])
         if request.headers.get("Authorization") != "Bearer a:pull":
             challenge = 'Bearer realm="https://auth.invalid/token",service="r",scope="a:pull"'
             return httpx.Response(401, headers={"WWW-Authenticate": challenge})
         assert request.url.path.startswith("/v2/org/a/")
-        return httpx.Response(200, content=stored[request.url.path.rpartition("/")[2]])
+        kind, digest = request.url.path.split("/")[-2:]
+        if kind == "blobs":
+            return httpx.Response(307, headers={"Location": f"https://blobs.invalid/{digest}"})
+        return httpx.Response(200, content=stored[digest])
 
     client, transport = httpx.Client, httpx.MockTransport(answer)
     monkeypatch.setattr(httpx, "Client", lambda **options: client(transport=transport, **options))

@@ -13,7 +13,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path, PurePosixPath
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 from cryptography.hazmat.primitives import hashes
 
@@ -78,6 +78,8 @@ class HubMirror:
         self.refusal = lambda _: None
         # Raising it expires every address that the Hub has handed out.
         self.signature = 0
+        # As on the Hub: a call with a Range gives an address that is good for no other.
+        self.signs_ranges = True
         self.requests = []
         self.repos = {}
         self.cdn_files = {}
@@ -125,9 +127,9 @@ class HubMirror:
         entry.commits[commit] = stored
         entry.branches |= dict.fromkeys(branches, commit)
 
-    @property
-    def signed_query(self):
-        return f"Signature={self.signature}" if self.signature else ""
+    def signed_query(self, byte_range=None):
+        terms = {"Signature": self.signature, "Range": self.signs_ranges and byte_range}
+        return urlencode({name: value for name, value in terms.items() if value})
 
     def break_once(self, path, after_bytes):
         """Cuts the next download of `path`, as named in `add`, after that much of its body."""
@@ -215,7 +217,7 @@ class _Cdn(_Handler):
     port = "cdn"
 
     def answer(self, url):
-        if url.query != self.mirror.signed_query:
+        if url.query not in map(self.mirror.signed_query, (None, self.headers["Range"])):
             return self.reply(403, {})
         if file := self.mirror.cdn_files.get(unquote(url.path)):
             return self.send_file(file, {})
@@ -273,7 +275,7 @@ class _Hub(_Handler):
             info = {"size": len(file.content), "etag": file.etag}
             return self.reply_json(info, headers=headers | {"Content-Type": XET_FILE_INFO})
         headers["Location"] = f"{self.mirror.cdn_url}/{file.etag}/{asked['path']}"
-        if query := self.mirror.signed_query:
+        if query := self.mirror.signed_query(self.headers["Range"]):
             headers["Location"] += f"?{query}"
         return self.reply(302, headers)
 

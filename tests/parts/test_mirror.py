@@ -60,6 +60,15 @@ def test_a_small_public_file_is_redirected_within_the_hub(mirror, tmp_path):
     assert mirror.requests[-1].path.startswith("/api/resolve-cache/")
 
 
+def test_an_address_is_signed_for_the_range_that_was_asked_for(mirror):
+    url = f"{mirror.url}/org/model/resolve/{COMMIT}/onnx/a model.onnx"
+    ranges = [{}, {"Range": "bytes=0-9"}, {"Range": "bytes=10-"}]
+    with httpx.Client(trust_env=False) as client:
+        addresses = [client.get(url, headers=asked).headers["Location"] for asked in ranges[:2]]
+        statuses = [[client.get(a, headers=r).status_code for r in ranges] for a in addresses]
+    assert statuses == [[200, 206, 206], [403, 206, 403]]
+
+
 def test_a_broken_download_can_be_resumed(mirror):
     mirror.break_once("onnx/a model.onnx", 1000)
     with httpx.Client(base_url=mirror.url, trust_env=False, follow_redirects=True) as client:

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -126,6 +127,18 @@ def test_gated_weights_wait_for_the_hub_and_renew_only_an_expired_address(
     monkeypatch.setattr(stopping, "pause", pause)
     assert stage(tmp_path, mirror, downloads="node")["bytes_downloaded_by_node"] == len(CONTENT)
     assert (mirror.waits, sum(r.port == "hub" for r in mirror.requests)) == ([56, 56], 3)
+
+
+def test_the_controller_resumes_its_own_download_without_another_call(tmp_path, monkeypatch):
+    content = CONTENT * 12
+    with HubMirror() as mirror:
+        mirror.add("o/m", "c" * 40, {"w": content}, lfs=lambda _: True)
+        mirror.break_once("w", 11_000_000)
+        options = {"endpoint": mirror.url, "cache_dir": tmp_path, "token": False}
+        monkeypatch.setattr(hub.hub, "hf_hub_download", partial(hub.hub.hf_hub_download, **options))
+        assert hub.fetch("o/m", "c" * 40, "w").read_bytes() == content
+    asked = [(request.port, bool(request.headers["Range"])) for request in mirror.requests]
+    assert asked == [("hub", False), ("cdn", False), ("cdn", True)]
 
 
 @pytest.mark.parametrize("content", [b"", CONTENT], ids=len)

@@ -1,9 +1,10 @@
-"""HTTP for downloads: urllib's proxies and redirects, over a connection that is kept alive."""
+"""HTTP for downloads: redirects, and urllib's proxies, over a connection that is kept alive."""
 
 from __future__ import annotations
 
 import http.client
 import re
+import string
 import time
 import urllib.error
 import urllib.request
@@ -12,11 +13,13 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import TYPE_CHECKING
+from urllib.parse import quote, urljoin, urlsplit
 
 if TYPE_CHECKING:
     import ssl
 
 _STALL_S = 30
+_REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 10
 # The Hub's form, from the IETF's draft: `"resolvers";r=0;t=55`, for none remaining and 55 s to go.
 _USED_UP = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})\b")
 
@@ -57,7 +60,6 @@ class DownloadSession(urllib.request.AbstractHTTPHandler):
             self,
             urllib.request.ProxyHandler(),
             urllib.request.UnknownHandler(),
-            urllib.request.HTTPRedirectHandler(),
             urllib.request.HTTPErrorProcessor(),
             urllib.request.HTTPDefaultErrorHandler(),
         ):
@@ -65,8 +67,45 @@ class DownloadSession(urllib.request.AbstractHTTPHandler):
 
     def get(self, url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
         """The reply's `url` is where the redirects led."""
+        for _ in range(_MOST_REDIRECTS):
+            if not isinstance(reply := self._hop(url, headers), str):
+                return reply
+            url = reply
+        raise http.client.HTTPException("too many redirects")
+
+    def locate(self, url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
+        """Like `get`, but the reply's `url` is good for every range of the file.
+
+        A server may sign its redirect for the Range that it was sent, so none is followed that came
+        of one. The Hub does so, and counts calls, so its `resolve` is not even tried with a Range.
+        """
+        for _ in range(_MOST_REDIRECTS):
+            may_be_the_file = headers and "/resolve/" not in urlsplit(url).path
+            if may_be_the_file and not isinstance(reply := self._hop(url, headers), str):
+                return reply
+            if isinstance(reply := self._hop(url, {}), str):
+                url = reply
+            elif headers:
+                reply.close()
+                self.close()
+                return self.get(url, headers)
+            else:
+                return reply
+        raise http.client.HTTPException("too many redirects")
+
+    def _hop(self, url: str, headers: dict[str, str]) -> http.client.HTTPResponse | str:
+        """The reply, or the address to which it redirects."""
         request = urllib.request.Request(url, headers={"User-Agent": "sealrun"} | headers)
-        reply: http.client.HTTPResponse = self._opener.open(request)
+        try:
+            reply: http.client.HTTPResponse = self._opener.open(request)
+        except urllib.error.HTTPError as error:
+            location: str | None = error.headers["Location"]
+            if error.code not in _REDIRECTS or not location:
+                raise
+            with error:
+                if len(error.read(2**16)) == 2**16:
+                    self.close()
+            return urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
         return reply
 
     def close(self) -> None:

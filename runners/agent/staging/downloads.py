@@ -206,11 +206,10 @@ class Download:
         try:
             while True:
                 try:
-                    reply = session.get(self._url, headers)
+                    reply = self._locate(session, headers)
                 except (OSError, ValueError, http.client.HTTPException) as error:
                     failure = self._failure(error, tries)
                 else:
-                    self._address = reply.url
                     self._resolved += 1
                     return reply
                 session.close()
@@ -220,6 +219,22 @@ class Download:
         except DownloadFailed:
             self._stopped.set()
             raise
+
+    def _locate(
+        self, session: DownloadSession, headers: dict[str, str]
+    ) -> http.client.HTTPResponse:
+        try:
+            reply = session.locate(self._url, headers)
+            self._address = reply.url
+        except urllib.error.HTTPError as error:
+            if error.code != 403 or not headers or error.url == self._url:
+                raise
+            # A new address that takes no Range. Each piece then has to get its own.
+            error.close()
+            session.close()
+            reply = session.get(self._url, headers)
+            self._address = self._url
+        return reply
 
     def _request(
         self, session: DownloadSession, headers: dict[str, str]

@@ -84,7 +84,7 @@ def test_a_server_without_ranges_sends_a_large_file_whole(stage, mirror, monkeyp
 
 def test_a_download_goes_on_under_a_new_address(stage, mirror, monkeypatch):
     def expires(self, file, headers, send_file=mirrors._Handler.send_file):
-        expired = self.headers["Range"].startswith("bytes=9")
+        expired = self.headers["Range"] == "bytes=900000-"
         return self.reply(403, {}) if expired else send_file(self, file, headers)
 
     mirror.add("o/m", "c" * 40, {"w": CONTENT})
@@ -104,11 +104,47 @@ def calls_to(mirror, port):
     return sum(request.port == port for request in mirror.requests)
 
 
-def test_the_hub_is_asked_once_and_connections_are_kept(stage, mirror, monkeypatch):
+@pytest.mark.parametrize("signs_ranges", [True, False])
+def test_the_hub_is_asked_once_and_connections_are_kept(stage, mirror, monkeypatch, signs_ranges):
+    mirror.signs_ranges = signs_ranges
     monkeypatch.setattr(downloads, "PIECE", 10_000)
     assert (fetch(stage, mirror).problem, changed(stage)) == (None, [])
     assert (calls_to(mirror, "hub"), calls_to(mirror, "cdn")) == (1, 100)
     assert mirror.connections <= 1 + downloads.CONNECTIONS
+
+
+@pytest.mark.parametrize("status", [302, 307, 308])
+@pytest.mark.parametrize(("path", "calls"), [("/o/m/resolve/main/w", 1), ("/files/w.whl", 2)])
+def test_a_mirror_that_redirects_to_the_hub_adds_no_call_to_it(stage, mirror, status, path, calls):
+    mirror.add("o/m", "c" * 40, {"w": CONTENT}, lfs=lambda _: True)
+    with mirrors.HubMirror() as front:
+        front.refusal = lambda _: (status, {"Location": f"{mirror.url}/o/m/resolve/main/w"})
+        done = stage.download(NAME, front.url + path, len(CONTENT))
+    assert (done.problem, changed(stage), len(front.requests)) == (None, [], calls)
+    assert (calls_to(mirror, "hub"), calls_to(mirror, "cdn")) == (1, 4)
+
+
+def test_a_download_that_goes_on_after_its_address_expired_asks_the_hub_once(stage, mirror):
+    mirror.refusal = lambda request: request.headers["Range"] == "bytes=300000-599999" and (400, {})
+    assert fetch(stage, mirror, connections=1).fetched == 300_000
+    mirror.refusal, mirror.signature = lambda _: None, 1
+    mirror.requests.clear()
+    done = stage.download(NAME, f"{mirror.url}/o/m/resolve/main/w", len(CONTENT), goes_on=True)
+    assert (done, changed(stage)) == (Downloaded(None, len(CONTENT), resumed=0), [])
+    assert (calls_to(mirror, "hub"), calls_to(mirror, "cdn")) == (1, 3)
+
+
+def test_where_no_address_takes_every_range_each_piece_gets_its_own(stage, mirror):
+    mirror.refusal = lambda r: r.port == "cdn" and "Range=" not in r.path and (403, {})
+    assert (fetch(stage, mirror).problem, changed(stage)) == (None, [])
+    assert calls_to(mirror, "hub") == 1 + 4
+
+
+@pytest.mark.parametrize("location", ["/o/m/resolve/main/w", "file:///dev/zero", "http://[", ""])
+def test_a_redirect_that_leads_nowhere_fails_the_download(stage, mirror, location):
+    mirror.refusal = lambda _: (302, {"Location": location})
+    done = fetch(stage, mirror)
+    assert (bool(done.problem), done.fetched) == (True, 0)
 
 
 @pytest.mark.parametrize(("worth", "most"), [(0, 64), (1e9, 32)])
@@ -122,7 +158,7 @@ def test_connections_double_until_that_no_longer_pays(stage, mirror, monkeypatch
 
 def test_the_hub_is_asked_once_more_when_the_address_expires(stage, mirror, monkeypatch):
     def expire(request):
-        if request.headers["Range"].startswith("bytes=500000-"):
+        if request.headers["Range"] == "bytes=500000-509999":
             mirror.signature = 1
 
     monkeypatch.setattr(downloads, "PIECE", 10_000)
