@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
 import huggingface_hub as hub
@@ -19,6 +20,9 @@ from sealrun.manifests.io.parsing import validate
 from sealrun.manifests.io.trees import PinnedFile, is_selected
 from sealrun.runners.agent.staging.connections import stated_wait_s
 from sealrun.runners.agent.staging.downloads import USUAL_WAIT_S
+
+if TYPE_CHECKING:
+    from huggingface_hub.hf_api import RepoFile
 
 
 class RateLimited(ProviderFailed):
@@ -64,23 +68,28 @@ def is_fetched(snapshot: Snapshot, path: str) -> bool:
     return isinstance(found, str)
 
 
-def pin(weights: WeightSource) -> tuple[str, list[PinnedFile], dict[str, Path]]:
-    """The commit, the files, and those that were downloaded.
-
-    LFS files are pinned by the Hub's own hashes. The others are downloaded and hashed.
-    """
+def listing(weights: WeightSource) -> "tuple[str, list[RepoFile]]":
+    """The commit that the revision names, and all its files."""
     assert weights.repo
     from huggingface_hub.hf_api import RepoFile  # Slow to load, and only pinning needs it.
 
     api = hub.HfApi()
     with _asking_about(weights.repo):
         commit = str(api.model_info(weights.repo, revision=weights.revision).sha)
-        tree = list(api.list_repo_tree(weights.repo, revision=commit, recursive=True))
+        tree = api.list_repo_tree(weights.repo, revision=commit, recursive=True)
+        return commit, [entry for entry in tree if isinstance(entry, RepoFile)]
+
+
+def pin(weights: WeightSource) -> tuple[str, list[PinnedFile], dict[str, Path]]:
+    """The commit, the files, and those that were downloaded.
+
+    LFS files are pinned by the Hub's own hashes. The others are downloaded and hashed.
+    """
+    assert weights.repo
+    commit, entries = listing(weights)
     files, at_hand = [], {}
-    for entry in tree:
-        if isinstance(entry, RepoFile) and is_selected(
-            entry.path, weights.include, weights.exclude
-        ):
+    for entry in entries:
+        if is_selected(entry.path, weights.include, weights.exclude):
             listed = {"path": entry.path, "size": entry.size, "sha256": "0" * 64}
             file = validate(listed, PinnedFile, place=weights.repo, hint="Exclude that file.")
             if not entry.lfs or (file.path.endswith(INDEX_SUFFIX) and file.size <= LARGEST_HEADER):

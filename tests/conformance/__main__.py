@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from tests.conformance import chat, parts, probabilities, protocol
+from tests.conformance import chat, families, parts, probabilities, protocol
 
 SUBJECTS = {
     "vllm": partial(probabilities.compare, engine="vllm"),
@@ -17,6 +17,7 @@ SUBJECTS = {
     "chat": partial(chat.compare, engine="ours"),
     "llama": partial(chat.compare, engine="llama"),
     "vllm-chat": partial(chat.compare, engine="vllm"),
+    "vllm-rows": families.examine,
 }
 
 

@@ -10,7 +10,7 @@ from sealrun.manifests.evidence.receipt import Habits
 from sealrun.manifests.inputs.age import encrypt
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.commands.new import hardware_for
+from sealrun.orchestrator.commands.vllm.hardware import hardware_for
 from sealrun.orchestrator.contracts.protocol import Sample
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.orchestrator.rows import read_row
