@@ -9,14 +9,13 @@ from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json, read_text, write_file
 from sealrun.manifests.io.trees import list_folder, on_disk
-from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.commands.vllm import harmony
 from sealrun.orchestrator.commands.vllm.model import Model
 from sealrun.orchestrator.commands.vllm.reasoning import OWN_PROMPTS
 from sealrun.orchestrator.commands.vllm.row import row_text
 from sealrun.orchestrator.plan import bundled
-from sealrun.orchestrator.plan.pin import pin
+from sealrun.orchestrator.plan.pin import Warn, pin
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.rows import row_schema
 
@@ -24,7 +23,9 @@ _SCHEMA_FILE = "row.schema.json"
 _SCHEMA_LINE = f"#:schema ../{_SCHEMA_FILE}\n"
 
 
-def new_row(workspace: Workspace, name: str, like: str | None, model: str | None) -> Path:
+def new_row(
+    workspace: Workspace, name: str, like: str | None, model: str | None, warn: Warn
+) -> Path:
     if like and model:
         raise BadInput("--like and --model exclude each other", hint="Give one of them.")
     folder = workspace.rows / usable_name(name, "row")
@@ -35,7 +36,7 @@ def new_row(workspace: Workspace, name: str, like: str | None, model: str | None
     if model is None:
         _write(workspace, folder, _copy(workspace, like or "demo", folder))
     else:
-        _from_model(workspace, folder, Model(model))
+        _from_model(workspace, folder, Model(model), warn)
     return folder / ROW_FILE
 
 
@@ -44,12 +45,12 @@ def _write(workspace: Workspace, folder: Path, text: str) -> None:
     write_file(workspace.rows / _SCHEMA_FILE, pretty_json(row_schema()))
 
 
-def _from_model(workspace: Workspace, folder: Path, model: Model) -> None:
+def _from_model(workspace: Workspace, folder: Path, model: Model, warn: Warn) -> None:
     needs_vocabulary = model.kind == "gpt_oss"
     vocabulary = harmony.vocabulary(model.json("tokenizer.json")) if needs_vocabulary else None
     _write(workspace, folder, row_text(model))
     if not (model.template or model.has_mistral_tokenizer or model.kind in OWN_PROMPTS):
-        log.warning(
+        warn(
             f"{model.repo} has no chat template, so vLLM will refuse every request. "
             'Name a model that is tuned for chat, or add "--chat-template" to the row\'s command.'
         )
@@ -58,12 +59,12 @@ def _from_model(workspace: Workspace, folder: Path, model: Model) -> None:
         write_file(file, vocabulary)
     elif needs_vocabulary:
         file.parent.mkdir()
-        log.warning(
+        warn(
             f"The tokenizer.json of {model.repo} lacks OpenAI's vocabulary, so the row is not "
             f"pinned. Save {harmony.ADDRESS} as {file}, and run `sealrun pin {folder.name}`."
         )
         return
-    pin(workspace, folder.name)
+    pin(workspace, folder.name, warn)
 
 
 def _copy(workspace: Workspace, like: str, folder: Path) -> str:

@@ -25,10 +25,12 @@ _SIGNATURE_WORDS = {
 def new(name: str, *, workspace: AnyPath | None, like: str | None, model: str | None) -> Result:
     from sealrun.orchestrator.commands.new import new_row
 
-    path = new_row(find_workspace(workspace), name, like, model)
+    warnings: list[str] = []
+    path = new_row(find_workspace(workspace), name, like, model, warnings.append)
     note = "It has not been run on a GPU, and the size of that is an estimate. " if model else ""
     text = f"Wrote {shown_path(path)}. {note}Edit it, then: sealrun plan {name}"
-    return Result({"row": name, "path": str(path)}, text=lambda: text)
+    text += "".join(f"\nWarning: {warning}" for warning in warnings)
+    return Result({"row": name, "path": str(path), "warnings": warnings}, text=lambda: text)
 
 
 def schema(*, workspace: AnyPath | None) -> Result:

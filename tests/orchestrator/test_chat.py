@@ -246,7 +246,9 @@ def test_a_row_from_a_models_name_is_pinned_and_leaves_other_formats_out(lab, tm
         mirror.add("org/model", commit, files | others)
         lab.env |= {"HF_ENDPOINT": mirror.url, "HF_HOME": str(tmp_path / "hub")}
         # As a process, because the Hub's client reads its settings on import.
-        path = Path(lab.finish(lab.start("new", "mine", "--model", "org/model"), 0)["path"])
+        made = lab.finish(lab.start("new", "mine", "--model", "org/model"), 0)
+    assert "has no chat template" in made["warnings"][0]
+    path = Path(made["path"])
     row, pins = read_row(path), json.loads(path.with_name("MODEL_MANIFEST.json").read_text())
     assert (row.protocol, row.weights[0].revision, row.hardware.gpus) == ("chat", commit, 1)
     assert [file["path"] for file in pins["snapshots"][0]["files"]] == list(files)

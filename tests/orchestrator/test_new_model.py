@@ -40,12 +40,11 @@ def write(mirror, tmp_path, monkeypatch):
     monkeypatch.setattr(harmony, "SHA256", sha256(VOCABULARY))
     monkeypatch.setattr(harmony, "BYTES", len(VOCABULARY))
     warnings, workspace = [], Workspace(tmp_path)
-    monkeypatch.setattr(new, "log", SimpleNamespace(warning=warnings.append))
 
     def write(files):
         # Nothing can be told from this name.
         mirror.add("org/tuned", COMMIT, files)
-        path = new.new_row(workspace, "mine", None, "org/tuned")
+        path = new.new_row(workspace, "mine", None, "org/tuned", warnings.append)
         row, pins = read_row(path), path.with_name(MANIFEST_FILE)
         snapshots = ModelManifest.load(pins, row).snapshots if pins.exists() else []
         pinned = {s.name: {file.path: file.sha256 for file in s.files} for s in snapshots}

@@ -33,25 +33,25 @@ _ROW = """\
 # Stock vLLM. sealrun has not run this row on a GPU: try it with `sealrun smoke`.
 title = {{ model.repo | toml }}
 protocol = "chat"
-% if model.runs_own_code
+{% if model.runs_own_code %}
 # The model needs its author's code, which runs in the sandbox.
-% elif model.named_code
+{% elif model.named_code %}
 # vLLM uses its own code for this model. But an auto_map rules out the claim `author_code = false`.
-% else
+{% else %}
 author_code = false
-% endif
-% for source in [model.source] + model.code_elsewhere
+{% endif %}
+{% for source in [model.source] + model.code_elsewhere %}
 
 [[weights]]
-% for key, value in source.model_dump(exclude_defaults=true).items()
+{% for key, value in source.model_dump(exclude_defaults=true).items() %}
 {{ key }} = {{ value | toml }}
-% endfor
-% if not loop.first
+{% endfor %}
+{% if not loop.first %}
 hub_cache = true
 shared = true
-% endif
-% endfor
-% if model.kind == "gpt_oss"
+{% endif %}
+{% endfor %}
+{% if model.kind == "gpt_oss" %}
 
 # OpenAI's vocabulary, which vLLM would download: {{ harmony.ADDRESS }}
 [[weights]]
@@ -60,29 +60,29 @@ path = "harmony"
 include = ["{{ harmony.FILE }}"]
 total_bytes = {{ harmony.BYTES }}
 shared = true
-% endif
+{% endif %}
 
 [serve]
 image = "{{ stock.image }}"
 command = [
-% for line in command
+{% for line in command %}
     {{ line | map("toml") | join(", ") }},
-% endfor
+{% endfor %}
 ]
 model = "base"
 port = 8000
 ready = "/health"
 
 [serve.env]
-% if model.kind == "gpt_oss"
+{% if model.kind == "gpt_oss" %}
 TIKTOKEN_ENCODINGS_BASE = "/models/harmony"
-% endif
-% if is_invariant
+{% endif %}
+{% if is_invariant %}
 # An answer then does not depend on the other requests in its batch. It costs some speed.
 VLLM_BATCH_INVARIANT = "1"
-% else
+{% else %}
 # No VLLM_BATCH_INVARIANT: vLLM may not start with it for this architecture or quantisation.
-% endif
+{% endif %}
 
 # An estimate: {{ model.weights_gb | round(1) }} GB of weights, one full context, and headroom.
 [hardware]
@@ -136,7 +136,7 @@ def row_text(model: Model) -> str:
         hint = "Write the row yourself, with an older image or another server (docs/recipes.md)."
         raise BadInput(f"vLLM no longer serves {dropped[0]}", place=model.repo, hint=hint)
     context, gpus, card_gb = hardware_for(model.weights_gb, model.config)
-    jinja = Environment(line_statement_prefix="%", undefined=StrictUndefined)
+    jinja = Environment(trim_blocks=True, undefined=StrictUndefined)
     jinja.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
     return jinja.from_string(_ROW).render(
         model=model,
