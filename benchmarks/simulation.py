@@ -32,12 +32,12 @@ def recorded(path):
             calls[method] = answer
         return answer
 
-    def noting_replies(self, name, requests, window, take):
-        def noting(start, exchanges):
-            replies.update((requests[n].body, e.body) for n, e in enumerate(exchanges, start))
-            return take(start, exchanges)
+    def noting_replies(self, name, requests, window, take, *rest):
+        def noting(exchanges):
+            replies.update((requests[n].body, e.body) for n, e in exchanges.items())
+            return take(exchanges)
 
-        return feed(self, name, requests, window, noting)
+        return feed(self, name, requests, window, noting, *rest)
 
     with (
         mock.patch.object(AgentClient, "exchange", noting_calls),

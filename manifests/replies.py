@@ -126,5 +126,5 @@ def restore_open_attempt(workspace: Workspace, folder: AttemptFolder) -> None:
     if raw:
         write_file(folder.raw_file, raw, mode=0o600)
     if not (streamed := journal.last(steps.STREAMED)) or raw.count(b"\n") >= streamed.items.results:
-        most_sent = len(journal.config.positions)
+        most_sent = journal.config.items_to_ask
         journal.bind(ResultsMark(bytes=len(raw), sha256=sha256(raw), most_sent=most_sent))

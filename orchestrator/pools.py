@@ -122,6 +122,7 @@ def write_pool(
     public: bool,
     long: int | Set[str] = LONG_OVER_BYTES,
     gap: float = 0,
+    concurrency: int = 1,
     by: Sequence[str] = (),
 ) -> Pool:
     """`long` is the request size above which an item is very long, or those items' ids."""
@@ -147,6 +148,7 @@ def write_pool(
         "public": public,
         "long_positions": long_positions,
         "gap": gap,
+        "concurrency": concurrency,
         "breakdowns": breakdowns,
     }
     if (folder / RECORD_FILE).exists():

@@ -264,7 +264,7 @@ def enter_end(
         teardown=receipt.teardown.status,
         kept_until=receipt.teardown.kept_until,
         streamed=receipt.stream is not None or not trusted,
-        reached=receipt.position_after(receipt.items.released) - 1 if trusted else None,
+        reached=receipt.furthest_of(receipt.items.released) if trusted else None,
         replaces=receipt.links.replaces,
         usd=receipt.cost.usd,
         charged_usd=receipt.teardown.charged_usd,

@@ -1,5 +1,6 @@
 """The receipt of an attempt, and its parts. Nothing here may hold an item or a secret."""
 
+from collections.abc import Container
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, Self
@@ -118,6 +119,11 @@ class RunConfig(upgrade.ReceiptFormat):
     first_position: int
     # Asked first: earlier positions that counted as failed, without a result of the system's own.
     asked_again: list[int] = Field(default_factory=list)
+    # The pool's term: the system may see so many items at once.
+    concurrency: int = 1
+    # How many positions from the first on have a result of an earlier attempt. They are not named,
+    # since a system chooses the order of its answers, and could spell out an item with it.
+    measured_ahead: int = 0
     pins: Pins
     sandbox: SandboxChoice
     rental: Rental
@@ -142,12 +148,18 @@ class RunConfig(upgrade.ReceiptFormat):
     files: dict[str, str] = Field(default_factory=dict)
 
     @property
-    def positions(self) -> list[int]:
-        """Those that the attempt is to ask, in order."""
-        return [*self.asked_again, *range(self.first_position, self.pool_items + 1)]
+    def items_to_ask(self) -> int:
+        later = self.pool_items + 1 - self.first_position - self.measured_ahead
+        return len(self.asked_again) + later
 
-    def position_after(self, items: int) -> int:
-        return self.first_position + max(0, items - len(self.asked_again))
+    def positions(self, measured: Container[int] = ()) -> list[int]:
+        """Those that the attempt is to ask, in order. `measured` has those that it is to skip."""
+        later = range(self.first_position, self.pool_items + 1)
+        return [*self.asked_again, *(position for position in later if position not in measured)]
+
+    def furthest_of(self, items: int) -> int:
+        """None of the first so many that it asks has a higher position."""
+        return self.first_position - 1 + max(0, items - len(self.asked_again)) + self.measured_ahead
 
 
 class Check(StoredModel):
@@ -249,7 +261,12 @@ class Stream(StoredModel):
     # False when the node was lost, so that `released` is the most that can have left.
     exact: bool
     stopped_by: str | None
+    # All before it have a result.
     next_position: int
+    # How many were allowed in flight: the pool's concurrency, or fewer if the system took no more.
+    at_once: int = 1
+    # How many were seen in flight. None if the node was lost.
+    most_at_once: int | None = None
     # Items that the system may have seen, and that have no result. They are asked again.
     unmeasured: int = 0
     # Such items that are among the failed; see `upgrade.may_have_unmeasured`.

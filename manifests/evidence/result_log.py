@@ -31,6 +31,8 @@ _MOST_WAITING_SHARE = 0.03
 _READ_AHEAD_S = 1.0
 _FIRST_WINDOW, _GROWTH, _LARGEST_WINDOW = 4, 3, 4096
 _RECENT = 8
+# With many in flight, a whole round of them may end together, and more rounds within a round trip.
+_MOST_ROUNDS_WAITING = 7
 
 
 class ResultsChanged(BadEvidence):
@@ -38,26 +40,36 @@ class ResultsChanged(BadEvidence):
         super().__init__("private/raw.jsonl is not what arrived, or its checkpoint is gone")
 
 
-def largest_window(pool_items: int) -> int:
-    return min(_LARGEST_WINDOW, max(_FIRST_WINDOW, int(pool_items * _MOST_WAITING_SHARE)))
+def largest_window(pool_items: int, at_once: int = 1) -> int:
+    share = max(_FIRST_WINDOW, int(pool_items * _MOST_WAITING_SHARE))
+    rounds = 0 if at_once == 1 else (1 + _MOST_ROUNDS_WAITING) * at_once
+    return min(_LARGEST_WINDOW, max(share, rounds))
 
 
-def window_after(results: Sequence[ItemResult], largest: int) -> int:
+def window_after(results: Sequence[ItemResult], largest: int, at_once: int = 1) -> int:
     """How many items may wait on the node: about a second's worth, at the run's own recent pace."""
-    recent = [result.latency_s or 0 for result in results[-_RECENT:]]
-    paced = math.ceil(_READ_AHEAD_S * len(recent) / max(sum(recent), 1e-6)) if recent else largest
+    recent = [result.latency_s or 0 for result in results[-max(_RECENT, at_once) :]]
+    rounds = _READ_AHEAD_S * len(recent) / max(sum(recent), 1e-6) if recent else largest
+    paced = math.ceil(rounds * at_once) + at_once - 1
     # It opens gradually, so a system that fails at once has cost few items.
-    return min(largest, max(2, paced), _FIRST_WINDOW + _GROWTH * len(results))
+    opened = max(_FIRST_WINDOW, 2 * at_once) + _GROWTH * len(results)
+    return min(largest, max(2 * at_once, paced), opened)
 
 
 class ResultLog:
     def __init__(
-        self, folder: AttemptFolder, journal: Journal, *, parse: bool = True, window: int = 1
+        self,
+        folder: AttemptFolder,
+        journal: Journal,
+        *,
+        parse: bool = True,
+        window: int = 1,
+        at_once: int = 1,
     ) -> None:
         """Reads what is bound. A crash may have left more, which the agent can send again.
 
         Without `parse`, results that are bound are only hashed, and nothing may be appended.
-        `window` is for a pass that has not begun.
+        `window` and `at_once` are for a pass that has not begun.
         """
         self._folder, self._path, self._journal = folder, folder.raw_file, journal
         self._digest, self._size = new_sha256(), 0
@@ -65,7 +77,9 @@ class ResultLog:
         mark, opened = journal.results, journal.last(steps.STREAM)
         if opened and journal.is_signed and (mark is None or journal.was_cut):
             raise ResultsChanged
-        self.largest = opened.window if opened else window
+        self.largest, self._at_once = (
+            (opened.window, opened.at_once) if opened else (window, at_once)
+        )
         try:
             for line in counted("reading results", read_lines(self._path)) if opened else ():
                 if mark and self._size >= mark.bytes:
@@ -83,7 +97,7 @@ class ResultLog:
         elif opened:
             self.most_sent = upgrade.most_sent(self.results, self.largest)
         else:
-            self.most_sent = window_after([], self.largest)
+            self.most_sent = window_after([], self.largest, self._at_once)
 
     def drop_unbound(self) -> None:
         if self._path.exists() and self._path.stat().st_size > self._size:
@@ -99,7 +113,8 @@ class ResultLog:
         digest, before = self._digest.copy(), len(self.results)
         digest.update(lines)
         self.results += [result.without_reply() for result in results]
-        limit = len(self.results) + window_after(self.results, self.largest) if sends_more else 0
+        window = window_after(self.results, self.largest, self._at_once)
+        limit = len(self.results) + window if sends_more else 0
         mark = ResultsMark(
             bytes=self._size + len(lines),
             sha256=digest.copy().finalize().hex(),

@@ -56,7 +56,7 @@ class ItemResult(upgrade.ResultFormat):
     counted_output_tokens: int | None = None
     # The events with text in a streamed reply.
     pieces: int = 0
-    # How often a hosted API was sent the item.
+    # How often the system was sent the item.
     tries: int = 1
 
     # Of what was sent and of what was received. It is worked out in scoring, and never stored.

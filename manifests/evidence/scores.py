@@ -66,6 +66,7 @@ class Basis(StoredModel):
     long_items: int
     long_positions_sha256: str
     gap: float
+    concurrency: int = 1
 
 
 class ScoringTerms(StoredModel):

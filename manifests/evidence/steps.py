@@ -48,6 +48,7 @@ class Starting(StoredModel):
 class Streaming(StoredModel):
     # The most items that may wait on the node.
     window: int
+    at_once: int = 1
     projected_seconds: float
     # Whether the answers are generated text; see `upgrade.generates`.
     generates: bool | None = None

@@ -30,6 +30,7 @@ from sealrun.manifests.io.parsing import Model, load_json, validate
 RECORD_FILE = "pool.json"
 SEALED_FILE = "items.jsonl.age"
 LONG_OVER_BYTES = 64 * 2**10
+MOST_AT_ONCE = 1024
 _RESTORE = "Restore the pool's folder from a copy, or seal the items again under a new name."
 
 
@@ -70,6 +71,8 @@ class PoolRecord(upgrade.PoolFormat):
     long_positions: list[int] = Field(default_factory=list)
     # G: by how much rows in general do better on this draw's open split than on its sealed one.
     gap: float = Field(0, ge=-100, le=100)
+    # How many of its items every row may have in flight.
+    concurrency: int = Field(1, ge=1, le=MOST_AT_ONCE)
     # The keys by which scores are broken down, beside `family`.
     breakdowns: list[str] = Field(default_factory=list)
     # What its task says of the items.
@@ -98,6 +101,7 @@ class PoolRecord(upgrade.PoolFormat):
             long_items=len(self.long_positions),
             long_positions_sha256=sha256_json(self.long_positions),
             gap=self.gap,
+            concurrency=self.concurrency,
         )
 
 

@@ -201,6 +201,8 @@ class Limits(UserModel):
     budget_usd: Usd | None = None
     start_timeout: Duration = 900
     request_timeout: Duration = 120
+    # For a system that takes fewer requests at once than a pool allows.
+    concurrency: int | None = Field(None, ge=1)
     median_latency: Duration | None = None
     time_margin: float = Field(1.5, ge=1)
     memory: Size | None = None

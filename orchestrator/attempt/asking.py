@@ -1,7 +1,8 @@
 """The stages in which the system is asked something. They are the same for every target."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 from sealrun.manifests.errors import BudgetSpent, LeaseEnded, NodeFailed, SystemFailed
@@ -13,15 +14,16 @@ from sealrun.manifests.evidence.stages import gates_before_items, stages_of
 from sealrun.manifests.evidence.steps import Streaming
 from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.context import Attempt
-from sealrun.orchestrator.attempt.determinism import compare_passes, first_results
+from sealrun.orchestrator.attempt.determinism import compare_passes, results_of, to_repeat
 from sealrun.orchestrator.contracts.protocol import sample
-from sealrun.orchestrator.contracts.target import Target, Work
+from sealrun.orchestrator.contracts.target import ScoredPass, Target, Work
 from sealrun.orchestrator.gates import timing
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check, waived
 from sealrun.orchestrator.gates.clearance import Clearance, pass_gate
 from sealrun.orchestrator.plan.exposure import check_exposure
 from sealrun.orchestrator.prompting import requester
-from sealrun.runners.agent.timing.client import Exchange
+from sealrun.runners.agent.timing.stop_rule import DIED
+from sealrun.runners.client.passes import Numbered
 from sealrun.runners.client.requests import Synthetic
 from sealrun.runners.client.result_writer import Count, ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of
@@ -32,6 +34,7 @@ _MOST_TYPES = 3
 class Asking:
     # Each exists from the stage that sets it.
     _projection: timing.Projection
+    _control: Synthetic
     _clearance: Clearance
     _log: ResultLog
     _around_stream: ExitStack
@@ -40,8 +43,6 @@ class Asking:
         self._attempt, self._target, self._count = attempt, target, count
         self._plan, self._protocol, self._journal = attempt.plan, attempt.protocol, attempt.journal
         self._waived = attempt.plan.system.row.waivers.of_checks
-        # For a row with a waiver: a synthetic request that it answers.
-        self._control: Synthetic | None = None
         # Set once items are released. The teardown needs it for replies still on the node.
         self.writer: ResultWriter | None = None
 
@@ -81,11 +82,9 @@ class Asking:
 
     def _time(self) -> list[Check]:
         plan, target, config = self._plan, self._target, self._journal.config
-        row, pool, left = plan.system.row, plan.pool.record, len(config.positions)
+        row, pool, left = plan.system.row, plan.pool.record, config.items_to_ask
         with self._within_limits():
-            projection = self._projection = timing.project(
-                target.ask, self._protocol, pool, left, lambda: target.seconds_left
-            )
+            projection = self._projection = timing.project(target, self._protocol, pool, left)
         repeats = any(stage.step is steps.DETERMINISM for stage in stages_of(config, "measure"))
         seconds = projection.with_repeats() if repeats else projection.seconds()
         seconds *= row.limits.time_margin
@@ -107,41 +106,60 @@ class Asking:
                 last.exchange.status == 200
                 or last.parsed(self._protocol.parser).ending == "cut-off"
             ):
-                problems, self._control = [], last.request if self._waived else None
+                problems, self._control = [], last.request
                 break
         return [check("still-answers", problems, "it answered once more", READ_THE_LOG)]
+
+    @cached_property
+    def _positions(self) -> list[int]:
+        return self._journal.config.positions(self._plan.request.measured_ahead)
+
+    def _scored_pass(self) -> ScoredPass:
+        limits, request = self._plan.system.row.limits, self._plan.request
+        furthest = max(request.measured_ahead, default=self._plan.first_position - 1)
+        before = request.resumes.stream if request.resumes else None
+        return ScoredPass(
+            timeout_s=limits.request_timeout + self._projection.silent_s * limits.time_margin,
+            at_once=self._projection.at_once,
+            control=self._control,
+            goes_on=bool(self._waived),
+            scattered=sum(position <= furthest for position in self._positions),
+            # One of those killed it, and only alone can that one get its result.
+            alone=before.unmeasured if before and before.stopped_by == DIED else 0,
+        )
 
     def _open_stream(self) -> Streaming:
         """What may fail without costing the pool an exposure comes before that is entered."""
         target, folder, journal = self._target, self._attempt.folder, self._journal
         self._clearance = Clearance(gates_before_items(journal.config), self._attempt.passed)
-        self._log = ResultLog(folder, journal, window=target.window)
-        limits, projection = self._plan.system.row.limits, self._projection
+        scored = self._scored_pass()
+        window = target.window(scored.at_once)
+        self._log = ResultLog(folder, journal, window=window, at_once=scored.at_once)
         with ExitStack() as stack:
             stack.enter_context(
                 self._protocol.serving.around_scored_pass(target.call, journal, folder.raw_file)
             )
-            timeout_s = limits.request_timeout + projection.silent_s * limits.time_margin
-            target.open_stream(timeout_s, self._control)
+            target.open_stream(scored)
             self._log.append([])
             self._enter_exposure()
             self._around_stream = stack.pop_all()
         return Streaming(
-            window=target.window,
-            projected_seconds=projection.seconds(),
+            window=window,
+            at_once=scored.at_once,
+            projected_seconds=self._projection.seconds(),
             generates=self._protocol.most_tokens() > 0,
         )
 
     def _stream(self) -> None:
         target, protocol, log = self._target, self._protocol, self._log
-        positions = self._journal.config.positions
+        positions = self._positions
         request = requester(protocol, self._plan.pool.record)
         ids, requests = self._plan.items.release(self._clearance, request, positions)
         writer = self.writer = ResultWriter(protocol.parser, ids, requests, positions, self._count)
 
-        def take(start: int, exchanges: Sequence[Exchange]) -> int:
-            log.append(writer.results(start, exchanges), sends_more=True)
-            self._attempt.on_progress(Advanced(start + len(exchanges), len(requests), "items"))
+        def take(exchanges: Numbered) -> int:
+            log.append(writer.results(exchanges), sends_more=True)
+            self._attempt.on_progress(Advanced(len(log.results), len(requests), "items"))
             return log.most_sent
 
         with self._around_stream:
@@ -155,13 +173,13 @@ class Asking:
             raise (SystemFailed if outcome.fault == "system" else NodeFailed)(outcome.reason)
 
     def _ask_again(self) -> None:
-        protocol, count = self._protocol, timing.REPEATED_ITEMS
-        positions = range(1, min(count, self._plan.pool.record.items) + 1)
+        protocol, at_once = self._protocol, self._projection.at_once
+        first, within_s = to_repeat(results_of(self._attempt.folder, self._log.results), at_once)
+        positions = [result.position for result in first]
         request = requester(protocol, self._plan.pool.record)
         ids, requests = self._plan.items.release(self._clearance, request, positions)
         writer = ResultWriter(protocol.parser, ids, requests, positions)
-        again = writer.results(0, self._target.ask(requests))
-        first = first_results(self._attempt.folder, count)
+        again = writer.results(dict(enumerate(self._target.ask(requests, at_once, within_s))))
         self._journal.record(steps.REPEATED, compare_passes(first, again))
 
     def _enter_exposure(self) -> None:

@@ -158,6 +158,8 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         pool_items=record.items,
         first_position=plan.first_position,
         asked_again=list(request.asked_again),
+        concurrency=record.concurrency,
+        measured_ahead=len(request.measured_ahead),
         pins=plan.system.pins(record),
         sandbox=plan.sandbox,
         rental=plan.placement.rental,

@@ -1,5 +1,6 @@
 """Comparing two passes over the same items."""
 
+import heapq
 import json
 from collections.abc import Sequence
 
@@ -7,7 +8,11 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Determinism
 from sealrun.manifests.evidence.results import ItemResult, largest_difference, read_results
+from sealrun.orchestrator.gates.timing import REPEATED_SHARE, most_repeated
 from sealrun.runners.client.passes import NOT_SENT
+
+# However short the run.
+_LEAST_S = 1.0
 
 
 def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
@@ -16,9 +21,25 @@ def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
     return [*(chain_of(folder.sibling(before)) if before else []), folder]
 
 
-def first_results(folder: AttemptFolder, count: int) -> list[ItemResult]:
-    """An item that was asked again stands twice, its own result last."""
-    return [r for link in chain_of(folder) for r in read_results(link.raw_file, count)]
+def results_of(folder: AttemptFolder, own: Sequence[ItemResult]) -> list[ItemResult]:
+    """Of the run that this attempt completes with its `own`, in the pool's order."""
+    earlier = (r for link in chain_of(folder)[:-1] for r in read_results(link.raw_file))
+    # An item that was asked again stands twice, its own result last.
+    by_position = {result.position: result for result in (*earlier, *own)}
+    return [by_position[position] for position in sorted(by_position)]
+
+
+def to_repeat(results: Sequence[ItemResult], at_once: int) -> tuple[list[ItemResult], float]:
+    """The first answered items that fit, by their latencies, and the seconds that they may take."""
+    within_s = max(_LEAST_S, REPEATED_SHARE * sum(one.latency_s or 0 for one in results) / at_once)
+    chosen, most, busy_s = list[ItemResult](), most_repeated(len(results), at_once), [0.0] * at_once
+    for result in results:
+        if len(chosen) >= most:
+            break
+        if result.ok and (until_s := busy_s[0] + (result.latency_s or 0)) <= within_s:
+            heapq.heapreplace(busy_s, until_s)
+            chosen.append(result)
+    return chosen, within_s
 
 
 def paired(

@@ -1,5 +1,6 @@
 """A hosted API, as a target. The controller asks and times it, and pays by its tariff."""
 
+import math
 import secrets
 import statistics
 from collections.abc import Sequence
@@ -16,21 +17,21 @@ from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.retries import HostedReply, Retries, Tally
 from sealrun.orchestrator.contracts.protocol import excerpt
-from sealrun.orchestrator.contracts.target import Target
+from sealrun.orchestrator.contracts.target import ScoredPass, Target
 from sealrun.runners import stopping
 from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.stop_rule import StopRule
 from sealrun.runners.client.hosted import ACCOUNT_STATUSES, REQUEST_STATUSES, HostedClient
 from sealrun.runners.client.passes import Take
-from sealrun.runners.client.requests import Sendable, Synthetic, require_cleared
+from sealrun.runners.client.requests import Sendable, require_cleared
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import settle
 
 
 class HostedTarget(Target):
     def __init__(self, attempt: Attempt, api: Api, hosted: Hosted) -> None:
-        self.attempt, self.id, self.window = attempt, api.url, 1
+        self.attempt, self.id = attempt, api.url
         system = attempt.plan.system
         self._timeout_s = system.row.limits.request_timeout
         self._client = HostedClient(api, system.folder, attempt.protocol.path, self._check_time)
@@ -58,7 +59,7 @@ class HostedTarget(Target):
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:
         """The last item is sent only if its longest answer fits too."""
         protocol = self.attempt.protocol
-        items = len(self.attempt.journal.config.positions)
+        items = self.attempt.journal.config.items_to_ask
         tokens = (items - 1) * protocol.gates.likely_tokens() + protocol.most_tokens()
         return self._spent, self._as_so_far(request_bytes) + self._for_output(tokens)
 
@@ -155,7 +156,9 @@ class HostedTarget(Target):
             self.attempt.journal.record_if_possible(steps.SPENT, steps.Spent(on="gates", usd=usd))
             self._recorded = usd
 
-    def ask(self, requests: Sequence[Sendable]) -> list[Exchange]:
+    def ask(
+        self, requests: Sequence[Sendable], at_once: int = 1, within_s: float = math.inf
+    ) -> list[Exchange]:
         try:
             exchanges = [self._own_result(request).exchange for request in requests]
             self._gate_seconds += [(exchange.span_ns or 0) / 1e9 for exchange in exchanges]
@@ -163,8 +166,11 @@ class HostedTarget(Target):
         finally:
             self._record_spending()
 
-    def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
-        self._timeout_s, self._goes_on = timeout_s, control is not None
+    def window(self, at_once: int) -> int:
+        return at_once
+
+    def open_stream(self, scored: ScoredPass) -> None:
+        self._timeout_s, self._goes_on = scored.timeout_s, scored.goes_on
 
     def stream(self, requests: Sequence[Sendable], limit: int, take: Take) -> BaseException | None:
         scattered = len(self.attempt.journal.config.asked_again)
@@ -179,7 +185,7 @@ class HostedTarget(Target):
                 reply = self._own_result(request, number)
             except (SealrunError, KeyboardInterrupt) as ending:
                 return ending
-            take(number, [reply.exchange])
+            take({number: reply.exchange})
             # Such a status may be a refusal in words that we do not know.
             failed = (
                 reply.parsed.outcome == "failed" and reply.exchange.status not in REQUEST_STATUSES

@@ -1,5 +1,6 @@
 """Reaping, for `sealrun reap`, for a watchdog, and before a new rental."""
 
+from collections.abc import Container
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.prompting import protocol_of, requester
+from sealrun.orchestrator.results.runs import Run
 from sealrun.runners.client.requests import MadeOnDemand
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.nodes.registry import node_named
@@ -98,7 +100,11 @@ def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> R
         counter = TokenCounter.of(
             row, manifest, workspace.rows / config.row, items, pool.record.task.name
         )
-    asked, protocol = items.at(config.positions), protocol_of(row, pool.record)
+    skipped: Container[int] = ()
+    if config.measured_ahead and (before := config.links.resumes):
+        skipped = Run.open(workspace, folder.sibling(before).path).measured_ahead
+    positions = config.positions(skipped)
+    asked, protocol = items.at(positions), protocol_of(row, pool.record)
     protocol.habits = Journal(folder.path).last(steps.LEARNED)
     requests = MadeOnDemand(asked, requester(protocol, pool.record))
-    return ResultWriter(protocol.parser, asked.ids, requests, config.positions, counter)
+    return ResultWriter(protocol.parser, asked.ids, requests, positions, counter)

@@ -1,5 +1,6 @@
 """A sandbox on a node, as a target, with the stages that only it has."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ from sealrun.orchestrator.attempt.launch import await_ready, launch, observe
 from sealrun.orchestrator.attempt.rent import ReadyNode, Renting
 from sealrun.orchestrator.attempt.staging import deliver, preflight
 from sealrun.orchestrator.contracts.protocol import Call
-from sealrun.orchestrator.contracts.target import Target, Work
+from sealrun.orchestrator.contracts.target import ScoredPass, Target, Work
 from sealrun.orchestrator.gates import gpu
 from sealrun.orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks, limits_of
@@ -38,7 +39,7 @@ from sealrun.runners.agent.wire.node import Gpu
 from sealrun.runners.agent.wire.passes import StopSettings
 from sealrun.runners.client.log_copy import START_LOG, LogCopy
 from sealrun.runners.client.passes import Passes, Take
-from sealrun.runners.client.requests import Sendable, Synthetic
+from sealrun.runners.client.requests import Sendable
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import SCORED, settle
 from sealrun.runners.nodes.base import Node
@@ -58,7 +59,6 @@ class SandboxTarget(Target):
 
     def __init__(self, attempt: Attempt, node: Node) -> None:
         self.attempt, self.id = attempt, secrets.token_hex(8)
-        self.window = largest_window(attempt.journal.config.pool_items)
         self._row, self._renting = attempt.plan.system.row, Renting(attempt, node)
 
     @property
@@ -168,8 +168,10 @@ class SandboxTarget(Target):
         seconds += node.reserve_s + node.overrun_s
         return cost_of(price, so_far.total_seconds()), cost_of(price, seconds)
 
-    def ask(self, requests: Sequence[Sendable]) -> list[Exchange]:
-        exchanges = self._passes.ask(requests)
+    def ask(
+        self, requests: Sequence[Sendable], at_once: int = 1, within_s: float = math.inf
+    ) -> list[Exchange]:
+        exchanges = replace(self._passes, at_once=at_once).ask(requests, within_s)
         if not self.attempt.journal.has(steps.STREAM):
             self._log.catch_up()
         return exchanges
@@ -179,11 +181,20 @@ class SandboxTarget(Target):
             *self._passes.agent.call(SandboxCalls.request, port, method, route, body)
         )
 
-    def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
-        self._passes = replace(self._passes, timeout_s=timeout_s)
-        parser = self.attempt.protocol.parser.as_settings()
-        body = control.body.decode() if control else None
-        self._passes.open(SCORED, StopSettings(parser=parser, control=body))
+    def window(self, at_once: int) -> int:
+        return largest_window(self.attempt.journal.config.pool_items, at_once)
+
+    def open_stream(self, scored: ScoredPass) -> None:
+        self._passes = replace(self._passes, timeout_s=scored.timeout_s, at_once=scored.at_once)
+        rule = StopSettings(
+            parser=self.attempt.protocol.parser.as_settings(),
+            control=scored.control.body.decode(),
+            control_shape=scored.control.shape,
+            goes_on=scored.goes_on,
+            scattered=scored.scattered,
+            alone=scored.alone,
+        )
+        self._passes.open(SCORED, rule)
         gpus = [card.uuid for card in self._node.cards]
         self._passes.agent.call(PassCalls.watch_pass, SCORED, gpus)
 

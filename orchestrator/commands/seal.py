@@ -12,7 +12,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.groups import OTHER, checked_breakdowns, groups_of
 from sealrun.manifests.inputs.item_format import Ids
 from sealrun.manifests.inputs.items import Items
-from sealrun.manifests.inputs.pools import LONG_OVER_BYTES
+from sealrun.manifests.inputs.pools import LONG_OVER_BYTES, MOST_AT_ONCE
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.io.tables import SEPARATORS
@@ -34,6 +34,7 @@ def seal(
     long_over: int | None = None,
     long_ids: Path | None = None,
     gap: float = 0,
+    concurrency: int = 1,
     by: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The pool's record, and what only the one who seals it is told."""
@@ -43,6 +44,9 @@ def seal(
         raise BadInput("--long-over and --long-ids exclude each other", hint="Give one of them.")
     if not -100 <= gap <= 100:
         raise BadInput(f"--gap is {gap}", hint="Give it in points, from -100 to 100.")
+    if type(concurrency) is not int or not 1 <= concurrency <= MOST_AT_ONCE:
+        hint = f"Give a whole number of requests, from 1 to {MOST_AT_ONCE:,}."
+        raise BadInput(f"--concurrency is {concurrency!r:.80}", hint=hint)
     folder = workspace.pools / usable_name(name, "pool")
     read, in_git = _read(None if public else workspace, name, source, long_ids)
     long = _listed_ids(long_ids, read.items) if long_ids else long_over or LONG_OVER_BYTES
@@ -50,7 +54,9 @@ def seal(
         with workspace.locked_ledger() as ledger:
             enter_older_pools(workspace, ledger)
             key = workspace.pool_pub
-            pool = write_pool(folder, read, key, public=public, long=long, gap=gap, by=by)
+            pool = write_pool(
+                folder, read, key, public=public, long=long, gap=gap, concurrency=concurrency, by=by
+            )
             enter_pool(workspace, ledger, pool, read.items)
         told = _told(read, pool.record.breakdowns) | {"dir": str(pool.folder), "in_git": in_git}
     # Our own tasks' keys have always stood at the top.

@@ -1,5 +1,6 @@
 """A target is what gets asked: a sandbox on a node, or a hosted API."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -22,11 +23,23 @@ class Work(NamedTuple):
     prepare: Callable[[], object] = Nothing
 
 
+class ScoredPass(NamedTuple):
+    """How the items are to be asked."""
+
+    timeout_s: float
+    at_once: int
+    # A request that the system has answered.
+    control: Synthetic
+    # Whether the row is known to fail some items. Then only a failed control ends the pass.
+    goes_on: bool
+    # Of the first requests: how many are no neighbours in the pool, and how many are asked alone.
+    scattered: int
+    alone: int
+
+
 class Target(ABC):
     # A Clearance holds for this one alone.
     id: str
-    # The most items that may be on their way at once. A lost target takes them along.
-    window: int
 
     # Both are made when asked for. Kept, their bound methods would keep the items in memory.
 
@@ -48,12 +61,18 @@ class Target(ABC):
         """What is spent so far, and what a run of this length and size would add."""
 
     @abstractmethod
-    def ask(self, requests: Sequence[Sendable]) -> list[Exchange]:
-        """Outside the scored pass."""
+    def ask(
+        self, requests: Sequence[Sendable], at_once: int = 1, within_s: float = math.inf
+    ) -> list[Exchange]:
+        """Outside the scored pass. Those that have no reply in time count as not sent."""
 
     @abstractmethod
-    def open_stream(self, timeout_s: float, control: Synthetic | None) -> None:
-        """Nothing is sent yet. While it answers the `control`, no failures end the pass."""
+    def window(self, at_once: int) -> int:
+        """The most items that may be on their way. A lost target takes them along."""
+
+    @abstractmethod
+    def open_stream(self, scored: ScoredPass) -> None:
+        """Nothing is sent yet."""
 
     @abstractmethod
     def stream(self, requests: Sequence[Sendable], limit: int, take: Take) -> BaseException | None:

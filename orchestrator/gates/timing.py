@@ -1,19 +1,33 @@
 """The time gate: will the whole run fit in the lease and the budget?"""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Container
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
+from typing import Any
 
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.contracts.protocol import AnyProtocol, Ask, Sample, sample
+from sealrun.orchestrator.contracts.protocol import AnyProtocol, Sample, sample
+from sealrun.orchestrator.contracts.target import Target
 from sealrun.orchestrator.gates.checks import Rules, check, rule
+from sealrun.runners.agent.parsing import BROKE_OFF
+from sealrun.runners.client.requests import Synthetic
 
-REPEATED_ITEMS = 50
+# Of a run's items and of its time, for the determinism check.
+REPEATED_SHARE = 0.1
+_REPEATED_ITEMS = 50
 LONGER_LEASE = "Raise `lease` under [limits] in the row (or give --lease), or use a faster node."
 _BETWEEN_REQUESTS_S = 0.001
+_FAR_LONGER = 4
+# The first may still meet the rest of the load.
+_TRIES_ALONE = 2
+
+
+def most_repeated(items: int, at_once: int) -> int:
+    return max(1, min(max(_REPEATED_ITEMS, at_once), int(items * REPEATED_SHARE)))
 
 
 def rules(row: Row) -> Rules:
@@ -41,13 +55,22 @@ class Projection:
     unanswered: list[Sample] = field(default_factory=list)
     # The longest for which it may reason before it sends anything.
     silent_s: float = 0
+    # How many it served at once, and how many times as fast that was as one after another.
+    at_once: int = 1
+    speedup: float = 1
+    # What the very long inputs take more than others. Reading them gains nothing from batching.
+    reading_s: float = 0
 
     def seconds(self, items: int | None = None) -> float:
-        whole = sum(bucket.count * (took + _BETWEEN_REQUESTS_S) for bucket, took in self.timed)
-        return whole * (self.items_left if items is None else items) / self.pool_items
+        whole = sum(bucket.count * took for bucket, took in self.timed)
+        whole = (whole - self.reading_s) / self.speedup + self.reading_s
+        whole += _BETWEEN_REQUESTS_S * sum(bucket.count for bucket, _ in self.timed)
+        # The last items leave most places empty.
+        last_s = self.timed[0][1] if self.at_once > 1 else 0
+        return whole * (self.items_left if items is None else items) / self.pool_items + last_s
 
     def with_repeats(self) -> float:
-        return self.seconds(self.items_left + min(REPEATED_ITEMS, self.pool_items))
+        return self.seconds(self.items_left + most_repeated(self.pool_items, self.at_once))
 
     @property
     def request_bytes(self) -> int:
@@ -60,15 +83,10 @@ class Projection:
         return statistics.median(took for bucket, took in self.timed for _ in range(bucket.count))
 
 
-def project(
-    ask: Ask,
-    protocol: AnyProtocol,
-    pool: PoolRecord,
-    items_left: int,
-    seconds_left: Callable[[], float],
-) -> Projection:
-    ask(protocol.gates.warm_up())
-    projection = Projection(items_left, pool.items)
+def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left: int) -> Projection:
+    target.ask(protocol.gates.warm_up())
+    projection, usual_s = Projection(items_left, pool.items), 0.0
+    at_once = min(pool.concurrency, protocol.row.limits.concurrency or pool.concurrency, items_left)
     waived = protocol.row.waivers.of_checks
     for bucket in sorted(pool.sizes, key=lambda bucket: (-bucket.count, bucket.up_to)):
         if "survives-long-input" in waived and projection.timed:
@@ -81,18 +99,66 @@ def project(
                 continue
         count = 4 if bucket.count * 20 >= pool.items else 1
         size = min(pool.longest, bucket.up_to * 3 // 4)
-        samples = sample(ask, protocol.gates.timed_requests(bucket, size, count))
+        samples = sample(target.ask, protocol.gates.timed_requests(bucket, size, count))
         # With a waiver, the system is known to fail some.
-        projection.unanswered += [
-            one
-            for one in (() if waived else samples)
-            if one.exchange.status != 200 and not one.parsed(protocol.parser).is_served
-        ]
-        projection.timed.append((bucket, protocol.gates.item_seconds(samples)))
+        projection.unanswered += [] if waived else _unserved(samples, protocol)
+        took, sample_s = protocol.gates.item_seconds(samples), _mean_seconds(samples)
+        if not projection.timed and at_once > 1 and not projection.unanswered:
+            # Those that were sent already would be in its cache.
+            fresh = protocol.gates.timed_requests(bucket, size, count + at_once)[count:]
+            _try_load(projection, target, protocol, fresh, usual_s := sample_s)
+        elif usual_s and bucket.up_to > _FAR_LONGER * projection.timed[0][0].up_to:
+            projection.reading_s += bucket.count * min(took, max(0, sample_s - usual_s))
+        projection.timed.append((bucket, took))
         projection.silent_s = max(projection.silent_s, protocol.gates.silent_seconds(samples))
-        if projection.unanswered or projection.seconds() > seconds_left():
+        if projection.unanswered or projection.seconds() > target.seconds_left:
             break  # More timing would cost money and change nothing.
     return projection
+
+
+def _unserved(
+    samples: list[Sample], protocol: AnyProtocol, errors: Container[str | None] = ()
+) -> list[Sample]:
+    """`errors` are those with which even a 200 is among them."""
+    return [
+        one
+        for one in samples
+        if not (parsed := one.parsed(protocol.parser)).is_served
+        and (one.exchange.status != 200 or parsed.error in errors)
+    ]
+
+
+def _mean_seconds(samples: list[Sample]) -> float:
+    return statistics.fmean((one.exchange.latency_ns or 0) / 1e9 for one in samples)
+
+
+def _try_load(
+    projection: Projection,
+    target: Target,
+    protocol: AnyProtocol,
+    requests: list[Synthetic],
+    alone_s: float,
+) -> None:
+    """Sends them all at once, and then fewer, until the system fails none for the load."""
+    while len(requests) > 1:
+        samples = sample(partial(target.ask, at_once=len(requests)), requests)
+        failed = _unserved(samples, protocol, BROKE_OFF)
+        alone = sample(target.ask, [failed[0].request] * _TRIES_ALONE) if failed else []
+        if _unserved(alone[-1:], protocol, BROKE_OFF):
+            if not protocol.row.waivers.of_checks:
+                projection.at_once, projection.unanswered = len(requests), failed
+                return
+        elif failed:
+            served = len(requests) - len(failed)
+            requests = requests[: min(served or len(requests) // 2, len(requests) * 3 // 4)]
+            continue
+        timed = [one.exchange for one in samples if one.exchange.sent_ns]
+        span_ns = max(e.ended_ns for e in timed) - min(e.sent_ns for e in timed)
+        projection.at_once = len(requests)
+        projection.speedup = min(
+            len(requests), max(0.1, len(timed) * alone_s * 1e9 / max(1, span_ns))
+        )
+        return
 
 
 def time_checks(
@@ -107,13 +173,21 @@ def time_checks(
     unanswered = projection.unanswered
     time = f"needs about {needed:,.1f} s with its margin; {max(0, seconds_left):,.0f} s are left"
     money = f"needs at most USD {price:.2f} with the teardown; USD {usd_left:.2f} are left"
+    problem = f"{len(unanswered)} got neither an answer nor a refusal"
+    hint = "Read the system's log. If that is a refusal, declare it under [[refusals]]."
+    load: dict[str, Any] = {}
+    if projection.at_once > 1:
+        load = {"at_once": projection.at_once, "speedup": projection.speedup}
+        problem += f", after {projection.at_once} were sent at once"
+        hint += " If the load broke it, set a lower `concurrency` under [limits]."
+        time = f"at {projection.at_once} at once it {time}"
     checks = [
         check(
             "answers-timed-requests",
-            [f"{len(unanswered)} got neither an answer nor a refusal"] if unanswered else [],
+            [problem] if unanswered else [],
             f"{len(projection.timed)} sizes were timed"
             + ("; failures are waived" if row.waivers.of_checks else ""),
-            "Read the system's log. If that is a refusal, declare it under [[refusals]].",
+            hint,
             **({"exchange": unanswered[0].shown()} if unanswered else {}),
         ),
         check(
@@ -124,6 +198,7 @@ def time_checks(
             projected_seconds=projection.seconds(),
             silent_seconds=projection.silent_s,
             sizes=[dict(bucket) | {"seconds": took} for bucket, took in projection.timed],
+            **load,
         ),
         check("fits-budget", [money] if price > usd_left else [], money, "Raise the budget."),
     ]

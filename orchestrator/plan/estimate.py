@@ -19,7 +19,7 @@ from sealrun.manifests.fields import StoredModel, Usd
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.gates.timing import REPEATED_ITEMS
+from sealrun.orchestrator.gates.timing import most_repeated
 from sealrun.orchestrator.plan.placement import Placement
 from sealrun.orchestrator.prompting import protocol_named
 from sealrun.orchestrator.tasks import task_of
@@ -58,7 +58,8 @@ def estimate(
     on_node = [one for one in _recent(workspace, name) if one.rental.node == node.name]
     fresh = [one for one in on_node if not (one.staging and one.staging.files_already_there)]
     ours = [one for one in on_node if one.row == name and _weight_bytes(one) == weight_bytes]
-    offer, items = placement.rental.offer, pool.items + min(REPEATED_ITEMS, pool.items)
+    # Batching is assumed to gain the square root of the concurrency, until the row has run.
+    offer, items = placement.rental.offer, pool.items + most_repeated(pool.items, pool.concurrency)
     item_s = protocol_named(task_of(pool.task).protocol).usual_seconds
     megabits, offered = weight_bytes * 8 / 1e6, offer and offer.download_mbps
     start_s = (
@@ -74,7 +75,7 @@ def estimate(
         "start": _seen("this row", _times(ours, "start")) or _assumed(start_s),
         "gates": _seen("this row", _times(ours, "gates")) or _assumed(_GATE_REQUESTS * item_s),
         "answers": _seen("this row", [items * s for s in _item_seconds(ours, pool)])
-        or _assumed(items * item_s),
+        or _assumed(items * item_s / math.sqrt(min(pool.concurrency, pool.items))),
         "teardown": _seen("this node", _times(on_node, "teardown"))
         or _assumed(_RELEASE_S if node.on_demand else _OWN_NODE_S),
     }

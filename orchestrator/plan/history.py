@@ -34,6 +34,9 @@ def check_history(
         raise BadInput(
             f"the pins are no longer those of attempt {request.resumes.attempt}", hint=hint
         )
+    if request.resumes and request.resumes.concurrency != pool.record.concurrency:
+        cause = f"attempt {request.resumes.attempt} ran on a pool of another concurrency"
+        raise BadInput(cause, hint="Put back the pool as it was sealed.")
     if request.draft and (frozen := Registrar(workspace, ledger, system, pool).documents):
         raise BadInput(
             f"the row's terms on {pool.record.name!r} are frozen, so it is too late for a draft",

@@ -53,6 +53,8 @@ class RunRequest:
     resumes: Receipt | None = None
     # These two are as in the receipt.
     asked_again: tuple[int, ...] = ()
+    # The later positions that a resume skips.
+    measured_ahead: frozenset[int] = frozenset()
     replaces: int | None = None
     reproduces: AttemptFolder | None = None
     campaign: str | None = None

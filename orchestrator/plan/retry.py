@@ -105,9 +105,9 @@ def resume_request(workspace: Workspace, request: RunRequest) -> RunRequest:
         hint = "Only an interrupted run can go on. To measure afresh, give --again REASON."
         raise BadInput(f"attempt {before.attempt} {ended}", hint=hint)
     # Without the earlier replies, nobody could score what this one spends the pool on.
-    _ = Run.open(workspace, workspace.attempt(before.row, before.attempt).path).stored_results
+    ahead = Run.open(workspace, workspace.attempt(before.row, before.attempt).path).measured_ahead
     replaces = before.attempt if before.status == "complete" else before.links.replaces
-    request = _like(workspace, request, before)
+    request = replace(_like(workspace, request, before), measured_ahead=ahead)
     return replace(request, resumes=before, asked_again=tuple(asked_again), replaces=replaces)
 
 

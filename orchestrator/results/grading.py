@@ -67,10 +67,11 @@ def _may_show_answers(run: BaseRun, table: GradeTable) -> bool:
     if run.is_complete:
         return True
     # The run may go on and be scored again, and the two scores could be subtracted.
-    positions, done = run.receipt.positions, run.receipt.items.results
+    new = {result.position for result in run.results_by_attempt[-1]}
+    left = set(range(1, len(run.items) + 1)) - {result.position for result in run.results}
     return all(
         sum(run.items[position - 1].expected is not None for position in part) >= SMALLEST_GROUP
-        for part in (positions[:done], positions[done:])
+        for part in (new, left)
     )
 
 

@@ -118,11 +118,12 @@ class BaseRun(ABC):
 
     @property
     def sent_again(self) -> int:
-        again = set(self._superseded)
-        for receipt in self.receipts:
-            done = receipt.items.results
-            unmeasured = receipt.stream.unmeasured if receipt.stream else 0
-            again.update(receipt.positions[done : done + unmeasured])
+        again, measured = set(self._superseded), set[int]()
+        for receipt, results in zip(self.receipts, self.results_by_attempt, strict=True):
+            own = {result.position for result in results}
+            left = [position for position in receipt.positions(measured) if position not in own]
+            again.update(left[: receipt.stream.unmeasured if receipt.stream else 0])
+            measured |= own
         return sum(result.tries > 1 or result.position in again for result in self.results)
 
     @property
@@ -209,6 +210,12 @@ class BaseRun(ABC):
             (result.without_reply() for result in counted("reading results", self._stored(attempt)))
             for attempt in self.attempts
         )
+
+    @property
+    def measured_ahead(self) -> frozenset[int]:
+        """The positions that have a result, from that at which a resume begins."""
+        positions, stream = [one.position for one in self.stored_results], self.receipt.stream
+        return frozenset(p for p in positions if stream and p >= stream.next_position)
 
     @cached_property
     def results_by_attempt(self) -> list[list[ItemResult]]:

@@ -139,6 +139,9 @@ def serve(root: str, lease_s: str) -> None:
     os.umask(0o022)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_CORE, (NO_CORE, NO_CORE))
+    # A connection for each request in flight, on both sides. The usual limit is 1,024 files.
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(8192, most_files)), most_files))
     # Our memory holds the items: no core dump of it, and no debugger of the same user.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     # The timing thread should not wait the default 5 ms for another thread to yield.

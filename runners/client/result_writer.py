@@ -1,6 +1,6 @@
 """From the exchanges of a pass to the results that are stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,10 +46,11 @@ class ResultWriter:
         self._positions, self._count = positions, count
         self._digest, self._hashed = new_sha256(), 0
 
-    def results(self, start: int, exchanges: Sequence[Exchange]) -> list[ItemResult]:
+    def results(self, exchanges: Mapping[int, Exchange]) -> list[ItemResult]:
+        """The exchanges are by the numbers of their requests."""
         # Now, while these requests are still at hand.
-        self._hash_until(start + len(exchanges))
-        return [self._result(index, exchange) for index, exchange in enumerate(exchanges, start)]
+        self._hash_until(max(exchanges, default=-1) + 1)
+        return [self._result(number, exchange) for number, exchange in exchanges.items()]
 
     def _result(self, index: int, exchange: Exchange) -> ItemResult:
         request, span = self.requests[index], exchange.latency_ns

@@ -47,7 +47,7 @@ def settle(
     config, opened, log = journal.config, journal.all(steps.STREAM)[-1], ResultLog(folder, journal)
     account = _close(log, agent, writer) if agent else None
     results = log.results
-    most = min(log.most_sent, len(config.positions)) if sent is None else sent
+    most = min(log.most_sent, config.items_to_ask) if sent is None else sent
     released, started = (account.received, account.started) if account else (most, most)
     if hosted := config.hosted:
         spent = steps.Spent(on="items", usd=charge_for(results, hosted))
@@ -58,9 +58,11 @@ def settle(
         salt = secrets.token_hex(16)
         hashes = [digest and sha256(f"{salt}{digest}".encode()) for digest in hashes]
     # A stop that came of results which never arrived is not known to be the system's.
-    stopped_by = account.stopped_by if account and len(results) >= started else None
+    stopped_by = account.stopped_by if account and len(results) >= _finished(account) else None
     return Stream(
         **_of_results(folder, journal, results, released),
+        at_once=opened.at_once,
+        most_at_once=account.most_at_once if account else None,
         exact=sent is not None or account is not None,
         stopped_by=stopped_by,
         unmeasured=max(0, started - len(results)),
@@ -90,7 +92,7 @@ def _of_results(
     refusals = refusals_of(results, config.expected_refusals, folder.pool().long_positions)
     return {
         "items": Counts(total=config.pool_items, released=released, **outcomes),
-        "next_position": config.position_after(len(results)),
+        "next_position": _next_position(config, results),
         "lost": sum(result.was_lost for result in results),
         "timeouts": sum(result.error == TIMEOUT for result in results),
         "rescaled": sum(result.rescaled for result in results),
@@ -102,14 +104,26 @@ def _of_results(
     }
 
 
+def _next_position(config: RunConfig, results: Sequence[ItemResult]) -> int:
+    """It may be one of those that an earlier attempt measured ahead."""
+    end, measured = config.pool_items + 1, {result.position for result in results}
+    if len(results) >= config.items_to_ask:
+        return end
+    return next((p for p in range(config.first_position, end) if p not in measured), end)
+
+
+def _finished(account: PassAccount) -> int:
+    return account.started if account.finished is None else account.finished
+
+
 def _close(log: ResultLog, agent: AgentClient, writer: ResultWriter | None) -> PassAccount | None:
     account: PassAccount | None = None
     with suppress(SealrunError, OSError):
         account = agent.call(PassCalls.close_pass, SCORED)
-        while account and writer and (taken := len(log.results)) < account.started:
+        while account and writer and (taken := len(log.results)) < _finished(account):
             if not (exchanges := collect(agent, SCORED, taken)):
                 break
-            log.append(writer.results(taken, exchanges))
+            log.append(writer.results(exchanges))
     return account
 
 
@@ -118,10 +132,11 @@ def outcome_of(config: RunConfig, stream: Stream) -> Outcome | None:
     if stream.sent_sha256 not in (None, stream.received_sha256):
         reason = "what the agent received is not what was sent"
         return Outcome(status="failed", fault="infrastructure", reason=reason)
-    positions, done = config.positions, stream.items.results
-    if done >= len(positions):
+    if (done := stream.items.results) >= config.items_to_ask:
         return Outcome(status="complete")
     if stream.stopped_by:
-        reason = f"stopped after item {positions[done - 1]}: {stream.stopped_by}"
+        is_in_order = config.concurrency == 1
+        last = f"item {config.positions()[done - 1]}" if is_in_order else f"{done:,} results"
+        reason = f"stopped after {last}: {stream.stopped_by}"
         return Outcome(status="failed", fault="system", reason=reason)
     return None

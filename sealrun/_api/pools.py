@@ -29,6 +29,7 @@ def seal(
     long_over: int | None = None,
     long_ids: AnyPath | None = None,
     gap: float = 0,
+    concurrency: int = 1,
     by: str | Iterable[str] = (),
     fields: Mapping[str, str] | None = None,
     task: str | None = None,
@@ -92,6 +93,7 @@ def seal(
         long_over=long_over,
         long_ids=as_path(long_ids),
         gap=gap,
+        concurrency=concurrency,
         by=by,
     )
     return Result(sealed, text=lambda: sealed_text(sealed))

@@ -26,6 +26,9 @@ def seal(
     public: Annotated[
         bool, o.flag("--public", "The items are no secret, and may be shown again.")
     ] = False,
+    concurrency: Annotated[
+        int, o.option("N", "Every row may have so many requests in flight. 1 by default.")
+    ] = 1,
     long_over: o.LongOver = None,
     long_ids: Annotated[
         Path | None, o.option("FILE", "The very long items by id, one on a line.")
@@ -97,6 +100,7 @@ def seal(
         long_over=long_over,
         long_ids=long_ids,
         gap=gap,
+        concurrency=concurrency,
         by=by or (),
         fields=_fields(field or []),
         task=task,

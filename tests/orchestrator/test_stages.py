@@ -92,7 +92,7 @@ class MemoryTarget(Target):
             raise fault
         return [check("made-up", ["no"] if fault == "refuse" else [], "yes")]
 
-    def ask(self, requests):
+    def ask(self, requests, *_):
         require_cleared(requests, self.id)
         if any(SECRET.encode() in request.body for request in requests):
             self.items += [self.on_disk()[-1]] * len(requests)
@@ -102,15 +102,18 @@ class MemoryTarget(Target):
     def costs(self, seconds, request_bytes):
         return Decimal(0), Decimal(0)
 
-    def open_stream(self, timeout_s, control):
+    def window(self, at_once):
+        return 3
+
+    def open_stream(self, scored):
         if "open" in self._faults:
             raise self._faults["open"]
 
     def stream(self, requests, limit, take):
-        take(0, self.ask(requests[:1]))
+        take(dict(enumerate(self.ask(requests[:1]))))
         if isinstance(fault := self._faults.get("stream"), BaseException):
             raise fault
-        take(1, self.ask(requests[1:]))
+        take(dict(enumerate(self.ask(requests[1:]), 1)))
 
     def close_stream(self, writer):
         return settle(self.attempt.folder, self.attempt.journal, None, writer, sent=len(self.items))

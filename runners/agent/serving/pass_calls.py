@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from sealrun.runners.agent.common import AgentError
-from sealrun.runners.agent.parsing import parser_for
 from sealrun.runners.agent.probes.conditions import ConditionsWatch
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
-from sealrun.runners.agent.timing.passes import Pass
+from sealrun.runners.agent.timing.concurrent import ConcurrentPass
+from sealrun.runners.agent.timing.passes import Pass, SerialPass, System
 from sealrun.runners.agent.wire import frames
 from sealrun.runners.agent.wire.passes import Batch, PassAccount, Replies, StopSettings
 
@@ -17,20 +17,22 @@ class PassCalls:
         self.by_name: dict[str, Pass] = {}
 
     def open_pass(
-        self, name: str, sandbox_id: str, route: str, timeout_s: float, rule: StopSettings | None
+        self,
+        name: str,
+        sandbox_id: str,
+        route: str,
+        timeout_s: float,
+        rule: StopSettings | None,
+        at_once: int = 1,
     ) -> None:
         client, sandbox = self._sandboxes.client, self._sandboxes.running
         if client is None or sandbox_id != self._sandboxes.id or name in self.by_name:
             raise AgentError("that sandbox is not the one that runs here, or the pass is not new")
-        self.by_name[name] = Pass(
-            client,
-            # A dying process closes its sockets a moment before it is seen to be dead.
-            lambda: sandbox.is_alive(0.2),
-            route,
-            timeout_s,
-            parser_for(rule["parser"]) if rule else None,
-            rule["control"].encode() if rule and rule["control"] else None,
-        )
+        # A dying process closes its sockets a moment before it is seen to be dead.
+        system = System(client, lambda: sandbox.is_alive(0.2), route, timeout_s)
+        self.by_name[name] = (
+            SerialPass(system, rule) if at_once == 1 else ConcurrentPass(system, rule, at_once)
+        ).start()
 
     def _pass(self, name: str) -> Pass:
         if name not in self.by_name:

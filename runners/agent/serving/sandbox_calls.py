@@ -175,7 +175,7 @@ class SandboxCalls:
         client = Client(lambda: self.running.connect(port), port, self.canary or "")
         exchange = client.request(method_name, route, blob, _SIDE_REQUEST_S)
         client.close()
-        return exchange.head, exchange.body
+        return exchange.head(), exchange.body
 
     def open_proxy(self, port: int, mirrors: list[str], own: list[str]) -> None:
         assert self.running.broker

@@ -1,1 +1,1 @@
-"""Sending requests one at a time, and timing them."""
+"""Sending requests, and timing them."""

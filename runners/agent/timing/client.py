@@ -8,6 +8,7 @@ kept the connection waiting, a latency is that wait and the span.
 
 from __future__ import annotations
 
+import gzip
 import select
 import socket
 import struct
@@ -39,21 +40,32 @@ class Exchange(NamedTuple):
     # Before the span: the time for which the system would take no connection.
     held_ns: int = 0
     arrivals: Arrivals = ()
-    # At a hosted API, this is the last of so many.
+    # When it was begun, on the clock that timed it.
+    sent_ns: int = 0
+    # This is the last of so many.
     tries: int = 1
+    # If the body is packed, which it is only on the node and on the link.
+    unpacked_size: int = 0
 
     @classmethod
     def of(cls, head: ReplyHead, body: bytes) -> Exchange:
-        return cls(head.status, body, head.span_ns, head.error, head.held_ns, head.arrivals)
+        return cls(head.status, body, *head[2:-1]).unpacked()
 
-    @property
-    def head(self) -> ReplyHead:
-        size = len(self.body)
-        return ReplyHead(self.status, size, self.span_ns, self.error, self.held_ns, self.arrivals)
+    def head(self, number: int | None = None) -> ReplyHead:
+        return ReplyHead(self.status, len(self.body), *self[2:], number)
+
+    def unpacked(self) -> Exchange:
+        if not self.unpacked_size:
+            return self
+        return self._replace(body=gzip.decompress(self.body), unpacked_size=0)
 
     @property
     def latency_ns(self) -> int | None:
         return None if self.span_ns is None else self.held_ns + self.span_ns
+
+    @property
+    def ended_ns(self) -> int:
+        return self.sent_ns + self.held_ns + (self.span_ns or 0)
 
     def arrival_ns(self, size: int) -> int:
         """When this much of the body was there. Past the pieces that were noted: at its end."""
@@ -89,14 +101,28 @@ class Client:
         self.started_ns = self.ended_ns = self._held_ns = self._most_tokens = 0
         self._was_closed = False
         self.counts: Counter[str] = Counter()
+        # Set for a client among many. At a timeout it gives the moment until which the request may
+        # still be waiting for its turn.
+        self.queued_until: Callable[[], int] | None = None
+        # Whether the server has sent anything on this connection.
+        self.was_heard = False
+
+    def another(self) -> Client:
+        """One more to the same server, with what this one has learned of it."""
+        other = Client(self._connect, 0, "", self._unread, watch_for_close=False)
+        other._head, other.keeps_alive = self._head, self.keeps_alive
+        return other
 
     def request(
         self, method: str, route: str, body: bytes, timeout_s: float, most_tokens: int = 0
     ) -> Exchange:
         """A stream of up to `most_tokens` may outlast the timeout, for as long as text comes."""
         self._held_ns, self._most_tokens = 0, most_tokens
-        exchange = self._request(method, route, body, timeout_s)
-        return exchange._replace(held_ns=self._held_ns) if self._held_ns else exchange
+        return self._request(method, route, body, timeout_s)
+
+    def _made(self, status: int | None, body: bytes, span_ns: int, error: str | None) -> Exchange:
+        held_ns = self._held_ns
+        return Exchange(status, body, span_ns, error, held_ns, (), self.started_ns - held_ns)
 
     def _request(self, method: str, route: str, body: bytes, timeout_s: float) -> Exchange:
         head = f"{method} {route} HTTP/1.1\r\n{self._head}"
@@ -106,9 +132,9 @@ class Client:
             connection = self._fresh_connection(timeout_s)
         except TimeoutError:
             self.started_ns = self.ended_ns = time.monotonic_ns()
-            return Exchange(None, b"", 0, TIMEOUT)
+            return self._made(None, b"", 0, TIMEOUT)
         except OSError:
-            return Exchange(None, b"", None, NO_CONNECTION)
+            return Exchange(None, b"", None, NO_CONNECTION, sent_ns=time.monotonic_ns())
         self.counts["requests"] += 1
         try:
             return self._exchange(connection, head.encode() + b"\r\n" + body, bool(body))
@@ -119,7 +145,7 @@ class Client:
             cause = TIMEOUT if timed_out else RESET
             cause = str(error) if isinstance(error, BadReply) else cause
             self.keeps_alive &= timed_out
-            return Exchange(None, b"", self.ended_ns - self.started_ns, cause)
+            return self._made(None, b"", self.ended_ns - self.started_ns, cause)
 
     def _exchange(self, connection: socket.socket, message: bytes, has_body: bool) -> Exchange:
         clock, send = time.monotonic_ns, connection.send
@@ -129,16 +155,22 @@ class Client:
         started = self.started_ns = clock()
         if (sent := send(message, _DONT_WAIT)) < size:
             whole = self._send_rest(connection, memoryview(message)[sent:])
-        received, arrived = receive(connection, landing, started)
+        while True:
+            try:
+                received, arrived = receive(connection, landing, started)
+                break
+            except BlockingIOError:
+                self._await_turn(connection, select.POLLIN)
 
         first, status, reusable, self.ended_ns = bytes(landing[:received]), 200, True, arrived
-        arrivals: Arrivals = ()
+        self.was_heard, reader = True, None
         if (reply := plain_body(first)) is None:
             flow = Flow(self._timeout_s, self._most_tokens)
-            reader = ReplyReader(connection, first, arrived, self._deadline_ns, landing, flow)
+            reader = ReplyReader(
+                connection, first, arrived, self._deadline_ns, landing, flow, self.queued_until
+            )
             status, reply, reusable = reader.reply()
             self.ended_ns = reader.last_byte_ns
-            arrivals = tuple((there, ns - started) for there, ns in reader.arrivals)
             if reader.has_surplus:
                 self.counts["unasked_replies"] += 1
                 self.keeps_alive = False
@@ -147,7 +179,21 @@ class Client:
             self.counts["early_replies"] += 1
             raise BadReply(EARLY)
         self._after_reply(connection, reusable and status == 200)
-        return Exchange(status, reply, self.ended_ns - started, arrivals=arrivals)
+        exchange = self._made(status, reply, self.ended_ns - started, None)
+        if reader is None:
+            return exchange
+        arrivals = tuple((there, ns - started) for there, ns in reader.arrivals)
+        return exchange._replace(arrivals=arrivals, unpacked_size=reader.unpacked_size)
+
+    def _queued_ms(self) -> float:
+        """For how much longer the request may wait, although its own time is up."""
+        return (self.queued_until() - time.monotonic_ns()) / 1e6 if self.queued_until else 0
+
+    def _await_turn(self, connection: socket.socket, event: int) -> None:
+        while (left_ms := self._queued_ms()) > 0:
+            if wait_for(connection, event, min(left_ms, 1000)):
+                return
+        raise TimeoutError
 
     @property
     def _deadline_ns(self) -> int:
@@ -159,7 +205,7 @@ class Client:
             while rest:
                 left_ms = (self._deadline_ns - time.monotonic_ns()) / 1e6
                 if left_ms <= 0:
-                    raise TimeoutError
+                    self._await_turn(connection, select.POLLOUT)
                 if wait_for(connection, select.POLLOUT, min(left_ms, 1000)):
                     rest = rest[connection.send(rest, _DONT_WAIT) :]
         return not rest
@@ -189,7 +235,7 @@ class Client:
     def _new_connection(self, timeout_s: float) -> socket.socket:
         """Asking again and again ends the wait when the system does, not at the kernel's retry."""
         asked_ns, self._was_closed = time.monotonic_ns(), False
-        while self._held_ns < timeout_s * 1e9 and not self._was_closed:
+        while not self._was_closed and (self._held_ns < timeout_s * 1e9 or self._queued_ms() > 0):
             try:
                 return self._connect()
             except TimeoutError:
@@ -208,6 +254,7 @@ class Client:
     def close(self) -> None:
         """Also ends a request that another thread is waiting on."""
         connection, self._connection, self._was_closed = self._connection, None, True
+        self.was_heard = False
         if connection:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

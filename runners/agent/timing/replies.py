@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gzip
 import re
 import select
 import socket
 import time
+from collections.abc import Callable
 
 from sealrun.runners.agent.timing.arrival import receive
 
@@ -16,6 +18,11 @@ LARGEST_STREAM = 2**24
 EVENT_STREAM = "text/event-stream"
 # Only the first token is looked up in them.
 MOST_ARRIVALS = 1024
+# The first text may be blank, and so no token.
+_ARRIVALS_AFTER_TEXT = 64
+# Hundreds of streams would not fit the agent's memory as they come. Packed, they take a twentieth.
+_PACK_FROM, LARGEST_PACKED = 2**15, 2**21
+CUT_SHORT = "the connection was closed before the reply was whole"
 
 _STATUS_LINE = re.compile(rb"http/1\.([01]) ([1-5]\d\d)\b")
 _LENGTH = re.compile(rb"\d{1,15}")
@@ -37,10 +44,17 @@ class Flow:
     def __init__(self, timeout_s: float, most_tokens: int) -> None:
         self.timeout_s = timeout_s
         self._events_left, self._looked_at = most_tokens * _MOST_EVENTS_A_TOKEN, 0
+        self._set_aside = 0
+
+    def set_aside(self, stream: bytes | bytearray) -> None:
+        """From now on, it is shown only what follows this."""
+        self._set_aside += len(_SOME_TEXT.findall(stream, self._looked_at))
+        self._looked_at = 0
 
     def has_gone_on(self, stream: bytes | bytearray) -> bool:
         """Since it was last asked."""
-        events = len(_SOME_TEXT.findall(stream, self._looked_at))
+        self.set_aside(stream)
+        events, self._set_aside = self._set_aside, 0
         self._events_left, self._looked_at = self._events_left - events, len(stream)
         return events > 0 and self._events_left > 0
 
@@ -79,9 +93,15 @@ class ReplyReader:
         deadline_ns: int,
         landing: memoryview,
         flow: Flow | None = None,
+        queued_until: Callable[[], int] | None = None,
     ) -> None:
+        """`queued_until` is for one reply among many, which is then also packed as it comes."""
         self._connection, self._deadline_ns, self._landing = connection, deadline_ns, landing
-        self._flow = flow
+        self._flow, self._queued_until = flow, queued_until
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
+        self._received, self._notes_left = len(first), MOST_ARRIVALS
+        self._packed, self._packed_from = bytearray(), 0
         self._data, self._read = bytearray(first), 0
         self.last_byte_ns = arrived_ns
         self._largest = LARGEST_REPLY
@@ -93,28 +113,38 @@ class ReplyReader:
     def has_surplus(self) -> bool:
         return self._read < len(self._data)
 
+    @property
+    def unpacked_size(self) -> int:
+        """0 if the body is not packed."""
+        return self._packed_from
+
     def _more(self) -> bool:
         # A server that writes in pieces waits for our acknowledgement, which Linux delays by 40 ms.
         self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         while not self._is_readable_in_time():
             flow = self._flow
-            if not (flow and self._largest == LARGEST_STREAM and flow.has_gone_on(self._body)):
+            if flow and self._largest == LARGEST_STREAM and flow.has_gone_on(self._body):
+                self._deadline_ns = self.last_byte_ns + int(flow.timeout_s * 1e9)
+            elif self._queued_until and (until := self._queued_until()) > time.monotonic_ns():
+                self._deadline_ns = until
+            else:
                 raise TimeoutError
-            self._deadline_ns = self.last_byte_ns + int(flow.timeout_s * 1e9)
         # The end of the stream counts too: a reply without a length is not whole before it.
         count, self.last_byte_ns = receive(self._connection, self._landing, self.last_byte_ns)
+        del self._data[: self._read]
         self._data += self._landing[:count]
-        if len(self._data) > self._largest:
+        self._read, self._received = 0, self._received + count
+        if self._received > self._largest:
             raise BadReply(f"the reply is larger than {self._largest >> 20} MiB")
         return bool(count)
 
     def _is_readable_in_time(self) -> bool:
         left_ms = (self._deadline_ns - time.monotonic_ns()) / 1e6
-        return left_ms > 0 and wait_for(self._connection, select.POLLIN, min(left_ms, 2**31 - 1))
+        return left_ms > 0 and bool(self._poller.poll(min(left_ms, 2**31 - 1)))
 
     def _need_more(self) -> None:
         if not self._more():
-            raise BadReply("the connection was closed before the reply was whole")
+            raise BadReply(CUT_SHORT)
 
     def _until(self, end: re.Pattern[bytes]) -> bytes:
         while not (found := end.search(self._data, self._read, self._read + LARGEST_HEAD)):
@@ -129,12 +159,29 @@ class ReplyReader:
         part = self._data[self._read : self._read + most]
         self._read += len(part)
         self._body += part
-        if part and self._largest == LARGEST_STREAM:
-            if self.arrivals and self.arrivals[-1][1] == self.last_byte_ns:
-                self.arrivals.pop()
-            if len(self.arrivals) < MOST_ARRIVALS:
-                self.arrivals.append((len(self._body), self.last_byte_ns))
+        if self._notes_left and part and self._largest == LARGEST_STREAM:
+            self._note_arrival(part)
+        if self._queued_until and len(self._body) >= _PACK_FROM:
+            self._pack()
         return len(part)
+
+    def _note_arrival(self, part: bytearray) -> None:
+        if self.arrivals and self.arrivals[-1][1] == self.last_byte_ns:
+            self.arrivals.pop()
+        else:
+            self._notes_left -= 1
+        self.arrivals.append((self._packed_from + len(self._body), self.last_byte_ns))
+        if self._notes_left > _ARRIVALS_AFTER_TEXT and _SOME_TEXT.search(part):
+            self._notes_left = _ARRIVALS_AFTER_TEXT
+
+    def _pack(self) -> None:
+        if self._flow:
+            self._flow.set_aside(self._body)
+        self._packed += gzip.compress(self._body, 1, mtime=0)
+        self._packed_from += len(self._body)
+        self._body.clear()
+        if len(self._packed) > LARGEST_PACKED:
+            raise BadReply(f"the reply is larger than {LARGEST_PACKED >> 20} MiB when compressed")
 
     def _exactly(self, size: int) -> None:
         while size := size - self._take(size):
@@ -170,7 +217,9 @@ class ReplyReader:
             self._take(self._largest)
             while self._more():
                 self._take(self._largest)
-        return status, bytes(self._body), reusable
+        if self._packed:
+            self._pack()
+        return status, bytes(self._packed or self._body), reusable
 
     def _chunks(self) -> None:
         while True:

@@ -16,10 +16,14 @@ from sealrun.runners.agent.timing.client import TIMEOUT, Exchange
 STOP_STATUSES = (401, 402, 403, 429)
 # Receipts have these words.
 DIED, THREE_FAILURES = "the system died", "three failures in a row"
-_FAILURES_IN_A_ROW = 3
-_CONTROLS_AFTER_A_TIMEOUT = 5
+FAILURES_IN_A_ROW = 3
+MOST_CONTROLS = 5
 
 About = TypeVar("About")
+
+
+def stopped_by_status(status: int | None) -> str:
+    return f"the system answered with status {status}"
 
 
 class StopRule(Generic[About]):
@@ -40,15 +44,15 @@ class StopRule(Generic[About]):
         if exchange.error and not self._is_alive():
             return DIED
         if exchange.status in self._statuses and self._failed(about, exchange):
-            return f"the system answered with status {exchange.status}"
+            return stopped_by_status(exchange.status)
         control = self._answers_control
         # The next item must not wait behind one that is known to hang.
         if control and exchange.error == TIMEOUT:
-            any(control() for _ in range(_CONTROLS_AFTER_A_TIMEOUT))
+            any(control() for _ in range(MOST_CONTROLS))
         # Parsing lengthens the pause between requests, so it waits until a streak could be whole.
         recent = self._since_success
         recent.append((about, exchange))
-        if len(recent) < _FAILURES_IN_A_ROW:
+        if len(recent) < FAILURES_IN_A_ROW:
             return None
         for index in reversed(range(len(recent))):
             if not self._failed(*recent[index]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import struct
+import threading
 from contextlib import suppress
 
 from sealrun.runners.agent.sandbox.sockets import SocketBroker
@@ -29,7 +30,7 @@ class UnreadBytes:
     def __init__(self, broker: SocketBroker, port: int) -> None:
         self._port, self._netlink, self.asked = port, None, False
         self._connection: socket.socket | None = None
-        self._question = b""
+        self._question, self._lock = b"", threading.Lock()
         with suppress(OSError):
             self._netlink = broker.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
             self._netlink.setblocking(False)
@@ -38,11 +39,12 @@ class UnreadBytes:
         if self._netlink is None:
             return 0
         try:
-            if connection is not self._connection:
-                self._question = _question(connection, self._port)
-                self._connection = connection
-            self._netlink.send(self._question)
-            kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(400))
+            with self._lock:
+                if connection is not self._connection:
+                    self._question = _question(connection, self._port)
+                    self._connection = connection
+                self._netlink.send(self._question)
+                kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(400))
         except (OSError, struct.error):
             return 0
         self.asked |= kind == _BY_FAMILY

@@ -37,8 +37,14 @@ class ParserSettings(TypedDict):
 
 class StopSettings(TypedDict):
     parser: ParserSettings
-    # A synthetic request. While the system answers that, failures in a row stop nothing.
-    control: str | None
+    # A synthetic request that the system has answered, and its shape.
+    control: str
+    control_shape: Json
+    # Whether the row is known to fail some items. Then only a failed control ends the pass.
+    goes_on: bool
+    # Of the first requests: how many are no neighbours in the pool, and how many are asked alone.
+    scattered: int
+    alone: int
 
 
 class Batch(TypedDict):
@@ -60,6 +66,11 @@ class ReplyHead(NamedTuple):
     error: str | None
     held_ns: int = 0
     arrivals: Arrivals = ()
+    sent_ns: int = 0
+    tries: int = 1
+    unpacked_size: int = 0
+    # The request's, where replies may overtake each other.
+    number: int | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,9 @@ class PassAccount:
     pause_p50_ns: int | None
     pause_p99_ns: int | None
     counts: dict[str, int] = field(default_factory=dict)
+    # Of those that were started. None where at most the last one has no result.
+    finished: int | None = None
+    most_at_once: int = 1
     # The rest is read only for a pass that was watched.
     floor_ns: int | None = None
     before: ConditionsReading | None = None

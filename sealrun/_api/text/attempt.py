@@ -61,6 +61,6 @@ def _log_may_explain(gate: Gate) -> bool:
 
 
 def _can_resume(receipt: Receipt) -> bool:
-    if receipt.fault in (None, "evidence") or receipt.items.results >= len(receipt.positions):
+    if receipt.fault in (None, "evidence") or receipt.items.results >= receipt.items_to_ask:
         return False
     return receipt.fault != "system" or goes_on_after_a_crash(receipt)

@@ -52,6 +52,8 @@ def sealed_text(sealed: Mapping[str, Any]) -> str:
     ]
     if package := sealed["task"]["package"]:
         lines.append(f"  task: {sealed['task']['name']}, pinned as {package}")
+    if sealed["concurrency"] > 1:
+        lines.append(f"  every row may see {sealed['concurrency']:,} items at once")
     if types := sealed.get("types"):
         lines.append(_by("type", types))
     if assets := sealed.get("asset_sizes"):
