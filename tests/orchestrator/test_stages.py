@@ -65,7 +65,7 @@ class MemoryNode(Node):
 class MemoryTarget(Target):
     """Has a part in every stage, and notes what the journal's file said whenever it acted."""
 
-    id, window, seconds_left = "memory", 1, 3600
+    id, seconds_left = "memory", 3600
 
     def __init__(self, attempt, faults):
         self.attempt, self._faults = attempt, faults
@@ -103,7 +103,7 @@ class MemoryTarget(Target):
         return Decimal(0), Decimal(0)
 
     def window(self, at_once):
-        return 3
+        return 1
 
     def open_stream(self, scored):
         if "open" in self._faults:
