@@ -65,6 +65,11 @@ class StagedImage(StoredModel):
     source: str
     engine: str | None = None
     id: str | None = None
+    # Only where sealrun unpacked it. The layers' hashes were taken on the node as it did.
+    platform: str | None = None
+    layers: list[str] | None = None
+    # The node's own files that were mounted into it.
+    driver_files: list[str] = Field(default_factory=list)
 
 
 class Staging(StoredModel):

@@ -62,6 +62,12 @@ class NodeSettings(UserModel):
     # A PEM file on the controller, from the workspace's folder: authorities that builds also trust.
     package_index_ca: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None
     mirrors: list[str] = Field(default_factory=list)
+    # The most that an image may unpack to, where there is no Docker.
+    image_gb: float = Field(100, gt=0, le=10**6)
+
+    @property
+    def image_bytes(self) -> int:
+        return int(self.image_gb * 10**9)
 
 
 class CacheSettings(UserModel):

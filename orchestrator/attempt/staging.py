@@ -9,7 +9,6 @@ from functools import partial
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.node import StagedImage, Staging
-from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.model_manifest import Snapshot
 from sealrun.manifests.inputs.row import Row
@@ -24,9 +23,9 @@ from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
 from sealrun.runners.client.host import Host
-from sealrun.runners.staging import git, hub
+from sealrun.runners.sandboxes.base import DEFAULT_PATH
+from sealrun.runners.staging import git, hub, layers
 from sealrun.runners.staging.delivery import Delivery, node_downloads
-from sealrun.runners.staging.registry import variables_of
 from sealrun.runners.staging.wheels import IMAGE_GLIBC, Platform, fetch_wheels, gather_wheels
 from sealrun.runners.threads import run_parallel
 
@@ -54,7 +53,9 @@ def deliver(attempt: Attempt, node: ReadyNode) -> dict[str, list[PinnedFile]]:
     wheel_hashes: dict[str, str] = {}
 
     def image() -> None:
-        images.append(node.sandbox.deliver_image(system.row))
+        images.append(node.sandbox.deliver_image(system.row, delivery))
+        if node.sandbox.kind != "docker":
+            _check_python_of_image(system.row, node)
         if system.row.build:
             build(attempt, node, delivery)
 
@@ -110,32 +111,33 @@ def preflight(attempt: Attempt, node: ReadyNode) -> None:
     if row.image is None:
         check_python(row, machine.system_python, machine.pythons)
     elif python_of(row) or (needs.gpus and known is None):
-        needs = _check_image(attempt, node, row.image)
+        needs = needs_of(row, node.sandbox.image_config(row.image).variables)
+        check_cuda(row, needs, machine.cuda)
+        # Docker has the whole image by now. Layers that we unpack come beside the weights.
+        if node.sandbox.kind == "docker":
+            _check_python_of_image(row, node)
     if needs.cuda and machine.cuda is None:
         attempt.on_progress(
             Warned(f"The driver does not say whether it supports CUDA {needs.cuda}.")
         )
 
 
-def _check_image(attempt: Attempt, node: ReadyNode, image: str) -> MachineNeeds:
-    """Only the image can tell, so it comes first, and not beside the weights."""
-    from sealrun.runners.sandboxes.docker_images import programs_in
-
-    row, host = attempt.plan.system.row, node.host
-    node.sandbox.deliver_image(row)
-    needs = needs_of(row, variables_of(host.images[image][0].get("Config")))
-    check_cuda(row, needs, host.facts.hardware.cuda)
-    if wanted := python_of(row):
-        program, library = f"python{wanted}", f"../lib/python{wanted}"
-        found = programs_in(host, node.settings, image, ["python3", program, library])
-        default = None
-        if link := re.search(r"python(3\.\d+)$", found.get("python3", "")):
-            default = link[1]
-        elif "python3" in found:
-            # It is a copy or a script, so its name says nothing.
-            default = wanted if found.keys() & {program, library} else "another version"
-        check_python(row, default, [wanted] if program in found else [])
-    return needs
+def _check_python_of_image(row: Row, node: ReadyNode) -> None:
+    if not (row.image and (wanted := python_of(row))):
+        return
+    program, library = f"python{wanted}", f"../lib/python{wanted}"
+    folders = node.sandbox.image_config(row.image).variables.get("PATH", DEFAULT_PATH).split(":")
+    names = {f"{f}/{name}": name for f in folders for name in ("python3", program, library)}
+    there = node.sandbox.find_in_image(row.image, list(names))
+    # The first on the PATH counts.
+    found = {name: there[path] for path, name in reversed(names.items()) if path in there}
+    default = None
+    if link := re.search(r"python(3\.\d+)$", found.get("python3", "")):
+        default = link[1]
+    elif "python3" in found:
+        # It is a copy or a script, so its name says nothing.
+        default = wanted if found.keys() & {program, library} else "another version"
+    check_python(row, default, [wanted] if program in found else [])
 
 
 def prefetch(plan: Plan, on_progress: Listener) -> None:
@@ -151,7 +153,9 @@ def prefetch(plan: Plan, on_progress: Listener) -> None:
         _prefetch_wheels(system.row, system.lock, by_node)
     if package := system.manifest.package:
         git.prefetch(package.git, package.commit)
-    if (image := system.row.image) and not by_node:
+    if (image := system.row.image) and plan.sandbox == "bubblewrap":
+        layers.prefetch(image, plan.node.settings.image_bytes, by_node=by_node)
+    elif image and not by_node:
         from sealrun.runners.sandboxes.docker_images import pull_here
 
         # The node may have the image already. If not, staging says what went wrong.

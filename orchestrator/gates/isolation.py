@@ -74,14 +74,14 @@ def _read_only_files(seen: Processes, spec: SandboxSpec) -> Check:
         for p, kind in writable.items()
         if kind not in _NOT_A_DISK and p not in spec.writable and not mounts[p].is_sysbox
     ]
-    for point in ("/", *spec.pinned):
+    for point in (read_only := dict.fromkeys(["/", *spec.pinned])):
         if point not in mounts or point in writable:
             problems.append(f"{point} is not mounted read-only")
     for point, same in seen.pinned_mounts.items():
         if not same or any(other.startswith(f"{point}/") for other in mounts):
             problems.append(f"{point} is not the tree that was checked")
     problems += [f"{p} is not in memory" for p in spec.scratch if writable.get(p) != "tmpfs"]
-    detail = f"{', '.join(['/', *spec.pinned])} are read-only; all that is writable is in memory"
+    detail = f"{', '.join(read_only)} are read-only; all that is writable is in memory"
     return check("read-only-files", problems, detail, _ENGINE, writable=writable)
 
 

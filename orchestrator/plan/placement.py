@@ -23,7 +23,7 @@ from sealrun.runners.client.host import choose_cards
 from sealrun.runners.nodes.base import Node
 from sealrun.runners.nodes.registry import node_named
 from sealrun.runners.sandboxes.bubblewrap import INSTALL_IT
-from sealrun.runners.staging.registry import registry_variables, variables_of
+from sealrun.runners.staging.registry import ImageConfig, registry_variables
 from sealrun.runners.transports.local import LocalTransport
 
 _MOST_OFFERS = 3
@@ -55,17 +55,15 @@ def choose_sandbox(
     workspace: Workspace, node: Node, row: Row, flag: SandboxKind | None
 ) -> SandboxKind | Literal["auto"]:
     """`auto` is left open only for a machine that we have not seen yet."""
-    kind: SandboxKind | Literal["auto"] = "docker" if row.image or node.is_rented else "auto"
+    kind: SandboxKind | Literal["auto"] = "docker" if node.is_rented else "auto"
     kind = flag or row.sandbox or kind
     if node.only_sandbox and kind not in ("auto", node.only_sandbox):
         raise BadInput(
-            f"node {node.name} runs rows in {node.only_sandbox} only, and so without an image",
-            hint="Choose another node, or give the row an [environment] or a [build] instead.",
+            f"node {node.name} runs rows in {node.only_sandbox} only",
+            hint="Choose another node, or leave out --sandbox and the row's `sandbox`.",
         )
-    if node.only_sandbox and not row.image:
+    if node.only_sandbox:
         return node.only_sandbox
-    if kind == "bubblewrap" and row.image:
-        raise BadInput("bubblewrap cannot run the row's image", hint="Use --sandbox docker.")
     if not isinstance(node.settings, LocalSettings):
         return kind
     if not row.image and any(map(workspace.root.is_relative_to, machine.system_tree().mounts)):
@@ -100,7 +98,7 @@ def _check_this_machine(row: Row, settings: LocalSettings) -> None:
         from sealrun.runners.sandboxes.docker_images import local_image
 
         record = local_image(settings, row.image) or {}
-        needs = needs_of(row, variables_of(record.get("Config")))
+        needs = needs_of(row, ImageConfig.model_validate(record.get("Config") or {}).variables)
     check_cuda(row, needs, here.cuda)
 
 

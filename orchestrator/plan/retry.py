@@ -54,7 +54,7 @@ def _like(
     if before.sandbox == "none":
         return replace(request, pool=request.pool or before.pool)
     sandbox = None if before.sandbox == "auto" or (row and row.sandbox) else before.sandbox
-    if row and (row.image or not row.serve):
+    if row and ((row.image and not before.pins.image) or not row.serve):
         sandbox = None
     return replace(
         request,

@@ -50,6 +50,10 @@ class NodeLayout:
         self.broker = f"{root}/broker"
         self.trees = f"{root}/trees"
         self.environment = f"{root}/env"
+        self.image = f"{root}/image"
+        self.image_root = f"{root}/image/root"
+        self.image_parts = f"{root}/image/parts"
+        self.image_allowance = f"{root}/image/allowance"
         self.hub = f"{root}/hub"
         self.etc = f"{root}/etc"
 

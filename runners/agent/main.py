@@ -202,6 +202,18 @@ def search_again(saved_hex: str, spared: str) -> SearchReport:
     return search.run_again(saved["places"], saved["paths"])
 
 
+def read_layer(root: str, most_bytes: str, layer: str) -> str:
+    from sealrun.runners.agent.images import unpack
+
+    return unpack.read(NodeLayout(root), int(most_bytes), layer)
+
+
+def stack_layers(root: str, most_bytes: str, *layers: str) -> None:
+    from sealrun.runners.agent.images import unpack
+
+    unpack.stack(NodeLayout(root), int(most_bytes), layers)
+
+
 def broker_in(pid: str) -> None:
     sockets.enter_network(int(pid))
     sockets.hand_out_sockets(socket.socket(fileno=0))
@@ -225,6 +237,8 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     examine,
     search_mounted,
     search_again,
+    read_layer,
+    stack_layers,
     broker_in,
     broker_at,
 )

@@ -1,19 +1,26 @@
 """What a sandbox is asked to build, whichever kind it is."""
 
+from __future__ import annotations
+
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.errors import SealrunError, SystemFailed
 from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.inputs.variables import is_credential
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.wire.node import Gpu
 from sealrun.runners.client.host import Host
+from sealrun.runners.staging.registry import ImageConfig
+
+if TYPE_CHECKING:
+    from sealrun.runners.staging.delivery import Delivery
 
 HOSTNAME = "sandbox"
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -49,6 +56,9 @@ _BASICS = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONNOUSERSITE": "1",
 }
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+# With NVIDIA's runtime, an image's "all" would hand it every card of the node.
+_NEVER_INHERITED = ("NVIDIA_VISIBLE_DEVICES",)
 ANOTHER_WORK_DIR = "Set another `work_dir` for the node in sealrun.toml."
 
 
@@ -86,6 +96,35 @@ class SandboxSpec:
             env |= {"PATH": f"/env/venv/bin:{env['PATH']}", "VIRTUAL_ENV": "/env/venv"}
         return env | self.variables
 
+    def process(
+        self, image: ImageConfig, search_paths: dict[str, str]
+    ) -> tuple[list[str], str, dict[str, str]]:
+        """The command, its folder and its variables. `search_paths` are the node's, if any."""
+        serve, inherited = self.row.server, image.variables
+        theirs = {name: inherited[name] for name in _SEARCH_PATHS if name in inherited}
+        command, env = self.command, self.environment(theirs | search_paths)
+        folder = self.working_folder or image.working_dir
+        if not (serve.command or serve.function or self.writable):
+            # The supervisor takes it as further arguments, and a shell ignores it.
+            command = [*command, *(image.entrypoint or []), *(image.cmd or [])]
+            folder, env = image.working_dir or folder, self._with_inherited(env, inherited)
+        if not command:
+            hint = "Set `command` under [serve]."
+            raise SystemFailed("the image has no entry point or command of its own", hint=hint)
+        return command, folder or "/", env
+
+    def _with_inherited(self, ours: dict[str, str], inherited: dict[str, str]) -> dict[str, str]:
+        """An image's variables replace our defaults, but not the row's or those for "offline"."""
+        env = dict(ours)
+        for name, value in inherited.items():
+            if is_credential(name) or name in (*_SEARCH_PATHS, *_NEVER_INHERITED):
+                continue
+            if name == "PYTHONPATH" and name in ours:
+                env[name] = f"{ours[name]}:{value}"
+            elif name != "VIRTUAL_ENV" or name not in ours:
+                env[name] = value
+        return env | self.variables
+
 
 class Sandbox(ABC):
     kind: ClassVar[SandboxKind]
@@ -96,8 +135,20 @@ class Sandbox(ABC):
         self.host = host
 
     @abstractmethod
-    def deliver_image(self, row: Row) -> StagedImage:
+    def image_config(self, image: str) -> ImageConfig:
+        """Docker has to get the whole image for this."""
+
+    @abstractmethod
+    def deliver_image(self, row: Row, delivery: Delivery) -> StagedImage:
         """Get the root file system ready, and describe it."""
+
+    @abstractmethod
+    def find_in_image(self, image: str, paths: list[str]) -> dict[str, str]:
+        """Those that the delivered image has, each with where it leads. Nothing is run."""
+
+    def _pinned_root(self, row: Row) -> dict[str, str]:
+        """The root, if it is a folder of ours that the isolation gate can compare it with."""
+        return {}
 
     def cache_image(self, row: Row) -> dict[str, str]:
         """The staged image's line for `Staging.cached`, if the node's cache now holds it."""
@@ -158,7 +209,7 @@ class Sandbox(ABC):
             command=command,
             working_folder=working_folder,
             variables=variables,
-            pinned=pinned,
+            pinned=self._pinned_root(row) | pinned,
             writable={},
             etc={f"/etc/{name}": f"{etc}/{name}" for name in ("passwd", "group", "hosts")},
             uid=facts.uid,

@@ -1,6 +1,8 @@
 """The Docker sandbox."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import docker.errors
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
@@ -10,7 +12,6 @@ from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.inputs.settings import NodeSettings
-from sealrun.manifests.inputs.variables import is_credential
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.sandbox.engine import LABEL
 from sealrun.runners.agent.sandbox.running import NO_CORE, guarded
@@ -24,28 +25,18 @@ from sealrun.runners.sandboxes.base import (
     check_work_dir,
 )
 from sealrun.runners.sandboxes.docker_client import connect, docker_errors, socket_of
-from sealrun.runners.sandboxes.docker_images import empty_image, keep_in_cache, pinned_image
-from sealrun.runners.staging.registry import variables_of
+from sealrun.runners.sandboxes.docker_images import (
+    empty_image,
+    find_in,
+    keep_in_cache,
+    pinned_image,
+)
+from sealrun.runners.staging.registry import ImageConfig
+
+if TYPE_CHECKING:
+    from sealrun.runners.staging.delivery import Delivery
 
 NETWORK = "none"
-_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
-# With NVIDIA's runtime, an image's "all" would hand it every card of the node.
-_NEVER_INHERITED = ("NVIDIA_VISIBLE_DEVICES",)
-
-
-def _with_inherited(
-    spec: SandboxSpec, ours: dict[str, str], inherited: dict[str, str]
-) -> dict[str, str]:
-    """The image's variables replace our defaults, but not the row's or those that say "offline"."""
-    env = dict(ours)
-    for name, value in inherited.items():
-        if is_credential(name) or name in (*_SEARCH_PATHS, *_NEVER_INHERITED):
-            continue
-        if name == "PYTHONPATH" and name in ours:
-            env[name] = f"{ours[name]}:{value}"
-        elif name != "VIRTUAL_ENV" or name not in ours:
-            env[name] = value
-    return env | spec.variables
 
 
 class Docker(Sandbox):
@@ -59,14 +50,25 @@ class Docker(Sandbox):
         self.engine = socket_of(settings)
         check_work_dir(host, self.engine)
 
-    def deliver_image(self, row: Row) -> StagedImage:
+    def _pinned(self, image: str) -> str:
         self.host.agent.call(SandboxCalls.use_engine, socket_of(self._settings))
+        self._image, source = pinned_image(self._api, self.host, self._settings, image)
+        return source
+
+    def image_config(self, image: str) -> ImageConfig:
+        self._pinned(image)
+        return ImageConfig.model_validate(self._image.get("Config") or {})
+
+    def deliver_image(self, row: Row, delivery: Delivery) -> StagedImage:
         engine = self._version["Version"]
-        if row.image is None:
-            self._image = {"Id": empty_image(self._api, self.host)}
-            return StagedImage(source="the node's own system", engine=engine)
-        self._image, source = pinned_image(self._api, self.host, self._settings, row.image)
-        return StagedImage(source=source, engine=engine, id=self._image["Id"])
+        if row.image:
+            return StagedImage(source=self._pinned(row.image), engine=engine, id=self._image["Id"])
+        self.host.agent.call(SandboxCalls.use_engine, socket_of(self._settings))
+        self._image = {"Id": empty_image(self._api, self.host)}
+        return StagedImage(source="the node's own system", engine=engine)
+
+    def find_in_image(self, image: str, paths: list[str]) -> dict[str, str]:
+        return find_in(self.host, self._settings, image, paths)
 
     def cache_image(self, row: Row) -> dict[str, str]:
         if (image := row.image) and keep_in_cache(self.host, self._settings, image):
@@ -93,14 +95,12 @@ class Docker(Sandbox):
                 self._start_broker(spec, container, pid)
 
     def _create_system(self, spec: SandboxSpec) -> str:
-        config, serve = self._image.get("Config") or {}, spec.row.server
-        inherited = variables_of(config)
-        search_paths = {name: inherited[name] for name in _SEARCH_PATHS if name in inherited}
+        config, search_paths = ImageConfig.model_validate(self._image.get("Config") or {}), {}
         mounts = {path: spec.etc[path] for path in spec.etc.keys() - {"/etc/hosts"}}
         mounts |= spec.pinned | spec.writable
         # NVIDIA's hook adds these too, but unknown to systemd, which withdraws them on a reload.
         gpus: Json = {"devices": [f"{device}:{device}:rw" for device in spec.devices]}
-        if serve.image is None:
+        if spec.row.image is None:
             # The driver's libraries come along with the node's own system.
             mounts |= self._system_mounts()
             search_paths = self.host.facts.system_tree.search_paths
@@ -108,16 +108,9 @@ class Docker(Sandbox):
             uuids = [card.uuid for card in spec.cards]
             wanted = DeviceRequest(device_ids=uuids, capabilities=[["gpu", "compute", "utility"]])
             gpus["device_requests"] = [wanted]
-        command, folder, env = spec.command, spec.working_folder, spec.environment(search_paths)
-        if not (serve.command or serve.function or spec.writable):
-            # The supervisor takes it as further arguments, and a shell ignores it.
-            command = [*command, *(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
-            folder, env = config.get("WorkingDir") or folder, _with_inherited(spec, env, inherited)
-        if not command:
-            hint = "Set `command` under [serve]."
-            raise SystemFailed("the image has no entry point or command of its own", hint=hint)
+        command, folder, env = spec.process(config, search_paths)
         # Docker would put a volume that the image declares on the node's disk.
-        volumes = {path.rstrip("/"): spec.row.limits.out for path in config.get("Volumes") or {}}
+        volumes = {path.rstrip("/"): spec.row.limits.out for path in config.volumes or {}}
         sizes = {p: size for p, size in (volumes | spec.scratch).items() if p not in mounts}
         options = f"rw,exec,nosuid,nodev,uid={spec.uid},gid={spec.gid}"
         return self._create(
@@ -126,7 +119,7 @@ class Docker(Sandbox):
             command,
             mounts,
             # A name without a value makes Docker drop the image's variable.
-            [*(f"{n}={v}" for n, v in env.items()), *(inherited.keys() - env.keys())],
+            [*(f"{n}={v}" for n, v in env.items()), *(config.variables.keys() - env.keys())],
             hostname=HOSTNAME,
             working_dir=folder,
             network_mode=NETWORK,

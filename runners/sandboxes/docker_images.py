@@ -1,9 +1,9 @@
 """Getting a root file system into the node's engine."""
 
 import io
-import itertools
 import tarfile
 from contextlib import suppress
+from typing import BinaryIO
 
 import docker
 import docker.errors
@@ -24,10 +24,9 @@ from sealrun.runners.agent.sandbox.engine import LABEL
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.staging.cache import ImageCalls
 from sealrun.runners.client.host import Host
-from sealrun.runners.sandboxes.base import DEFAULT_PATH
 from sealrun.runners.sandboxes.docker_client import connect, docker_errors, socket_of
 from sealrun.runners.staging.node_cache import NodeCache
-from sealrun.runners.staging.registry import public_image, variables_of
+from sealrun.runners.staging.registry import public_image
 from sealrun.runners.transports.local import LocalTransport
 
 ALREADY_THERE = "already on the node"
@@ -149,19 +148,26 @@ def pull_here(image: str) -> None:
             _pull(own, image, anonymous=False)
 
 
-def programs_in(host: Host, settings: NodeSettings, image: str, names: list[str]) -> dict[str, str]:
-    """Those on a staged image's PATH, each with the file that it leads to. Nothing is run."""
+def export_here(image: str, file: BinaryIO) -> Json:
+    """Writes what `docker save` would on this machine, and returns the engine's record."""
+    pull_here(image)
+    with connect(LocalTransport(), LocalSettings())[0] as own, docker_errors("export the image"):
+        if (record := _inspect(own, image)) is None:
+            raise NodeFailed("this machine's Docker does not have it")
+        file.writelines(own.get_image(record["Id"]))
+    return record
+
+
+def find_in(host: Host, settings: NodeSettings, image: str, paths: list[str]) -> dict[str, str]:
     record, found = host.images[image][0], dict[str, str]()
-    folders = variables_of(record.get("Config")).get("PATH", DEFAULT_PATH).split(":")
     with connect(host.transport, settings)[0] as api, docker_errors("look into the image"):
         container = _idle_container(api, host, record)
         url = f"{api.base_url}/v{api.api_version}/containers/{container}/archive"
         try:
-            for name, folder in itertools.product(names, folders):
-                if name not in found:
-                    reply = api.head(url, params={"path": f"{folder}/{name}"})
-                    if stat := reply.headers.get("X-Docker-Container-Path-Stat"):
-                        found[name] = decode_json_header(stat).get("linkTarget") or name
+            for path in paths:
+                reply = api.head(url, params={"path": path})
+                if stat := reply.headers.get("X-Docker-Container-Path-Stat"):
+                    found[path] = decode_json_header(stat).get("linkTarget") or path
         finally:
             api.remove_container(container, v=True)
     return found

@@ -13,7 +13,7 @@ def sandbox_on(host: Host, kind: SandboxKind | Literal["auto"], settings: NodeSe
     """Raises NodeFailed if the node cannot make one. Docker's SDK is slow to load, so it waits."""
     match kind:
         case "bubblewrap":
-            return Bubblewrap(host)
+            return Bubblewrap(host, settings)
         case "docker":
             from sealrun.runners.sandboxes.docker import Docker
 

@@ -20,8 +20,9 @@ from sealrun.runners.agent.staging.downloads import UNREACHABLE
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import CONNECTIONS, LARGEST_PLAIN_FILE, Downloaded
 from sealrun.runners.client.host import Host
-from sealrun.runners.staging import hub
+from sealrun.runners.staging import hub, layers, registry
 from sealrun.runners.staging.node_cache import NodeCache
+from sealrun.runners.staging.registry import Image, Layer
 from sealrun.runners.staging.wheels import ListedWheel
 from sealrun.runners.threads import run_parallel
 
@@ -46,6 +47,7 @@ class _Transfer:
     deliver: Callable[[str], bool | None]
     # Only for a file that the node's cache may hold. Its `source` is then its hash.
     is_public: Callable[[], bool] | None = None
+    then: Callable[[], None] = lambda: None
 
 
 def node_downloads(settings: NodeSettings) -> bool:
@@ -147,6 +149,48 @@ class Delivery:
                 )
         self._deliver("models", transfers, [f"models/{snapshot.name}" for snapshot in snapshots])
 
+    def layers(self, image: Image, arrived: Callable[[str], None]) -> None:
+        """`arrived` is given each one's hash, while the others are still on their way."""
+        unreachable = threading.Event()
+
+        def deliver(layer: Layer, name: str) -> None:
+            ranges, sign = None, partial(registry.address_for_node, image, layer)
+            if self._remote and node_downloads(self._remote) and image.url:
+                done = Downloaded("its registry gives it only for a token", 0, 0)
+                if not unreachable.is_set() and (url := sign()):
+                    done = self._download(name, layer.size, url, sign)
+                if done.problem is None:
+                    return
+                if not unreachable.is_set():
+                    self._node_cannot_download(name, done.problem)
+                if done.problem == UNREACHABLE:
+                    unreachable.set()
+                ranges = done.missing if done.fetched else None
+            self._send(layers.fetch(image, layer), name, ranges)
+
+        transfers = {
+            f"layers/{layer.sha256}": _Transfer(
+                layer.size,
+                layer.sha256,
+                False,
+                partial(deliver, layer),
+                (lambda: True) if image.url else None,
+                partial(arrived, layer.sha256),
+            )
+            for layer in image.layers
+        }
+        # Any that an earlier attempt left may be the reason why it failed.
+        self._agent.call(StagedFiles.prepare, "layers", {}, [])
+        self._deliver("layers", transfers, ["layers"])
+
+    def _node_cannot_download(self, name: str, problem: str) -> None:
+        if self._remote and self._remote.downloads == "node":
+            raise NodeFailed(
+                f"the node could not download {name}: {problem}",
+                hint='With downloads = "auto", the controller sends what the node cannot fetch.',
+            )
+        log.warning("node-cannot-download", file=name, cause=problem)
+
     def _deliver(self, area: str, transfers: Mapping[str, _Transfer], folders: list[str]) -> None:
         sources = {name: transfer.source for name, transfer in transfers.items()}
         needed = self._agent.call(StagedFiles.prepare, area, sources, folders)
@@ -175,6 +219,7 @@ class Delivery:
             self._agent.call(StagedFiles.mark_staged, name, transfer.source, transfer.executable)
             if transfer.is_public and not is_cached:
                 self._cache.add(name, transfer.source, transfer.is_public)
+            transfer.then()
 
         largest_first = sorted(transfers.items(), key=lambda pair: -pair[1].size)
         run_parallel([partial(deliver, *pair) for pair in largest_first])
@@ -253,16 +298,9 @@ class Delivery:
     def _from_hub(self, snapshot: Snapshot, file: PinnedFile, gated: bool, name: str) -> None:
         ranges = None
         if self._node_downloads and (done := self._node_from_hub(snapshot, file, gated, name)):
-            assert self._remote
             if done.problem is None:
                 return
-            if self._remote.downloads == "node":
-                raise NodeFailed(
-                    f"the node could not download {name}: {done.problem}",
-                    hint='With downloads = "auto", the controller sends what the node cannot '
-                    "fetch.",
-                )
-            log.warning("node-cannot-download", file=name, cause=done.problem)
+            self._node_cannot_download(name, done.problem)
             if done.problem == UNREACHABLE:
                 self._node_downloads = False
             ranges = done.missing if done.fetched else None

@@ -4,7 +4,6 @@ import re
 
 import docker.errors
 import docker.utils
-import httpx
 
 from sealrun.manifests.errors import BadInput, NodeFailed
 from sealrun.manifests.inputs.settings import LocalSettings
@@ -60,9 +59,5 @@ def _ask_registry(name: str, tag: str, image: str) -> str:
     """A controller that only rents nodes needs no Docker of its own."""
     try:
         return registry.digest_of(name, tag)
-    except httpx.HTTPStatusError as error:
-        cause = f"its registry answered {error.response.status_code}"
-        raise BadInput(cause, place=image, hint=_HINT) from error
     except registry.FAILURES as error:
-        cause = f"its registry could not be asked ({type(error).__name__})"
-        raise BadInput(cause, place=image, hint=_HINT) from error
+        raise BadInput(registry.in_words(error), place=image, hint=_HINT) from error

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from urllib.request import parse_http_list, parse_keqv_list
 
 import httpx
+from pydantic import Field
 
+from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.logs import log
 from sealrun.runners.agent.common import Json
@@ -20,13 +23,10 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _LARGEST_BYTES = 2**22
 _DIGEST = "Docker-Content-Digest"
 FAILURES = (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError)
-
-
-def variables_of(config: Json | None) -> dict[str, str]:
-    return dict(entry.partition("=")[::2] for entry in (config or {}).get("Env") or [])
 
 
 def repository_url(name: str) -> httpx.URL:
@@ -39,33 +39,117 @@ def repository_url(name: str) -> httpx.URL:
     return httpx.URL(f"https://{host}/v2/{path.partition(':')[0]}/")
 
 
-@dataclass(frozen=True)
-class PublicImage:
-    """As it is for x86-64."""
+class ImageConfig(StoredModel):
+    """What an image says of how to run it."""
 
+    env: list[str] | None = Field(None, alias="Env")
+    entrypoint: list[str] | None = Field(None, alias="Entrypoint")
+    cmd: list[str] | None = Field(None, alias="Cmd")
+    working_dir: str | None = Field(None, alias="WorkingDir")
+    volumes: dict[str, object] | None = Field(None, alias="Volumes")
+
+    @property
+    def variables(self) -> dict[str, str]:
+        pairs = (entry.partition("=")[::2] for entry in self.env or [])
+        return {name: value for name, value in pairs if name}
+
+
+@dataclass(frozen=True)
+class Layer:
+    sha256: str
+    size: int
+    # The hash of its plain tar, by the image's config.
+    diff_id: str
+
+
+@dataclass(frozen=True)
+class Image:
+    """For one platform. Each part was checked by the digest that the part above gives for it."""
+
+    name: str
     # An engine's id for it is one of these: the hash of its config, its manifest or its index.
     ids: list[str]
-    variables: dict[str, str]
+    platform: str
+    config: ImageConfig
+    layers: list[Layer]
+    # Where anybody can have the layers. None if they came from this machine's Docker.
+    url: httpx.URL | None
+
+
+class OtherPlatform(NodeFailed):
+    def __init__(self, image: str, machine: str) -> None:
+        cause = f"the image is not built for the node, which is {platform_of(machine)}"
+        super().__init__(cause, place=image, hint="Pin one that is, or choose another node.")
+
+
+def platform_of(machine: str) -> str:
+    return f"linux/{_ARCHITECTURES.get(machine, machine)}"
+
+
+def hash_in(digest: str) -> str:
+    """It will name a file."""
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+        raise ValueError("the digest is not SHA-256")
+    return digest.removeprefix("sha256:")
+
+
+def in_words(error: Exception) -> str:
+    """Not the error's own, which could quote a signed address."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"its registry answered {error.response.status_code}"
+    if isinstance(error, httpx.HTTPError):
+        return f"its registry could not be asked ({type(error).__name__})"
+    return "no registry gives a sound image of that digest"
 
 
 def registry_variables(image: str) -> dict[str, str] | None:
     found = public_image(image)
-    return found.variables if found else None
+    return found.config.variables if found else None
 
 
-def public_image(image: str) -> PublicImage | None:
-    """None if its registry does not tell a stranger."""
-    name, _, digest = image.partition("@")
+def public_image(image: str) -> Image | None:
+    """As it is for x86-64. None if its registry does not tell a stranger."""
     try:
-        url = repository_url(name)
-        if _is_private(url.host):
-            # Such a registry often has no certificate, and each reply is checked by its digest.
-            with suppress(httpx.TransportError):
-                return _read(url.copy_with(scheme="http"), digest)
-        return _read(url, digest)
-    except FAILURES:
+        return read_image(image, "x86_64")
+    except (*FAILURES, OtherPlatform):
         log.warning("image-not-read", image=image)
         return None
+
+
+def read_image(image: str, machine: str) -> Image:
+    """`machine` is as `uname -m` says. Raises one of FAILURES, or OtherPlatform."""
+    name, _ = image.split("@")
+    url = repository_url(name)
+    if _is_private(url.host):
+        # Such a registry often has no certificate, and each reply is checked by its digest.
+        with suppress(httpx.TransportError):
+            return _read(url.copy_with(scheme="http"), image, machine)
+    return _read(url, image, machine)
+
+
+@contextmanager
+def open_blob(
+    image: Image, layer: Layer, start: int = 0, *, follow: bool = True
+) -> Iterator[httpx.Response]:
+    if image.url is None:
+        raise LookupError("no registry has it")
+    path = f"blobs/sha256:{layer.sha256}"
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with (
+        _client(image.url, image.ids[1]) as client,
+        client.stream("GET", path, headers=headers, follow_redirects=follow) as reply,
+    ):
+        yield reply
+
+
+def address_for_node(image: Image, layer: Layer) -> str | None:
+    """One that takes no token: the registry's own, or the signed one to which it redirects."""
+    with suppress(*FAILURES), open_blob(image, layer, follow=False) as reply:
+        if reply.next_request:
+            return str(reply.next_request.url)
+        if reply.is_success and "Authorization" not in reply.request.headers:
+            return str(reply.url)
+    return None
 
 
 def _is_private(host: str) -> bool:
@@ -106,21 +190,33 @@ def _client(url: httpx.URL, reference: str) -> Iterator[httpx.Client]:
         yield client
 
 
-def _read(url: httpx.URL, digest: str) -> PublicImage:
-    pinned = digest
+def _read(url: httpx.URL, image: str, machine: str) -> Image:
+    digest = pinned = image.partition("@")[2]
     with _client(url, digest) as client:
         manifest = _document(client, f"manifests/{digest}", digest)
         if "manifests" in manifest:
-            by_platform = {
-                (platform.get("os"), platform.get("architecture")): entry["digest"]
-                for entry in manifest["manifests"]
-                if (platform := entry.get("platform"))
+            # The plainest variant, such as amd64 before amd64/v3, runs on every such processor.
+            fitting = {
+                one["digest"]: one["platform"].get("variant", "")
+                for one in manifest["manifests"]
+                if _platform(one.get("platform") or {}) == platform_of(machine)
             }
-            digest = by_platform["linux", "amd64"]
-            manifest = _document(client, f"manifests/{digest}", digest)
+            if not fitting:
+                raise OtherPlatform(image, machine)
+            digest = min(fitting, key=fitting.__getitem__)
+            manifest = _document(client, f"manifests/sha256:{hash_in(digest)}", digest)
         config = manifest["config"]["digest"]
-        variables = variables_of(_document(client, f"blobs/{config}", config).get("config"))
-        return PublicImage([config, digest, pinned], variables)
+        described = _document(client, f"blobs/sha256:{hash_in(config)}", config)
+    layers = [
+        Layer(hash_in(layer["digest"]), max(0, int(layer["size"])), hash_in(diff_id))
+        for layer, diff_id in zip(manifest["layers"], described["rootfs"]["diff_ids"], strict=True)
+    ]
+    settings = ImageConfig.model_validate(described.get("config") or {})
+    return Image(image, [config, digest, pinned], _platform(described), settings, layers, url)
+
+
+def _platform(described: Json) -> str:
+    return f"{described.get('os')}/{described.get('architecture')}"
 
 
 def _document(client: httpx.Client, path: str, digest: str | None = None) -> Json:

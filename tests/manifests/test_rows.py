@@ -31,10 +31,6 @@ BUILD = '[build]\npython = "3.11"\n'
         ({"serve": 'function = "mine.decide"'}, "must be MODULE:FUNCTION"),
         ({"serve": 'function = "mine.py:decide"'}, "leave out the .py"),
         ({"serve": 'function = "mine:decide"'}, "takes the place of `command`"),
-        (
-            {"serve": f'image = "a{DIGEST}"', "top": 'sandbox = "bubblewrap"'},
-            "cannot run the row's image",
-        ),
         ({"serve": 'env = { HF_TOKEN = "x" }'}, "named like a credential"),
         ({"tables": '[limits]\nlease = "soon"'}, "limits.lease: 'soon' is not a duration"),
         ({"tables": '[limits]\nmemory = "lots"'}, "must be a size"),

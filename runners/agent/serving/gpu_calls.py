@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import time
 
+from sealrun.runners.agent.common import program
+from sealrun.runners.agent.images import driver
 from sealrun.runners.agent.probes import gpus
-from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, Gpu, GpuDevices
+from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, DriverFiles, Gpu, GpuDevices
 
 _GPU_RELEASE_S = 10
 
@@ -49,6 +51,10 @@ class GpuCalls:
         devices = gpus.gpu_devices(uuids)
         groups = {os.stat(device).st_gid for device in devices} - {0}
         return GpuDevices(devices, sorted(groups))
+
+    def driver_files(self) -> DriverFiles:
+        version = next((card.driver for card in gpus.gpus()), "")
+        return DriverFiles(driver.libraries(version), program("nvidia-smi"))
 
     def gpu_free(self) -> bool | None:
         """Whether all that came onto the GPUs since the launch has left. None if unknown."""

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 
 from sealrun.runners.agent.common import AgentError, NodeLayout
+from sealrun.runners.agent.images.unpack import UnpackCalls
 from sealrun.runners.agent.linux import KillTimer
 from sealrun.runners.agent.probes import machine, traces
 from sealrun.runners.agent.sandbox import cleanup
@@ -39,9 +40,10 @@ class AgentService:
         self._passes = PassCalls(self.sandboxes)
         self._out = memoryview(b"")
         parts = StagedFiles(layout), ImageCalls(layout), GpuCalls(), self.sandboxes, self._passes
+        images = UnpackCalls(layout)
         self.calls: dict[str, Callable[..., object]] = {
             name: getattr(part, name)
-            for part in (self, *parts)
+            for part in (self, *parts, images)
             for name in vars(type(part))
             if not name.startswith("_")
         }

@@ -46,6 +46,13 @@ class GpuDevices:
 
 
 @dataclass(frozen=True)
+class DriverFiles:
+    # By the name that the loader asks for.
+    libraries: dict[str, str]
+    nvidia_smi: str | None
+
+
+@dataclass(frozen=True)
 class Machine:
     system: str | None
     kernel: str
