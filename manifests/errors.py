@@ -10,6 +10,8 @@ class SealrunError(Exception):
 
     exit_status: ClassVar[int] = 4
     fault: Fault = "infrastructure"
+    # Whether another machine would be likely to do better.
+    node_at_fault = False
 
     def __init__(self, cause: str, *, place: object = "", hint: str = "") -> None:
         self.cause = cause
@@ -53,6 +55,14 @@ class SystemFailed(SealrunError):
 
 class NodeFailed(SealrunError):
     """The node, its sandbox engine or the link to it failed."""
+
+    node_at_fault = True
+
+
+class NotFetched(NodeFailed):
+    """The controller could not get what it was to send to the node."""
+
+    node_at_fault = False
 
 
 class LeaseEnded(SealrunError):

@@ -268,6 +268,8 @@ def enter_end(
         replaces=receipt.links.replaces,
         usd=receipt.cost.usd,
         charged_usd=receipt.teardown.charged_usd,
+        machine=receipt.rental.offer.machine if receipt.rental.offer else None,
+        node_at_fault=receipt.node_at_fault,
         left_trace=TRACE_CHECK in receipt.failed_checks,
     )
     ledger.add(closed, workspace.signer)

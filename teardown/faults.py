@@ -55,7 +55,7 @@ def explain(host: Host | None, journal: Journal, outcome: Outcome) -> Outcome:
 
 
 def node_failed(reason: str) -> Outcome:
-    return Outcome(status="failed", fault="infrastructure", reason=reason)
+    return Outcome(status="failed", fault="infrastructure", reason=reason, node_at_fault=True)
 
 
 def own_results(results: Sequence[ItemResult], stream: Stream, outcome: Outcome) -> int:

@@ -77,6 +77,9 @@ class Closed(AboutAttempt):
     usd: Usd
     charged_usd: Usd | None
     left_trace: bool | None = None
+    # The rented one, so that later plans can avoid it if it failed.
+    machine: str | None = None
+    node_at_fault: bool = False
 
 
 class TraceCleared(AboutAttempt):

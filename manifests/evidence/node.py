@@ -22,6 +22,8 @@ class Card(StoredModel):
     used_mib: int | None
     driver: str
     power_limit_w: int | None
+    # As the driver gives it.
+    compute_capability: str | None = None
 
 
 class Allocation(StoredModel):

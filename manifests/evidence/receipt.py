@@ -184,6 +184,8 @@ class Outcome(StoredModel):
     status: Status
     fault: Fault | None = None
     reason: str = ""
+    # Not for every fault of the infrastructure: the controller and the Hub have theirs too.
+    node_at_fault: bool = False
 
 
 class Counts(StoredModel):

@@ -9,11 +9,14 @@ from typing import Literal, Self
 from packaging.version import Version
 from pydantic import Field, JsonValue
 
+from sealrun.manifests.cards import capability_of
 from sealrun.manifests.fields import StoredModel, Usd
 
 ResourceKind = Literal[
     "instance", "volume", "ssh-key", "script", "template", "backup", "job", "files", "containers"
 ]
+# Starts the name of a machine that is one host, and no type of them.
+HOST = "host:"
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,20 @@ class MachineNeeds:
     download_bytes: int = 0
     # The oldest generation of card that will do, as a compute capability such as "7.5".
     least_capability: str | None = None
+    # The oldest generation that is too new for the row's build.
+    too_new_capability: str | None = None
+
+    def fits_generation(self, name: str, capability: str | None = None) -> bool:
+        """By the driver's word, or else by the name. An unknown one is not held against a card."""
+        if (found := capability or capability_of(name)) is None:
+            return True
+        least, too_new = self.least_capability or "0", self.too_new_capability or "999"
+        return Version(least) <= Version(found) < Version(too_new)
+
+    @property
+    def generation_words(self) -> str:
+        below = f"below {self.too_new_capability}" if self.too_new_capability else "up"
+        return f"compute capability {self.least_capability or 0} and {below}"
 
     def fits_cuda(self, supported: str | None) -> bool:
         """An unknown version is not held against an offer: the node is checked before staging."""
@@ -88,9 +105,10 @@ class Offer(StoredModel):
     details: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
-    def machine(self) -> tuple[object, ...]:
-        """What stays the same while its price and speed move."""
-        return self.instance_type, self.location, self.details.get("executor_id")
+    def machine(self) -> str:
+        """What stays the same while its price, its speed and the cards taken of it move."""
+        host = self.details.get("executor_id")
+        return f"{HOST}{host}" if host else f"{self.instance_type} in {self.location}"
 
 
 class Resource(StoredModel):

@@ -13,6 +13,9 @@ _ALWAYS = {
     r"CUDA (error: )?out of memory|No available memory for the cache": (
         "It ran out of GPU memory. Ask for more under [hardware], or shorten its context."
     ),
+    r"no kernel image is available|is not compatible with the current PyTorch": (
+        "Its build has no code for this card. Set `compute_capability` or `gpu` under [hardware]."
+    ),
     r"\bMemoryError\b|Cannot allocate memory|std::bad_alloc|killed by signal 9|status 137": _MEMORY,
     r"No space left on device": "Its scratch space is full. Raise `tmp` or `shm` under [limits].",
 }

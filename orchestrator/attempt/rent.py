@@ -98,7 +98,7 @@ class Renting:
         return ReadyNode(host, sandbox, self._cards(host), node.settings)
 
     def _cards(self, host: Host) -> list[Gpu]:
-        needs, offer = self._plan.system.row.hardware.needs, self._journal.offer
+        needs, offer = self._plan.needs(self._plan.placement.image_variables), self._journal.offer
 
         def some_card() -> list[Gpu]:
             cards = host.agent.call(GpuCalls.gpus)

@@ -179,7 +179,10 @@ def _run(
         outcome = Outcome(status="interrupted", fault="user", reason="it was told to stop")
     except SealrunError as error:
         status = "refused" if isinstance(error, GateRefused) else "failed"
-        outcome, hint = Outcome(status=status, fault=error.fault, reason=str(error)), error.mend
+        outcome = Outcome(
+            status=status, fault=error.fault, reason=str(error), node_at_fault=error.node_at_fault
+        )
+        hint = error.mend
     except Exception as error:
         reason = f"the controller failed: {redact_error(error)}"
         outcome = Outcome(status="failed", fault="infrastructure", reason=reason)

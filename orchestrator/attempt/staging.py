@@ -17,12 +17,12 @@ from sealrun.manifests.progress import Advanced, Listener, StageStarted, Warned
 from sealrun.orchestrator.attempt.build import build, install
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.rent import ReadyNode
-from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of, python_of
+from sealrun.orchestrator.plan.needs import check_cuda, check_python, python_of
 from sealrun.orchestrator.plan.plan import Plan
 from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
-from sealrun.runners.client.host import Host
+from sealrun.runners.client.host import Host, choose_cards
 from sealrun.runners.sandboxes.base import DEFAULT_PATH
 from sealrun.runners.staging import git, hub, layers
 from sealrun.runners.staging.delivery import Delivery, node_downloads
@@ -106,12 +106,13 @@ def preflight(attempt: Attempt, node: ReadyNode) -> None:
     row, machine = attempt.plan.system.row, node.host.facts.hardware
     # A registry is asked about the image for x86-64 only.
     known = attempt.plan.placement.image_variables if machine.architecture == "x86_64" else None
-    needs = needs_of(row, known)
+    needs = attempt.plan.needs(known)
     check_cuda(row, needs, machine.cuda)
     if row.image is None:
         check_python(row, machine.system_python, machine.pythons)
     elif python_of(row) or (needs.gpus and known is None):
-        needs = needs_of(row, node.sandbox.image_config(row.image).variables)
+        needs = attempt.plan.needs(node.sandbox.image_config(row.image).variables)
+        choose_cards(node.cards, needs)
         check_cuda(row, needs, machine.cuda)
         # Docker has the whole image by now. Layers that we unpack come beside the weights.
         if node.sandbox.kind == "docker":

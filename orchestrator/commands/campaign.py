@@ -278,8 +278,6 @@ class _Scheduler:
             measures_next = receipt.status == "passed" and smokes == 1
             if not (tries_again or measures_next):
                 return self._settle(status, receipt)
-            if receipt.fault and (offer := receipt.rental.offer):
-                request = replace(request, avoid=(*request.avoid, offer))
         return None
 
     def _settle(self, status: RowStatus, receipt: Receipt) -> None:

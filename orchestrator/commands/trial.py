@@ -52,6 +52,8 @@ usage = "absent"
 [hardware]
 gpus = {gpus}
 disk_gb = {disk_gb}
+# It only calls the driver, so any card will do.
+compute_capability = "3.0"
 
 [limits]
 lease = "{minutes}m"

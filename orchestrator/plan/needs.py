@@ -1,4 +1,4 @@
-"""The CUDA and the Python that a row needs, and whether a machine has them."""
+"""The card, the CUDA and the Python that a row needs, and whether a machine has them."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -6,9 +6,15 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.cards import LEAST_FOR_CURRENT_BUILDS, capability_of, first_too_new_for
+from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.row import Row
+
+# For the machine's own system, and the row's image or wheels.
+_BESIDE_THE_WEIGHTS_GB = 40
+# PyTorch and most other GPU wheels depend on the one that they were built with.
+_CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(?:-cu[0-9]+)?={2,3}(1[0-9]\.[0-9]{1,2})\b")
 
 
 def python_of(row: Row) -> str | None:
@@ -17,29 +23,76 @@ def python_of(row: Row) -> str | None:
 
 
 def needs_of(
-    row: Row, image: Mapping[str, str] | None = None, download_bytes: int = 0
+    row: Row,
+    image: Mapping[str, str] | None = None,
+    packages: Collection[str] = (),
+    *,
+    rented: bool = False,
+    download_bytes: int = 0,
 ) -> MachineNeeds:
-    """`image` has the variables of the row's image, where they are known."""
+    """`image` has the variables of the row's image, and `packages` each `name==version`."""
     needs, variables = row.hardware.needs, {**(image or {}), **(row.serve.env if row.serve else {})}
-    versions = [needs.cuda] if needs.cuda else []
+    weights_gb = download_bytes // 10**9
+    needs = replace(
+        needs,
+        cuda=None,
+        python=None if row.image else python_of(row),
+        disk_gb=max(needs.disk_gb, weights_gb + min(weights_gb, _BESIDE_THE_WEIGHTS_GB)),
+        download_bytes=download_bytes,
+    )
+    if not needs.gpus:
+        return needs
+    wheels = [found[1] for package in packages if (found := _CUDA_RUNTIME.match(package))]
+    cuda = _least_cuda(row, variables, wheels)
+    least = LEAST_FOR_CURRENT_BUILDS if cuda and Version(cuda).major >= 13 else None
+    if not rented:
+        return replace(needs, cuda=cuda, least_capability=needs.least_capability or least)
+    likely, too_new = _likely_generations(row, variables, wheels)
+    least = max(least or "0", likely, key=Version)
+    return replace(
+        needs,
+        cuda=cuda,
+        least_capability=needs.least_capability or least,
+        too_new_capability=too_new,
+    )
+
+
+def _least_cuda(row: Row, variables: Mapping[str, str], wheels: list[str]) -> str | None:
+    versions = [row.hardware.cuda] if row.hardware.cuda else []
     if variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() not in ("1", "t", "true"):
+        if wheels and not versions:
+            # Wheels run on any driver of their major version.
+            versions.append(f"{min(map(Version, wheels)).major}.0")
         # Its other alternatives count on compatibility libraries, which we cannot vouch for.
         asked = re.findall(
             r"\bcuda>?=(\d{1,2}(?:\.\d{1,2})?)", variables.get("NVIDIA_REQUIRE_CUDA", "")
         )
         if asked:
             versions.append(min(asked, key=Version))
-    return replace(
-        needs,
-        cuda=max(versions, key=Version, default=None) if needs.gpus else None,
-        python=None if row.image else python_of(row),
-        download_bytes=download_bytes,
-    )
+    return max(versions, key=Version, default=None)
+
+
+def _likely_generations(
+    row: Row, variables: Mapping[str, str], wheels: list[str]
+) -> tuple[str, str | None]:
+    """The oldest that is worth paying for, and the first that is too new. The row knows better."""
+    listed = re.findall(r"\b[0-9]{1,2}\.[0-9]", variables.get("TORCH_CUDA_ARCH_LIST", ""))
+    least = max(LEAST_FOR_CURRENT_BUILDS, min(listed, key=Version, default="0"), key=Version)
+    built_with = wheels or re.findall(r"^[0-9]{1,2}\.[0-9]\b", variables.get("CUDA_VERSION", ""))
+    too_new = first_too_new_for(max(built_with, key=Version)) if built_with else None
+    named = capability_of(row.hardware.gpu or "")
+    for stated in filter(None, (named, row.hardware.compute_capability)):
+        least = min(least, stated, key=Version)
+        too_new = too_new if too_new and Version(stated) < Version(too_new) else None
+    return least, too_new
 
 
 def check_cuda(row: Row, needs: MachineNeeds, supported: str | None) -> None:
     if not needs.fits_cuda(supported):
-        who = "row" if needs.cuda == row.hardware.cuda else "image (NVIDIA_REQUIRE_CUDA)"
+        who = "row"
+        if needs.cuda != row.hardware.cuda:
+            sources = ["image (NVIDIA_REQUIRE_CUDA)"] * bool(row.image)
+            who = " or ".join(["environment"] * bool(row.environment or row.build) + sources) or who
         raise NodeFailed(
             f"the {who} needs CUDA {needs.cuda}, but the node's driver supports only {supported}",
             hint="Update the driver, choose another node, or use a build for an older CUDA.",
@@ -59,7 +112,8 @@ def check_python(row: Row, default: str | None, named: Collection[str]) -> None:
     table, where = "build" if row.build else "environment", "image" if row.image else "node"
     has = f"the {where}'s python3 is {default}" if default else f"the {where} has no python3"
     hint = "Give the row an image with that Python, or use a node that has it."
-    raise NodeFailed(
+    # An image is the row's own, and would be the same on any node.
+    raise (SystemFailed if row.image else NodeFailed)(
         f"[{table}] asks for Python {wanted}, but {has}",
         hint=f"Name python{wanted} in `command`." if wanted in named else hint,
     )

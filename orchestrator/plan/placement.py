@@ -1,22 +1,25 @@
 """Where an attempt will run, for how long, and what that can cost at worst."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from typing import Literal
 
-from sealrun.manifests.errors import BadInput, NodeFailed, OverBudget, ProviderRefused, StillNeeded
+from sealrun.manifests.errors import BadInput, NodeFailed, OverBudget, StillNeeded
 from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.facts import Closed
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Receipt, Rental
-from sealrun.manifests.evidence.rentals import MachineNeeds, Offer, Tag
+from sealrun.manifests.evidence.rentals import Offer, Tag
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.needs import check_cuda, check_python, needs_of
+from sealrun.orchestrator.plan.offers import affordable, usable_offers
 from sealrun.runners.agent.common import program
 from sealrun.runners.agent.probes import machine
 from sealrun.runners.client.host import choose_cards
@@ -25,8 +28,6 @@ from sealrun.runners.nodes.registry import node_named
 from sealrun.runners.sandboxes.bubblewrap import INSTALL_IT
 from sealrun.runners.staging.registry import ImageConfig, registry_variables
 from sealrun.runners.transports.local import LocalTransport
-
-_MOST_OFFERS = 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Placement:
     kept_by: Receipt | None = None
     # Those of the row's image, where its registry was asked and told.
     image_variables: dict[str, str] | None = None
+    # The attempt for whose sake the best offer was passed over.
+    avoided: Closed | None = None
 
 
 def choose_node(workspace: Workspace, row: Row, flag: str | None) -> Node:
@@ -52,7 +55,11 @@ def choose_node(workspace: Workspace, row: Row, flag: str | None) -> Node:
 
 
 def choose_sandbox(
-    workspace: Workspace, node: Node, row: Row, flag: SandboxKind | None
+    workspace: Workspace,
+    node: Node,
+    row: Row,
+    flag: SandboxKind | None,
+    packages: Collection[str] = (),
 ) -> SandboxKind | Literal["auto"]:
     """`auto` is left open only for a machine that we have not seen yet."""
     kind: SandboxKind | Literal["auto"] = "docker" if node.is_rented else "auto"
@@ -70,7 +77,7 @@ def choose_sandbox(
         cause = "lies inside the system's own folders, which the sandbox can read"
         raise BadInput(cause, place=workspace.root, hint="Move the workspace out of /usr.")
     try:
-        _check_this_machine(row, node.settings)
+        _check_this_machine(row, node.settings, packages)
     except NodeFailed as error:
         raise StillNeeded(error.cause, hint=error.mend) from error
     if kind != "bubblewrap":
@@ -86,19 +93,20 @@ def choose_sandbox(
     return "bubblewrap"
 
 
-def _check_this_machine(row: Row, settings: LocalSettings) -> None:
-    needs = needs_of(row)
+def _check_this_machine(row: Row, settings: LocalSettings, packages: Collection[str]) -> None:
+    needs = needs_of(row, None, packages)
     if not (needs.gpus or needs.python):
         return
     here = machine.describe()
-    choose_cards(here.gpus, needs)
     if row.image is None:
         check_python(row, here.system_python, here.pythons)
     else:
         from sealrun.runners.sandboxes.docker_images import local_image
 
         record = local_image(settings, row.image) or {}
-        needs = needs_of(row, ImageConfig.model_validate(record.get("Config") or {}).variables)
+        config = ImageConfig.model_validate(record.get("Config") or {})
+        needs = needs_of(row, config.variables, packages)
+    choose_cards(here.gpus, needs)
     check_cuda(row, needs, here.cuda)
 
 
@@ -141,8 +149,10 @@ def place(
     kept: AttemptFolder | None,
     lease_s: float | None,
     budget_usd: Decimal | None,
-    avoid: tuple[Offer, ...] = (),
-    download_bytes: int = 0,
+    failed: Mapping[str, Closed],
+    *,
+    packages: Collection[str],
+    download_bytes: int,
 ) -> Placement:
     budget = budget_of(workspace, row, budget_usd)
     if kept and kept.access_file.exists():
@@ -156,10 +166,14 @@ def place(
     image = None
     if node.is_rented and row.image and row.hardware.needs.gpus:
         image = registry_variables(row.image)
-    needs = needs_of(row, image, download_bytes)
-    offers, worst = (
-        _affordable(node, needs, lease_s, budget, avoid) if node.is_rented else ([], Decimal(0))
-    )
+    needs = needs_of(row, image, packages, rented=node.is_rented, download_bytes=download_bytes)
+    offers, worst, avoided = [], Decimal(0), None
+    if node.is_rented:
+        usable, billed_s = usable_offers(node, needs), lease_s + node.overrun_s
+        offers = affordable(usable, billed_s, budget, failed)
+        # The dearest is booked.
+        worst = cost_of(max(offer.usd_per_hour for offer in offers), billed_s)
+        avoided = None if usable[0].machine == offers[0].machine else failed.get(usable[0].machine)
     node.check_request(needs, lease_s)
     # Where there is a queue, this is the latest end. The journal gets the true one.
     seconds = node.queue_s + lease_s
@@ -167,42 +181,7 @@ def place(
     if offers:
         step_usd = cost_of(offers[0].usd_per_hour, node.billed_step_s) or None
         rental = rental.replace(offer=offers[0], step_usd=step_usd)
-    return Placement(offers, rental, budget, image_variables=image)
-
-
-def _affordable(
-    node: Node, needs: MachineNeeds, lease_s: float, budget: Decimal, avoid: tuple[Offer, ...]
-) -> tuple[list[Offer], Decimal]:
-    """The cheapest offer, and a few to fall back on if it is gone. The dearest is booked."""
-    offers = node.offers(needs)
-    if not offers:
-        hint = "Try later, or loosen [hardware] in the row or the node's settings."
-        cuda = f", with CUDA {needs.cuda} or newer" if needs.cuda else ""
-        cause = f"node {node.name} has no machine in stock that fits{cuda}"
-        raise ProviderRefused(cause, hint=hint)
-    if needs.python:
-        theirs = offers[0].python
-        if not (offers := [offer for offer in offers if offer.python in (None, needs.python)]):
-            raise StillNeeded(
-                f"the row asks for Python {needs.python}, but node {node.name} offers {theirs}",
-                hint="Give the row an image with that Python, or set the node's `image`.",
-            )
-    seconds = lease_s + node.overrun_s
-    failed = [offer.machine for offer in avoid]
-    others = [
-        o for o in offers if o.machine not in failed and cost_of(o.usd_per_hour, seconds) <= budget
-    ]
-    offers = others or offers
-    fitting = [o for o in offers[:_MOST_OFFERS] if cost_of(o.usd_per_hour, seconds) <= budget]
-    fitting = [o for o in fitting if o.usd_per_hour <= offers[0].usd_per_hour * Decimal("1.25")]
-    if not fitting:
-        price = offers[0].usd_per_hour
-        raise BadInput(
-            f"the worst case is USD {cost_of(price, seconds):.2f} ({seconds / 60:.0f} minutes of "
-            f"lease and release at USD {price:.2f} an hour), over the budget of USD {budget:.2f}",
-            hint="Shorten `lease`, or raise `budget_usd` under [limits] in the row.",
-        )
-    return fitting, cost_of(max(offer.usd_per_hour for offer in fitting), seconds)
+    return Placement(offers, rental, budget, image_variables=image, avoided=avoided)
 
 
 def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placement) -> None:

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sealrun.manifests.errors import BadInput, OverBudget, StillNeeded
+from sealrun.manifests.evidence.facts import Closed
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxChoice
 from sealrun.manifests.inputs.pools import Pool
@@ -16,6 +18,8 @@ from sealrun.orchestrator.gates.clearance import SealedItems
 from sealrun.orchestrator.plan.bundled import pool_named
 from sealrun.orchestrator.plan.history import after_disturbed_run, check_history
 from sealrun.orchestrator.plan.hosted import NO_TARIFF, place_at_api, plan_hosted
+from sealrun.orchestrator.plan.needs import needs_of
+from sealrun.orchestrator.plan.offers import failed_machines
 from sealrun.orchestrator.plan.placement import (
     Placement,
     check_workspace_cap,
@@ -56,6 +60,11 @@ class Plan:
     def first_position(self) -> int:
         resumed = self.request.resumes
         return resumed.stream.next_position if resumed and resumed.stream else 1
+
+    def needs(self, image: dict[str, str] | None) -> MachineNeeds:
+        """Of the node, given the variables of the row's image."""
+        rented = bool(self.node and self.node.is_rented)
+        return needs_of(self.system.row, image, self.system.known_packages, rented=rented)
 
 
 def choose_pool(workspace: Workspace, row: Row, flag: str | None) -> Pool:
@@ -184,14 +193,26 @@ class Planner:
                 "Choose another node",
             )
         with self._step():
-            self.sandbox = choose_sandbox(workspace, node, row, request.sandbox)
+            self.sandbox = choose_sandbox(workspace, node, row, request.sandbox, self.packages)
         ledger = workspace.read_ledger()
         kept = kept_node(workspace, ledger, request.row)
-        size = self.weight_bytes(row)
-        placement = place(
-            workspace, node, row, kept, request.lease_s, request.budget_usd, request.avoid, size
-        )
-        check_budgets(workspace, ledger, request, placement)
+
+        def placed(failed: dict[str, Closed]) -> Placement:
+            terms = kept, request.lease_s, request.budget_usd, failed
+            size = self.weight_bytes(row)
+            return place(workspace, node, row, *terms, packages=self.packages, download_bytes=size)
+
+        placement = placed(failed_machines(ledger, request.row))
+        try:
+            check_budgets(workspace, ledger, request, placement)
+        except OverBudget:
+            if not placement.avoided:
+                raise
+            # A machine that failed is better than none.
+            check_budgets(workspace, ledger, request, placement := placed({}))
+        if closed := placement.avoided:
+            which = f"attempt {closed.attempt} of {closed.row}"
+            self.warnings.append(f"The best offer is passed over, since it failed in {which}.")
         self.placement = placement
         self.warnings += [" ".join(pair).strip() for pair in spending_warnings(workspace, node)]
 
@@ -213,6 +234,10 @@ class Planner:
         if is_sealed and self._request.mode == "measure" and not row.waivers.untrusted_host:
             hint = f'{otherwise}, or add untrusted_host = "<why>" under [waivers] in the row.'
             raise BadInput(cause, hint=hint)
+
+    @property
+    def packages(self) -> list[str]:
+        return self.system.known_packages if self.system else []
 
     def weight_bytes(self, row: Row) -> int:
         """Until a row is pinned, only what it states of its weights is known."""

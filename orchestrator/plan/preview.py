@@ -29,6 +29,8 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         likely = estimate(workspace, request.row, row, pool.record, node, placement, size)
         if likely.minutes * 60 > lease_s:
             planner.warnings.append(f"The estimate is longer than the lease. {LONGER_LEASE}")
+    image = placement.image_variables if placement else None
+    needs = needs_of(row, image, planner.packages, rented=bool(node and node.is_rented))
     return {
         "row": request.row,
         "pool": pool and pool.record.model_dump(include={"name", "items", "public", "sha256"}),
@@ -38,7 +40,8 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         "build": row.build and row.build.model_dump(),
         "deviations": deviations_of(row),
         "hardware": row.hardware.model_dump(exclude_defaults=True),
-        "cuda": needs_of(row, placement.image_variables if placement else None).cuda,
+        "cuda": needs.cuda,
+        "compute_capability": {"least": needs.least_capability, "below": needs.too_new_capability},
         "hosted": planner.hosted and planner.hosted.model_dump(mode="json"),
         "image": row.image,
         "weights": [weights.model_dump(exclude_defaults=True) for weights in row.weights],

@@ -7,7 +7,6 @@ from typing import Protocol, Self
 
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Mode, Receipt
-from sealrun.manifests.evidence.rentals import Offer
 from sealrun.manifests.fields import Duration, Usd, UserModel
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.io.parsing import validate
@@ -59,8 +58,6 @@ class RunRequest:
     reproduces: AttemptFolder | None = None
     campaign: str | None = None
     campaign_usd: Decimal | None = None
-    # Offers that have failed the row. They are taken only if there is no other.
-    avoid: tuple[Offer, ...] = ()
     draft: bool = False
     # For the mode "shell".
     terminal: Terminal | None = None

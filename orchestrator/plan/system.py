@@ -192,6 +192,11 @@ class System:
             if weights.repo is None
         }
 
+    @property
+    def known_packages(self) -> list[str]:
+        """Each as `name==version`. A build has none until it has run once."""
+        return _locked(self.lock) or self.packages or []
+
     def pins(self, pool: PoolRecord) -> Pins:
         row, snapshots = self.row, self.manifest.snapshots
         code = tree_sha256(self.code_pins) if row.code else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Self
 
+from sealrun.manifests.cards import LEAST_FOR_CURRENT_BUILDS, capability_of
 from sealrun.manifests.errors import NodeFailed
 from sealrun.manifests.evidence.rentals import MachineNeeds
 from sealrun.manifests.io.digests import sha256
@@ -16,6 +17,8 @@ from sealrun.runners.agent.wire.node import Gpu, Hello
 from sealrun.runners.agent.wire.staging import TreeReport
 from sealrun.runners.client.agent import AgentClient
 from sealrun.runners.transports.base import Transport, agent_archive
+
+_CURRENT = MachineNeeds(least_capability=LEAST_FOR_CURRENT_BUILDS)
 
 
 @dataclass(frozen=True)
@@ -61,13 +64,12 @@ class Host:
 
 
 def choose_cards(cards: list[Gpu], needs: MachineNeeds) -> list[Gpu]:
-    """Idle ones first. A card of unknown size is not known to be too small, and comes after."""
+    """Idle ones first, and of those the old ones and those of unknown size last."""
     fitting = [
         card
         for card in cards
         if needs.fits_gpu(card.name, inf if card.memory_mib is None else card.memory_mib / 1024)
     ]
-    fitting.sort(key=lambda c: ([False, None, True].index(c.is_busy), c.memory_mib is None))
     if len(fitting) < needs.gpus:
         wanted = f"{needs.gpus} x {needs.gpu or 'GPU'}"
         wanted += f" with {needs.gpu_memory_gb:g} GB" if needs.gpu_memory_gb else ""
@@ -76,4 +78,18 @@ def choose_cards(cards: list[Gpu], needs: MachineNeeds) -> list[Gpu]:
             f"the row needs {wanted}, but nvidia-smi on the node shows {seen}",
             hint="Choose another node with --node, or change [hardware] in the row.",
         )
-    return sorted(fitting[: needs.gpus], key=lambda card: card.index)
+    usable = [card for card in fitting if needs.fits_generation(card.name, card.compute_capability)]
+    if len(usable) < needs.gpus:
+        card = next(card for card in fitting if card not in usable)
+        raise NodeFailed(
+            f"the row needs a card of {needs.generation_words}, but the node's {card.name} has "
+            f"{card.compute_capability or capability_of(card.name)}",
+            hint="Choose another node. If the row's build does run on that card, give its "
+            "`compute_capability` under [hardware].",
+        )
+
+    def rank(card: Gpu) -> tuple[int, ...]:
+        is_old = not _CURRENT.fits_generation(card.name, card.compute_capability)
+        return [False, None, True].index(card.is_busy), is_old, card.memory_mib is None
+
+    return sorted(sorted(usable, key=rank)[: needs.gpus], key=lambda card: card.index)

@@ -24,6 +24,8 @@ from sealrun.manifests.evidence.rentals import (
 class OutOfStock(ProviderRefused):
     """This offer cannot be had. Unlike after any other refusal, the next one is worth trying."""
 
+    node_at_fault = True
+
 
 class Recorder(Protocol):
     """The journal, as a provider sees it."""

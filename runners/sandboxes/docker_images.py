@@ -9,7 +9,7 @@ import docker
 import docker.errors
 from docker.utils import decode_json_header
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NodeFailed, NotFetched
 from sealrun.manifests.inputs.settings import (
     CacheSettings,
     LocalSettings,
@@ -226,8 +226,11 @@ def _send(api: docker.APIClient, host: Host, image: str) -> Json:
         pulled = _inspect(own, image)
         if pulled is None and image.startswith("sha256:"):
             hint = "Build or load it here. If its id is then another, run `sealrun pin` again."
-            raise NodeFailed("neither the node nor this machine has the pinned image", hint=hint)
-        pulled = pulled or _pull(own, image, anonymous=False)
+            raise NotFetched("neither the node nor this machine has the pinned image", hint=hint)
+        try:
+            pulled = pulled or _pull(own, image, anonymous=False)
+        except NodeFailed as error:
+            raise NotFetched(error.cause, hint=error.mend) from error
         identifier = pulled["Id"]
         if _inspect(api, identifier) is None:
             host.agent.call(SandboxCalls.note_pulled, identifier)

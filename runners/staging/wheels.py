@@ -18,7 +18,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from packaging.utils import canonicalize_name
 
-from sealrun.manifests.errors import BadInput, NodeFailed
+from sealrun.manifests.errors import BadInput, NotFetched
 from sealrun.manifests.inputs.locks import Lock, LockedPackage
 from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.manifests.io.digests import sha256_json
@@ -131,7 +131,7 @@ def _download(scratch: Path, version: str, platforms: list[str]) -> None:
     if pip.returncode:
         # pip's own words can hold the address of a private index, so they stay out of the receipt.
         said = errors[max(0, errors.find("ERROR")) :].strip()[:800]
-        raise NodeFailed(
+        raise NotFetched(
             f"pip could not fetch the locked wheels for Python {version} on {platforms[0]}",
             hint="Check the network and the row's lock. An index that a lock names is not used: "
             "set PIP_EXTRA_INDEX_URL if you trust it, and PIP_CERT for a private certificate "

@@ -158,6 +158,7 @@ def test_an_images_cuda_and_python_are_checked_before_any_weights_move(
             lab.row(name, serve=f'image = "{image}"', tables=tables + WAIVER, weights=True)
             ran = lab.run("measure", name, expect=4)
             assert said in ran["reason"]
+            assert ran.attempt.receipt["node_at_fault"] == (name == "cuda")
             assert name.encode() * 1000 not in crossed
             assert ("staged" in ran.attempt.steps, ran["teardown"]) == (False, "confirmed")
         with provider_node(lab, NoMachines(), "lium"):

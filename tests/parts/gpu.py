@@ -21,6 +21,8 @@ class Gpu:
     # How the driver lists processes: "own", or as in a container, "foreign" or "none".
     pids: str = "own"
     gives_memory: bool = True
+    # None for a driver that does not know the field.
+    compute_capability: str | None = "9.0"
 
     @property
     def devices(self):

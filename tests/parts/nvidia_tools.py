@@ -70,6 +70,7 @@ def gpu_rows(gpu):
             "memory.used": mib(gpu, sum(users(gpu, index).values())),
             "driver_version": gpu["driver"],
             "power.limit": "700.00",
+            **({"compute_cap": gpu["compute_capability"]} if gpu["compute_capability"] else {}),
             **{
                 f"clocks_event_reasons_counters.{cause}": gpu["throttled_us"].get(cause, 0)
                 for cause in THROTTLE_CAUSES.split()

@@ -205,7 +205,7 @@ class StandIn:
         if self._fires("no_docker"):
             machine.docker = False
         if self._fires("wrong_gpu"):
-            machine.gpu = Gpu("NVIDIA GeForce GT 1030", 2048, DRIVER, 1)
+            machine.gpu = Gpu("NVIDIA GeForce GT 1030", 2048, DRIVER, 1, compute_capability="6.1")
         account.machines[machine.id] = machine
         self.creates.append(("instance", machine.name))
 

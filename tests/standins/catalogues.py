@@ -13,6 +13,19 @@ CARDS = {
     "A100 SXM4 80GB": ("NVIDIA A100-SXM4-80GB", 81920),
     "H100 SXM5 80GB": ("NVIDIA H100 80GB HBM3", 81559),
     "H200 SXM5 141GB": ("NVIDIA H200", 143771),
+    "Tesla P40 24GB": ("Tesla P40", 24576),
+    "Tesla V100 16GB": ("Tesla V100-SXM2-16GB", 16384),
+}
+# By nvidia-smi's name, the compute capability that it reports.
+CAPABILITIES = {
+    "NVIDIA RTX A6000": "8.6",
+    "NVIDIA GeForce RTX 4090": "8.9",
+    "NVIDIA L40S": "8.9",
+    "NVIDIA A100-SXM4-80GB": "8.0",
+    "NVIDIA H100 80GB HBM3": "9.0",
+    "NVIDIA H200": "9.0",
+    "Tesla P40": "6.1",
+    "Tesla V100-SXM2-16GB": "7.0",
 }
 
 # By the newest CUDA version that each supports.
@@ -23,6 +36,7 @@ VERDA_DISK_PER_GB_MONTH = 0.2
 # Type: card, cards, price, spot price, where it is in stock.
 VERDA_TYPES = {
     "CPU.4V.16G": (None, 0, "0.0279", "0.0098", ["FIN-01", "FIN-03"]),
+    "1V100.6V": ("Tesla V100 16GB", 1, "0.14", "0.05", []),
     "1A6000.10V": ("RTX A6000 48GB", 1, "0.49", "0.17", ["FIN-01"]),
     "1L40S.20V": ("L40S 48GB", 1, "0.91", "0.32", ["FIN-02", "ICE-01"]),
     "1A100.22V": ("A100 SXM4 80GB", 1, "1.29", "0.45", ["FIN-01", "FIN-03"]),
@@ -50,7 +64,9 @@ def fixed_id(name):
 
 
 def gpu(card, count):
-    return Gpu(*CARDS[card], DRIVER, count) if card else None
+    if not card:
+        return None
+    return Gpu(*CARDS[card], DRIVER, count, compute_capability=CAPABILITIES[CARDS[card][0]])
 
 
 def verda_hardware(instance_type):
@@ -141,6 +157,14 @@ def _executor(
             },
         },
     } | other
+
+
+def old_lium_executors():
+    """Cheaper than all others, with a driver that reports CUDA 13.0 all the same."""
+    return [
+        _executor("Tesla P40 24GB", 1, 0.08, "US United States"),
+        _executor("Tesla V100 16GB", 1, 0.11, "US United States"),
+    ]
 
 
 def lium_executors():

@@ -152,7 +152,12 @@ class LiumStandIn(LiumRecords, StandIn):
         pod.authorized_keys = keys if isinstance(keys, list) else [keys]
         card = executor["specs"]["gpu"]["details"][0]
         driver = executor["specs"]["gpu"]["driver"]
-        pod.gpu = Gpu(card["name"], card["capacity"], driver, count, pids="none")
+        # A card that is sold under a name of the host's own is an old one.
+        found = {
+            "pids": "none",
+            "compute_capability": catalogues.CAPABILITIES.get(card["name"], "6.1"),
+        }
+        pod.gpu = Gpu(card["name"], card["capacity"], driver, count, **found)
         pod.docker = pod.sysbox = shown["specs"]["sysbox_runtime"]
         if fault := self._fires("creation_failed"):
             pod.upcoming = ["PENDING", *["CREATION_FAILED"] * fault["polls"], None]

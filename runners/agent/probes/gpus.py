@@ -34,16 +34,20 @@ def _whole(text: str) -> int | None:
 
 
 def gpus() -> list[Gpu]:
-    rows = _nvidia_smi(f"--query-gpu={_GPU_FIELDS}") or []
+    rows = _nvidia_smi(f"--query-gpu={_GPU_FIELDS},compute_cap")
+    if rows is None:
+        # An old driver refuses the whole query for one field that it does not know.
+        rows = [[*row, ""] for row in _nvidia_smi(f"--query-gpu={_GPU_FIELDS}") or []]
     apps = _nvidia_smi("--query-compute-apps=gpu_uuid,pid,used_gpu_memory") if rows else None
     cards = []
     for row in rows:
-        if len(row) == 7 and row[0].isdigit():
-            index, name, uuid, total, used, driver, power = row
+        if len(row) == 8 and row[0].isdigit():
+            index, name, uuid, total, used, driver, power, capability = row
             listed = [app for app in apps or [] if len(app) == 3 and app[0] == uuid]
             users = None if apps is None else [GpuUser(_whole(a[1]), _whole(a[2])) for a in listed]
-            memory = _whole(total), _whole(used)
-            cards.append(Gpu(int(index), name, uuid, *memory, driver, _whole(power), users))
+            figures = _whole(total), _whole(used), driver, _whole(power)
+            known = capability if re.fullmatch(r"[0-9]{1,2}\.[0-9]", capability) else None
+            cards.append(Gpu(int(index), name, uuid, *figures, users, known))
     return cards
 
 

@@ -31,6 +31,7 @@ class Gpu:
     power_limit_w: int | None
     # In a container the driver may list none, however many there are.
     users: list[GpuUser] | None = None
+    compute_capability: str | None = None
 
     @property
     def is_busy(self) -> bool | None:

@@ -14,6 +14,8 @@ from sealrun.runners.providers.lium.api import LiumApi
 
 _KIB_PER_GB = 2**20
 _DISK_KEPT_BY_HOST_GB = 20
+# The rest of a pod's share is for its container's own files.
+_VOLUME_SHARE = 2 / 3
 # For the ranking only: about how long an attempt takes, apart from its downloads.
 _TYPICAL_RUN_S = 900
 # The least that Lium requires of a host. It is assumed where the speed is unknown.
@@ -78,12 +80,13 @@ class _Executor(Answer):
         return count if count <= free else None
 
     def disk_gb(self, gpus: int) -> int | None:
-        """A pod gets about its GPUs' share of the free disk."""
+        """The size of the pod's volume, which is a part of its GPUs' share of the free disk."""
         disk = self.specs.hard_disk or _Disk()
         kib = disk.total if disk.free is None else disk.free
         if kib is None:
             return None
-        return int((kib / _KIB_PER_GB - _DISK_KEPT_BY_HOST_GB) * gpus / self.gpu_count)
+        share = (kib / _KIB_PER_GB - _DISK_KEPT_BY_HOST_GB) * gpus / self.gpu_count
+        return int(share * _VOLUME_SHARE)
 
     def is_in(self, locations: list[str]) -> bool:
         place = self.location or _Location()

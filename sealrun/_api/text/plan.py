@@ -45,6 +45,10 @@ def plan_summary(shown: dict[str, Any]) -> str:
             )
     if shown["hardware"]:
         rows.append(("Hardware", ", ".join(f"{k} = {v}" for k, v in shown["hardware"].items())))
+    if least := shown["compute_capability"]["least"]:
+        below = shown["compute_capability"]["below"]
+        rest = f"below {below}" if below else "up"
+        rows.append(("Card", f"compute capability {least} and {rest}"))
     if shown["cuda"]:
         rows.append(("Driver", f"must support CUDA {shown['cuda']}"))
     rows.append(("Image", shown["image"] or "none: the node's own system, read-only"))

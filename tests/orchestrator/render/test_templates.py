@@ -256,7 +256,10 @@ def cases(samples):
     rented = {
         "rental": {"kind": "verda", "offer": OFFER},
         "cost": {"usd_per_hour": "2.549", "seconds": 1074, "usd": "0.76", "row_usd": "1"},
-        "hardware": {"gpus": [CARD | {"power_limit_w": 1}], "cuda": "13.0"},
+        "hardware": {
+            "gpus": [CARD | {"power_limit_w": 1, "compute_capability": "12.0"}],
+            "cuda": "13.0",
+        },
         "launch": {
             "gpus": ["u"],
             "gpu_use": [{"uuid": "u", "used": True, "memory_mib": 70}],

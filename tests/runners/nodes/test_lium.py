@@ -35,6 +35,12 @@ def test_a_pod_gets_only_its_share_of_the_disk(rental):
     assert [offer.details["shared_host"] for offer in offers] == [False, False]
 
 
+@pytest.mark.parametrize(("disk_gb", "offered"), [(153, [153]), (154, [])])
+def test_the_volume_is_two_thirds_of_that_share(rental, disk_gb, offered):
+    offers = rental.provider.offers(MachineNeeds(gpus=1, gpu="4090", disk_gb=disk_gb))
+    assert [offer.details["disk_gb"] for offer in offers] == offered
+
+
 def test_an_offer_says_its_cuda_its_python_and_its_download_speed(rental):
     offer = rental.provider.offers(H100)[0]
     assert (offer.cuda, offer.python, offer.download_mbps) == ("13.0", "3.12", 2400)
