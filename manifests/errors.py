@@ -60,7 +60,7 @@ class NodeFailed(SealrunError):
 
 
 class NotFetched(NodeFailed):
-    """The controller could not get what it was to send to the node."""
+    """What was to go onto the node could not be had from its source."""
 
     node_at_fault = False
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from sealrun.manifests.errors import NodeFailed, ProviderFailed
+from sealrun.manifests.errors import NodeFailed, NotFetched, ProviderFailed
 from sealrun.manifests.inputs.model_manifest import Snapshot
 from sealrun.manifests.inputs.settings import NodeSettings, RemoteSettings
 from sealrun.manifests.io.trees import PinnedFile, name_of
@@ -185,7 +185,7 @@ class Delivery:
 
     def _node_cannot_download(self, name: str, problem: str) -> None:
         if self._remote and self._remote.downloads == "node":
-            raise NodeFailed(
+            raise (NodeFailed if problem == UNREACHABLE else NotFetched)(
                 f"the node could not download {name}: {problem}",
                 hint='With downloads = "auto", the controller sends what the node cannot fetch.',
             )

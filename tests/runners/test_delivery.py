@@ -100,9 +100,9 @@ def test_if_the_lease_is_too_short_the_controller_sends_only_the_rest(
 
 def test_waits_that_lead_nowhere_end_before_the_lease_does(tmp_path, mirror):
     mirror.refusal = mirror.after_a_wait = lambda _: LIMITED
-    with pytest.raises(NodeFailed, match="429, and a wait of 56 s more is too long"):
+    with pytest.raises(NodeFailed, match="429, and a wait of 56 s more is too long") as raised:
         stage(tmp_path, mirror, downloads="node")
-    assert sum(mirror.waits) == 616
+    assert (sum(mirror.waits), raised.value.node_at_fault) == (616, False)
 
 
 def test_gated_weights_wait_for_the_hub_and_renew_only_an_expired_address(
