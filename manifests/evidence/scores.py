@@ -10,7 +10,7 @@ from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Counts
 from sealrun.manifests.fields import Sha256, Signed, StoredModel, Usd
 from sealrun.manifests.inputs.frozen import Bootstrap
-from sealrun.manifests.inputs.prices import Price, Pricing
+from sealrun.manifests.inputs.prices import Price, Pricing, Rates
 
 Interval = tuple[float, float]
 Bounds = tuple[float | None, float | None]
@@ -157,6 +157,48 @@ class Usage(StoredModel):
     counted_input_tokens: int | None = None
 
 
+class ModelShape(StoredModel):
+    """From a config.json."""
+
+    type: str = Field(pattern=r"^[\w.-]{1,64}$")
+    experts: bool
+    # In billions, and without the embeddings.
+    active_b: float
+
+
+class PinnedConfig(StoredModel):
+    sha256: Sha256
+    was_read: bool = False
+    shape: ModelShape | None = None
+
+
+PassedOver = Literal[
+    "no-class", "other-pins", "other-card", "unfinished", "unlike-the-run", "not-the-first"
+]
+
+
+class GpuTime(StoredModel):
+    """A self-hosted run's cost by GPU time, beside that by list price."""
+
+    # Every config.json of the weights, the largest model in them, and the profile's name for that.
+    configs: dict[str, PinnedConfig]
+    shape: ModelShape | None
+    model: str | None
+    # By attempt, the row's throughput passes: why each does not count, or None for one that does.
+    passes: dict[int, PassedOver | None]
+    # On one card, and within the profile's cap. None if the row has no GPU price.
+    tokens_per_s: float | None
+    rates: Rates | None
+    usd_per_1000: Usd | None = None
+    list_usd_per_1000: Usd | None = None
+    list_set_aside: Literal["own-estimate", "smaller-model"] | None = None
+    applies: bool = False
+
+    @property
+    def measured_in(self) -> int | None:
+        return next((number for number, why in self.passes.items() if why is None), None)
+
+
 class CostEstimate(StoredModel):
     """Estimated, not charged."""
 
@@ -167,6 +209,20 @@ class CostEstimate(StoredModel):
     usd_per_1000_all_items: Usd | None
     times_cap: float | None
     flags: list[str]
+    # Only under a profile that has GPU time. `price` is the list's, whichever applies.
+    gpu_time: GpuTime | None = None
+
+    @property
+    def by_gpu_time(self) -> bool:
+        return bool(self.gpu_time and self.gpu_time.applies)
+
+    @property
+    def priced_by(self) -> str | None:
+        if self.gpu_time and self.gpu_time.applies:
+            return "measured-throughput" if self.gpu_time.measured_in else "class-throughput"
+        if self.usd_per_1000 is None:
+            return None
+        return "tariff" if self.price.outcome == "tariff" else "list-price"
 
 
 class ScorerPackage(StoredModel):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import ConfigDict, Field
 
 from sealrun.manifests.fields import UserModel
+from sealrun.manifests.inputs.gpu_time import GpuTimeRules
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.parsing import load_json, load_toml, validate
@@ -63,6 +64,12 @@ class Profile(Frozen):
     hint = "Correct the profile; docs/scoring.md lists every key."
 
     bootstrap: Bootstrap
+    gpu_time: GpuTimeRules | None = None
+
+    @classmethod
+    def editions(cls) -> list[Path]:
+        """The bundled profiles, the oldest first. One that was released never changes."""
+        return [cls.bundled_file()]
 
     @classmethod
     def of(cls, profile: "Profile") -> Self:

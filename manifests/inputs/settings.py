@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sealrun.manifests.fields import Duration, Name, Usd, UserModel
 
+NEWEST_EDITION = 2
+
 
 def _absolute(path: str) -> str:
     if not path.startswith("/"):
@@ -205,6 +207,8 @@ class Settings(UserModel):
     reap_scheduled: bool = False
     # A scoring profile's file, from the workspace's folder. Default: the bundled one.
     profile: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None
+    # Which of a task's bundled profiles that is. `init` writes the newest.
+    profile_edition: int = Field(1, ge=1, le=NEWEST_EDITION, strict=True)
     budget: Budget = Budget()
     timestamps: Timestamps | None = None
     nodes: dict[Name, AnyNodeSettings] = Field(default_factory=dict)

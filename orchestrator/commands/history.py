@@ -135,9 +135,10 @@ def _why_unpaired(first: Run, second: Run) -> str | None:
 def _paired_differences(first: Run, second: Run, rules: Rules) -> dict[str, Any]:
     """First minus second, with both under the first one's profile, price table and G."""
     method = rules.for_run(first)
-    # Each keeps its own [pricing].
-    own = rules.for_run(second)
+    # Each keeps its own [pricing], model and throughput.
+    own = replace(rules, profile=method.profile).for_run(second)
     other = replace(method, later_pricing=own.later_pricing, by_first_rules=own.by_first_rules)
+    other = replace(other, gpu=own.gpu)
     a, b = graded(first, method), graded(second, other)
     level, figures = method.profile.bootstrap.level, dict[str, Any]()
     for metric in a.grader.metrics:

@@ -29,6 +29,9 @@ class Verification:
                 f"The revealed pool and replies are as signed, and {self.recomputed.figures:,}"
                 " counts, latencies and scores follow from them to 1e-9."
             )
+            estimate = self.recomputed.estimate
+            if estimate.gpu_time and (basis := estimate.priced_by):
+                found.append(f"By its profile, the row is priced by {basis.replace('-', ' ')}.")
         return found
 
     @property
@@ -55,6 +58,9 @@ class Verification:
             said.append("Every count and score. With a revealed pool, --revealed recomputes them.")
         elif cut := self.recomputed.cut_replies:
             said.append(f"The answers read from {cut:,} replies that were too long to keep.")
+        gpu_time = self.recomputed.estimate.gpu_time if self.recomputed else None
+        if gpu_time and gpu_time.configs:
+            said.append("What the pinned config.json says of the model. The score has its hash.")
         return said
 
 

@@ -13,6 +13,7 @@ from sealrun.manifests.evidence.facts import KeyReplaced
 from sealrun.manifests.evidence.key_history import endorse, key_on_record
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
 from sealrun.manifests.evidence.signing import PublicKey, Signer
+from sealrun.manifests.inputs.settings import NEWEST_EDITION
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.progress import warn
 from sealrun.manifests.replies import keep_older_replies
@@ -25,6 +26,8 @@ _SETTINGS = """\
 version = 1
 # Part of the name of everything that this workspace rents.
 id = "{id}"
+# Of the bundled scoring profiles. An upgrade of sealrun leaves it as it is.
+profile_edition = {edition}
 
 # The node for rows that name none.
 # node = "gpu"
@@ -78,9 +81,8 @@ def init(folder: Path) -> Workspace:
         seal(workspace, Source([bundled.DEMO_ITEMS]), "demo", public=True)
     # Last, since this file is what makes the folder a workspace.
     if not (workspace.root / SETTINGS_FILE).exists():
-        write_file(
-            workspace.root / SETTINGS_FILE, _SETTINGS.format(id=secrets.token_hex(4)).encode()
-        )
+        settings = _SETTINGS.format(id=secrets.token_hex(4), edition=NEWEST_EDITION)
+        write_file(workspace.root / SETTINGS_FILE, settings.encode())
     return workspace
 
 

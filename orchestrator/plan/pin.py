@@ -1,9 +1,7 @@
 """Pinning a row: resolving its revisions, and hashing its weights."""
 
-import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from unicodedata import normalize
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.listings import some
@@ -20,13 +18,12 @@ from sealrun.manifests.inputs.weight_files import misnamed, unloadable
 from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.manifests.io.parsing import validate
 from sealrun.manifests.io.trees import (
-    list_folder,
-    on_disk,
     pin_files,
 )
 from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.rows import load_row
+from sealrun.orchestrator.weights import weight_files
 from sealrun.runners.staging import git
 
 _MOST_FAULTS = 10
@@ -90,18 +87,3 @@ def pin_row(
     manifest = ModelManifest(snapshots=snapshots, package=package, image=image)
     manifest.check_totals(row, folder / ROW_FILE)
     return manifest
-
-
-def weight_files(folder: Path, weights: Weights, pinned: Collection[str] = ()) -> dict[str, Path]:
-    """By composed (NFC) names, since some file systems store an accent apart from its letter.
-
-    A name that is `pinned` in another form keeps it.
-    """
-    path = folder / os.path.expanduser(on_disk(weights.path or ""))
-    files: dict[str, Path] = {}
-    for name, file in list_folder(path, weights.include, weights.exclude).items():
-        if (name := name if name in pinned else normalize("NFC", name)) in files:
-            cause = f"holds two files whose names differ only in Unicode form: {name}"
-            raise BadInput(cause, place=path, hint="Rename or remove one.")
-        files[name] = file
-    return files

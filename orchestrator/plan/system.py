@@ -40,10 +40,11 @@ from sealrun.orchestrator.gates.checks import Rules
 from sealrun.orchestrator.plan import services
 from sealrun.orchestrator.plan.bundled import BUILTIN, builtin_files
 from sealrun.orchestrator.plan.identity import Pinned, identity, text_hashes
-from sealrun.orchestrator.plan.pin import Warn, pin, pin_row, weight_files
+from sealrun.orchestrator.plan.pin import Warn, pin, pin_row
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.orchestrator.results.terms import scoring_terms, store_scoring
+from sealrun.orchestrator.weights import weight_files
 
 _LOCK_FILE = "requirements.lock"
 FIRST_PARTY = "first-party"

@@ -10,12 +10,11 @@ from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, ListedItem, Row
-from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import Listener, Warned, counted
-from sealrun.orchestrator.plan.pin import weight_files
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.prompting import Prompter, prompter
+from sealrun.orchestrator.weights import pinned_file
 from sealrun.runners.agent.parsing import ParsedReply
 
 # A tokenizer takes some hundred bytes of memory for each character.
@@ -88,7 +87,7 @@ def load_tokenizer(row: Row, manifest: ModelManifest, folder: Path, name: str) -
     # Only data is loaded: none of the author's code runs on the controller.
     from tokenizers import Tokenizer
 
-    path = _pinned_file(row, manifest, folder, name)
+    path = pinned_file(row, manifest, folder, name)
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # It raises nothing narrower.
@@ -123,26 +122,6 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
             yield batch
             batch, size = [], 0
     yield batch
-
-
-def _pinned_file(row: Row, manifest: ModelManifest, folder: Path, name: str) -> Path:
-    wanted, _, path = name.partition("/")
-    for weights, snapshot in zip(row.weights, manifest.snapshots, strict=True):
-        for file in snapshot.files if snapshot.name == wanted else ():
-            if file.path != path:
-                continue
-            found: Path | None
-            if snapshot.repo and snapshot.commit:
-                from sealrun.runners.staging import hub
-
-                found = hub.fetch(snapshot.repo, snapshot.commit, path)
-            else:
-                found = weight_files(folder, weights, {path}).get(path)
-            if found is None or sha256_file(found) != file.sha256:
-                raise BadInput("is not the file that was pinned", place=name, hint="Restore it.")
-            return found
-    hint = 'Name one of the pinned weight files, as in tokenizer = "base/tokenizer.json".'
-    raise BadInput(f"{name!r} is not in the manifest", place=folder / ROW_FILE, hint=hint)
 
 
 def expected_refusals(system: System, items: Sequence[Item], task: str) -> list[int] | None:

@@ -71,6 +71,9 @@ def cells(ranking: Ranking, entry: Entry) -> list[tuple[Cell, str]]:
         Cell("Refused / failed / cut off", sum(counts), " / ".join(f"{n:,}" for n in counts)),
         Cell("USD per 1,000", entry.usd, usd, "" if entry.usd is None else kind),
     ]
+    if any(one.score.estimate.by_gpu_time for one in ranking.entries):
+        basis = (estimate.priced_by or "").replace("-", " ")
+        others.append(Cell("Priced by", None, basis or w.NONE))
     return found + [(cell, "") for cell in others]
 
 

@@ -261,6 +261,7 @@ class Ranking:
             **score.items.model_dump(include={"answered", "refused", "failed"}),
             **score.model_dump(include={"cut_off", "sent_again"}),
             "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
+            "priced_by": score.estimate.priced_by,
             "hardware": entry.hardware,
             "marks": [mark.name for mark in entry.marks],
             "prices": score.terms.prices,

@@ -8,7 +8,7 @@ from math import ceil, nan
 from typing import Literal
 
 from sealrun.manifests.evidence.results import ItemResult, OwnCount, may_be_billed
-from sealrun.manifests.evidence.scores import Caps, CostEstimate, Usage
+from sealrun.manifests.evidence.scores import Caps, CostEstimate, GpuTime, Usage
 from sealrun.manifests.inputs.prices import Price, Rates, written_tokens
 from sealrun.orchestrator.token_counts import fewest_tokens
 
@@ -121,6 +121,10 @@ def usd_per_1000(usage: Usage, rates: Rates | None) -> Decimal | None:
     return Decimal(f"{millionths / 1000 / usage.items:.16g}").normalize()
 
 
+def rates_applied(price: Price, gpu_time: GpuTime | None) -> Rates | None:
+    return gpu_time.rates if gpu_time and gpu_time.applies else price.rates
+
+
 def usd_per_item(
     results: Sequence[ItemResult], long_positions: Collection[int], price: Price
 ) -> list[float]:
@@ -137,6 +141,7 @@ def estimate_cost(
     long_positions: Collection[int],
     price: Price,
     caps: Caps | None,
+    gpu_time: GpuTime | None = None,
 ) -> CostEstimate:
     tokens = tokens_of(results, long_positions)
     common = [
@@ -145,14 +150,17 @@ def estimate_cost(
         if result.position not in long_positions
     ]
     usage, whole = usage_of([counted for _, counted in common]), usage_of(tokens)
-    usd = usd_per_1000(usage, price.rates)
+    usd = usd_per_1000(usage, rates := rates_applied(price, gpu_time))
+    if gpu_time and gpu_time.applies:
+        price = price.replace(warning=None)  # The row is priced, whatever the table lacks.
     return CostEstimate(
         price=price,
         common=usage,
         all_items=whole,
         usd_per_1000=usd,
-        usd_per_1000_all_items=None if usd is None else usd_per_1000(whole, price.rates),
+        usd_per_1000_all_items=None if usd is None else usd_per_1000(whole, rates),
         times_cap=None if usd is None or caps is None else float(usd) / caps.usd_per_1000,
+        gpu_time=gpu_time,
         flags=_flags(
             usage, [(r.request_bytes, t.input) for r, t in common if t.source == "reported"]
         ),

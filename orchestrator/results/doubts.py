@@ -51,7 +51,7 @@ def doubts_of(run: Run, score: Score) -> list[Doubt]:
     if upgrade.is_by_a_replaced_scorer(score):
         text = "scored by an earlier release; its replies are not at hand to correct that"
         found.append(Doubt("earlier-scorer", text, ("results",)))
-    if score.estimate.price.is_own_estimate:
+    if score.estimate.price.is_own_estimate and not score.estimate.by_gpu_time:
         text = "own price estimate: not publishable yet"
         found.append(Doubt("own-estimate", text, ("cost",)))
     return [doubt for doubt in found if doubt]

@@ -20,7 +20,7 @@ from sealrun.orchestrator.contracts.grades import (
     GroupName,
     Values,
 )
-from sealrun.orchestrator.results.cost import usd_per_item
+from sealrun.orchestrator.results.cost import rates_applied, usd_per_item
 from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun
@@ -52,10 +52,12 @@ def graded(run: BaseRun, method: Method) -> GradedRun:
     if not (run.graded and run.graded[0][0] == method):
         # Whether a group's name is safe to publish depends on the whole pool.
         breakdowns, results = groups_of(run.items, run.pool.breakdowns), method.results(run)
+        price = method.price(run)
+        price = price.replace(rates=rates_applied(price, method.gpu_time(run)))
         with running(run.pool.task.name):
             grader = grader_for(run, method)
             replies = run.replies(with_text=grader.reads_text)
-            table = grade_table(grader, replies, results, breakdowns, method.price(run))
+            table = grade_table(grader, replies, results, breakdowns, price)
         found = GradedRun(grader, table, shows_answers=_may_show_answers(run, table))
         run.graded[:] = [(method, found)]
     return run.graded[0][1]

@@ -5,9 +5,10 @@ from statistics import median
 from typing import Self
 
 from sealrun.manifests.evidence.results import ItemResult
-from sealrun.manifests.evidence.scores import LaterScorer, Score, ScoringTerms, TaskPin
+from sealrun.manifests.evidence.scores import GpuTime, LaterScorer, Score, ScoringTerms, TaskPin
 from sealrun.manifests.inputs.frozen import Profile
 from sealrun.manifests.inputs.prices import Price, PriceTable, Pricing
+from sealrun.orchestrator.results.gpu_time import GpuEvidence, gpu_time_of
 from sealrun.orchestrator.results.runs import BaseRun
 
 
@@ -23,6 +24,7 @@ class Method:
     later_scorer: LaterScorer | None = None
     # As it is installed.
     task: TaskPin | None = None
+    gpu: GpuEvidence = field(default_factory=GpuEvidence)
 
     @classmethod
     def of(cls, score: Score) -> Self:
@@ -41,6 +43,7 @@ class Method:
             (self.profile.sha256, self.table.sha256) == (score.terms.profile, score.terms.prices)
             and (self.later_pricing, self.field_gaps) == (score.later_pricing, score.field_gaps)
             and self.grades_as(score)
+            and self.gpu.gave(score.estimate.gpu_time)
         )
 
     def grades_as(self, score: Score) -> bool:
@@ -67,6 +70,11 @@ class Method:
                     base_model=hosted.model, outcome="tariff", rates=tariff, reason=pricing.reason
                 )
         return self.table.look_up(pricing)
+
+    def gpu_time(self, run: BaseRun) -> GpuTime | None:
+        if self.profile.gpu_time is None or run.receipt.hosted:
+            return None
+        return gpu_time_of(self.profile.gpu_time, run, self.gpu, self.price(run))
 
     def departures(self, run: BaseRun) -> list[str]:
         """What is not as it was pre-registered, for this row."""

@@ -6,17 +6,21 @@ from pathlib import Path
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.facts import PricesFrozen
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.scores import Score, Usage
+from sealrun.manifests.evidence.scores import GpuTime, Score, Usage
 from sealrun.manifests.fields import StoredModel, Usd
 from sealrun.manifests.inputs.prices import Price, PriceTable
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.results.cost import tokens_of, usage_of, usd_per_1000
+from sealrun.orchestrator.results.cost import rates_applied, tokens_of, usage_of, usd_per_1000
+from sealrun.orchestrator.results.gpu_time import against_list_price
+from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.results.terms import pricing_of
 from sealrun.orchestrator.rows import read_row
+
+_Basis = tuple[Usage | None, GpuTime | None]
 
 
 class Priced(StoredModel):
@@ -61,9 +65,9 @@ def _changes(
 ) -> tuple[list[Change], list[str]]:
     rules, found, unreadable = Rules.given(workspace), [], []
 
-    def compare(row: str, attempt: int | None, old: Price, now: Price, usage: Usage | None) -> None:
+    def compare(row: str, attempt: int | None, old: Price, now: Price, basis: _Basis) -> None:
         if (old.outcome, old.rates) != (now.outcome, now.rates):
-            before, after = _priced(old, usage), _priced(now, usage)
+            before, after = _priced(old, *basis), _priced(now, *basis)
             found.append(Change(row=row, attempt=attempt, before=before, after=after))
 
     ended, lost = ledger.closed(), ledger.lost_attempts()
@@ -72,9 +76,8 @@ def _changes(
         try:
             run = Run.open(workspace, workspace.attempt(row, attempt).path, ledger)
             method = rules.for_run(run, ledger)
-            compare(
-                row, attempt, method.price(run), replace(method, table=new).price(run), _usage(run)
-            )
+            now = replace(method, table=new).price(run)
+            compare(row, attempt, method.price(run), now, (_usage(run), _gpu_time(run, method)))
         except SealrunError as error:
             unreadable.append(str(error))
     for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}")):
@@ -82,7 +85,7 @@ def _changes(
             try:
                 pricing = pricing_of(name, read_row(path))
                 table = rules.table or PriceTable.bundled()
-                compare(name, None, table.look_up(pricing), new.look_up(pricing), None)
+                compare(name, None, table.look_up(pricing), new.look_up(pricing), (None, None))
             except SealrunError as error:
                 unreadable.append(str(error))
     return found, unreadable
@@ -96,5 +99,13 @@ def _usage(run: Run) -> Usage:
     return usage_of(tokens_of(common, ()))
 
 
-def _priced(price: Price, usage: Usage | None) -> Priced:
-    return Priced(price=price, usd_per_1000=usd_per_1000(usage, price.rates) if usage else None)
+def _gpu_time(run: Run, method: Method) -> GpuTime | None:
+    signed = next(filter(method.gave, run.verified.records(Score).values()), None)
+    return signed.estimate.gpu_time if signed else method.gpu_time(run)
+
+
+def _priced(price: Price, usage: Usage | None, gpu_time: GpuTime | None) -> Priced:
+    if usage is None:
+        return Priced(price=price, usd_per_1000=None)
+    rates = rates_applied(price, gpu_time and against_list_price(gpu_time, price, usage))
+    return Priced(price=price, usd_per_1000=usd_per_1000(usage, rates))

@@ -1,9 +1,11 @@
 """Recomputing a bundle's figures from a revealed pool, with nothing else."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,13 +14,14 @@ from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput, ScorerFailed
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.results import ItemResult, latency_of
-from sealrun.manifests.evidence.scores import Score, TaskPin
+from sealrun.manifests.evidence.scores import CostEstimate, Export, GpuTime, Score, TaskPin
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_bytes
 from sealrun.orchestrator.pools import items_of
+from sealrun.orchestrator.results.gpu_time import GpuEvidence, pinned_configs
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
 from sealrun.orchestrator.results.scorecard import make_score
@@ -26,6 +29,7 @@ from sealrun.orchestrator.tasks import installed_pin, task_of
 
 ITEMS_FILE = "items.jsonl"
 TOLERANCE = 1e-9
+_OTHER_RECEIPT = re.compile(r"attempts/([0-9]{3,12})/receipt\.json")
 # These are words, which a later release may choose differently.
 _WORDS = {".sealrun", ".notes", ".estimate.flags", ".estimate.price.warning"}
 
@@ -70,6 +74,8 @@ class RevealedRun(BaseRun):
 class Recomputation:
     figures: int
     differences: list[str]
+    # Of the newest score.
+    estimate: CostEstimate
     # Replies that were too long to keep, and so could not be parsed again.
     cut_replies: int
 
@@ -82,21 +88,31 @@ def recompute(
         hint = "Give a bundle of a scored run, as `sealrun export` writes it."
         raise BadInput("holds no score to recompute", place=folder, hint=hint)
 
+    @cache
     def find(number: int) -> VerifiedAttempt:
+        if number == verified.receipt.attempt:
+            return VerifiedAttempt(AttemptFolder(folder), verified)
         path = (folder / "attempts" if verified.is_bundle else folder.parent) / f"{number:03}"
         return VerifiedAttempt(AttemptFolder(path), verify(path, key, [], private=False))
 
-    run = RevealedRun(
-        chain_to(VerifiedAttempt(AttemptFolder(folder), verified), find), revealed, scorers
-    )
+    run = RevealedRun(chain_to(find(verified.receipt.attempt), find), revealed, scorers)
+    not_shown = {n for export in verified.records(Export).values() for n in export.not_shown}
+    shown = [int(m[1]) for file in verified.public_files if (m := _OTHER_RECEIPT.fullmatch(file))]
     pairs = map(_receipt_figures, run.attempts, run.results_by_attempt)
     compared = [pair for of_one in pairs for pair in of_one]
+    newest = list(scores)[-1]
     for name, signed in scores.items():
         task = _signers_task(run.pool.task, signed.task)
         try:
             method = replace(Method.of(signed), task=task)
         except ValidationError:
             raise BadEvidence("holds a profile or prices that are not valid", place=name) from None
+        if claimed := signed.estimate.gpu_time:
+            # Without a pass that was lost since, only a later score can be recomputed.
+            if name != newest and not_shown.intersection(claimed.passes):
+                continue
+            others = map(find, shown if name == newest else ())
+            method = replace(method, gpu=_gpu_evidence(run, claimed, find, others))
         try:
             made = make_score(run, method)
         except ScorerFailed as error:
@@ -108,6 +124,7 @@ def recompute(
         # A key that is left out of these would be read as its default.
         stored |= signed.model_dump(mode="json", include={"task", "metrics", "group_metrics"})
         found = list(_figures(stored, made.model_dump(mode="json")))
+        found += _gpu_sources(signed, made)
         if any(differ(a, b) for _, a, b in found):
             _require_the_signers_code(task)
         compared += [(name + path, a, b) for path, a, b in found]
@@ -117,8 +134,30 @@ def recompute(
     return Recomputation(
         figures=len(compared),
         differences=differences,
+        estimate=scores[newest].estimate,
         cut_replies=sum(bool(r.reply_cut_from and r.status_code == 200) for r in run.results),
     )
+
+
+def _gpu_evidence(
+    run: BaseRun,
+    claimed: GpuTime,
+    find: Callable[[int], VerifiedAttempt],
+    others: Iterable[VerifiedAttempt],
+) -> GpuEvidence:
+    """A score may leave out no pass that had ended before an attempt which it knows of."""
+    known = [*run.attempts, *map(find, claimed.passes)]
+    last = max(one.receipt.ended_at for one in known)
+    known += [one for one in others if one.receipt.ended_at < last]
+    own = (one for one in known if one.receipt.row == run.receipt.row)
+    return GpuEvidence.of(pinned_configs(run, claimed.configs), own)
+
+
+def _gpu_sources(*scores: Score) -> list["Pair"]:
+    """Only signed keys are compared, which would miss a pass or a file that was left out."""
+    found = (score.estimate.gpu_time for score in scores)
+    signed, ours = ((list(one.passes), sorted(one.configs)) if one else None for one in found)
+    return [(".estimate.gpu_time (passes, configs)", signed, ours)] if signed or ours else []
 
 
 def _signers_task(pinned: TaskPin, signed: TaskPin) -> TaskPin:

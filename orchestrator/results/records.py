@@ -15,6 +15,7 @@ from sealrun.manifests.inputs.prices import PriceTable
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.results.cost import priced_tokens
+from sealrun.orchestrator.results.gpu_time import GpuEvidence
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.recompute import differ, is_same
@@ -57,6 +58,8 @@ class Rules:
             later_scorer=ledger.later_scorer(run.receipt.pins.pool),
             task=installed_pin(run.pool.task.name),
         )
+        if method.profile.gpu_time and not run.receipt.hosted:
+            method = replace(method, gpu=GpuEvidence.gathered(run, ledger))
         return (
             replace(method, by_first_rules=True) if _keeps_its_signed_rules(run, method) else method
         )

@@ -47,7 +47,9 @@ def make_score(run: BaseRun, method: Method) -> Score:
         preregistered=not departures,
         groups=found.groups(),
         latency=timing_of(run.results, grader.caps),
-        estimate=estimate_cost(results, long_positions, method.price(run), grader.caps),
+        estimate=estimate_cost(
+            results, long_positions, method.price(run), grader.caps, method.gpu_time(run)
+        ),
         notes=[],
         profile=method.profile.published(),
         prices=method.table.published(),

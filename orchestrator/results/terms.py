@@ -24,25 +24,37 @@ from sealrun.orchestrator.tasks import installed_tasks, load_task, task_of
 Document = TypeVar("Document", bound=Frozen)
 
 
-def _bundled_profile(pool: PoolRecord) -> Profile:
-    return task_of(upgrade.task_with_the_profile(pool)).grader.profile_model.bundled()
+def _bundled_profile(workspace: Workspace, pool: PoolRecord) -> Profile:
+    task = upgrade.task_with_the_profile(pool)
+    model = task_of(task).grader.profile_model
+    # A pool that only borrows another task's profile does not follow that task's later rules.
+    edition = workspace.settings.profile_edition if task == pool.task else 1
+    return model.load(model.editions()[:edition][-1])
+
+
+def _profile_models() -> list[type[Profile]]:
+    models = []
+    for name in installed_tasks():
+        with suppress(BadInput):  # One broken plug-in stops no other task.
+            models.append(load_task(name).grader.profile_model)
+    return [model for model in models if model is not Profile]  # That would take any key.
 
 
 def load_profile(path: Path) -> Profile:
     """Its keys tell whose it is, so a mistake in it is found whichever pool it is for."""
-    profile, models = Profile.load(path), []
+    if not path.exists():
+        bundled = (model.load(file) for model in _profile_models() for file in model.editions())
+        if named := next((one for one in bundled if one.name == path.name), None):
+            return named
+    profile = Profile.load(path)
     if not (own_keys := set(profile.model_extra or ())):
         return profile
-    for name in installed_tasks():
-        with suppress(BadInput):  # One broken plug-in stops no other task.
-            models.append(load_task(name).grader.profile_model)
-    models = [model for model in models if model is not Profile]  # That would take any key.
-    return max(models, key=lambda model: len(own_keys & model.model_fields.keys())).load(path)
+    return max(_profile_models(), key=lambda m: len(own_keys & m.model_fields.keys())).load(path)
 
 
 def current_profile(workspace: Workspace, pool: PoolRecord) -> Profile:
     if not (named := workspace.settings.profile):
-        return _bundled_profile(pool)
+        return _bundled_profile(workspace, pool)
     return task_of(pool.task).grader.profile_model.of(load_profile(workspace.root / named))
 
 
@@ -61,7 +73,7 @@ def current_table(workspace: Workspace) -> PriceTable:
 
 
 def stored_profile(workspace: Workspace, pool: PoolRecord, digest: str) -> Profile:
-    return _stored(workspace, Profile, digest, lambda: _bundled_profile(pool))
+    return _stored(workspace, Profile, digest, lambda: _bundled_profile(workspace, pool))
 
 
 def stored_table(workspace: Workspace, digest: str) -> PriceTable:
@@ -117,8 +129,12 @@ def price_warnings(workspace: Workspace, name: str, row: Row, pool: PoolRecord |
         return []  # A hosted API's tariff needs no table.
     price = current_table(workspace).look_up(pricing_of(name, row))
     lacks = " and ".join(lacks_without_price(task_of(pool.task).grader.metrics if pool else ()))
-    unpriced = "" if price.rates else f" The row will have {lacks}."
-    return [f"{name}: {price.warning}{unpriced}"] if price.warning else []
+    if not price.warning:
+        return []
+    warning = f"{name}: {price.warning}" + ("" if price.rates else f" The row will have {lacks}.")
+    if pool and row.weights and current_profile(workspace, pool).gpu_time:
+        warning += " That does not hold if its model is one that the profile prices by GPU time."
+    return [warning]
 
 
 def scoring_terms(workspace: Workspace, pool: PoolRecord) -> ScoringTerms:

@@ -95,7 +95,7 @@ LongOver = Annotated[
 ]
 ProfileFile = Annotated[
     Path | None,
-    option("FILE", "The scoring profile. Default: the pre-registered one.", FOR_JEVBENCH),
+    option("FILE", "A profile, or a bundled one's name. Default: as registered.", FOR_JEVBENCH),
 ]
 Prices = Annotated[
     str | None,

@@ -90,7 +90,13 @@ def test_respelled_install_lines_make_no_new_system(lab, network, tmp_path, firs
         lab.add_node("local", {"kind": "local", "package_index": index.url})
         row("first", "pip install toy")
         if first_by == "version 2":
-            line = [*second_release(tmp_path / "old"), "measure", "first", "--workspace", lab.root]
+            line = [
+                *second_release(lab, tmp_path / "old"),
+                "measure",
+                "first",
+                "--workspace",
+                lab.root,
+            ]
             seal_with_second_release(lab, tmp_path / "old", make_items())
             subprocess.run(line, cwd=tmp_path / "old", check=True)
         else:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 import tarfile
@@ -41,8 +42,10 @@ def first_release(folder):
     return [sys.executable, "-c", _MAIN, str(folder)]
 
 
-def second_release(folder):
-    """The command that runs it, from within that folder."""
+def second_release(lab, folder):
+    """The command that runs it, from within that folder, with settings as it wrote them."""
+    settings = lab.root / "sealrun.toml"
+    settings.write_text(re.sub(r"(?m)^profile_edition = .*\n", "", settings.read_text()))
     _unpack("50f6a25", folder, "sealrun")
     return [sys.executable, "-m", "sealrun"]
 

@@ -28,7 +28,7 @@ SETTINGS = "--scorer=exact --max-tokens=1024 --temperature=1 --top-p=1 --seed=0 
 def test_the_same_file_is_the_same_pool_and_an_edit_is_seen(lab, tmp_path, items, flags, edit):
     (path := tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, items)))
     seal = "seal", path, "--pool=old", *flags.split()
-    line = [*second_release(tmp_path / "old"), *seal, "--workspace", lab.root]
+    line = [*second_release(lab, tmp_path / "old"), *seal, "--workspace", lab.root]
     subprocess.run(line, cwd=tmp_path / "old", check=True, capture_output=True)
     entered = lab.workspace.read_ledger().facts(Sealed)
 

@@ -20,7 +20,7 @@ from tests.parts.hosted import KEY, hosted_api
 @pytest.fixture
 def old(lab, tmp_path):
     """Starts version 2 in the lab, and has it seal the lab's pool."""
-    command = second_release(tmp_path / "release")
+    command = second_release(lab, tmp_path / "release")
     lab.seal = lambda *given: seal_with_second_release(lab, tmp_path / "release", *given)
 
     def start(*arguments):

@@ -76,7 +76,7 @@ def test_a_used_workspace_verifies_scores_reaps_and_goes_on(lab, old):
 @pytest.mark.parametrize("node", ["local", "verda"])
 def test_reap_releases_what_the_second_release_left_running(lab, tmp_path, request, node):
     provider = request.getfixturevalue("rent_from")(node) if node != "local" else None
-    old = [*second_release(tmp_path / "old"), "--workspace", lab.root]
+    old = [*second_release(lab, tmp_path / "old"), "--workspace", lab.root]
     items = tmp_path / "items.jsonl"
     items.write_text("\n".join(map(json.dumps, make_items(12, {6: "!stalls"}))))
     subprocess.run([*old, "seal", items, "--pool", "secret"], cwd=tmp_path / "old", check=True)
@@ -106,7 +106,7 @@ def earlier(request, lab, tmp_path):
     """Runs each earlier release in the lab, where it has sealed the pool."""
     if request.param == "first":
         return request.getfixturevalue("old")
-    command = second_release(tmp_path / "old")
+    command = second_release(lab, tmp_path / "old")
 
     def run(*arguments):
         line = [*command, *map(str, arguments), "--workspace", lab.root]

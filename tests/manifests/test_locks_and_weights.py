@@ -10,7 +10,8 @@ import pytest
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.inputs.row import Weights
-from sealrun.orchestrator.plan.pin import pin_snapshot, weight_files
+from sealrun.orchestrator.plan.pin import pin_snapshot
+from sealrun.orchestrator.weights import weight_files
 
 HASH = "--hash=sha256:" + "a" * 64
 COMPILED = f"""\

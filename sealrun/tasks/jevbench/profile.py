@@ -85,6 +85,10 @@ class JevBenchProfile(Profile):
     def bundled_file(cls) -> Path:
         return Path(__file__).with_name("profile.toml")
 
+    @classmethod
+    def editions(cls) -> list[Path]:
+        return [cls.bundled_file(), cls.bundled_file().with_name("profile-v1.8.toml")]
+
     @model_validator(mode="after")
     def _the_headline_is_a_composite(self) -> Self:
         if self.headline not in self.composites:

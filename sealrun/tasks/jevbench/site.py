@@ -87,6 +87,7 @@ def _system(entry: RankedRow, own: Details, ranks: dict[str, dict[str, int]]) ->
             "kind": "unpriced" if usd is None else kind,
             "usd_per_1000": None if usd is None else float(usd),
             "basis": " ".join(said["cost"]),
+            "priced_by": score.estimate.priced_by,
             "usage_estimated_rows": sum(
                 getattr(score.estimate.common, name)
                 for name in ("estimated", "under_reported", "missing", "implausible")

@@ -95,7 +95,7 @@ def test_a_replaced_run_and_one_that_the_ledger_lost_lose_their_pages(measured):
 @pytest.mark.slow
 def test_the_files_that_version_2_wrote_are_known(lab, tmp_path):
     lab.row(tables=PRICED, pool="old")
-    old, items = second_release(tmp_path / "old"), tmp_path / "items.jsonl"
+    old, items = second_release(lab, tmp_path / "old"), tmp_path / "items.jsonl"
     items.write_text("".join(json.dumps(item) + "\n" for item in make_items()))
     for command in (["seal", items, "--pool", "old"], ["measure", "toy"], ["report"]):
         subprocess.run([*old, *command, "--workspace", lab.root], cwd=tmp_path / "old", check=True)

@@ -38,6 +38,7 @@ from sealrun.orchestrator.results.amendments import Document
 from sealrun.orchestrator.results.doubts import Doubt
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
+from sealrun.tasks.jevbench.profile import JevBenchProfile
 from tests.formats.test_samples import SAMPLES, unpacked
 
 
@@ -616,6 +617,33 @@ def of_a_third_task(report):
     yield altered(report, score=score | {"metrics": [error]}), {"terminal": ["Lower is better."]}
 
 
+def by_gpu_time(plain):
+    profile = JevBenchProfile.load(JevBenchProfile.editions()[1]).published()
+    none = dict.fromkeys(("shape", "model", "tokens_per_s", "rates")) | {
+        "configs": {},
+        "passes": {},
+    }
+    shape = {"type": "qwen3", "experts": False, "active_b": 3.63}
+    priced = {"shape": shape, "model": "Qwen3 4B", "tokens_per_s": 61525, "usd_per_1000": "0.005"}
+    lower = priced | {"applies": True, "list_usd_per_1000": "0.015"}
+    passes = {1: "other-card", 2: None, 3: "not-the-first"}
+    for found, words in (
+        ({}, "The list price applies, since it has no price by GPU time: no class"),
+        ({"configs": {"a/config.json": {"sha256": "0" * 64}}}, "config.json was not at hand"),
+        (priced, "The list price applies, since GPU time would be USD 0.005"),
+        (lower, "61,525 tokens a second, assumed for the class of Qwen3 4B. By list price"),
+        (lower | {"list_usd_per_1000": None}, "It has no list price."),
+        (lower | {"list_set_aside": "own-estimate"}, "does not count: it is the row's own"),
+        (lower | {"passes": passes, "tokens_per_s": 100_000}, "measured in attempt 2 and capped"),
+        (lower | {"passes": passes}, "attempt 1 does not count: it was not measured on"),
+    ):
+        score = {"profile": profile, "estimate": {"gpu_time": none | found}}
+        yield altered(plain, score=score), {"disclosure.md": [words], "report.md": ["GPU time"]}
+    estimate = {"gpu_time": none | {"tokens_per_s": 5.0}, "usd_per_1000": None, "times_cap": None}
+    unpriced = altered(plain, score={"profile": profile, "estimate": estimate})
+    yield unpriced, {"report.md": ["It has no price by GPU time: its tokens are not known."]}
+
+
 def require(report, expected):
     found = outputs(report)
     for output, phrases in expected.items():
@@ -624,7 +652,7 @@ def require(report, expected):
 
 
 def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, monkeypatch):
-    for case in cases(samples):
+    for case in (*cases(samples), *by_gpu_time(samples["decisions"])):
         require(*case)
     wordy = altered(samples["decisions"], row={"notes": ["word " * 70] * 12})
     require(wordy, {"report.html": ["For want of room"]})
