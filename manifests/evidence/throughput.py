@@ -50,10 +50,12 @@ class Throughput(SteadyRates):
     # Whether more load brought no more. Otherwise the rates are a lower bound.
     plateau: bool
     stopped_by: StoppedBy
+    # Of `requests_per_s`, as a share of it: what the replies' uneven lengths leave open.
+    standard_error: float | None = None
     steps: list[LoadStep]
     token_basis: TokenBasis
     request: MeanRequest | None
-    # The pool whose sizes the requests follow. None for the usual sizes.
+    # The pool whose sizes the requests follow.
     sized_like: str | None
     # The names of the cards that the sandbox was given, one for each card.
     gpus: list[str]
