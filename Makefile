@@ -7,9 +7,9 @@ export ROW ROWS POOL NODE PARALLEL BUDGET PROVIDER
 unexport PYTHONDONTWRITEBYTECODE
 OPTIONS = "$$ROW" $(if $(POOL),--pool "$$POOL") $(if $(NODE),--node "$$NODE")
 
-.PHONY: measure smoke retry campaign audit quick test test-slow test-vm lint rehearse conformance bench soak fuzz lock to-run to-test
+.PHONY: measure smoke throughput retry campaign audit quick test test-slow test-vm lint rehearse conformance bench soak fuzz lock to-run to-test
 
-measure smoke retry: to-run workspace/sealrun.toml
+measure smoke throughput retry: to-run workspace/sealrun.toml
 	$(if $(ROW),,$(error Name a row, as in: make $@ ROW=demo))
 	@$(SEALRUN) $@ $(OPTIONS)
 

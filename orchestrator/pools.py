@@ -123,6 +123,7 @@ def write_pool(
     long: int | Set[str] = LONG_OVER_BYTES,
     gap: float = 0,
     concurrency: int = 1,
+    throughput: bool = False,
     by: Sequence[str] = (),
 ) -> Pool:
     """`long` is the request size above which an item is very long, or those items' ids."""
@@ -149,6 +150,7 @@ def write_pool(
         "long_positions": long_positions,
         "gap": gap,
         "concurrency": concurrency,
+        "throughput": throughput,
         "breakdowns": breakdowns,
     }
     if (folder / RECORD_FILE).exists():

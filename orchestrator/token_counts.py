@@ -21,6 +21,10 @@ def fewest_tokens(size: int) -> int:
     return math.ceil(min(size, _BYTES_THAT_COUNT) / _MOST_BYTES_A_TOKEN)
 
 
+def likely_tokens(text: str) -> int:
+    return math.ceil(len(text.encode(errors="replace")) / _LIKELY_BYTES_A_TOKEN)
+
+
 def own_count(
     text: str,
     size: int,

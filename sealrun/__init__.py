@@ -1,6 +1,6 @@
 """sealrun from Python. What this module exports is the whole public API; see docs/api.md."""
 
-from sealrun._api.attempts import campaign, measure, plan, smoke
+from sealrun._api.attempts import campaign, measure, plan, smoke, throughput
 from sealrun._api.evidence import audit, reap, verify
 from sealrun._api.pools import gap, seal
 from sealrun._api.publishing import export, report, score
@@ -25,5 +25,6 @@ __all__ = [
     "score",
     "seal",
     "smoke",
+    "throughput",
     "verify",
 ]

@@ -30,11 +30,10 @@ def explain(host: Host | None, journal: Journal, outcome: Outcome) -> Outcome:
     if stream and stream.stopped_by == DIED and not (host and host.facts.has_sandbox):
         # A node that shuts down may end the system a moment before the agent.
         return node_failed(_DIED_TOGETHER)
-    is_complete = outcome.status == "complete"
-    # Then the node was sound for as long as it mattered.
-    if not host or (
-        is_complete and stream and (not stream.items.failed or (again and again.compared))
-    ):
+    is_complete, loaded = outcome.status == "complete", journal.last(steps.LOADED)
+    # Then the node was sound for as long as it mattered, whatever the load did to it afterwards.
+    was_sound = (again and again.compared) or (loaded and loaded.requests_per_s)
+    if not host or (is_complete and stream and (not stream.items.failed or was_sound)):
         return outcome
     with suppress(SealrunError):
         launched = journal.last(steps.LAUNCHED)

@@ -25,7 +25,7 @@ from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.manifests.fields import Name, Signed, StoredModel, Usd
 from sealrun.manifests.inputs.kinds import SandboxChoice
 
-Mode = Literal["measure", "smoke", "probe", "shell"]
+Mode = Literal["measure", "smoke", "probe", "shell", "throughput"]
 Status = Literal["complete", "passed", "refused", "failed", "interrupted"]
 GateName = Literal["inventory", "isolation", "smoke", "probe", "time-gate", "hold"]
 TeardownStatus = Literal["confirmed", "unconfirmed", "kept"]
@@ -124,6 +124,8 @@ class RunConfig(upgrade.ReceiptFormat):
     # How many positions from the first on have a result of an earlier attempt. They are not named,
     # since a system chooses the order of its answers, and could spell out an item with it.
     measured_ahead: int = 0
+    # Whether a throughput pass is to follow the gates, and the items if there are any.
+    with_throughput: bool = False
     pins: Pins
     sandbox: SandboxChoice
     rental: Rental
@@ -149,6 +151,8 @@ class RunConfig(upgrade.ReceiptFormat):
 
     @property
     def items_to_ask(self) -> int:
+        if self.mode == "throughput":
+            return 0
         later = self.pool_items + 1 - self.first_position - self.measured_ahead
         return len(self.asked_again) + later
 

@@ -19,17 +19,18 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.receipt import GateName, Mode, Receipt, RunConfig
 
 # Stages, grouped as somebody who pays for them sees them.
-Phase = Literal["boot", "files", "start", "gates", "answers", "teardown"]
+Phase = Literal["boot", "files", "start", "gates", "answers", "throughput", "teardown"]
 WORDS: dict[Phase, str] = {
     "boot": "waiting for the machine",
     "files": "fetching and checking files",
     "start": "starting the system",
     "gates": "the gates",
     "answers": "the answers",
+    "throughput": "the throughput pass",
     "teardown": "shred and release",
 }
 _ALL: tuple[Mode, ...] = get_args(Mode)
-_TESTED: tuple[Mode, ...] = ("smoke", "measure")
+_TESTED: tuple[Mode, ...] = ("smoke", "measure", "throughput")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ STAGES = (
         "answers to the repeated items",
         needs_sandbox=True,
     ),
+    # After the items, so that a system which it takes down has lost nothing.
+    Stage(steps.THROUGHPUT, ["measure", "throughput"], "throughput", "answers under load"),
     Stage(steps.SHRED, _ALL, "teardown", "the search for traces, and the wipe", closes=True),
     Stage(steps.RELEASE, _ALL, "teardown", "the node to be gone", closes=True),
     Stage(steps.RECEIPT, _ALL, None, "", closes=True),
@@ -82,7 +85,9 @@ def stages_of(config: RunConfig, mode: Mode | None = None) -> list[Stage]:
     return [
         stage
         for stage in STAGES
-        if (mode or config.mode) in stage.modes and (has_sandbox or not stage.needs_sandbox)
+        if (mode or config.mode) in stage.modes
+        and (has_sandbox or not stage.needs_sandbox)
+        and (config.with_throughput or stage.step is not steps.THROUGHPUT)
     ]
 
 

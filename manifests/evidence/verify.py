@@ -272,8 +272,9 @@ class _Verifier:
             verified.registrations.append(registration)
             if registration.timestamped:
                 self._timestamp(f"{stem}{TOKEN_SUFFIX}", envelope, f"{stem_of(number)}.json")
-        if registration is None and receipt.mode in ("smoke", "shell") and not receipt.stream:
-            return  # A draft and a shell freeze no terms.
+        is_free = receipt.mode in ("smoke", "shell", "throughput") and not receipt.stream
+        if registration is None and is_free:
+            return  # A draft, a shell and a throughput pass freeze no terms.
         if registration is None or registration.terms.pins != receipt.pins:
             raise BadEvidence("does not pin what the receipt says was run", place=REGISTRATION)
         self._checked.append(

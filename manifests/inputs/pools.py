@@ -73,6 +73,8 @@ class PoolRecord(upgrade.PoolFormat):
     gap: float = Field(0, ge=-100, le=100)
     # How many of its items every row may have in flight.
     concurrency: int = Field(1, ge=1, le=MOST_AT_ONCE)
+    # Whether each measurement on a node ends with a throughput pass.
+    throughput: bool = False
     # The keys by which scores are broken down, beside `family`.
     breakdowns: list[str] = Field(default_factory=list)
     # What its task says of the items.

@@ -15,17 +15,19 @@ from sealrun.manifests.evidence.steps import Streaming
 from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.determinism import compare_passes, results_of, to_repeat
+from sealrun.orchestrator.attempt.throughput import ThroughputPass
 from sealrun.orchestrator.contracts.protocol import sample
 from sealrun.orchestrator.contracts.target import ScoredPass, Target, Work
 from sealrun.orchestrator.gates import timing
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check, waived
 from sealrun.orchestrator.gates.clearance import Clearance, pass_gate
 from sealrun.orchestrator.plan.exposure import check_exposure
+from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.orchestrator.prompting import requester
 from sealrun.runners.agent.timing.stop_rule import DIED
 from sealrun.runners.client.passes import Numbered
 from sealrun.runners.client.requests import Synthetic
-from sealrun.runners.client.result_writer import Count, ResultWriter
+from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of
 
 _MOST_TYPES = 3
@@ -39,10 +41,11 @@ class Asking:
     _log: ResultLog
     _around_stream: ExitStack
 
-    def __init__(self, attempt: Attempt, target: Target, count: Count | None) -> None:
+    def __init__(self, attempt: Attempt, target: Target, count: TokenCounter | None) -> None:
         self._attempt, self._target, self._count = attempt, target, count
         self._plan, self._protocol, self._journal = attempt.plan, attempt.protocol, attempt.journal
         self._waived = attempt.plan.system.row.waivers.of_checks
+        self._throughput = ThroughputPass(attempt, target, count)
         # Set once items are released. The teardown needs it for replies still on the node.
         self.writer: ResultWriter | None = None
 
@@ -54,6 +57,7 @@ class Asking:
             steps.HOLD: Work(self._hold),
             steps.STREAM: Work(self._stream, self._open_stream),
             steps.DETERMINISM: Work(self._ask_again),
+            steps.THROUGHPUT: Work(self._throughput.run),
         }
 
     def _probe(self) -> list[Check]:
@@ -85,9 +89,11 @@ class Asking:
         row, pool, left = plan.system.row, plan.pool.record, config.items_to_ask
         with self._within_limits():
             projection = self._projection = timing.project(target, self._protocol, pool, left)
+            has_load = config.with_throughput and not projection.unanswered
+            load_s = self._throughput.projected_seconds() if has_load else 0
         repeats = any(stage.step is steps.DETERMINISM for stage in stages_of(config, "measure"))
-        seconds = projection.with_repeats() if repeats else projection.seconds()
-        seconds *= row.limits.time_margin
+        seconds = projection.with_repeats() if repeats and left else projection.seconds()
+        seconds = (seconds + load_s) * row.limits.time_margin
         spent, usd = target.costs(seconds, projection.request_bytes)
         return timing.time_checks(
             projection,

@@ -160,6 +160,7 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         asked_again=list(request.asked_again),
         concurrency=record.concurrency,
         measured_ahead=len(request.measured_ahead),
+        with_throughput=plan.with_throughput,
         pins=plan.system.pins(record),
         sandbox=plan.sandbox,
         rental=plan.placement.rental,

@@ -86,8 +86,9 @@ def attempt(
             plan = planner.run()
             assert plan
         # Before the rent, since it may take seconds.
-        measures = request.mode == "measure"
-        counter = token_counter(plan.system, plan.pool, on_progress) if measures else None
+        counter, measures = None, request.mode == "measure"
+        if measures or plan.with_throughput:
+            counter = token_counter(plan.system, plan.pool, on_progress, opens_pool=measures)
         with (
             Interrupts(on_progress, stop) as interrupts,
             # It hears of the end only when the folder is free.

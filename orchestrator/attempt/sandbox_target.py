@@ -2,7 +2,8 @@
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -175,6 +176,16 @@ class SandboxTarget(Target):
         if not self.attempt.journal.has(steps.STREAM):
             self._log.catch_up()
         return exchanges
+
+    @contextmanager
+    def metering(self) -> Iterator[list[tuple[int, int]]]:
+        agent, uuids = self._node.host.agent, self._launched.gpus
+        readings: list[tuple[int, int]] = []
+        if uuids:
+            agent.call(GpuCalls.start_metering, uuids)
+        yield readings
+        if uuids:
+            readings += agent.call(GpuCalls.stop_metering)
 
     def _call(self, port: int, method: str, route: str, body: bytes) -> Exchange:
         return Exchange.of(

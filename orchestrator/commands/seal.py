@@ -35,6 +35,7 @@ def seal(
     long_ids: Path | None = None,
     gap: float = 0,
     concurrency: int = 1,
+    throughput: bool = False,
     by: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The pool's record, and what only the one who seals it is told."""
@@ -47,6 +48,8 @@ def seal(
     if type(concurrency) is not int or not 1 <= concurrency <= MOST_AT_ONCE:
         hint = f"Give a whole number of requests, from 1 to {MOST_AT_ONCE:,}."
         raise BadInput(f"--concurrency is {concurrency!r:.80}", hint=hint)
+    if type(throughput) is not bool:
+        raise BadInput(f"`throughput` is {throughput!r:.80}", hint="Give True or False.")
     folder = workspace.pools / usable_name(name, "pool")
     read, in_git = _read(None if public else workspace, name, source, long_ids)
     long = _listed_ids(long_ids, read.items) if long_ids else long_over or LONG_OVER_BYTES
@@ -55,7 +58,15 @@ def seal(
             enter_older_pools(workspace, ledger)
             key = workspace.pool_pub
             pool = write_pool(
-                folder, read, key, public=public, long=long, gap=gap, concurrency=concurrency, by=by
+                folder,
+                read,
+                key,
+                public=public,
+                long=long,
+                gap=gap,
+                concurrency=concurrency,
+                throughput=throughput,
+                by=by,
             )
             enter_pool(workspace, ledger, pool, read.items)
         told = _told(read, pool.record.breakdowns) | {"dir": str(pool.folder), "in_git": in_git}

@@ -45,6 +45,14 @@ class Sample:
         }
 
 
+@dataclass(frozen=True)
+class LoadRequest:
+    """A synthetic request of a throughput pass, and the text that a tokenizer should count."""
+
+    request: Synthetic
+    text: str
+
+
 def excerpt(body: bytes) -> str:
     more = f" ... ({len(body):,} bytes)" if len(body) > _SHOWN_BYTES else ""
     return body[:_SHOWN_BYTES].decode(errors="replace") + more
@@ -147,6 +155,10 @@ class ProtocolGates(ABC, Generic[Tried]):
     @abstractmethod
     def timed_requests(self, bucket: SizeBucket, size: int, count: int) -> list[Synthetic]:
         """Requests of this size, shaped like the bucket's items."""
+
+    @abstractmethod
+    def load_requests(self, size: int, count: int) -> list[LoadRequest]:
+        """Of about this size. None begins as any other does, in this attempt or any other."""
 
     def likely_tokens(self) -> int:
         habits = self.protocol.habits

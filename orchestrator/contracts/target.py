@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -65,6 +66,11 @@ class Target(ABC):
         self, requests: Sequence[Sendable], at_once: int = 1, within_s: float = math.inf
     ) -> list[Exchange]:
         """Outside the scored pass. Those that have no reply in time count as not sent."""
+
+    @contextmanager
+    def metering(self) -> Iterator[list[tuple[int, int]]]:
+        """Afterwards the list has times on the clock of `sent_ns`, each with a count of mJ."""
+        yield []
 
     @abstractmethod
     def window(self, at_once: int) -> int:

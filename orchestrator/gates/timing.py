@@ -30,6 +30,11 @@ def most_repeated(items: int, at_once: int) -> int:
     return max(1, min(max(_REPEATED_ITEMS, at_once), int(items * REPEATED_SHARE)))
 
 
+def throughput_seconds(request_s: float) -> float:
+    """For a throughput pass, from one request's time. An engine that batches takes about this."""
+    return 10 + 60 * request_s
+
+
 def rules(row: Row) -> Rules:
     margin, limit = row.limits.time_margin, row.limits.median_latency
     rules = {

@@ -19,7 +19,7 @@ from sealrun.manifests.fields import StoredModel, Usd
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.gates.timing import most_repeated
+from sealrun.orchestrator.gates.timing import most_repeated, throughput_seconds
 from sealrun.orchestrator.plan.placement import Placement
 from sealrun.orchestrator.prompting import protocol_named
 from sealrun.orchestrator.tasks import task_of
@@ -79,6 +79,11 @@ def estimate(
         "teardown": _seen("this node", _times(on_node, "teardown"))
         or _assumed(_RELEASE_S if node.on_demand else _OWN_NODE_S),
     }
+    if pool.throughput:
+        passes = [one for one in ours if one.throughput and one.throughput.plateau]
+        took = _seen("this row", _times(passes, "throughput"))
+        phases["throughput"] = took or _assumed(throughput_seconds(item_s))
+        phases["teardown"] = phases.pop("teardown")
     if placement.kept_by:
         del phases["boot"], phases["files"]
     seconds = billed_s = sum(part.seconds for part in phases.values())
@@ -129,6 +134,7 @@ def _download_rates(receipts: Iterable[Receipt]) -> list[float]:
 
 def _item_seconds(receipts: list[Receipt], pool: PoolRecord) -> list[float]:
     """From scored passes, or else as the time gate projected it. Those on this pool come first."""
+    receipts = [one for one in receipts if one.mode != "throughput"]
     receipts = [one for one in receipts if one.pins.pool == pool.sha256] or receipts
     streams = [one.stream for one in receipts if one.stream and one.stream.items.released]
     measured = [s.seconds / s.items.released for s in streams if s.seconds]

@@ -57,6 +57,11 @@ class Plan:
     hosted: Hosted | None
 
     @property
+    def with_throughput(self) -> bool:
+        """A pool's pass is for a rental. At a hosted API it would show the account's limits."""
+        return self.request.mode == "throughput" or bool(self.pool.record.throughput and self.node)
+
+    @property
     def first_position(self) -> int:
         resumed = self.request.resumes
         return resumed.stream.next_position if resumed and resumed.stream else 1
@@ -118,7 +123,7 @@ class Planner:
         with self._step():
             self._open_pool(row)
         # The trial is no model, and is never scored.
-        if row.code != "builtin:trial" and request.mode != "shell":
+        if row.code != "builtin:trial" and request.mode not in ("shell", "throughput"):
             record = self.pool.record if self.pool else None
             self.warnings[:0] = price_warnings(workspace, request.row, row, record)
         with self._step():
@@ -166,6 +171,10 @@ class Planner:
         else:
             # A receipt names a pool, though a shell has no use for one.
             any_pool = "demo" if request.mode == "shell" and not row.pool else None
+            if request.mode == "throughput" and not (request.pool or row.pool):
+                any_pool = (
+                    "demo-chat" if unfit(row, pool_named(workspace, "demo").record) else "demo"
+                )
             pool = choose_pool(workspace, row, request.pool or any_pool)
         if request.mode != "shell" and (why := unfit(row, pool.record)):
             raise BadInput(why[0], place=pool.folder, hint=why[1])

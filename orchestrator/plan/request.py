@@ -64,7 +64,7 @@ class RunRequest:
 
     @property
     def freezes_terms(self) -> bool:
-        return not self.draft and self.mode != "shell"
+        return not self.draft and self.mode not in ("shell", "throughput")
 
     def within(self, sandbox: object, lease: object, budget_usd: object) -> Self:
         """With these values from a program, once they are checked."""

@@ -75,7 +75,7 @@ def retry_request(workspace: Workspace, request: RunRequest) -> RunRequest:
                 hint = f"Run `sealrun smoke {request.row} --keep ...` instead."
                 raise BadInput("a measurement's node is never kept", hint=hint)
             request = replace(request, mode=before.mode, keep_s=request.keep_s or before.keep_s)
-            request = replace(request, draft=not before.preregistration)
+            request = replace(request, draft=before.mode == "smoke" and not before.preregistration)
             if before.links.resumes and not request.again:
                 return replace(resume_request(workspace, request), retry_of=before)
             # A reason that was given for showing the pool again holds until it was shown.

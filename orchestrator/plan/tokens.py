@@ -64,13 +64,26 @@ class TokenCounter:
                 counts["counted_output_tokens"] = self._bare(parsed.text)
         return counts
 
+    def of_exchanges(self, texts: Sequence[tuple[str, str]]) -> list[tuple[int, int]] | None:
+        """Of each request's text and its reply's. None if the tokenizer fails on any."""
+
+        def lengths(side: int) -> Iterator[int]:
+            for batch in _batches(pair[side] for pair in texts):
+                yield from _lengths(self._tokenizer, batch, special=side == 0)
+
+        with suppress(BadInput):
+            return list(zip(lengths(0), lengths(1), strict=True))
+        return None
+
     def _bare(self, text: str) -> int:
         return _lengths(self._tokenizer, [text], special=False)[0]
 
 
-def token_counter(system: System, pool: Pool, on_progress: Listener) -> TokenCounter | None:
+def token_counter(
+    system: System, pool: Pool, on_progress: Listener, *, opens_pool: bool
+) -> TokenCounter | None:
     try:
-        items = open_pool(system.workspace, pool)
+        items = open_pool(system.workspace, pool) if opens_pool else ()
         if counter := TokenCounter.of(
             system.row, system.manifest, system.folder, items, pool.record.task.name
         ):

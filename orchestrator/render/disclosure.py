@@ -17,7 +17,7 @@ _LINE_WORDS = 70
 # The paragraphs of disclosure.lines under each heading.
 PARTS = {
     "Result": ("result",),
-    "Cost and measurement conditions": ("cost", "timing", "place"),
+    "Cost and measurement conditions": ("cost", "timing", "throughput", "place"),
     "Model and serving disclosure": ("system", "history", "deviations", "notes"),
 }
 

@@ -6,6 +6,7 @@ from html import escape
 
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.scores import SizeBin, Timing
+from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.orchestrator.contracts.pages import Picture
 from sealrun.orchestrator.render.wording import duration
 
@@ -94,6 +95,33 @@ def of_stages(receipts: Sequence[Receipt]) -> list[Picture]:
 def of_latency(timing: Timing) -> list[Picture]:
     by_size = [_latency_by_size(timing.by_size)] if timing.by_size else []
     return [_latency_distribution(timing), *by_size]
+
+
+def of_throughput(found: Throughput) -> list[Picture]:
+    if not found.request:
+        return []
+    tokens = {"reported": ", as reported", "estimated": ", estimated"}.get(found.token_basis, "")
+    curves = {
+        "requests": ("Requests a second", [step.requests_per_s for step in found.steps]),
+        "tokens": (f"Tokens a second{tokens}", [step.tokens_per_s for step in found.steps]),
+    }
+    return [_curve(found, name, *curve) for name, curve in curves.items()]
+
+
+def _curve(found: Throughput, name: str, title: str, rates: Sequence[float]) -> Picture:
+    canvas, top = Canvas(_WIDTH, 220, left=56), max(2, found.steps[-1].at_once)
+    x = logarithmic(1, top, canvas.left, canvas.right)
+    y = linear(0, high := 1.1 * max(rates), canvas.bottom, canvas.top)
+    powers = range(0, top.bit_length(), 1 + top.bit_length() // 9)
+    canvas.across(x, {2**n: f"{2**n:,}" for n in powers}, "requests at once")
+    canvas.upward(y, {tick: f"{tick:,.10g}" for tick in _even_ticks(high, 0.001)})
+    points = [(step, x(step.at_once), y(r)) for step, r in zip(found.steps, rates, strict=True)]
+    canvas.add("polyline", "trace", points=" ".join(f"{a:.1f},{b:.1f}" for _, a, b in points))
+    for step, across, up in points:
+        style = "second" if step.at_once == found.at_once else "main"
+        canvas.add("circle", style, cx=across, cy=up, r=5 if style == "second" else 3)
+    caption = "In the steady state, of answered requests. The large dot is the step that counts."
+    return canvas.picture(f"throughput-{name}", title, caption)
 
 
 def _timeline(receipt: Receipt) -> Picture:

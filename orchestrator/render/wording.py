@@ -93,6 +93,11 @@ def rate(per_second: float | None) -> str:
     return NONE if per_second is None else f"{per_second:,.1f}"
 
 
+def figure(value: float) -> str:
+    """To three digits, or whole."""
+    return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:#.3g}"
+
+
 def moment(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M:%S} UTC"
 

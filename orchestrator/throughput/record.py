@@ -42,6 +42,10 @@ def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
 
 
+def _percentile(spans: Sequence[int], percent: int) -> str | None:
+    return str(int(_rounded(spans[len(spans) * percent // 100]))) if spans else None
+
+
 def _rates(level: Level, basis: TokenBasis) -> SteadyRates:
     read = level.per_second(lambda reply: reply.tokens[basis][0])
     written = level.per_second(lambda reply: reply.tokens[basis][1])
@@ -64,8 +68,8 @@ def _step(level: Level, basis: TokenBasis) -> LoadStep:
         refused=outcomes.count("refused"),
         failed=outcomes.count("failed"),
         steady_s=_rounded(level.seconds),
-        latency_p50_ns=str(spans[len(spans) // 2]) if spans else None,
-        latency_p95_ns=str(spans[len(spans) * 95 // 100]) if spans else None,
+        latency_p50_ns=_percentile(spans, 50),
+        latency_p95_ns=_percentile(spans, 95),
     )
 
 

@@ -74,7 +74,7 @@ def _attempt_result(finished: Finished) -> Result:
 
     receipt, stream = finished.receipt, finished.receipt.stream
     shown = {"status", "attempt", "row", "mode", "pool", "failed_checks", "items", "fault"}
-    shown |= {"reason", "links", "determinism", "convention", "cost", "exposure"}
+    shown |= {"reason", "links", "determinism", "convention", "cost", "exposure", "throughput"}
     data = receipt.model_dump(mode="json", include=shown) | {
         "dir": str(finished.folder.path),
         "teardown": receipt.teardown.status,
@@ -160,6 +160,23 @@ def smoke_with(
 ) -> Result:
     """Unlike the public `smoke`, it can keep the node."""
     return _run(workspace, options.request(row, mode="smoke", draft=draft), stop=stop)
+
+
+@explains_os_errors()
+def throughput(
+    row: str,
+    *,
+    workspace: AnyPath | None = None,
+    pool: str | None = None,
+    node: str | None = None,
+    sandbox: str | None = None,
+    lease: str | float | None = None,
+    budget_usd: Decimal | float | None = None,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Run every gate, then raise a synthetic load until the throughput stops growing."""
+    options = RunOptions(pool, node, sandbox, lease, budget_usd)
+    return _run(workspace, options.request(row, mode="throughput"), stop=stop)
 
 
 def retry(

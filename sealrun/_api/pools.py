@@ -30,6 +30,7 @@ def seal(
     long_ids: AnyPath | None = None,
     gap: float = 0,
     concurrency: int = 1,
+    throughput: bool = False,
     by: str | Iterable[str] = (),
     fields: Mapping[str, str] | None = None,
     task: str | None = None,
@@ -94,6 +95,7 @@ def seal(
         long_ids=as_path(long_ids),
         gap=gap,
         concurrency=concurrency,
+        throughput=throughput,
         by=by,
     )
     return Result(sealed, text=lambda: sealed_text(sealed))

@@ -22,6 +22,7 @@ _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
         rows.plan,
         attempts.measure,
         attempts.smoke,
+        attempts.throughput,
         attempts.retry,
         rows.amend,
         attempts.campaign,

@@ -58,6 +58,30 @@ def smoke(
         return api.smoke_with(row, options, workspace=this.workspace, draft=draft)
 
 
+def throughput(
+    this: Invocation,
+    row: o.RowName,
+    pool: Annotated[
+        str | None, o.option("NAME", "Size the requests like this pool's. It is not opened.")
+    ] = None,
+    node: o.NodeName = None,
+    sandbox: o.SandboxName = None,
+    lease: o.Lease = None,
+    budget: o.Budget = None,
+) -> Result:
+    """Find the most requests and tokens a second that a row serves. It sees no item of a pool."""
+    with this.progress():
+        return api.throughput(
+            row,
+            workspace=this.workspace,
+            pool=pool,
+            node=node,
+            sandbox=sandbox,
+            lease=lease,
+            budget_usd=budget,
+        )
+
+
 def retry(
     this: Invocation,
     row: o.RowName,

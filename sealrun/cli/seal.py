@@ -29,6 +29,9 @@ def seal(
     concurrency: Annotated[
         int, o.option("N", "Every row may have so many requests in flight. 1 by default.")
     ] = 1,
+    throughput: Annotated[
+        bool, o.flag("--throughput", "End each measurement with a throughput pass.")
+    ] = False,
     long_over: o.LongOver = None,
     long_ids: Annotated[
         Path | None, o.option("FILE", "The very long items by id, one on a line.")
@@ -101,6 +104,7 @@ def seal(
         long_ids=long_ids,
         gap=gap,
         concurrency=concurrency,
+        throughput=throughput,
         by=by or (),
         fields=_fields(field or []),
         task=task,

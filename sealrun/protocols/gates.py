@@ -2,6 +2,7 @@
 
 import random
 import re
+import secrets
 
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
@@ -31,6 +32,11 @@ class Filler:
 
     def text(self, size: int) -> str:
         return " ".join(self._random.choices(WORDS, k=size // 2 + 1))[:size]
+
+
+def nonce() -> str:
+    """To begin a text with, so that no cache of prefixes knows it."""
+    return secrets.token_hex(5)
 
 
 def problem(protocol: AnyProtocol, failed: int, sent: int, why: str | None) -> str:

@@ -23,6 +23,8 @@ class Gpu:
     gives_memory: bool = True
     # None for a driver that does not know the field.
     compute_capability: str | None = "9.0"
+    # What each card draws. None for a card from before Volta, which has no energy counter.
+    watts: int | None = 400
 
     @property
     def devices(self):
@@ -33,18 +35,20 @@ class Gpu:
             Path(shutil.copyfile(nvidia_tools.__file__, disk / "usr/local/bin" / name)).chmod(0o755)
         if shutil.which("cc"):
             (disk / "usr/local/nvidia/lib64").mkdir(parents=True)
-            (disk / "usr/local/nvidia/lib64/libcuda.so.1").write_bytes(_libcuda())
+            (disk / "usr/local/nvidia/lib64/libcuda.so.1").write_bytes(library("libcuda"))
+            nvml = library("libnvidia-ml", f"-DWATTS={self.watts or 0}")
+            (disk / "usr/local/nvidia/lib64/libnvidia-ml.so.1").write_bytes(nvml)
         uuids = [f"GPU-{uuid.uuid4()}" for _ in range(self.count)]
         state = {"uuids": uuids, "busy": False, "lost": False, "throttled_us": {}}
         _store(disk, dataclasses.asdict(self) | state)
 
 
 @functools.cache
-def _libcuda():
+def library(name, *flags):
     with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("libcuda.c"), Path(folder, "libcuda.so.1")
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-        return library.read_bytes()
+        source, built = Path(__file__).with_name(f"{name}.c"), Path(folder, "built")
+        subprocess.run(["cc", "-shared", "-fPIC", *flags, "-o", built, source], check=True)
+        return built.read_bytes()
 
 
 def change_gpu(disk, **changes):

@@ -8,6 +8,7 @@ import time
 from sealrun.runners.agent.common import program
 from sealrun.runners.agent.images import driver
 from sealrun.runners.agent.probes import gpus
+from sealrun.runners.agent.probes.energy import EnergyMeter
 from sealrun.runners.agent.wire.node import GPU_SLACK_MIB, DriverFiles, Gpu, GpuDevices
 
 _GPU_RELEASE_S = 10
@@ -27,6 +28,7 @@ def _is_free(card: Gpu, before: Gpu | None) -> bool | None:
 class GpuCalls:
     def __init__(self) -> None:
         self._before: dict[str, Gpu] = {}
+        self._meter: EnergyMeter | None = None
 
     def note_gpus(self, uuids: list[str]) -> list[Gpu]:
         """Called just before a launch, so that later calls can tell what the system added."""
@@ -46,6 +48,12 @@ class GpuCalls:
             if set(uuids) <= {card.uuid for card in gpus.gpus()}:
                 return False
         return True
+
+    def start_metering(self, uuids: list[str]) -> None:
+        self._meter = EnergyMeter(uuids)
+
+    def stop_metering(self) -> list[tuple[int, int]]:
+        return self._meter.stop() if self._meter else []
 
     def gpu_devices(self, uuids: list[str]) -> GpuDevices:
         devices = gpus.gpu_devices(uuids)

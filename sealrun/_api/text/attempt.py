@@ -1,6 +1,6 @@
 """What the commands that make an attempt print. The words are in templates/attempt.lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from sealrun.manifests.evidence.receipt import Gate, Receipt
@@ -14,13 +14,17 @@ from sealrun.teardown.shred import LOG_FILE
 Rows = list[tuple[str, str]]
 
 
-def indented(rows: Rows) -> list[str]:
+def indented(rows: Sequence[Sequence[str]]) -> list[str]:
     return [f"  {line}" for line in table(rows).splitlines()]
 
 
 def _labelled(caller: Callable[[], str]) -> str:
     rows = [line.partition(":")[::2] for line in lines(caller())]
     return "\n".join(indented(rows)) + "\n"
+
+
+def _tabled(text: str) -> str:
+    return "\n".join(indented([line.split("\t") for line in lines(text)]))
 
 
 def attempt_summary(finished: Finished) -> str:
@@ -36,6 +40,7 @@ def attempt_summary(finished: Finished) -> str:
         hint=finished.hint,
         can_resume=_can_resume(receipt),
         labelled=_labelled,
+        tabled=_tabled,
     )
     return "\n".join(filter(None, text.split("\n")))
 

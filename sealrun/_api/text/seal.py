@@ -54,6 +54,8 @@ def sealed_text(sealed: Mapping[str, Any]) -> str:
         lines.append(f"  task: {sealed['task']['name']}, pinned as {package}")
     if sealed["concurrency"] > 1:
         lines.append(f"  every row may see {sealed['concurrency']:,} items at once")
+    if sealed["throughput"]:
+        lines.append("  each measurement on a node ends with a throughput pass")
     if types := sealed.get("types"):
         lines.append(_by("type", types))
     if assets := sealed.get("asset_sizes"):

@@ -11,6 +11,7 @@ from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.contracts.protocol import (
     Ask,
     Call,
+    LoadRequest,
     Sample,
     sample,
 )
@@ -34,6 +35,8 @@ from sealrun.runners.client.requests import Request, Synthetic
 
 # Enough to show a pace, and cheap.
 _SHORT, _TIMED = 16, 64
+# The same for every row, so that their throughputs can be compared.
+_UNDER_LOAD = 128
 _GO_ON = "\n\nNow write a long story about this, of at least a thousand words."
 # For a request with the pool's own limit, which it should not use up.
 _BE_BRIEF = "\n\nNow write two short sentences about this, and then stop."
@@ -115,6 +118,11 @@ class ConversationGates(ChatGates[OpenAIChat]):
     def timed_requests(self, bucket: SizeBucket, size: int, count: int) -> list[Synthetic]:
         made = Filler(f"time {bucket.up_to}")
         return [self._asking(made.text(size), _TIMED) for _ in range(count)]
+
+    def load_requests(self, size: int, count: int) -> list[LoadRequest]:
+        made, ending = Filler(gates.nonce()), _BE_BRIEF if self._needs_room else _GO_ON
+        texts = [f"{gates.nonce()} {made.text(max(20, size - len(ending)))}" for _ in range(count)]
+        return [LoadRequest(self._asking(text, _UNDER_LOAD), text + ending) for text in texts]
 
     def smoke_rules(self) -> Rules:
         return smoke.rules(self.protocol) | {

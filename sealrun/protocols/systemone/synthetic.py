@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Callable
 
 from sealrun.manifests.inputs.pools import SizeBucket
-from sealrun.orchestrator.contracts.protocol import Protocol, ProtocolGates, Tried
-from sealrun.protocols.gates import WORDS, Filler
+from sealrun.orchestrator.contracts.protocol import LoadRequest, Protocol, ProtocolGates, Tried
+from sealrun.protocols.gates import WORDS, Filler, nonce
 from sealrun.protocols.systemone.needs import MOST_LEVELS, DecisionNeeds
 from sealrun.protocols.systemone.prompts import Decision, Question
 from sealrun.protocols.systemone.tables import SystemOneTables
@@ -18,7 +18,7 @@ from sealrun.runners.client.requests import Synthetic
 
 _MOODS = "dreadful bad poor weak plain fair decent good great superb".split()  # noqa: SIM905
 _BEYOND_ASCII = ("café", "駅", "Río")
-_SMALL_IMAGE, _WARM_UP = 2**14, 2
+_SMALL_IMAGE, _WARM_UP, _ROUND = 2**14, 2, 20
 _ANY_POOL = DecisionNeeds(types={"choice": 1, "noul": 1, "score": 1}, option_counts=[4], forms=[])
 
 
@@ -114,6 +114,11 @@ class Synthesizer(Filler):
     def request(
         self, text: str, question: Question, assets: object = None, form: str | None = None
     ) -> Synthetic:
+        return self.made_up(self.decision(text, question, assets, form))
+
+    def decision(
+        self, text: str, question: Question, assets: object = None, form: str | None = None
+    ) -> Decision:
         """In that form, and in those that every item has."""
         forms = [*self._always, form]
         state: object = text
@@ -123,7 +128,7 @@ class Synthesizer(Filler):
             state = {"note": text, "day": 3}
         if "assets" in forms:
             assets = assets or self.assets()
-        return self.made_up(Decision(state, question, assets))
+        return Decision(state, question, assets)
 
     def made_up(self, prompt: Decision) -> Synthetic:
         request = self._protocol.request(prompt)
@@ -175,3 +180,21 @@ class DecisionGates(ProtocolGates[Tried]):
             made.sized(questions[n % len(questions)], size, made.usual_assets(n, count))
             for n in range(count)
         ]
+
+    def load_requests(self, size: int, count: int) -> list[LoadRequest]:
+        made = Synthesizer(self.protocol, nonce())
+        pairs = zip(self.pool.sizes, made.needs.mean_labels, strict=False)
+        labels = next((mean for bucket, mean in pairs if bucket.up_to >= size), 2)
+        questions, requests = [made.question(kind, labels) for kind in made.types], []
+        for number in range(count):
+            # A system may put the question before the state.
+            question = questions[number % len(questions)]
+            question = question.model_copy(
+                update={"instructions": f"{nonce()}: {question.instructions}"}
+            )
+            text = f"{nonce()} {made.text(max(20, size - Decision('', question).size))}"
+            # Images are spread evenly, so that any stretch of requests has its share.
+            assets = made.usual_assets(number * 7 % _ROUND, _ROUND)
+            prompt = made.decision(text, question, assets)
+            requests.append(LoadRequest(made.made_up(prompt), prompt.text()))
+        return requests

@@ -38,8 +38,11 @@ from sealrun.orchestrator.results.amendments import Document
 from sealrun.orchestrator.results.doubts import Doubt
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.throughput.ladder import Ladder
+from sealrun.orchestrator.throughput.record import record_of
 from sealrun.tasks.jevbench.profile import JevBenchProfile
 from tests.formats.test_samples import SAMPLES, unpacked
+from tests.orchestrator.throughput.simulated import Server, climb
 
 
 @pytest.fixture(scope="module")
@@ -560,6 +563,33 @@ def cases(samples):
     )
 
     yield from unfinished(refused, plain)
+    yield from under_load(refused, plain)
+
+
+def under_load(refused, plain):
+    ladder, _ = climb(Server(4, watts=400, has_queue=False))
+    found = record_of(ladder, "plateau", "sample", ["RTX"]).replace(standard_error=0.012)
+    said = "8.00 requests and 880 tokens a second (80.0 in, 800 out, estimated from sizes), with 4"
+    yield (
+        altered(plain, receipt={"throughput": found}),
+        {
+            "disclosure.md": [said, "used 50,000 joules for 1,000", "standard error of 1.2%"],
+            "report.md": [said, "| At once | Requests/s |", "pictures/throughput-tokens.svg"],
+            "report.html": ["Tokens a second, estimated", "<polyline"],
+            "terminal": [said, "This is the plateau", "At once  Requests/s  Tokens/s"],
+        },
+    )
+    alone = SMOKE | {"mode": "throughput", "preregistration": []}
+    cut = record_of(ladder, "lease", "sample", []).replace(token_basis="reported")
+    yield (
+        altered(refused, receipt=alone | {"throughput": cut}, then=lambda _: {"registrations": []}),
+        {
+            "disclosure.md": ["measured throughput alone", "At least 8.00", "energy is unknown"],
+            "terminal": ["reported them, unchecked", "No plateau was reached: the lease"],
+        },
+    )
+    nothing = record_of(Ladder(1), "broke-off", "sample", [])
+    yield altered(plain, receipt={"throughput": nothing}), {"report.md": ["the pass broke off."]}
 
 
 def unfinished(refused, plain):
