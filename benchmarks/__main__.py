@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import first_token, rehearsal, scale, staging, timer, weights
+from benchmarks import at_once, first_token, rehearsal, scale, staging, timer, weights
 from benchmarks.rig import Bench
 from sealrun.runners.agent.probes import machine
 
@@ -17,6 +17,10 @@ SUBJECTS = {
         timer.error,
         timer.pause,
         first_token.first_token,
+        at_once.at_once_short,
+        at_once.at_once_64,
+        at_once.at_once_256,
+        at_once.tokens,
         weights.inventory,
         weights.download,
         weights.cdn,

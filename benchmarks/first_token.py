@@ -15,13 +15,12 @@ def first_token(bench):
     bench.seal(items, "items", "--public", "--scorer=none", "--max-tokens=16")
     sources = {"clients": packages(HERE / "chat-clients.txt"), "base": "tokenizer"}
     tables = "".join(f'[[weights]]\nname = "{n}"\npath = "{path}"\n' for n, path in sources.items())
-    row = bench.system("stream", 0.02, COUNT, *PEERS, RAW, tables=tables) / "row.toml"
-    row.write_text('protocol = "chat"\n' + row.read_text().replace("server.py", "chat_server.py"))
+    row = bench.chat_system("stream", "chat_server.py", 0.02, COUNT, *PEERS, RAW, tables=tables)
     # aiperf makes its prompts with a tokenizer.
-    (row.parent / "tokenizer").mkdir()
+    (row / "tokenizer").mkdir()
     for name, file in weights_of("demo-chat").items():
         if name.endswith(".json"):
-            shutil.copy(file, row.parent / "tokenizer" / name.rpartition("/")[2])
+            shutil.copy(file, row / "tokenizer" / name.rpartition("/")[2])
     attempt = bench.timed("measure", "stream").attempt
     peers = peers_of(attempt)
     ours = statistics.median(line["first_token_s"] for line in attempt.raw) * 1e3

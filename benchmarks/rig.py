@@ -75,6 +75,11 @@ class Bench(Lab):
         )
         return folder
 
+    def chat_system(self, name, server, *arguments, **options):
+        row = self.system(name, *arguments, **options) / "row.toml"
+        row.write_text('protocol = "chat"\n' + row.read_text().replace("server.py", server))
+        return row.parent
+
     def items(self, count, name="items"):
         """Of about 900 bytes each, like those of a real draw."""
         self.seal(make_items(count, text="The parcel came late again. " * 28), name, "--public")

@@ -92,7 +92,7 @@ def _carry(source, sink, delay_s):
 
 
 @contextmanager
-def _far_away(target, delay_s):
+def far_away(target, delay_s):
     """A loopback port from which `target()` is this far, each way."""
 
     def accept():
@@ -110,7 +110,7 @@ def _far_away(target, delay_s):
 def pause(bench):
     bench.items(1500)
     bench.system("near", 0.01)
-    with Network() as network, _far_away(lambda: (host.address, 22), 0.05) as port:
+    with Network() as network, far_away(lambda: (host.address, 22), 0.05) as port:
         host = add_ssh_node(bench, network, settings={"host": "127.0.0.1", "port": port})
         conditions = bench.timed("measure", "near").attempt.receipt["stream"]["conditions"]
     median, p99 = (int(conditions[f"pause_{name}_ns"]) / 1e6 for name in ("p50", "p99"))

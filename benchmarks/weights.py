@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.rig import GIB, HERE, Figure, stage_seconds, timed
-from benchmarks.timer import _far_away
+from benchmarks.timer import far_away
 from tests.conformance.parts import PYTHON, packages
 from tests.nodes import NO_DOWNLOADS, add_ssh_node
 from tests.parts.hosts import Network
@@ -161,7 +161,7 @@ def _uploads(bench, way, *, delay_s=0, rate=None):
     folder = bench.system("sent", 0, tables='[[weights]]\nname = "base"\npath = "w"') / "w"
     folder.mkdir()
     (folder / "part").write_bytes(noise(UPLOAD_MIB * 2**20))
-    with Network() as network, _far_away(lambda: (host.address, 22), delay_s) as port:
+    with Network() as network, far_away(lambda: (host.address, 22), delay_s) as port:
         far = {"host": "127.0.0.1", "port": port} if delay_s else {}
         host = add_ssh_node(bench, network, settings=far, docker=False)
         if rate:
