@@ -55,6 +55,7 @@ def reply_to(body):
     hangs = cue == "hang" or (cue == "stalls" and len(ITEMS_SEEN) > 0 and text not in ITEMS_SEEN)
     ITEMS_SEEN.update([text] * ("zq-" in text))
     time.sleep(600 if hangs else float(HABITS.get("delay", 0)))
+    time.sleep(float(HABITS.get("item_delay", 0)) * ("zq-" in text))
     if cue == "die" or (len(body) > LONGEST and "dies_on_long" in HABITS):
         os._exit(1)
     if cue.isdigit():

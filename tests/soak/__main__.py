@@ -12,15 +12,15 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from tests.soak import scores, storm, team
+from tests.soak import items, scores, storm, team
 
 CRASHED = "crashes of sealrun or of the soak"
-BROKEN = (*storm.BROKEN, *team.BROKEN, *scores.BROKEN, CRASHED)
+BROKEN = (*storm.BROKEN, *team.BROKEN, *scores.BROKEN, *items.BROKEN, CRASHED)
 
 
 def machines(folder, seed):
     faults = storm.choose(seed)
-    return storm.weather(folder, faults), ", ".join(filter(None, faults.values()))
+    return storm.weather(folder, faults), ", ".join(map(str, filter(None, faults.values())))
 
 
 # Each gives its counts and says what it did. Beside it: the attempts that one seed makes at most.

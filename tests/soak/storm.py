@@ -6,18 +6,21 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 
-from tests.lab import SECRET, Lab, make_items
+from tests.lab import SECRET, Attempt, Lab, make_items
 from tests.nodes import WAIVER, provider_node
 from tests.parts.hosts import Network
+from tests.soak.items import concurrency_of
 
 BROKEN = (
     "items released before the gates",
     "canaries on a node's disk",
     "machines left",
     "attempts without a receipt that verifies",
+    "attempts with more failures than the stop rule allows",
 )
 HABITS = "one_based no_usage dies_on_long echo http10 hangs_up one_thread before=sys.exit(1)"
 CUES = ("!die", "!500", "!429", "!invalid", "!hang")
+_WITH_A_CUE = (55, 56, 57)
 AT_THE_PROVIDER = """create_request_lost create_reply_lost create_reply_5xx create_reply_html
 create_reply_unreadable late_listing unknown_status rate_limited html_502 no_stock no_money
 running_before_sshd delete_ignored"""
@@ -75,6 +78,7 @@ def choose(seed):
             0.3, [f"{when}:{n}" for when in ("before", "after") for n in range(3, 48)]
         ),
         "reap": sometimes(0.5, ["reap at once"]),
+        "concurrency": concurrency_of(seed),
     }
 
 
@@ -101,6 +105,12 @@ def weather(folder, faults, tamper=lambda lab, provider: None):
         attempts = list(lab.root.glob("runs/toy/[0-9]*"))
         unverified = sum(lab.run("verify", path, expect=None).status != 0 for path in attempts)
         found[BROKEN[3]] = unverified or int(lab.run("audit", "--live", expect=None).status != 0)
+        receipts = (path / "receipt.json" for path in attempts)
+        failed = (
+            Attempt(one.parent).receipt["items"]["failed"] for one in receipts if one.exists()
+        )
+        # Only three items have a cue, and a serial run would have stopped at the third.
+        found[BROKEN[4]] = sum(count > len(_WITH_A_CUE) for count in failed)
         for listed in lab.run("attempts")["attempts"]:
             found["attempts"] += 1
             found[f"ended {listed['status']}"] += 1
@@ -109,9 +119,12 @@ def weather(folder, faults, tamper=lambda lab, provider: None):
 
 
 def _measure(lab, provider, faults, early):
-    lab.seal(make_items(70, dict.fromkeys((55, 56, 57), faults["cue"] or "")))
+    items = make_items(70, dict.fromkeys(_WITH_A_CUE, faults["cue"] or ""))
+    lab.seal(items, "secret", "--concurrency", faults["concurrency"] or 1)
     limits = '[limits]\nrequest_timeout = "2s"\n'
-    lab.row("toy", "delay=0.02", faults["habit"] or "plain", tables=WAIVER + limits, weights=True)
+    # However many are in flight, the stream lasts long enough for a fault to meet it.
+    slowly = f"item_delay={min(1, 0.02 * (faults['concurrency'] or 1))}"
+    lab.row("toy", slowly, faults["habit"] or "plain", tables=WAIVER + limits, weights=True)
     if faults["api"]:
         provider.fault(
             faults["api"], **({"path": "/ssh-keys"} if faults["api"] == "html_502" else {})

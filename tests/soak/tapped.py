@@ -1,7 +1,8 @@
 """sealrun with a tap on its link to the agent, which trusts none of sealrun's own counts.
 
 If sealed text is sent while the journal on the disk lacks a passed gate, the tap makes the file
-named by EARLY. With KILL_AT, it is killed as tests/crashing.py describes.
+named by EARLY. The file named by SENT gets the position of each item that is sent before the
+scored pass has ended. Otherwise it is as impatient.py describes.
 """
 
 import importlib
@@ -11,13 +12,18 @@ from pathlib import Path
 
 from sealrun.runners.transports.shell import ShellTransport
 from tests.lab import SECRET, read_lines
+from tests.soak.witness import ITEM
 
 GATES = {"inventory", "isolation", "smoke", "time-gate", "hold"}
 
 
+def journal():
+    workspace = Path(sys.argv[sys.argv.index("--workspace") + 1])
+    return read_lines(max(workspace.glob("runs/*/*/journal.jsonl")))
+
+
 def gates_have_passed():
-    journal = max(Path(sys.argv[sys.argv.index("--workspace") + 1]).glob("runs/*/*/journal.jsonl"))
-    gates = [entry["data"] for entry in read_lines(journal) if entry["step"] == "gate"]
+    gates = [entry["data"] for entry in journal() if entry["step"] == "gate"]
     return {g["name"] for g in gates if all(check["passed"] for check in g["checks"])} >= GATES
 
 
@@ -26,8 +32,12 @@ class Tapped:
         self._stream = stream
 
     def sendall(self, data):
-        if SECRET.encode() in data and not gates_have_passed():
+        if "EARLY" in os.environ and SECRET.encode() in data and not gates_have_passed():
             Path(os.environ["EARLY"]).touch()
+        positions = ITEM.findall(data) if "SENT" in os.environ else []
+        if positions and all(entry["step"] != "streamed" for entry in journal()):
+            with open(os.environ["SENT"], "ab") as sent:
+                sent.write(b" ".join(positions) + b"\n")
         self._stream.sendall(data)
 
     def __getattr__(self, name):
@@ -39,4 +49,4 @@ def tapped(self, path, original=ShellTransport.open):
 
 
 ShellTransport.open = tapped
-importlib.import_module("tests.crashing" if "KILL_AT" in os.environ else "sealrun.__main__")
+importlib.import_module("tests.soak.impatient")

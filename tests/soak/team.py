@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from tests.evidence import operator
 from tests.lab import SECRET, Lab, make_items
+from tests.soak.items import concurrency_of
 
 BROKEN = (
     "false scores",
@@ -81,7 +82,8 @@ class Team:
         self._draw = random.Random(seed)
         self.home = Lab(folder / "workspace")
         self.pools = {"secret": ITEMS[:12]}
-        self.home.seal(ITEMS[:12])
+        self._seed = seed
+        self.home.seal(ITEMS[:12], "secret", "--concurrency", concurrency_of(seed))
         for name in ("one", "two"):
             self.home.row(name, tables=operator.PRICED, weights=True)
             self.home.run("pin", name)
@@ -217,7 +219,8 @@ class Team:
         asked, gold = lab.root / f"{name}.json", lab.root / f"{name}.csv"
         asked.write_text(json.dumps([item | {"expected": None} for item in items]))
         gold.write_text("id,expected\n" + "".join(f"{i['id']},{i['expected']}\n" for i in items))
-        lab.run("seal", asked, "--gold", gold, "--pool", name)
+        concurrency = concurrency_of(f"{self._seed} {name}")
+        lab.run("seal", asked, "--gold", gold, "--pool", name, "--concurrency", concurrency)
 
     def _rename(self, lab):
         old, new = self._known(lab, "rows", self.weights), f"row{len(self.weights)}"

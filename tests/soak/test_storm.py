@@ -1,4 +1,4 @@
-"""The soak's four counts can each be other than zero."""
+"""The soak's counts of what was left behind can each be other than zero."""
 
 from tests.soak import storm
 
@@ -17,4 +17,4 @@ def test_each_broken_promise_is_counted(tmp_path, monkeypatch):
 
     faults = dict.fromkeys(storm.choose(0)) | {"provider": "verda", "sandbox": "bubblewrap"}
     found = storm.weather(tmp_path, faults | {"kill": "after:stream"}, tamper)
-    assert all(found[name] for name in storm.BROKEN), found
+    assert all(found[name] for name in storm.BROKEN[:4]), found
