@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import at_once, first_token, rehearsal, scale, staging, timer, weights
+from benchmarks import at_once, first_token, rehearsal, scale, staging, throughput, timer, weights
 from benchmarks.rig import Bench
 from sealrun.runners.agent.probes import machine
 
@@ -21,6 +21,8 @@ SUBJECTS = {
         at_once.at_once_64,
         at_once.at_once_256,
         at_once.tokens,
+        throughput.plateau,
+        throughput.plateau_llama,
         weights.inventory,
         weights.download,
         weights.cdn,

@@ -1,14 +1,16 @@
-"""A chat server that batches: slot_server.py SLOTS SECONDS_PER_TOKEN [whole] [core=N].
+"""A chat server that batches: slot_server.py SLOTS SECONDS_PER_TOKEN [whole] [uneven] [core=N].
 
 It writes as many tokens as the prompt names, one to an event, for up to SLOTS requests at once.
 The rest wait in line. Its clock is a schedule, so a late wake-up delays no later token or request,
-and its plateau is exactly SLOTS / SECONDS_PER_TOKEN. With `whole` it never streams.
+and its plateau is exactly SLOTS / SECONDS_PER_TOKEN. With `whole` it never streams. If the prompt
+names no number it writes 8 tokens, or with `uneven` 8 on average.
 GET /account says what it did since the last such call.
 """
 
 import asyncio
 import json
 import os
+import random
 import re
 import sys
 import time
@@ -50,7 +52,8 @@ class Reply:
         asked, wanted = json.loads(body), WANTED.search(body)
         self.transport, self.arrived = transport, time.monotonic()
         self.streams = asked.get("stream") and "whole" not in HABITS
-        tokens = int(wanted[1]) if wanted else USUAL_TOKENS
+        usual = random.randrange(1, 2 * USUAL_TOKENS) if "uneven" in HABITS else USUAL_TOKENS
+        tokens = int(wanted[1]) if wanted else usual
         self.left = min(tokens, asked.get("max_tokens") or tokens)
         finish, read = "length" if self.left < tokens else "stop", len(body) // 4
         usage = {"prompt_tokens": read, "completion_tokens": self.left}

@@ -20,7 +20,7 @@ from tests.lab import Attempt, toml_table
 
 ROW = "demo-chat"
 _LLAMA = """/lib64/ld-linux-x86-64.so.2 --library-path /models/llama /models/llama/llama-server
-    --model /models/gguf/model.gguf --port 8000 --ctx-size 2048 --parallel 1 --threads 1"""
+    --model /models/gguf/model.gguf --port 8000 --ctx-size {} --parallel {} --threads 1"""
 _VLLM = """python3 -m vllm.entrypoints.openai.api_server --model /models/base
     --served-model-name base --host 127.0.0.1 --port 8000 --dtype float32 --enforce-eager
     --max-model-len 2048 --generation-config vllm --enable-prompt-tokens-details"""
@@ -36,7 +36,7 @@ def _write_row(folder, kept, command, env):
     (folder / ROW_FILE).write_text(kept + "".join(map(toml_table, tables, tables.values())))
 
 
-def _on_llama(folder):
+def on_llama(folder, slots=1):
     """Each of these writes a row, and gives its mounts, and the variables that `measure` needs."""
     if not (found := shutil.which("llama-server")):
         sys.exit("Put llama-server on PATH; conda-forge has it as llama.cpp.")
@@ -56,9 +56,8 @@ def _on_llama(folder):
     weights = "".join(
         f'[[weights]]\nname = "{p.name}"\npath = "{p.name}"\n' for p in mounts.values()
     )
-    _write_row(
-        folder, f'protocol = "chat"\n{weights}', _LLAMA, {"MKL_THREADING_LAYER": "SEQUENTIAL"}
-    )
+    command, env = _LLAMA.format(2048 * slots, slots), {"MKL_THREADING_LAYER": "SEQUENTIAL"}
+    _write_row(folder, f'protocol = "chat"\n{weights}', command, env)
     return mounts, {}
 
 
@@ -84,7 +83,7 @@ def compare(scratch, engine):
     workspace, out = scratch / "workspace", scratch / "out"
     run_sealrun(workspace, "init", workspace)
     folder = workspace / "rows" / engine
-    mounts, env = {"llama": _on_llama, "vllm": _on_vllm, "ours": _on_ours}[engine](folder)
+    mounts, env = {"llama": on_llama, "vllm": _on_vllm, "ours": _on_ours}[engine](folder)
     options = f"--pool={ROW}", "--sandbox=bubblewrap"
     attempt = Attempt(
         workspace / run_sealrun(workspace, "measure", engine, *options, env=env)["dir"]

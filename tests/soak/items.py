@@ -37,7 +37,8 @@ def findings(attempts, sent, concurrency, own_failures, *, most_lost=0, retries=
             position, seen = line["position"], _witness(line)
             found[BROKEN[1]] += position not in positions
             if seen:
-                found[BROKEN[0]] += position in answered or (seen["times"] > 1 and not retries)
+                is_second = line["ok"] and seen["times"] > 1 and not retries
+                found[BROKEN[0]] += position in answered or is_second
                 found[BROKEN[2]] += seen["item"] != position
                 found[BROKEN[3]] += seen["in_flight"] > concurrency
                 found["replies beside others in flight"] += seen["in_flight"] > 1
