@@ -66,7 +66,8 @@ def test_a_public_registry_is_read_through_its_token_and_its_index(monkeypatch):
         return {"digest": digest}
 
     def for_(architecture):
-        manifest = put({"config": put({"config": {"Env": [f"FOR={architecture}"]}})})
+        config = put({"config": {"Env": [f"FOR={architecture}"]}, "rootfs": {"diff_ids": []}})
+        manifest = put({"config": config, "layers": []})
         return manifest | {"platform": {"os": "linux", "architecture": architecture}}
 
     def answer(request):
