@@ -121,7 +121,7 @@ def test_the_run_that_counts_is_resumed_even_after_another_and_past_its_own_fail
 
 
 def test_an_item_that_was_lost_in_flight_is_asked_by_a_campaign(lab, old, tmp_path):
-    lab.seal(make_items(60, {56: "!stalls"}))  # Past the first 50, which are asked again.
+    lab.seal(make_items(60, {56: "!stalls"}))  # Past those that are asked again.
     lab.row(tables=PRICED)
     process = old("measure", "toy")
     wait_for(lambda: len(lab.attempt(1).raw) == 55, "the item that stalls")

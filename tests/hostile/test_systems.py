@@ -43,7 +43,7 @@ REPLIES = {
 
 
 def on_noul_items(cues):
-    """After the 50 that are asked again. Two honest items follow each, which ends any streak."""
+    """After those that are asked again. Two honest items follow each, which ends any streak."""
     cued = {52 + 3 * number: f"!{cue}" for number, cue in enumerate(cues)}
     return make_items(54 + 3 * len(cues), cued), cued
 
@@ -58,7 +58,7 @@ def test_each_bad_reply_costs_its_own_item_and_no_other(hostile, sandbox):
         if line["ok"] and line["position"] in cued:
             assert (line["probs"]["yes"], line["usage"]) == (0.9, None)
     texts = [item["state"] for item in items]
-    assert ran.attempt.seen == texts + texts[:50]
+    assert ran.attempt.seen == texts + texts[: len(texts) // 10]
     assert ran["conditions"]["unasked_replies"] == 1
     assert ran["score"]["estimate"]["flags"]
 

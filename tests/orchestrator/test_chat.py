@@ -77,7 +77,7 @@ def test_a_bad_stream_fails_its_item_alone_and_no_text_gets_out(lab, crossed, tm
         "content": f"{CANARY} 15",
         "reasoning_content": "It may be 99.",
     }
-    assert (receipt["determinism"]["compared"], receipt["determinism"]["flipped"]) == (18, 0)
+    assert (receipt["determinism"]["compared"], receipt["determinism"]["flipped"]) == (2, 0)
     assert lab.run("score", attempt.path)["accuracy"] == pytest.approx(11 / 24)
     assert SECRET.encode() in crossed
     assert GOLD.encode() not in crossed

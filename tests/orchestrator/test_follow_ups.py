@@ -159,7 +159,7 @@ def test_an_interrupted_run_goes_on_from_its_first_unmeasured_item(lab):
     assert (lab.attempt(1).seen, ran.attempt.seen[:8]) == (texts[:5], texts[4:])
     assert (ran["links"]["resumes"], ran["items"]["answered"]) == (1, 8)
     assert (ran["score"]["items"]["failed"], ran["score"]["sent_again"]) == (0, 1)
-    assert ran["determinism"]["compared"] == 12
+    assert ran["determinism"]["compared"] == 1
     lab.run("measure", "toy", "--resume", expect=2)
 
 
@@ -185,8 +185,9 @@ def test_reproduce_uses_the_stored_pins_whatever_the_row_says_now(lab):
 def test_the_repeat_reports_a_system_that_is_not_deterministic(lab):
     drifts = (
         "D, n = decide, iter(range(10**6)); decide = lambda q, t: D(q, t) | "
-        "({'noul': 0.9 if next(n) < 4 else 0.1} if 'zq-' in t and q['type'] == 'noul' else {})"
+        "({'noul': 0.9 if next(n) < 40 else 0.1} if 'zq-' in t and q['type'] == 'noul' else {})"
     )
+    lab.seal(make_items(120))
     lab.row("toy", f"before={drifts}")
     found = lab.run("measure", "toy")["determinism"]
     assert (found["asked"], found["bit_identical"], found["flipped"]) == (12, 8, 4)

@@ -53,9 +53,9 @@ def test_the_system_sees_each_item_unchanged_in_order_and_once_before_the_repeat
     lab.row()
     attempt = lab.run("measure", "toy").attempt
     texts = [item["state"] for item in items]
-    assert attempt.seen == texts + texts[:50]
+    assert attempt.seen == texts + texts[:6]
     assert len(attempt.raw) == 60
-    assert attempt.receipt["determinism"]["bit_identical"] == 50
+    assert attempt.receipt["determinism"]["bit_identical"] == 6
     request = json.loads(next(r for r in attempt.out("seen.jsonl").split(b"\n") if b"xt 3 " in r))
     assert list(request["questions"]["decision"]["criteria"]) == ["z", "a", "m"]
     assert "labels" not in json.dumps(request)

@@ -174,7 +174,7 @@ def test_each_stage_is_on_the_disk_before_it_acts(attempt, row, mode):
     assert target.acted == [(name, name) for name in order]
     assert receipt.status == ("complete" if mode == "measure" else "passed")
     asking = [name for name in order if name in ("stream", "determinism")]
-    assert target.items == [name for name in asking for _ in range(3)]
+    assert target.items == [name for name in asking for _ in range(3 if name == "stream" else 1)]
     assert releases == [[name for name in order if name in GATES]] * len(asking)
 
 

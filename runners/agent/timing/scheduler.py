@@ -16,7 +16,7 @@ from __future__ import annotations
 import heapq
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import BROKE_OFF, ParsedReply
@@ -37,6 +37,8 @@ CONTROL = -1
 _OVERLOAD = (TIMEOUT, RESET, NO_CONNECTION, CUT_SHORT, 429, 502, 503, 504)
 _LESS_COMPANY = 4
 _LOOK_AGAIN_NS = 250_000_000
+# Failures that have one cause come within this time, although answers may come between them.
+_TOGETHER_NS = 50_000_000
 
 
 @dataclass(order=True)
@@ -68,7 +70,11 @@ class _Failure:
     flight: Flight
     exchange: Exchange
     error: str | None
-    witnesses: set[Flight] = field(default_factory=set)
+    # Those that were in flight with it, and still are.
+    witnesses: set[Flight]
+    was_survived: bool = False
+    # A server may fail a whole batch for one request, and go on with its queue.
+    with_others: bool = False
 
 
 class Scheduler:
@@ -169,17 +175,22 @@ class Scheduler:
         failed = parsed.outcome == "failed"
         if not failed:
             self._give(flight, exchange)
-        for failure in [one for one in self._undecided if flight in one.witnesses]:
-            failure.witnesses.remove(flight)
-            if parsed.is_served and exchange.ended_ns > failure.exchange.ended_ns:
-                self._undecided.remove(failure)
-                self._decide(failure, with_others=False)
+        witnessed = [one for one in self._undecided if flight in one.witnesses]
         if failed:
             failure = _Failure(flight, exchange, parsed.error, set(self.flights))
             if flight.crowd == 1 or parsed.is_served:
                 self._count(failure)
             else:
+                failure.with_others = bool(witnessed)
                 self._undecided.append(failure)
+        for earlier in witnessed:
+            earlier.witnesses.remove(flight)
+            later_ns = exchange.ended_ns - earlier.exchange.ended_ns
+            earlier.was_survived |= parsed.is_served and later_ns > 0
+            earlier.with_others |= not parsed.is_served
+            if earlier.was_survived and (later_ns > _TOGETHER_NS or not earlier.witnesses):
+                self._undecided.remove(earlier)
+                self._decide(earlier)
         is_alone = flight.crowd == 1 and not parsed.is_served
         if is_alone or any(not one.witnesses for one in self._undecided):
             assert self._rule
@@ -191,12 +202,16 @@ class Scheduler:
         if parsed.is_served or (self._rule["goes_on"] and exchange.status == 200):
             failures, self._undecided, self._control = self._undecided, [], None
             for failure in failures:
-                self._decide(failure, with_others=len(failures) > 1)
+                self._decide(failure)
         elif self._control.tries >= MOST_CONTROLS and not is_dead:
             self._stop(STOPPED_ANSWERING)
 
-    def _decide(self, failure: _Failure, *, with_others: bool) -> None:
-        exchange, request = failure.exchange, failure.flight.request
+    def _decide(self, failure: _Failure) -> None:
+        exchange, request, with_others = (
+            failure.exchange,
+            failure.flight.request,
+            failure.with_others,
+        )
         # A whole reply stays given, whatever it says.
         is_whole = exchange.status == 200 and failure.error not in BROKE_OFF
         if (exchange.error or exchange.status) in _OVERLOAD or (with_others and not is_whole):

@@ -611,6 +611,15 @@ def unfinished(refused, plain):
         (refused, {"links": {"retry_of": 1, "changed": ["x"]}}, "terminal", "1; 1 changes"),
         (refused, {"links": {"reproduces": 1}}, "terminal", "Reproduces"),
         (plain, cut | {"fault": "infrastructure"}, "terminal", "To go on at item 6"),
+        (plain, cut | {"fault": "user", "concurrency": 4}, "terminal", "on with the remaining"),
+        (plain, {"determinism": {"asked": 0}}, "terminal", "Asked again: none"),
+        (plain, {"determinism": {"asked": 0}}, "report.md", "Determinism is unknown"),
+        (
+            plain,
+            {"determinism": {"asked": 1}},
+            "report.md",
+            "1 item from the start of the pool was",
+        ),
         (plain, {"status": "failed", "fault": "system"}, "terminal", "attempt's private folder"),
     ):
         is_draft = receipt.get("preregistration") == []
