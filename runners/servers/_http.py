@@ -106,6 +106,8 @@ class JsonServer(socketserver.ThreadingTCPServer):
 
     allow_reuse_address = True
     daemon_threads = True
+    # A pool's concurrency may be as high.
+    request_queue_size = 1024
 
     def __init__(self, port: int, routes: Routes) -> None:
         super().__init__(("127.0.0.1", port), Handler)

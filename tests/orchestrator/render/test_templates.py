@@ -612,6 +612,7 @@ def unfinished(refused, plain):
         (refused, {"links": {"reproduces": 1}}, "terminal", "Reproduces"),
         (plain, cut | {"fault": "infrastructure"}, "terminal", "To go on at item 6"),
         (plain, cut | {"fault": "user", "concurrency": 4}, "terminal", "on with the remaining"),
+        (plain, cut | {"fault": "system"}, "terminal", "Not measured: 1 in flight"),
         (plain, {"determinism": {"asked": 0}}, "terminal", "Asked again: none"),
         (plain, {"determinism": {"asked": 0}}, "report.md", "Determinism is unknown"),
         (
