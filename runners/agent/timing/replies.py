@@ -98,8 +98,6 @@ class ReplyReader:
         """`queued_until` is for one reply among many, which is then also packed as it comes."""
         self._connection, self._deadline_ns, self._landing = connection, deadline_ns, landing
         self._flow, self._queued_until = flow, queued_until
-        self._poller = select.poll()
-        self._poller.register(connection, select.POLLIN)
         self._received, self._notes_left = len(first), MOST_ARRIVALS
         self._packed, self._packed_from = bytearray(), 0
         self._data, self._read = bytearray(first), 0
@@ -140,7 +138,7 @@ class ReplyReader:
 
     def _is_readable_in_time(self) -> bool:
         left_ms = (self._deadline_ns - time.monotonic_ns()) / 1e6
-        return left_ms > 0 and bool(self._poller.poll(min(left_ms, 2**31 - 1)))
+        return left_ms > 0 and wait_for(self._connection, select.POLLIN, min(left_ms, 2**31 - 1))
 
     def _need_more(self) -> None:
         if not self._more():
