@@ -166,7 +166,7 @@ def at_an_api(tmp_path, monkeypatch, api=""):
         shutil.copy(server.certificate, folder)
         (folder / "row.toml").write_text(
             f'[api]\nurl = "{server.url}"\ncertificate = "api.pem"\nkey_env = "THEIR_KEY"\n{api}\n'
-            '[pricing]\nbase_model = "theirs"\nrates = { input = 10, output = 10 }\n'
+            '[pricing]\nbase_model = "m"\nreason = "list"\nrates = { input = 10, output = 10 }\n'
         )
         yield lab, server
 
