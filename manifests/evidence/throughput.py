@@ -6,7 +6,9 @@ from sealrun.manifests.fields import StoredModel
 
 # Who counted: the row's pinned tokenizer; the system itself, unchecked; or nobody, so by size.
 TokenBasis = Literal["tokenizer", "reported", "estimated"]
-StoppedBy = Literal["plateau", "top", "lease", "budget", "failures", "rate-limit", "broke-off"]
+StoppedBy = Literal[
+    "plateau", "top", "lease", "budget", "failures", "rate-limit", "client", "broke-off"
+]
 
 
 class SteadyRates(StoredModel):
@@ -21,6 +23,8 @@ class SteadyRates(StoredModel):
 
 
 class LoadStep(SteadyRates):
+    # How many requests the system had on average. Far below `at_once`, we did not keep up.
+    in_flight: float | None = None
     sent: int
     answered: int
     refused: int

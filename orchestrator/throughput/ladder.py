@@ -31,6 +31,8 @@ _MOST_IN_A_BURST = 2048
 # Small batches may gain nothing, so the load goes at least this high.
 _LOWEST_TOP = 4
 _MOST_BETWEEN = 7
+# With this share of a step's places in use, the system had that load.
+_HELD = 0.75
 
 
 class Next(NamedTuple):
@@ -61,6 +63,7 @@ class _Point(NamedTuple):
     error: float = 0
     requests: float = 0
     seconds: float = 0
+    in_flight: float = 0
 
     @property
     def merit(self) -> float:
@@ -94,7 +97,8 @@ class Ladder:
         # How much of a request in flight at a window's edge was done inside it is a guess.
         at_edges = work.unevenness * math.sqrt(level.at_once * len(level.bursts) / 2) / requests
         error = math.hypot(work.unexplained / math.sqrt(requests), at_edges)
-        return _Point(level.at_once, level.per_second(work.of), error, requests, level.seconds)
+        rate = level.per_second(work.of)
+        return _Point(level.at_once, rate, error, requests, level.seconds, level.in_flight)
 
     @property
     def levels(self) -> list[Level]:
@@ -139,8 +143,9 @@ class Ladder:
             more = min(needed, _MOST_SECONDS * best.rate) - best.requests
             return self._burst(best.at_once, best.rate, more)
 
-        if any(point.rate and point.at_once >= 2 * knee.at_once for point in points):
-            return "plateau"
+        if beyond := [p.in_flight for p in points if p.rate and p.at_once >= 2 * knee.at_once]:
+            # If the system never had more to do, the limit was ours.
+            return "plateau" if max(beyond) >= 2 * _HELD * knee.in_flight else "client"
         return "top" if last.rate else "failures"
 
     def _burst(self, at_once: int, rate: float, steady: float = 0) -> Next:
@@ -179,7 +184,8 @@ def _between(points: Sequence[_Point], best: _Point) -> int | None:
     tried = sum(point.at_once.bit_count() > 1 for point in points)
     if tried >= _MOST_BETWEEN:
         return None
-    falls = any(p.at_once > best.at_once and p.at_most * _GROWTH < best.rate for p in points)
+    held = [point for point in points if not 0 < point.in_flight < _HELD * point.at_once]
+    falls = any(p.at_once > best.at_once and p.at_most * _GROWTH < best.rate for p in held)
     found = []
     for before, (low, high) in zip([_Point(0), *points], pairwise(points), strict=False):
         # Growth only slows, so the line through the two steps below is the most that can be.

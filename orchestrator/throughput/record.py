@@ -63,6 +63,7 @@ def _step(level: Level, basis: TokenBasis) -> LoadStep:
     spans = sorted(reply.latency_ns for reply, _ in level.credited)
     return LoadStep(
         **dict(_rates(level, basis)),
+        in_flight=_rounded(level.in_flight),
         sent=len(outcomes),
         answered=outcomes.count("answered"),
         refused=outcomes.count("refused"),

@@ -108,6 +108,16 @@ class Level:
     def seconds(self) -> float:
         return sum(end - start for start, end in (burst.window for burst in self.measured)) / 1e9
 
+    @property
+    def in_flight(self) -> float:
+        """On average. It is below `at_once` by the time that we took between requests."""
+        busy_ns = sum(
+            max(0, min(burst.window[1], reply.ended_ns) - max(burst.window[0], reply.sent_ns))
+            for burst in self.measured
+            for reply in burst.replies
+        )
+        return busy_ns / 1e9 / self.seconds if self.seconds else 0
+
     def total(self, of: Callable[[Reply], float] = lambda _: 1) -> float:
         return math.fsum(share * of(reply) for reply, share in self.credited)
 

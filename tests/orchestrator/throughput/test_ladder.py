@@ -133,3 +133,13 @@ def test_the_best_count_that_every_answer_has_is_used_and_named(lacking, basis, 
     record = record_of(ladder, "top", "pool", [])
     assert (record.token_basis, record.tokens_per_s) == (basis, 2 * tokens)
     assert record.request.reported_input_tokens == (None if basis == "estimated" else 30)
+
+
+def test_a_limit_of_our_own_is_no_plateau_of_the_systems():
+    class BehindASlowClient(Server):
+        def ask(self, count, at_once):
+            return replace(super().ask(count, min(at_once, 20)), at_once=at_once)
+
+    record = found(BehindASlowClient(100))
+    assert (record.plateau, record.stopped_by) == (False, "client")
+    assert [step.in_flight for step in record.steps][-2:] == [20, 20]
