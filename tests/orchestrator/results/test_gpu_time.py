@@ -24,6 +24,8 @@ from tests.orchestrator.results.made_gpu import (
     made_run,
     throughput,
 )
+from tests.orchestrator.throughput.test_attempts import short_steps, slotted_row  # noqa: F401
+from tests.parts.gpu import Gpu
 
 LARGE, SMALL = "Gemma 4 31B", "Gemma 4 E2B"
 LLAMA = config("llama", 32, 4096, 14336, 32, 8, 128)
@@ -228,3 +230,20 @@ def test_a_stranger_notices_a_score_that_skips_a_slower_pass(lab, measured, tmp_
     gathered = GpuEvidence.gathered
     monkeypatch.setattr(gpu_time.GpuEvidence, "gathered", without_the_first)
     assert "gpu_time (passes, configs)" in verified(lab, tmp_path, expect=1).text
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("short_steps")
+@pytest.mark.parametrize("within_measure", [True, False])
+def test_a_real_pass_on_the_profiles_card_prices_the_row(lab, ssh_host, tmp_path, within_measure):
+    ssh_host(gpu=Gpu(name=CARD), docker=False)
+    lab.seal(None, "secret", *["--throughput"] * within_measure)
+    folder = slotted_row(lab, tables="[hardware]\ngpus = 1", weights=True)
+    (folder / "weights" / "config.json").write_text(json.dumps(MODELS["Qwen3.5 27B"][0]))
+    ran = lab.run("measure", "toy")
+    found = (ran if within_measure else lab.run("throughput", "toy"))["throughput"]
+    estimate = lab.run("score", lab.attempt(1).path)["estimate"]
+    assert estimate["gpu_time"]["passes"] == {"1" if within_measure else "2": None}
+    # The toy counts honestly, so its own rate of tokens is ours.
+    assert estimate["gpu_time"]["tokens_per_s"] == pytest.approx(found["tokens_per_s"], rel=0.03)
+    assert "priced by measured throughput" in verified(lab, tmp_path).text
