@@ -149,7 +149,8 @@ def reproduce_request(workspace: Workspace, folder: Path, request: RunRequest) -
 
 def amend(workspace: Workspace, row: str, why: str, pool: str | None) -> Document:
     system = System.load(workspace, row, may_pin=True)
-    pool = pool or next((receipt.pool for receipt in _closed(workspace, row)), None)
+    pools = (receipt.pool for receipt in _closed(workspace, row) if receipt.mode != "throughput")
+    pool = pool or next(pools, None)
     chosen = choose_pool(workspace, system.row, pool)
     record = chosen.record
     with workspace.locked_ledger() as ledger:

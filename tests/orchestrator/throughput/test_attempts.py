@@ -90,6 +90,8 @@ def test_a_failed_pass_is_retried_as_one_though_the_rows_terms_are_frozen(lab):
     ran = lab.run("retry", "toy")
     assert (ran["mode"], ran["links"]["retry_of"]) == ("throughput", 2)
     assert ran["throughput"]["stopped_by"] == "failures"
+    lab.run("throughput", "toy", "--pool", "demo", "--lease", "10s", expect=None)
+    assert "registrations/toy/secret" in lab.run("amend", "toy", "--why", "tuned").text
 
 
 @pytest.mark.parametrize(
