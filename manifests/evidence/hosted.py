@@ -7,15 +7,20 @@ from pydantic import Field
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.prices import Rates, written_tokens
 
-NOT_PROMISED = (
+_NOT_PROMISED = (
     "What ran is not pinned: the provider may serve any model under this name.",
     "The system is not cut off: it runs on the provider's machines.",
     "The provider may keep the items, and write them to its disks.",
-    "It gets one item at a time, and again after an error. Nothing shows who or what answers.",
 )
 _BYTES_PER_TOKEN = 3
 # Where a record names a node, an API has this before its host. No node's name can have a colon.
 _PREFIX = "api:"
+
+
+def not_promised(concurrency: int) -> list[str]:
+    items = "one item at a time" if concurrency == 1 else f"up to {concurrency:,} items at once"
+    last = f"It gets {items}, and again after an error. Nothing shows who or what answers."
+    return [*_NOT_PROMISED, last]
 
 
 def in_place_of_node(host: str) -> str:

@@ -3,7 +3,8 @@
 import math
 import secrets
 import statistics
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 
 from sealrun.manifests.errors import BudgetSpent, LeaseEnded, ProviderFailed, SealrunError
@@ -15,18 +16,31 @@ from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
+from sealrun.orchestrator.attempt.hosted_load import CONTROL, Asked, Load, Width
 from sealrun.orchestrator.attempt.retries import HostedReply, Retries, Tally
 from sealrun.orchestrator.contracts.protocol import excerpt
 from sealrun.orchestrator.contracts.target import ScoredPass, Target
 from sealrun.runners import stopping
 from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.agent.timing.stop_rule import StopRule
-from sealrun.runners.client.hosted import ACCOUNT_STATUSES, REQUEST_STATUSES, HostedClient
-from sealrun.runners.client.passes import Take
+from sealrun.runners.agent.timing.stop_rule import THREE_FAILURES, completes_a_row
+from sealrun.runners.client.hosted import (
+    ACCOUNT_STATUSES,
+    LOOK_EVERY_S,
+    REQUEST_STATUSES,
+    Flight,
+    HostedClient,
+    allow_many_connections,
+)
+from sealrun.runners.client.passes import NOT_SENT, Take
 from sealrun.runners.client.requests import Sendable, require_cleared
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import settle
+
+# Replies wait so long for the disk, or until they are so large, to be written together.
+_BATCH_S, _BATCH_BYTES = 0.1, 2**23
+# Gets results by their requests' numbers, and says how many requests may have been sent in all.
+_Give = Callable[[Mapping[int, HostedReply]], int]
 
 
 class HostedTarget(Target):
@@ -38,7 +52,13 @@ class HostedTarget(Target):
         self._hosted, self._key_env = hosted, api.key_env
         # All of it; what the items' last tries took of it; and what the last request took.
         self._spent = self._on_results = self._last_usd = self._recorded = Decimal(0)
-        self._sent_bytes = self._items_sent = 0
+        # The worst case of each request in flight, and of them all.
+        self._reserved: dict[Flight, Decimal] = {}
+        self._reserved_usd = Decimal(0)
+        self._sent_bytes = self._items_sent = self._scattered = 0
+        self._at_once = 1
+        # What a pass has learned of the provider's limit serves the next with as many at once.
+        self._widths: dict[int, Width] = {}
         self._stopped_by: str | None = None
         self._tries = Tally()
         self._control_type, self._control_works = 0, False
@@ -69,32 +89,37 @@ class HostedTarget(Target):
     def _as_so_far(self, request_bytes: int) -> Decimal:
         return self._spent * request_bytes / max(1, self._sent_bytes)
 
-    def _await_turn(self, request: Sendable) -> None:
-        """Raises if the lease or the budget does not allow it."""
-        require_cleared([request], self.id)
-        stopping.pause(min(self._client.wait_s, self.seconds_left))
-        self._check_time()
-        size, budget = len(request.body), self.attempt.plan.placement.budget_usd
-        likely = max(
+    def _worst_case(self, request: Sendable) -> Decimal:
+        size = len(request.body)
+        return max(
             self._as_so_far(size),
             self._hosted.charge(None, size) + self._for_output(request.shape.get("most_tokens", 0)),
             self._last_usd,
         )
-        if self._spent + likely > budget:
+
+    def _require_budget(self, request: Sendable) -> None:
+        budget = self.attempt.plan.placement.budget_usd
+        if self._spent + self._worst_case(request) > budget:
             cause = f"the next request could pass the budget of USD {budget:f}"
             if request.shape.get("most_tokens"):
                 cause += ", with the longest answer that it allows"
             raise BudgetSpent(cause, hint="Give a larger --budget.")
 
     def _send(self, request: Sendable, number: int | None = None) -> HostedReply:
-        """Once. `number` is an item's, in this attempt."""
-        self._await_turn(request)
-        self._items_sent = self._items_sent if number is None else number + 1
+        """Once, and alone. `number` is an item's, in this attempt."""
+        require_cleared([request], self.id)
+        stopping.pause(min(self._client.wait_s, self.seconds_left))
+        self._check_time()
+        self._require_budget(request)
+        self._items_sent = max(self._items_sent, 0 if number is None else number + 1)
         most_tokens = request.shape.get("most_tokens", 0)
-        exchange = self._client.request(request.body, self._timeout_s, most_tokens)
+        return self._paid(request, self._client.request(request.body, self._timeout_s, most_tokens))
+
+    def _paid(self, request: Sendable, exchange: Exchange) -> HostedReply:
         parsed = request.parsed(self.attempt.protocol.parser, exchange)
         if exchange.span_ns is not None and may_be_billed(exchange.status, parsed.ending):
-            written = most_tokens if parsed.ending == "cut-off" else parsed.pieces
+            is_cut_off = parsed.ending == "cut-off"
+            written = request.shape.get("most_tokens", 0) if is_cut_off else parsed.pieces
             self._last_usd = self._hosted.charge(parsed.usage, len(request.body), written)
             self._spent += self._last_usd
             self._sent_bytes += len(request.body)
@@ -107,10 +132,21 @@ class HostedTarget(Target):
         )
         return reply
 
-    def _control(self) -> HostedReply:
+    def _cut_off(self) -> None:
+        """The provider may finish and bill them. Each costs what had come, or what others did."""
+        for flight in self._client.cut_all():
+            size, events = len(flight.body), flight.received.count(b"\ndata:")
+            self._spent += max(self._hosted.charge(None, size, events), self._as_so_far(size))
+            self._sent_bytes += size
+        self._reserved, self._reserved_usd = {}, Decimal(0)
+
+    def _new_control(self) -> Sendable:
         """Never the same text twice, so that no cache can answer for a provider that is down."""
         text = f"Ticket {secrets.token_hex(6)}"
-        reply = self._send(self.attempt.protocol.gates.synthetic(text, self._control_type))
+        return self.attempt.protocol.gates.synthetic(text, self._control_type)
+
+    def _control(self) -> HostedReply:
+        reply = self._send(self._new_control())
         self._control_works |= reply.is_own
         self._control_type += not self._control_works
         self._said = "" if reply.is_whole else " ".join(excerpt(reply.exchange.body).split())
@@ -129,26 +165,26 @@ class HostedTarget(Target):
         cause = f"the provider keeps failing POST {path}: {why}"
         return ProviderFailed(cause, hint=hint)
 
-    def _own_result(self, request: Sendable, number: int | None = None) -> HostedReply:
+    def _own_result(
+        self, request: Sendable, asked: Asked, *, is_item: bool, may_be_down: bool = False
+    ) -> HostedReply:
+        """Alone. A refusal that it got in company only lacks its control."""
+        given = [asked.rejection] if asked.rejection else []
+        earlier_tries = asked.tries - len(given)
+        number = asked.number if is_item else None
         retries = Retries(
-            lambda: self._send(request, number),
+            lambda: given.pop() if given else self._send(request, number),
             self._control,
             self._down,
             lambda: self.seconds_left - self._client.wait_s,
             earlier=self._tries,
             slow_s=3 * statistics.median(self._gate_seconds or [0]) + min(1, self._timeout_s / 10),
-            is_item=number is not None,
+            is_item=is_item,
             has_connected=self._client.connections > 0,
+            may_be_down=may_be_down,
         )
-        try:
-            exchange, parsed, is_whole = retries.run()
-            if number is not None and may_be_billed(exchange.status, parsed.ending):
-                size = len(request.body)
-                self._on_results += self._hosted.charge(parsed.usage, size, parsed.pieces)
-            return HostedReply(exchange._replace(tries=retries.tries), parsed, is_whole)
-        finally:
-            if number is not None:
-                self._record_spending()
+        reply = retries.run()
+        return reply.after(earlier_tries + retries.tries)
 
     def _record_spending(self) -> None:
         """What the stored results cost is worked out from them."""
@@ -156,49 +192,145 @@ class HostedTarget(Target):
             self.attempt.journal.record_if_possible(steps.SPENT, steps.Spent(on="gates", usd=usd))
             self._recorded = usd
 
+    def _run(
+        self,
+        requests: Sequence[Sendable],
+        at_once: int,
+        limit: int,
+        give: _Give,
+        *,
+        are_items: bool,
+        until: float = math.inf,
+    ) -> None:
+        try:
+            if at_once > 1:
+                allow_many_connections()
+                width = self._widths.setdefault(at_once, Width(at_once))
+                load = Load(len(requests), limit, width, self._tries, are_items=are_items)
+                self._many_at_once(requests, load, give, until)
+                return
+            for number, request in enumerate(requests):
+                give({number: self._own_result(request, Asked(number), is_item=are_items)})
+                if (are_items and self._stopped_by) or time.monotonic() >= until:
+                    break
+        finally:
+            self._cut_off()
+            self._record_spending()
+
+    def _many_at_once(
+        self, requests: Sequence[Sendable], load: Load, give: _Give, until: float
+    ) -> None:
+        flying: dict[Flight, tuple[Asked, Sendable]] = {}
+        client, write_at = self._client, 0.0
+        try:
+            while not load.is_over and time.monotonic() < until:
+                self._check_time()
+                if load.failure and not flying and client.wait_s >= self.seconds_left:
+                    raise self._down(load.failure)
+                if not load.results and (asked := load.next_alone()):
+                    reply = self._own_result(
+                        requests[asked.number],
+                        asked,
+                        is_item=load.are_items,
+                        may_be_down=load.rejects_controls,
+                    )
+                    load.end_alone(asked, reply)
+                while not client.wait_s and (asked := load.next_in_company()):
+                    is_control = asked.number == CONTROL
+                    request = self._new_control() if is_control else requests[asked.number]
+                    if not (flight := self._begin(request)):
+                        break
+                    flying[flight] = load.begin(asked), request
+                    if load.are_items:
+                        self._items_sent = load.started
+                is_due = bool(load.results) and (time.monotonic() >= write_at or not flying)
+                wait_s = 0 if is_due else min(client.wait_s or LOOK_EVERY_S, LOOK_EVERY_S)
+                if ended := client.next_ended(wait_s):
+                    asked, request = flying.pop(ended[0])
+                    self._reserved_usd -= self._reserved.pop(ended[0])
+                    load.end(asked, self._paid(request, ended[1]))
+                # Places that have come free are filled before the disk is waited for.
+                if (is_due and not ended) or load.is_held_up or load.result_bytes > _BATCH_BYTES:
+                    load.limit = give(load.take_results())
+                    load.is_stopped = load.are_items and bool(self._stopped_by)
+                    write_at = time.monotonic() + _BATCH_S
+        finally:
+            self._cut_off()
+            if load.results:
+                give(load.take_results())
+
+    def _begin(self, request: Sendable) -> Flight | None:
+        """None while the budget is held for those in flight."""
+        require_cleared([request], self.id)
+        usd, budget = self._worst_case(request), self.attempt.plan.placement.budget_usd
+        if not self._reserved:
+            self._require_budget(request)
+        elif self._spent + self._reserved_usd + usd > budget:
+            return None
+        most_tokens = request.shape.get("most_tokens", 0)
+        flight = self._client.begin(request.body, self._timeout_s, most_tokens, packs=True)
+        self._reserved[flight] = usd
+        self._reserved_usd += usd
+        return flight
+
     def ask(
         self, requests: Sequence[Sendable], at_once: int = 1, within_s: float = math.inf
     ) -> list[Exchange]:
-        try:
-            exchanges = [self._own_result(request).exchange for request in requests]
-            self._gate_seconds += [(exchange.span_ns or 0) / 1e9 for exchange in exchanges]
-            return exchanges
-        finally:
-            self._record_spending()
+        exchanges: dict[int, Exchange] = {}
+
+        def give(replies: Mapping[int, HostedReply]) -> int:
+            exchanges.update({number: reply.exchange for number, reply in replies.items()})
+            return len(requests)
+
+        until = time.monotonic() + within_s
+        self._run(requests, at_once, len(requests), give, are_items=False, until=until)
+        if at_once == 1:
+            self._gate_seconds += [(one.span_ns or 0) / 1e9 for one in exchanges.values()]
+        unsent = Exchange(None, b"", None, f"{NOT_SENT}: the time for it was up")
+        return [exchanges.get(number, unsent) for number in range(len(requests))]
 
     def window(self, at_once: int) -> int:
-        return at_once
+        """A second round may leave while the first is being written."""
+        return 1 if at_once == 1 else 2 * at_once
 
     def open_stream(self, scored: ScoredPass) -> None:
         self._timeout_s, self._goes_on = scored.timeout_s, scored.goes_on
+        self._at_once, self._scattered = scored.at_once, scored.scattered
+        self._client.most_at_once = 0
 
     def stream(self, requests: Sequence[Sendable], limit: int, take: Take) -> BaseException | None:
-        scattered = len(self.attempt.journal.config.asked_again)
-        # The retries have dealt with the account's statuses, and have seen controls answered.
-        stop_rule = StopRule[bool](
-            lambda failed, _: failed,
-            answers_control=(lambda: True) if self._goes_on else None,
-            statuses=(),
-        )
-        for number, request in enumerate(requests):
-            try:
-                reply = self._own_result(request, number)
-            except (SealrunError, KeyboardInterrupt) as ending:
-                return ending
-            take({number: reply.exchange})
-            # Such a status may be a refusal in words that we do not know.
-            failed = (
-                reply.parsed.outcome == "failed" and reply.exchange.status not in REQUEST_STATUSES
-            )
-            self._stopped_by = stop_rule.after(failed and number >= scattered, reply.exchange)
-            if self._stopped_by:
-                break
+        failed: set[int] = set()
+
+        def give(replies: Mapping[int, HostedReply]) -> int:
+            limit = take({number: reply.exchange for number, reply in replies.items()})
+            for number, (exchange, parsed, _) in replies.items():
+                if may_be_billed(exchange.status, parsed.ending):
+                    size = len(requests[number].body)
+                    self._on_results += self._hosted.charge(parsed.usage, size, parsed.pieces)
+                # Such a status may be a refusal in words that we do not know.
+                has_failed = parsed.outcome == "failed" and exchange.status not in REQUEST_STATUSES
+                # With a waiver only a control can end the pass, and the retries have seen to that.
+                if has_failed and number >= self._scattered and not self._goes_on:
+                    failed.add(number)
+                    if completes_a_row(failed, number):
+                        self._stopped_by = THREE_FAILURES
+            self._record_spending()
+            return limit
+
+        try:
+            self._run(requests, self._at_once, limit, give, are_items=True)
+        except (SealrunError, KeyboardInterrupt) as ending:
+            return ending
         return None
 
     def close_stream(self, writer: ResultWriter) -> Stream:
-        attempt = self.attempt
+        attempt, client = self.attempt, self._client
         stream = settle(attempt.folder, attempt.journal, None, writer, sent=self._items_sent)
-        return stream.replace(stopped_by=self._stopped_by, connections=self._client.connections)
+        return stream.replace(
+            stopped_by=self._stopped_by,
+            connections=client.connections,
+            most_at_once=client.most_at_once,
+        )
 
     def disconnect(self) -> None:
         self._client.close()

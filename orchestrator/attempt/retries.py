@@ -42,6 +42,9 @@ class HostedReply(NamedTuple):
     # A 200 that ends as it should, whatever it says.
     is_whole: bool
 
+    def after(self, tries: int) -> "HostedReply":
+        return self._replace(exchange=self.exchange._replace(tries=tries))
+
     @property
     def is_own(self) -> bool:
         """Beyond doubt: an answer, or a whole reply that is invalid or too large."""
@@ -95,14 +98,15 @@ class Retries:
         slow_s: float,
         is_item: bool,
         has_connected: bool,
+        may_be_down: bool,
     ) -> None:
         """`earlier` has the tries of the requests that got through. `room_s` is the time left.
 
-        A control that takes `slow_s` was held up.
+        A control that takes `slow_s` was held up. If it `may_be_down`, a control was rejected last.
         """
         self._send, self._control, self._give_up, self._room_s = send, control, give_up, room_s
         self._earlier, self._slow_s = earlier, slow_s
-        self._is_item, self._has_connected = is_item, has_connected
+        self._is_item, self._has_connected, self._may_be_down = is_item, has_connected, may_be_down
         self._controls, self._rejected, self._unconfirmed = Tally(), 0, 0
         self._down_since: float | None = None
         self._kinds: Counter[object] = Counter()
@@ -171,9 +175,10 @@ class Retries:
         # No outage makes a refusal, unless it makes one of a control too.
         are_few = len(controls) <= _A_SERIES or failure.parsed.outcome == "refused"
         only_strays = are_few and all(one.may_pass for one in controls[:-1])
+        was_down = self._may_be_down and not self._unconfirmed
         self._unconfirmed += 1
         # An item may itself be what stalls the provider.
-        return (only_strays and not was_stalled) or self._unconfirmed >= _A_SERIES
+        return (only_strays and not (was_stalled or was_down)) or self._unconfirmed >= _A_SERIES
 
     def _ask_control(self) -> HostedReply:
         reply = self._control()

@@ -3,7 +3,7 @@
 import re
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted, in_place_of_node
+from sealrun.manifests.evidence.hosted import Hosted, in_place_of_node, not_promised
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.prices import Rates
 from sealrun.manifests.inputs.row import Row
@@ -41,7 +41,7 @@ def place_at_api(workspace: Workspace, request: RunRequest, row: Row, api: Api) 
     return Placement([], new_rental(workspace, name, "api", provider, lease_s, budget), budget)
 
 
-def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api) -> Hosted:
+def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api, concurrency: int) -> Hosted:
     api_key(api)
     tls_context(api, workspace.rows / name)
     pricing = pricing_of(name, row)
@@ -56,7 +56,7 @@ def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api) -> Hosted:
         requests_per_minute=api.requests_per_minute,
         tariff=tariff,
         assumed_tariff=_ASSUMED if not tariff and _may_bill(api) else None,
-        not_promised=list(NOT_PROMISED),
+        not_promised=not_promised(concurrency),
         omit=list(api.omit),
         through_proxy=proxy_for(api) is not None,
     )

@@ -231,7 +231,9 @@ class Planner:
         cause = f"{placement.rental.account} would get the sealed items, and could keep them"
         self._require_waiver(row, cause, "Use a public pool")
         with self._step():
-            self.hosted, self.sandbox = plan_hosted(workspace, request.row, row, api), "none"
+            concurrency = self.pool.record.concurrency if self.pool else 1
+            self.hosted = plan_hosted(workspace, request.row, row, api, concurrency)
+            self.sandbox = "none"
             if self.hosted.assumed_tariff:
                 self.warnings.append(NO_TARIFF)
         check_budgets(workspace, workspace.read_ledger(), request, placement)

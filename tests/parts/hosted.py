@@ -73,6 +73,7 @@ def hosted_api(folder, reply_to=toy_server.reply_to):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "api.pem", folder / "api.key")
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.socket.listen(1024)
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.url = f"https://127.0.0.1:{server.server_port}"
         server.certificate, server.reply_to = folder / "api.pem", reply_to

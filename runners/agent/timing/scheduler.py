@@ -28,6 +28,7 @@ from sealrun.runners.agent.timing.stop_rule import (
     MOST_CONTROLS,
     STOP_STATUSES,
     THREE_FAILURES,
+    completes_a_row,
     stopped_by_status,
 )
 from sealrun.runners.agent.wire.passes import StopSettings
@@ -231,8 +232,7 @@ class Scheduler:
             self._stop(stopped_by_status(status))
         elif number >= self._rule["scattered"] and not self._rule["goes_on"]:
             self._failed.add(number)
-            firsts = range(number - FAILURES_IN_A_ROW + 1, number + 1)
-            if any(self._failed.issuperset(range(n, n + FAILURES_IN_A_ROW)) for n in firsts):
+            if completes_a_row(self._failed, number):
                 self._stop(THREE_FAILURES)
 
     def _give(self, flight: Flight, exchange: Exchange) -> None:

@@ -26,6 +26,12 @@ def stopped_by_status(status: int | None) -> str:
     return f"the system answered with status {status}"
 
 
+def completes_a_row(failed: set[int], number: int) -> bool:
+    """By the order of the requests, whatever the order in which they ended."""
+    firsts = range(number - FAILURES_IN_A_ROW + 1, number + 1)
+    return any(failed.issuperset(range(n, n + FAILURES_IN_A_ROW)) for n in firsts)
+
+
 class StopRule(Generic[About]):
     def __init__(
         self,

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from sealrun.manifests.evidence.hosted import NOT_PROMISED, Hosted
+from sealrun.manifests.evidence.hosted import Hosted, not_promised
 from sealrun.manifests.evidence.receipt import Cost
 from sealrun.manifests.inputs.prices import Rates
 from sealrun.orchestrator.results import runs
@@ -36,7 +36,7 @@ def test_a_hosted_row_is_unadjusted_priced_by_tariff_and_ranked_apart(measured, 
         timed_from="Helsinki",
         requests_per_minute=None,
         tariff=Rates(input=1, output=1),
-        not_promised=list(NOT_PROMISED),
+        not_promised=not_promised(1),
     )
     lacking = dict.fromkeys(("hardware", "launch", "staging", "triage", "determinism"))
     spent = Cost(usd=Decimal("0.004"))
@@ -48,14 +48,14 @@ def test_a_hosted_row_is_unadjusted_priced_by_tariff_and_ranked_apart(measured, 
     tokens = score["estimate"]["common"]["input_tokens"]
     assert float(score["estimate"]["usd_per_1000"]) == pytest.approx(tokens / 1000 / 119)
     own, apart = measured.run("report")["rankings"]
-    assert (len(own["rows"]), apart["not_promised"]) == (2, list(NOT_PROMISED))
+    assert (len(own["rows"]), apart["not_promised"]) == (2, not_promised(1))
     assert apart["rows"][0]["rank"] == 1
     assert "own-estimate" not in apart["rows"][0]["marks"]
     reports = measured.root / "reports"
     for name in ("board.html", "dear/001/disclosure.md", "dear/001/report.md"):
         text = html.unescape((reports / name).read_text())
         assert "Helsinki" in text
-        assert all(line in text for line in NOT_PROMISED)
+        assert all(line in text for line in not_promised(1))
     text = (reports / "dear/001/report.md").read_text() + (
         reports / "dear/001/disclosure.md"
     ).read_text()

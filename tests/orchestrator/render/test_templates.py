@@ -19,7 +19,7 @@ from jinja2 import nodes
 from sealrun._api.text.attempt import attempt_summary
 from sealrun._api.text.scores import score_text
 from sealrun.manifests.evidence.facts import Exposed
-from sealrun.manifests.evidence.hosted import NOT_PROMISED
+from sealrun.manifests.evidence.hosted import not_promised
 from sealrun.manifests.evidence.receipt import Confirmation
 from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.fields import StoredModel
@@ -181,7 +181,7 @@ HOSTED = {
     "timed_from": "Helsinki",
     "requests_per_minute": 30,
     "tariff": RATES,
-    "not_promised": list(NOT_PROMISED),
+    "not_promised": not_promised(1),
     "through_proxy": True,
 }
 BUILD = {
@@ -493,7 +493,7 @@ def cases(samples):
         ),
         {
             "disclosure.md": [
-                *NOT_PROMISED,
+                *not_promised(1),
                 "Hosted APIs rank apart",
                 "from Helsinki, network included",
                 "for USD 0.004000 by the tariff",
