@@ -39,7 +39,7 @@ def _prepare(bench, lengths, at_once, *server):
     folder = Path(tempfile.mkdtemp(prefix="case-", dir=bench.root.parent))
     name, streams = f"case-{len(list(bench.root.parent.glob('case-*')))}", "whole" not in server
     items = [
-        {"input": f"Write {length} words on parcel {number}.", "target": "word"}
+        {"input": f"Write {length} words on parcel {number} of {name}.", "target": "word"}
         for number, length in enumerate(lengths)
     ]
     options = "--scorer=includes", f"--max-tokens={max(lengths) + 1}", f"--concurrency={at_once}"
