@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -189,6 +190,22 @@ def test_a_rate_limit_is_no_plateau(tmp_path, monkeypatch):
     with at_an_api(tmp_path, monkeypatch, "requests_per_minute = 600") as (lab, _):
         found = lab.run("throughput", "theirs")["throughput"]
     assert (found["stopped_by"], found["plateau"]) == ("rate-limit", False)
+
+
+def test_nor_is_a_limit_that_the_provider_sets(tmp_path, monkeypatch, short_waits):
+    places = threading.Semaphore(2)
+
+    def two_at_once(body):
+        if not places.acquire(blocking=False):
+            return 429
+        time.sleep(0.05)
+        return places.release()
+
+    with at_an_api(tmp_path, monkeypatch) as (lab, server):
+        server.fault = two_at_once
+        found = lab.run("throughput", "theirs")["throughput"]
+    assert (found["stopped_by"], found["plateau"]) == ("rate-limit", False)
+    assert found["steps"][-1]["at_once"] <= 8
 
 
 def test_a_pools_pass_leaves_a_hosted_api_out(tmp_path, monkeypatch):
