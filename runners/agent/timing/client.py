@@ -89,7 +89,7 @@ class Client:
 
         `unread` says how many of our bytes still wait at the server's end of a connection.
         """
-        self._connect, self._unread = connect, unread
+        self.connect, self.unread = connect, unread
         self._head = f"Host: 127.0.0.1:{port}\r\nX-Sealrun-Canary: {canary}\r\n"
         self._connection: socket.socket | None = None
         self._timeout_s, self._is_new = 0.0, True
@@ -101,43 +101,23 @@ class Client:
         self.started_ns = self.ended_ns = self._held_ns = self._most_tokens = 0
         self._was_closed = False
         self.counts: Counter[str] = Counter()
-        # Set for a client among many. At a timeout it gives the moment until which the request may
-        # still be waiting for its turn.
-        self.queued_until: Callable[[], int] | None = None
-        # Whether the server has sent anything on this connection.
-        self.was_heard = False
-
-    def another(self) -> Client:
-        """One more to the same server, with what this one has learned of it."""
-        other = Client(self._connect, 0, "", self._unread, watch_for_close=False)
-        other._head, other.keeps_alive = self._head, self.keeps_alive
-        return other
 
     def request(
         self, method: str, route: str, body: bytes, timeout_s: float, most_tokens: int = 0
     ) -> Exchange:
         """A stream of up to `most_tokens` may outlast the timeout, for as long as text comes."""
         self._held_ns, self._most_tokens = 0, most_tokens
-        return self._request(method, route, body, timeout_s)
-
-    def _made(self, status: int | None, body: bytes, span_ns: int, error: str | None) -> Exchange:
-        held_ns = self._held_ns
-        return Exchange(status, body, span_ns, error, held_ns, (), self.started_ns - held_ns)
-
-    def _request(self, method: str, route: str, body: bytes, timeout_s: float) -> Exchange:
-        head = f"{method} {route} HTTP/1.1\r\n{self._head}"
-        if method == "POST":
-            head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        message = self.message(method, route, body)
         try:
             connection = self._fresh_connection(timeout_s)
         except TimeoutError:
             self.started_ns = self.ended_ns = time.monotonic_ns()
-            return self._made(None, b"", 0, TIMEOUT)
+            return self._made(None, b"", TIMEOUT)
         except OSError:
             return Exchange(None, b"", None, NO_CONNECTION, sent_ns=time.monotonic_ns())
         self.counts["requests"] += 1
         try:
-            return self._exchange(connection, head.encode() + b"\r\n" + body, bool(body))
+            return self._exchange(connection, message, bool(body))
         except (OSError, ValueError, BadReply) as error:
             self.ended_ns = time.monotonic_ns()
             self.close()
@@ -145,55 +125,47 @@ class Client:
             cause = TIMEOUT if timed_out else RESET
             cause = str(error) if isinstance(error, BadReply) else cause
             self.keeps_alive &= timed_out
-            return self._made(None, b"", self.ended_ns - self.started_ns, cause)
+            return self._made(None, b"", cause)
+
+    def message(self, method: str, route: str, body: bytes) -> bytes:
+        head = f"{method} {route} HTTP/1.1\r\n{self._head}"
+        if method == "POST":
+            head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        return head.encode() + b"\r\n" + body
+
+    def _made(
+        self, status: int | None, body: bytes, error: str | None, arrivals: Arrivals = ()
+    ) -> Exchange:
+        span_ns, held_ns = self.ended_ns - self.started_ns, self._held_ns
+        return Exchange(status, body, span_ns, error, held_ns, arrivals, self.started_ns - held_ns)
 
     def _exchange(self, connection: socket.socket, message: bytes, has_body: bool) -> Exchange:
         clock, send = time.monotonic_ns, connection.send
         size, landing, whole = len(message), self._landing, True
-        spoke_first = has_body and self._is_new and bool(_waiting(connection))
+        spoke_first = has_body and self._is_new and has_spoken(connection)
 
         started = self.started_ns = clock()
         if (sent := send(message, _DONT_WAIT)) < size:
             whole = self._send_rest(connection, memoryview(message)[sent:])
-        while True:
-            try:
-                received, arrived = receive(connection, landing, started)
-                break
-            except BlockingIOError:
-                self._await_turn(connection, select.POLLIN)
+        received, arrived = receive(connection, landing, started)
 
         first, status, reusable, self.ended_ns = bytes(landing[:received]), 200, True, arrived
-        self.was_heard, reader = True, None
+        arrivals: Arrivals = ()
         if (reply := plain_body(first)) is None:
             flow = Flow(self._timeout_s, self._most_tokens)
-            reader = ReplyReader(
-                connection, first, arrived, self._deadline_ns, landing, flow, self.queued_until
-            )
+            reader = ReplyReader(connection, first, arrived, self._deadline_ns, landing, flow)
             status, reply, reusable = reader.reply()
             self.ended_ns = reader.last_byte_ns
+            arrivals = tuple((there, ns - started) for there, ns in reader.arrivals)
             if reader.has_surplus:
                 self.counts["unasked_replies"] += 1
                 self.keeps_alive = False
         # A refusal may come early. An answer that does is no answer to this item.
-        if spoke_first or (status == 200 and has_body and (not whole or self._unread(connection))):
+        if spoke_first or (status == 200 and has_body and (not whole or self.unread(connection))):
             self.counts["early_replies"] += 1
             raise BadReply(EARLY)
         self._after_reply(connection, reusable and status == 200)
-        exchange = self._made(status, reply, self.ended_ns - started, None)
-        if reader is None:
-            return exchange
-        arrivals = tuple((there, ns - started) for there, ns in reader.arrivals)
-        return exchange._replace(arrivals=arrivals, unpacked_size=reader.unpacked_size)
-
-    def _queued_ms(self) -> float:
-        """For how much longer the request may wait, although its own time is up."""
-        return (self.queued_until() - time.monotonic_ns()) / 1e6 if self.queued_until else 0
-
-    def _await_turn(self, connection: socket.socket, event: int) -> None:
-        while (left_ms := self._queued_ms()) > 0:
-            if wait_for(connection, event, min(left_ms, 1000)):
-                return
-        raise TimeoutError
+        return self._made(status, reply, None, arrivals)
 
     @property
     def _deadline_ns(self) -> int:
@@ -205,7 +177,7 @@ class Client:
             while rest:
                 left_ms = (self._deadline_ns - time.monotonic_ns()) / 1e6
                 if left_ms <= 0:
-                    self._await_turn(connection, select.POLLOUT)
+                    raise TimeoutError
                 if wait_for(connection, select.POLLOUT, min(left_ms, 1000)):
                     rest = rest[connection.send(rest, _DONT_WAIT) :]
         return not rest
@@ -213,7 +185,7 @@ class Client:
     def _fresh_connection(self, timeout_s: float) -> socket.socket:
         connection = self._connection
         if connection and self._poller.poll(0):
-            self.counts["unasked_replies"] += bool(_waiting(connection))
+            self.counts["unasked_replies"] += has_spoken(connection)
             self.keeps_alive = False
         idle = time.monotonic_ns() - self.ended_ns > _LONGEST_IDLE_NS
         if connection and self.keeps_alive and not idle and timeout_s == self._timeout_s:
@@ -235,9 +207,9 @@ class Client:
     def _new_connection(self, timeout_s: float) -> socket.socket:
         """Asking again and again ends the wait when the system does, not at the kernel's retry."""
         asked_ns, self._was_closed = time.monotonic_ns(), False
-        while not self._was_closed and (self._held_ns < timeout_s * 1e9 or self._queued_ms() > 0):
+        while self._held_ns < timeout_s * 1e9 and not self._was_closed:
             try:
-                return self._connect()
+                return self.connect()
             except TimeoutError:
                 self._held_ns = time.monotonic_ns() - asked_ns
         raise TimeoutError
@@ -254,15 +226,14 @@ class Client:
     def close(self) -> None:
         """Also ends a request that another thread is waiting on."""
         connection, self._connection, self._was_closed = self._connection, None, True
-        self.was_heard = False
         if connection:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
             connection.close()
 
 
-def _waiting(connection: socket.socket) -> bytes:
+def has_spoken(connection: socket.socket) -> bool:
     try:
-        return connection.recv(1, _PEEK)
+        return bool(connection.recv(1, _PEEK))
     except OSError:
-        return b""
+        return False

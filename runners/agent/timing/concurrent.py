@@ -1,14 +1,15 @@
-"""A pass with many requests in flight. Each place has a thread and a connection of its own."""
+"""A pass with many requests in flight: the scheduler decides, and the multiplexer sends."""
 
 from __future__ import annotations
 
 import time
+from contextlib import closing
 from functools import partial
-from itertools import takewhile
 
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ParsedReply
-from sealrun.runners.agent.timing.client import Client, Exchange
+from sealrun.runners.agent.timing.client import Exchange
+from sealrun.runners.agent.timing.multiplexer import Multiplexer
 from sealrun.runners.agent.timing.passes import MOST_BYTES_HELD, Pass, System
 from sealrun.runners.agent.timing.scheduler import CONTROL, Flight, Scheduler
 from sealrun.runners.agent.wire.passes import StopSettings
@@ -19,62 +20,63 @@ _BETWEEN_CONTROLS_S = 0.25
 
 class ConcurrentPass(Pass):
     def __init__(self, system: System, rule: StopSettings | None, at_once: int) -> None:
+        super().__init__(system, rule)
         # A server with one thread would still be serving that connection.
         system.client.close()
-        super().__init__(system, rule, [system.client.another() for _ in range(at_once)])
         self._scheduler = Scheduler(at_once, rule, self._waiting, self._add_result, self._stop)
-        self._client_of: dict[Flight, Client] = {}
+        queued_until = partial(self._scheduler.queued_until, timeout_ns=int(system.timeout_s * 1e9))
+        self._multiplexer = Multiplexer[Flight](
+            system.client, system.route, system.timeout_s, queued_until
+        )
+        self._at_once, self._is_starved = at_once, False
 
-    def _run(self, client: Client) -> None:
-        while flight := self._begin(client):
-            request, after_ns = flight.request, client.ended_ns
+    def _wake(self) -> None:
+        super()._wake()
+        self._multiplexer.wake()
+
+    def _join(self) -> None:
+        self._thread.join()
+
+    def _run(self) -> None:
+        with closing(self._multiplexer):
+            while not self.stopped:
+                self._fill()
+                for flight, exchange in self._multiplexer.exchanges():
+                    self._end(flight, exchange)
+                    if self._fill() and exchange.status:
+                        self._pauses.append(time.monotonic_ns() - exchange.ended_ns)
+
+    def _fill(self) -> bool:
+        """Says whether anything was sent."""
+        scheduler, begun = self._scheduler, []
+        with self._changed:
+            while not self.stopped and self._held < MOST_BYTES_HELD and scheduler.has_room():
+                begun.append(scheduler.begin())
+            if scheduler.started > self.started > 0:
+                self._waits += self._is_starved
+            self._is_starved = not self._waiting and len(scheduler.flights) < self._at_once
+            self.started = scheduler.started
+            self._most_at_once = max(self._most_at_once, len(scheduler.flights))
+        for flight in begun:
+            request = flight.request
             if request.number == CONTROL:
                 time.sleep(_BETWEEN_CONTROLS_S * (request.tries - 1))
-            exchange = self._system.ask(client, request.shape, request.body)
-            if self._is_cutting:
-                break  # Whatever came of a request that we cut off says nothing of the system.
-            parsed = self._parsed(request.shape, exchange)
-            is_dead = exchange.error is not None and not self._system.is_alive()
-            with self._lock:
-                if exchange.span_ns is not None and request.number != CONTROL:
-                    self._note_span(client, after_ns)
-                if self._may_block_others(flight):
-                    client.close()
-                del self._client_of[flight]
-                if not self.stopped or (parsed and parsed.is_served):
-                    self._scheduler.end(flight, exchange, parsed, is_dead=is_dead)
-        client.close()
+            # Alone, its failure is final, so it must not meet a connection that is just closing.
+            may_reuse, most_tokens = flight.crowd > 1, request.shape.get("most_tokens", 0)
+            self._multiplexer.send(flight, request.body, most_tokens, may_reuse=may_reuse)
+        return bool(begun)
 
-    def _has_room(self) -> bool:
-        return self._held < MOST_BYTES_HELD and self._scheduler.has_room()
-
-    def _begin(self, client: Client) -> Flight | None:
-        with self._lock:
-            if not (self.stopped or self._has_room()):
-                client.close()  # See `_may_block_others`.
-                starved = not self._waiting and client.ended_ns > 0
-                self._has_work.wait_for(lambda: self.stopped or self._has_room())
-                self._waits += starved and not self.stopped
-            if self.stopped:
-                return None
-            flight = self._scheduler.begin()
-            self._client_of[flight], self.started = client, self._scheduler.started
-            self._most_at_once = max(self._most_at_once, flight.crowd)
-            client.queued_until = partial(self._queued_until, flight)
-            # Each thread wakes the next. To wake all for one request takes longer than it does.
-            if self._has_room():
-                self._has_work.notify()
-            return flight
-
-    def _queued_until(self, flight: Flight) -> int:
-        timeout_ns = int(self._system.timeout_s * 1e9)
-        with self._lock:
-            return self._scheduler.queued_until(flight, time.monotonic_ns(), timeout_ns)
-
-    def _may_block_others(self, flight: Flight) -> bool:
-        """A server with few threads turns to no new connection while its old ones stay open."""
-        older = takewhile(lambda other: other is not flight, self._client_of)
-        return not all(self._client_of[other].was_heard for other in older)
+    def _end(self, flight: Flight, exchange: Exchange) -> None:
+        parsed = self._parsed(flight.request.shape, exchange)
+        # Finding that out takes a moment, so it is left to the last one in flight.
+        is_last = len(self._scheduler.flights) == 1
+        is_dead = exchange.error is not None and is_last and not self._system.is_alive()
+        with self._changed:
+            if flight.request.number != CONTROL:
+                self._first_ns = min(self._first_ns or exchange.sent_ns, exchange.sent_ns)
+                self._last_ns = max(self._last_ns, exchange.ended_ns)
+            if not self.stopped or (parsed and parsed.is_served):
+                self._scheduler.end(flight, exchange, parsed, is_dead=is_dead)
 
     def _parsed(self, shape: Json, exchange: Exchange) -> ParsedReply | None:
         if self._parser is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from array import array
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,20 +32,14 @@ class System(NamedTuple):
     route: str
     timeout_s: float
 
-    def ask(self, client: Client, shape: Json, body: bytes) -> Exchange:
-        return client.request("POST", self.route, body, self.timeout_s, shape.get("most_tokens", 0))
-
 
 class Pass(ABC):
-    """Each client has a thread, which takes requests from the queue."""
+    """A thread of its own takes the requests from the queue, and sends them."""
 
-    def __init__(self, system: System, rule: StopSettings | None, clients: list[Client]) -> None:
-        self._system, self._clients = system, clients
+    def __init__(self, system: System, rule: StopSettings | None) -> None:
+        self._system, self._client = system, system.client
         self._parser = parser_for(rule["parser"]) if rule else None
-        self._is_cutting = False
-        self._lock = threading.RLock()
-        self._has_work = threading.Condition(self._lock)
-        self._has_results = threading.Condition(self._lock)
+        self._changed = threading.Condition()
         self._waiting: deque[tuple[Json, bytes]] = deque()
         self._results: deque[tuple[int, Exchange]] = deque()
         self._hash = StreamHash()
@@ -53,7 +47,7 @@ class Pass(ABC):
         self._acknowledged = 0
         self._stopped_by: str | None = None
         self._first_ns = self._last_ns = 0
-        self._counted = self._counts()
+        self._counted = self._client.counts.copy()
         self._held = self._waits = 0
         self._pauses = array("q")
         self._most_at_once = 1
@@ -61,46 +55,43 @@ class Pass(ABC):
         self.stopped: str | None = None
         self.watch: ConditionsWatch | None = None
         self._account: PassAccount | None = None
-        self._threads = [
-            threading.Thread(target=self._run, args=(client,), daemon=True) for client in clients
-        ]
+        self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> Pass:
-        for thread in self._threads:
-            thread.start()
+        self._thread.start()
         return self
 
     @abstractmethod
-    def _run(self, client: Client) -> None: ...
+    def _run(self) -> None: ...
+
+    @abstractmethod
+    def _join(self) -> None:
+        """Cuts off what is in flight. Whatever comes of that says nothing of the system."""
+
+    def _wake(self) -> None:
+        self._changed.notify_all()
 
     def enqueue(self, first: int, shapes: list[Json], bodies: list[bytes]) -> None:
         with self._hash_lock:
             if first != self.received or self.stopped == "closed":
                 raise AgentError("requests arrived out of order, or after the pass was closed")
             self._hash.update(b"\n".join([*bodies, b""]))
-            with self._lock:
+            with self._changed:
                 self.received += len(bodies)
                 self._waiting.extend(zip(shapes, bodies, strict=True))
-                self._has_work.notify()
-
-    def _note_span(self, client: Client, after_ns: int) -> None:
-        """`after_ns` is when this client's request before it ended."""
-        if after_ns:
-            self._pauses.append(client.started_ns - after_ns)
-        self._first_ns = min(self._first_ns or client.started_ns, client.started_ns)
-        self._last_ns = max(self._last_ns, client.ended_ns)
+                self._wake()
 
     def _add_result(self, number: int, exchange: Exchange) -> None:
         """Under the lock, as is `_stop`."""
         self._results.append((number, exchange))
         self._held += len(exchange.body)
         if self._is_worth_reporting():
-            self._has_results.notify_all()
+            self._changed.notify_all()
 
     def _stop(self, why: str) -> None:
         self._stopped_by = why
         self.stopped = self.stopped or why
-        self._has_results.notify_all()
+        self._changed.notify_all()
 
     def _is_worth_reporting(self) -> bool:
         """Reporting when half of the queue is done lets the controller refill it in time."""
@@ -109,14 +100,14 @@ class Pass(ABC):
 
     def collect(self, after: int) -> tuple[Replies, bytes]:
         """Results from the `after`th on. Those before it have arrived, and are dropped."""
-        with self._lock:
+        with self._changed:
             while self._acknowledged < after and self._results:
                 self._held -= len(self._results.popleft()[1].body)
                 self._acknowledged += 1
-            self._has_work.notify()
+            self._wake()
             if self._acknowledged != after:
                 raise AgentError("the results asked for are no longer here")
-            self._has_results.wait_for(self._is_worth_reporting, _GATHER_S)
+            self._changed.wait_for(self._is_worth_reporting, _GATHER_S)
             batch, size = [], 0
             for number, exchange in self._results:
                 if size < _MOST_BYTES_REPORTED:
@@ -129,24 +120,14 @@ class Pass(ABC):
     def close(self) -> PassAccount:
         """Send no more, drop what waits, and account for what arrived. Results can still be had."""
         with self._hash_lock:
-            with self._lock:
+            with self._changed:
                 self.stopped = "closed"
                 self._waiting.clear()
-                self._has_work.notify_all()
-                self._has_results.notify_all()
+                self._wake()
             digest = self._hash.finish()
-        for thread in self._threads:
-            thread.join(0.05)
-            while thread.is_alive():
-                self._is_cutting = True
-                for client in self._clients:
-                    client.close()
-                thread.join(0.05)
+        self._join()
         self._account = self._account or self._settle(digest)
         return self._account
-
-    def _counts(self) -> Counter[str]:
-        return sum((client.counts for client in self._clients), Counter())
 
     def _settle(self, digest: str) -> PassAccount:
         pauses = sorted(self._pauses)
@@ -158,7 +139,7 @@ class Pass(ABC):
             stopped_by=self._stopped_by,
             sha256=digest,
             span_ns=self._last_ns - self._first_ns,
-            counts=self._counts() - self._counted,
+            counts=self._client.counts - self._counted,
             waits=self._waits,
             pause_p50_ns=pauses[len(pauses) // 2] if pauses else None,
             pause_p99_ns=pauses[len(pauses) * 99 // 100] if pauses else None,
@@ -180,40 +161,50 @@ class SerialPass(Pass):
             answers_control=(lambda: self._answers(control)) if control else None,
             statuses=STOP_STATUSES if rule else (),
         )
-        super().__init__(system, rule, [system.client])
+        self._is_cutting = False
+        super().__init__(system, rule)
 
     def _may_go_on(self) -> bool:
         return bool(self.stopped or (self._waiting and self._held < MOST_BYTES_HELD))
 
-    def _run(self, client: Client) -> None:
+    def _run(self) -> None:
         while True:
-            with self._lock:
+            with self._changed:
                 starved = not self._waiting and self.started > 0
-                self._has_work.wait_for(self._may_go_on)
+                self._changed.wait_for(self._may_go_on)
                 if self.stopped:
                     return
                 self._waits += starved
                 shape, body = self._waiting.popleft()
                 self.started += 1
-            exchange = self._system.ask(client, shape, body)
+            exchange = self._ask(body, shape.get("most_tokens", 0))
             if self._is_cutting:
-                return  # Whatever came of a request that we cut off says nothing of the system.
+                return
             if exchange.span_ns is not None:
-                self._note_span(client, self._last_ns)
+                if self._last_ns:
+                    self._pauses.append(self._client.started_ns - self._last_ns)
+                self._first_ns = self._first_ns or self._client.started_ns
+                self._last_ns = self._client.ended_ns
             stop = self._stop_rule.after(shape, exchange)
-            with self._lock:
+            with self._changed:
                 self._add_result(self.started - 1, exchange)
                 if stop:
                     self._stop(stop)
 
+    def _join(self) -> None:
+        self._thread.join(0.05)
+        while self._thread.is_alive():
+            self._is_cutting = True
+            self._client.close()
+            self._thread.join(0.05)
+
+    def _ask(self, body: bytes, most_tokens: int = 0) -> Exchange:
+        route, timeout_s = self._system.route, self._system.timeout_s
+        return self._client.request("POST", route, body, timeout_s, most_tokens)
+
     def _answers(self, control: bytes) -> bool:
         """A control that we cut off must not count against the system."""
-        system = self._system
-        return (
-            self._is_cutting
-            or system.ask(system.client, {}, control).status == 200
-            or self._is_cutting
-        )
+        return self._is_cutting or self._ask(control).status == 200 or self._is_cutting
 
     def _failed(self, shape: Json, exchange: Exchange) -> bool:
         if exchange.error or not self._parser:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import socket
 import struct
-import threading
 from contextlib import suppress
 
 from sealrun.runners.agent.sandbox.sockets import SocketBroker
@@ -30,7 +29,7 @@ class UnreadBytes:
     def __init__(self, broker: SocketBroker, port: int) -> None:
         self._port, self._netlink, self.asked = port, None, False
         self._connection: socket.socket | None = None
-        self._question, self._lock = b"", threading.Lock()
+        self._question = b""
         with suppress(OSError):
             self._netlink = broker.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
             self._netlink.setblocking(False)
@@ -39,12 +38,11 @@ class UnreadBytes:
         if self._netlink is None:
             return 0
         try:
-            with self._lock:
-                if connection is not self._connection:
-                    self._question = _question(connection, self._port)
-                    self._connection = connection
-                self._netlink.send(self._question)
-                kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(400))
+            if connection is not self._connection:
+                self._question = _question(connection, self._port)
+                self._connection = connection
+            self._netlink.send(self._question)
+            kind, state, unread = _ANSWER.unpack_from(self._netlink.recv(400))
         except (OSError, struct.error):
             return 0
         self.asked |= kind == _BY_FAMILY

@@ -1,14 +1,13 @@
 """Parsing a stream, and finding when its first token arrived."""
 
 import math
-import socket
 
 import pytest
 
 from sealrun.protocols.openai.parsing.completions import read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.agent.timing.replies import ReplyReader
+from sealrun.runners.agent.timing.replies import ReplyParser
 from tests.parts.chat_server import event
 
 pytestmark = pytest.mark.quick
@@ -78,7 +77,7 @@ def test_probabilities_come_from_json_or_from_letters():
 
 
 @pytest.mark.parametrize("framing", ["chunks", "one chunk", "until closed"])
-def test_the_first_token_arrives_with_the_piece_that_completes_it(monkeypatch, framing):
+def test_the_first_token_arrives_with_the_piece_that_completes_it(framing):
     pieces = [ROLE, HI[:20], HI[20:], HI, STOP]
     head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream; charset=utf-8\r\n"
     head += b"\r\n" if framing == "until closed" else b"Transfer-Encoding: chunked\r\n\r\n"
@@ -87,16 +86,8 @@ def test_the_first_token_arrives_with_the_piece_that_completes_it(monkeypatch, f
     elif framing == "one chunk":
         head += b"%x\r\n" % len(b"".join(pieces))
         pieces.append(b"\r\n0\r\n\r\n")
-    numbered = enumerate([*pieces, b""], 1)
-
-    def more(reader):
-        reader.last_byte_ns, piece = next(numbered)
-        reader._data += piece
-        return bool(piece)
-
-    monkeypatch.setattr(ReplyReader, "_more", more)
-    with socket.socket() as unused:
-        reader = ReplyReader(unused, head, 0, 0, None)
-        status, body, _ = reader.reply()
+    reader = ReplyParser(None)
+    assert any(reader.feed(piece, ns) for ns, piece in enumerate([head, *pieces, b""]))
+    status, body = reader.status, reader.body
     exchange = Exchange(status, body, reader.last_byte_ns, arrivals=tuple(reader.arrivals))
     assert exchange.arrival_ns(read_completion(body).first_token_at) == 3
