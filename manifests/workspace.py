@@ -140,12 +140,14 @@ class Workspace:
                 return replace(pool, record=pool.record.replace(public=True))
         return pool
 
-    def pool_with_hash(self, name: str, sha256: str) -> Pool:
-        """The pool that an attempt ran on, even if it has been renamed."""
+    def pool_with_hash(self, name: str, sha256: str, concurrency: int | None = None) -> Pool:
+        """The pool that an attempt ran on, even if it has been renamed. The hash is its items'."""
         for path in [self.pools / name / RECORD_FILE, *sorted(self.pools.glob(f"*/{RECORD_FILE}"))]:
-            if path.exists() and (pool := Pool.load(path.parent)).record.sha256 == sha256:
+            is_alike = path.exists() and (pool := Pool.load(path.parent)).record.sha256 == sha256
+            if is_alike and concurrency in (None, pool.record.concurrency):
                 return self._public_if_revealed(pool)
-        hint = "Restore it, or seal the same items again."
+        option = f", with --concurrency {concurrency}" if concurrency else ""
+        hint = f"Restore it, or seal the same items again{option}."
         raise BadInput(f"no longer holds the pool {name!r} ({sha256})", place=self.pools, hint=hint)
 
     def attempt(self, row: str, number: int) -> AttemptFolder:

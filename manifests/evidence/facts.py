@@ -60,6 +60,7 @@ class Exposed(AboutAttempt):
     again: str | None
     # Two exposures are of one system if they share any of these.
     identities: list[str] = Field(default_factory=list)
+    concurrency: int = 1
 
 
 class Closed(AboutAttempt):
@@ -239,4 +240,5 @@ def exposure_of(config: RunConfig, identities: list[str]) -> Exposed:
         provider=config.rental.kind,
         again=config.again,
         identities=identities,
+        concurrency=config.concurrency,
     )

@@ -224,31 +224,33 @@ class Ledger(Chain):
     def closed(self) -> dict[tuple[str, int], Closed]:
         return {fact.key: fact for fact in self.facts(Closed)}
 
-    def counting_attempts(self) -> dict[tuple[str, str], int]:
-        """By row and pool hash: the first complete run, unless replaced; else the last partial one.
+    def counting_attempts(self) -> dict[tuple[str, str, int], int]:
+        """The first complete run, unless replaced; else the last partial one. They are by row, pool
+        hash and concurrency, since runs with another concurrency rank apart.
 
         Only the ledger decides, so removing or damaging a run never lets a later one move up.
         Once its loss is on record, a run that ends after that counts.
         """
-        pools, closed = {fact.key: fact.pool_sha256 for fact in self.facts(Exposed)}, self.closed()
+        keys = {one.key: (one.row, one.pool_sha256, one.concurrency) for one in self.facts(Exposed)}
+        closed = self.closed()
         facts: dict[str, Closed | Replaced | Lost] = {h: fact for h, _, fact in self.dated(Closed)}
         facts |= {line: fact for line, _, fact in self.dated(Replaced)}
         facts |= {line: fact for line, _, fact in self.dated(Lost)}
-        counting: dict[tuple[str, str], int] = {}
+        counting: dict[tuple[str, str, int], int] = {}
         for fact in (facts[digest] for digest, _ in self.in_order() if digest in facts):
             if isinstance(fact, Lost):
                 lost = self._still_lost(fact)
                 counting = {key: n for key, n in counting.items() if (key[0], n) not in lost}
                 continue
-            if (pool := pools.get((fact.row, fact.attempt))) is None:
+            if (place := keys.get((fact.row, fact.attempt))) is None:
                 continue
-            before = closed.get((fact.row, counting.get((fact.row, pool), 0)))
+            before = closed.get((fact.row, counting.get(place, 0)))
             if (
                 isinstance(fact, Replaced)
                 or not (before and before.status == "complete")
                 or (fact.status == "complete" and fact.replaces == before.attempt)
             ):
-                counting[fact.row, pool] = fact.attempt
+                counting[place] = fact.attempt
         return counting
 
     def in_opening_order(self, folders: Iterable[AttemptFolder]) -> list[AttemptFolder]:

@@ -156,6 +156,11 @@ class RunConfig(upgrade.ReceiptFormat):
         later = self.pool_items + 1 - self.first_position - self.measured_ahead
         return len(self.asked_again) + later
 
+    @property
+    def ran_on(self) -> tuple[str, int]:
+        """The same items may be sealed with several concurrencies, and have one hash."""
+        return self.pins.pool, self.concurrency
+
     def positions(self, measured: Container[int] = ()) -> list[int]:
         """Those that the attempt is to ask, in order. `measured` has those that it is to skip."""
         later = range(self.first_position, self.pool_items + 1)

@@ -38,6 +38,11 @@ class Terms(StoredModel):
     rules: dict[str, Rule] = Field(default_factory=dict)
     scoring: ScoringTerms
 
+    @property
+    def pool(self) -> tuple[str, int]:
+        """As an attempt's `ran_on`."""
+        return self.pins.pool, self.scoring.basis.concurrency
+
     def differences(self, later: "Terms") -> list[str]:
         return differences(*(t.model_dump(mode="json", exclude={"checks"}) for t in (self, later)))
 
@@ -110,6 +115,11 @@ class Registration(upgrade.RegistrationFormat, Signed):
             parts.append(f"It follows the document with the hash `{self.previous_sha256}`.")
         if self.amendment:
             parts += self._amendment_sections()
+        if (at_once := self.terms.scoring.basis.concurrency) > 1:
+            parts.append(
+                f"Every row of this pool may see {at_once:,} items at once. "
+                "Its latencies are under load, and decide no rank."
+            )
         row = json.dumps(self.terms.row, indent=2, ensure_ascii=False)
         parts += [
             "## Pins",

@@ -1,5 +1,6 @@
 """The signed records that follow a receipt on its way to a board. All of them are public."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -45,6 +46,10 @@ class Metric(StoredModel):
     bounds: Bounds = (None, None)
     # If one of these is in doubt, the metric decides no rank.
     rests_on: tuple[Literal["answers", "latency", "cost"], ...] = ("answers",)
+
+
+def on_latency(metrics: Iterable[Metric]) -> list[str]:
+    return [metric.name for metric in metrics if "latency" in metric.rests_on]
 
 
 class Caps(StoredModel):
@@ -315,9 +320,16 @@ class Score(upgrade.ScoreFormat, Signed):
         return metric if metric in self.details else f"metrics.{names.index(metric)}"
 
     @property
+    def is_under_load(self) -> bool:
+        """Then its latencies have no adjustment, limit or cap, and no metric rests on them."""
+        return self.terms.basis.concurrency > 1
+
+    @property
     def is_within_caps(self) -> bool:
         """An unknown cost or latency is not within a cap."""
-        times = self.estimate.times_cap, self.latency.times_cap if self.latency else None
+        times = [self.estimate.times_cap]
+        if not self.is_under_load:
+            times.append(self.latency.times_cap if self.latency else None)
         return all(one is not None and one <= 1 for one in times)
 
     def group(self, by: str, name: str) -> Group | None:

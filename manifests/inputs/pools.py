@@ -97,6 +97,11 @@ class PoolRecord(upgrade.PoolFormat):
         return {}
 
     @property
+    def asked_as(self) -> tuple[str, int]:
+        """As an attempt's `ran_on`."""
+        return self.sha256, self.concurrency
+
+    @property
     def basis(self) -> Basis:
         return Basis(
             common_items=self.items - len(self.long_positions),

@@ -135,12 +135,12 @@ class Campaign:
 
     @property
     def ranked(self) -> int:
-        rows, pool = {status.row for status in self.rows}, self.pool.record.sha256
+        rows, pool = {status.row for status in self.rows}, self.pool.record.asked_as
         return sum(
             ranking.main.name in entry.ranks or ranking.views[0].name in entry.ranks
             for ranking in self.board.rankings
             for entry in ranking.entries
-            if entry.score.row in rows and entry.score.pool_sha256 == pool
+            if entry.score.row in rows and entry.report.run.receipt.ran_on == pool
         )
 
     @property
@@ -338,9 +338,9 @@ def _next_step(
     if any(folder.is_live() for folder in workspace.attempts(request.row)):
         raise BadInput("another command is at work on it", hint="Run this again when it has ended.")
     receipts = receipts_of(workspace, request.row)
-    on_pool = [r for r in receipts if r.pins.pool == pool.record.sha256]
+    on_pool = [r for r in receipts if r.ran_on == pool.record.asked_as]
     ledger = workspace.read_ledger()
-    counting = ledger.counting_attempts().get((request.row, pool.record.sha256))
+    counting = ledger.counting_attempts().get((request.row, *pool.record.asked_as))
     for receipt in on_pool:
         if (receipt.attempt, receipt.status) == (counting, "complete"):
             if left_to_ask_again(workspace, receipt) is None:
@@ -371,7 +371,8 @@ def _next_step(
         return resume_request(workspace, replace(request, again=None))
     if system.row.require_smoke and not any(receipt.status == "passed" for receipt in tries):
         return replace(request, mode="smoke", again=None)
-    return request if any(receipt.stream for receipt in on_pool) else replace(request, again=None)
+    has_seen = any(r.stream for r in receipts if r.pins.pool == pool.record.sha256)
+    return request if has_seen else replace(request, again=None)
 
 
 def _is_settled(receipt: Receipt) -> bool:

@@ -85,6 +85,7 @@ def compare(workspace: Workspace, first: Path, second: Path, rules: Rules) -> Li
         {
             "pins": receipt.pins.model_dump(),
             "row": AttemptFolder(path).row().published(),
+            "concurrency": receipt.concurrency,
             "node": receipt.rental.node,
             "sandbox": receipt.launch and receipt.launch.sandbox,
             "gpus": [card.name for card in receipt.hardware.gpus] if receipt.hardware else [],
@@ -105,6 +106,8 @@ def compare(workspace: Workspace, first: Path, second: Path, rules: Rules) -> Li
         "flipped_positions": flipped,
         "largest_probability_difference": max(gaps, default=None),
         "mean_probability_difference": sum(gaps) / len(gaps) if gaps else None,
+        "at_once": [run.at_once for run in runs],
+        "latency_comparable": runs[0].at_once == runs[1].at_once,
         "latency": [
             latency.model_dump() if (latency := latency_of(results)) else None
             for results in (results_a, results_b)
@@ -125,6 +128,8 @@ def _scores_apart(first: Run, second: Run, rules: Rules) -> Listing:
 def _why_unpaired(first: Run, second: Run) -> str | None:
     if first.receipt.pins.pool != second.receipt.pins.pool:
         return "the pools differ"
+    if first.pool.concurrency != second.pool.concurrency:
+        return "the pools were sealed with different concurrencies"
     if first.pool.basis != second.pool.basis:
         return "the pools were sealed with different very long items or gaps"
     if not (first.is_complete and second.is_complete):

@@ -62,6 +62,11 @@ class Grading:
     by_first_rules: bool = False
     with_exact_bins: bool = False
 
+    @property
+    def is_under_load(self) -> bool:
+        """Then a latency is partly the wait behind our other requests, and must grade nothing."""
+        return self.pool.concurrency > 1
+
 
 @dataclass(frozen=True)
 class Figures:

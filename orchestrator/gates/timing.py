@@ -209,6 +209,7 @@ def time_checks(
     ]
     if limit := row.limits.median_latency:
         latency = f"the projected median is {projection.median:.3f} s; the limit is {limit:g} s"
+        latency = f"for one item at a time, {latency}" if projection.at_once > 1 else latency
         hint = "Use a faster node, or raise `median_latency` under [limits]."
         problems = [latency] if projection.median > limit else []
         checks.append(check("latency-limit", problems, latency, hint))

@@ -58,7 +58,6 @@ def estimate(
     on_node = [one for one in _recent(workspace, name) if one.rental.node == node.name]
     fresh = [one for one in on_node if not (one.staging and one.staging.files_already_there)]
     ours = [one for one in on_node if one.row == name and _weight_bytes(one) == weight_bytes]
-    # Batching is assumed to gain the square root of the concurrency, until the row has run.
     offer, items = placement.rental.offer, pool.items + most_repeated(pool.items, pool.concurrency)
     item_s = protocol_named(task_of(pool.task).protocol).usual_seconds
     megabits, offered = weight_bytes * 8 / 1e6, offer and offer.download_mbps
@@ -75,7 +74,7 @@ def estimate(
         "start": _seen("this row", _times(ours, "start")) or _assumed(start_s),
         "gates": _seen("this row", _times(ours, "gates")) or _assumed(_GATE_REQUESTS * item_s),
         "answers": _seen("this row", [items * s for s in _item_seconds(ours, pool)])
-        or _assumed(items * item_s / math.sqrt(min(pool.concurrency, pool.items))),
+        or _assumed(items * item_s / _batching_gain(pool.concurrency, pool.items)),
         "teardown": _seen("this node", _times(on_node, "teardown"))
         or _assumed(_RELEASE_S if node.on_demand else _OWN_NODE_S),
     }
@@ -132,16 +131,29 @@ def _download_rates(receipts: Iterable[Receipt]) -> list[float]:
     ]
 
 
+def _batching_gain(concurrency: int, items: int) -> float:
+    """An assumption, until the row has run with as many at once."""
+    return math.sqrt(min(concurrency, items))
+
+
 def _item_seconds(receipts: list[Receipt], pool: PoolRecord) -> list[float]:
-    """From scored passes, or else as the time gate projected it. Those on this pool come first."""
-    receipts = [one for one in receipts if one.mode != "throughput"]
+    """From scored passes, or else as the time gate projected it. The most alike come first."""
     receipts = [one for one in receipts if one.pins.pool == pool.sha256] or receipts
-    streams = [one.stream for one in receipts if one.stream and one.stream.items.released]
-    measured = [s.seconds / s.items.released for s in streams if s.seconds]
-    return measured or [
-        projected / one.pool_items
+    receipts = [one for one in receipts if one.concurrency == pool.concurrency] or receipts
+    measured = [
+        (one, stream.seconds / stream.items.released)
+        for one in receipts
+        if (stream := one.stream) and stream.items.released and stream.seconds
+    ]
+    projected = [
+        (one, seconds / one.pool_items)
         for one in receipts
         for gate in one.gates
         for check in gate.checks
-        if isinstance(projected := check.evidence.get("projected_seconds"), float)
+        if isinstance(seconds := check.evidence.get("projected_seconds"), float)
+    ]
+    gain = _batching_gain(pool.concurrency, pool.items)
+    return [
+        seconds * _batching_gain(one.concurrency, one.pool_items) / gain
+        for one, seconds in measured or projected
     ]

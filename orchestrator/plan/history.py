@@ -92,7 +92,7 @@ def after_disturbed_run(
     """The request, with the run that it replaces, if a disturbed node cost that items or a cap."""
     if request.mode != "measure" or request.resumes or request.reproduces:
         return request
-    if (counting := ledger.counting_attempts().get((request.row, pool.record.sha256))) is None:
+    if (counting := ledger.counting_attempts().get((request.row, *pool.record.asked_as))) is None:
         return request
     with suppress(SealrunError):  # Then the usual rule on showing a pool twice holds.
         run = Run.open(workspace, workspace.attempt(request.row, counting).path, ledger)

@@ -35,7 +35,8 @@ from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.plan.tokens import expected_refusals
 from sealrun.orchestrator.pools import open_to_measure
 from sealrun.orchestrator.prompting import unfit
-from sealrun.orchestrator.results.terms import price_warnings
+from sealrun.orchestrator.results.terms import lacks_under_load, price_warnings
+from sealrun.orchestrator.tasks import task_of
 from sealrun.runners.agent.staging.triage import kind_by_name
 from sealrun.runners.nodes.base import Node
 from sealrun.runners.staging.wheels import trusted_by_builds
@@ -126,6 +127,9 @@ class Planner:
         if row.code != "builtin:trial" and request.mode not in ("shell", "throughput"):
             record = self.pool.record if self.pool else None
             self.warnings[:0] = price_warnings(workspace, request.row, row, record)
+            if record and record.concurrency > 1:
+                lacks = lacks_under_load(task_of(record.task).grader.metrics)
+                self.warnings += [lacks] if lacks else []
         with self._step():
             if row.api:
                 self._place_at_api(row, row.api)
@@ -164,7 +168,7 @@ class Planner:
         workspace, request, system = self._workspace, self._request, self.system
         if request.reproduces:
             original = request.reproduces.receipt(workspace.public_key)
-            pool = workspace.pool_with_hash(original.pool, original.pins.pool)
+            pool = workspace.pool_with_hash(original.pool, original.pins.pool, original.concurrency)
             if system and system.pins(pool.record) != original.pins:
                 cause, hint = "the code that it pinned is gone", "Restore its private/code folder."
                 raise BadInput(cause, place=request.reproduces.path, hint=hint)

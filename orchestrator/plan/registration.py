@@ -42,8 +42,9 @@ class Registrar:
         self._of_row = [
             Document.read(workspace, f) for f in ledger.facts(Registered) if f.row == system.name
         ]
-        # By its hash first, so that another name for the same items is no fresh start.
-        same_items = [d for d in self._of_row if d.registration.terms.pins.pool == pool.sha256]
+        # By its hash first, so that another name for the same items is no fresh start. With
+        # another concurrency they are another ranking, whose document says if they were seen.
+        same_items = [d for d in self._of_row if d.registration.terms.pool == pool.asked_as]
         same_name = [d for d in self._of_row if d.pool_folder == pool.name]
         self.documents = self._ending_with((same_items or same_name)[-1:])
         name = self.documents[-1].pool_folder if self.documents else pool.name

@@ -113,7 +113,7 @@ def resume_request(workspace: Workspace, request: RunRequest) -> RunRequest:
 
 def run_to_resume(workspace: Workspace, last: Receipt) -> Receipt:
     """The row's last run, unless the board has an earlier one that lacks items."""
-    counting = workspace.read_ledger().counting_attempts().get((last.row, last.pins.pool))
+    counting = workspace.read_ledger().counting_attempts().get((last.row, *last.ran_on))
     if counting is None or counting in (last.attempt, last.links.replaces):
         return last
     earlier = workspace.attempt(last.row, counting).receipt(workspace.public_key)

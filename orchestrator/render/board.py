@@ -95,7 +95,8 @@ def make_board(
     ahead = {folder.key[0]: folder for folder in unrecorded(workspace, ledger)}
     for folder in ahead.values():
         left_out.append(LeftOut(*folder.key, for_the_public(workspace, NotOnRecord(folder)), 1))
-    for (row, pool), attempt in counted("reading runs", sorted(ledger.counting_attempts().items())):
+    counting = sorted(ledger.counting_attempts().items())
+    for (row, pool, _), attempt in counted("reading runs", counting):
         if row in ahead or only_pool not in (None, pool):
             continue
         try:
@@ -149,7 +150,7 @@ def rank_instead(workspace: Workspace, path: Path, why: str) -> Replacement:
         if not (run.is_complete and run.folder.path.is_relative_to(workspace.runs)):
             hint = f"`sealrun attempts {receipt.row}` lists the row's attempts."
             raise BadInput("is not a complete run of this workspace", place=path, hint=hint)
-        counting = ledger.counting_attempts()[receipt.row, receipt.pins.pool]
+        counting = ledger.counting_attempts()[(receipt.row, *receipt.ran_on)]
         if counting == receipt.attempt:
             raise BadInput(
                 "is the run that the board ranks already", place=path, hint="No note is needed."

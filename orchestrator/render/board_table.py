@@ -36,16 +36,22 @@ def _tasks_cells(ranking: Ranking, score: Score) -> list[Cell]:
 
 def _latency_cells(ranking: Ranking, entry: Entry) -> list[Cell]:
     score, timing = entry.score, entry.score.latency
-    raw = timing.raw.p50_s if timing else None
+    raw, load = timing.raw.p50_s if timing else None, " under load" if score.is_under_load else ""
     if score.caps or not (ranking.streams and (made := score.generation)):
         adjusted = timing.adjusted if timing and score.caps and not score.hosted else None
-        return [_time("Raw p50", raw, f"{w.duration(adjusted.p50_s)} adjusted" if adjusted else "")]
+        return [
+            _time(
+                f"Raw p50{load}", raw, f"{w.duration(adjusted.p50_s)} adjusted" if adjusted else ""
+            )
+        ]
     first = made.first_token
     p95 = f"p95 {w.duration(first.p95_s)}" if first else ""
     return [
-        _time("First token p50", first.p50_s if first else None, p95),
-        Cell("Tokens a second", made.tokens_per_s, w.rate(made.tokens_per_s), better="higher"),
-        _time("Whole reply p50", raw),
+        _time(f"First token p50{load}", first.p50_s if first else None, p95),
+        Cell(
+            f"Tokens a second{load}", made.tokens_per_s, w.rate(made.tokens_per_s), better="higher"
+        ),
+        _time(f"Whole reply p50{load}", raw),
     ]
 
 

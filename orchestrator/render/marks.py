@@ -41,6 +41,9 @@ def marks_of(view: RunView) -> list[Mark]:
         and f"variant of {sibling}",
         "checks-waived": bool(waived := run.row.waivers.of_checks)
         and f"waived: {', '.join(waived)}",
+        "fewer-at-once": run.has_results
+        and run.at_once < min(first.concurrency, first.pool_items)
+        and f"took {run.at_once:,} at once, of the {first.concurrency:,} allowed",
         "amended-later": bool(amended.changed) and f"amended later: {', '.join(amended.changed)}",
     }
     if (exposure := first.exposure) and not first.pool_is_public:

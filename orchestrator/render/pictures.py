@@ -92,9 +92,10 @@ def of_stages(receipts: Sequence[Receipt]) -> list[Picture]:
     return list(map(_timeline, receipts))
 
 
-def of_latency(timing: Timing) -> list[Picture]:
-    by_size = [_latency_by_size(timing.by_size)] if timing.by_size else []
-    return [_latency_distribution(timing), *by_size]
+def of_latency(timing: Timing, is_under_load: bool) -> list[Picture]:
+    load = " under load" if is_under_load else ""
+    by_size = [_latency_by_size(timing.by_size, load)] if timing.by_size else []
+    return [_latency_distribution(timing, load), *by_size]
 
 
 def of_throughput(found: Throughput) -> list[Picture]:
@@ -156,14 +157,14 @@ def _timeline(receipt: Receipt) -> Picture:
     )
 
 
-def _latency_distribution(timing: Timing) -> Picture:
+def _latency_distribution(timing: Timing, load: str) -> Picture:
     bins, canvas = timing.distribution, Canvas(_WIDTH, 220, left=44)
     low, high, most = bins[0].from_s, bins[-1].to_s, max(b.items for b in bins)
     x, y = (
         logarithmic(low, high, canvas.left, canvas.right),
         linear(0, most, canvas.bottom, canvas.top),
     )
-    canvas.across(x, _time_ticks(low, high), "raw latency")
+    canvas.across(x, _time_ticks(low, high), f"raw latency{load}")
     canvas.upward(y, {count: f"{count:,.0f}" for count in _even_ticks(most, 1)})
     for one in (b for b in bins if b.items):
         height, width = max(1.5, canvas.bottom - y(one.items)), x(one.to_s) - x(one.from_s) - 1
@@ -174,11 +175,11 @@ def _latency_distribution(timing: Timing) -> Picture:
         canvas.add("line", "guide", x1=x(span), x2=x(span), y1=4, y2=canvas.bottom)
         canvas.add("text", side, name, x=x(span) + (3 if side == "start" else -3), y=11)
     return canvas.picture(
-        "latency", "Latency distribution", "Items in each band, on a logarithmic scale."
+        "latency", f"Latency distribution{load}", "Items in each band, on a logarithmic scale."
     )
 
 
-def _latency_by_size(bins: Sequence[SizeBin]) -> Picture:
+def _latency_by_size(bins: Sequence[SizeBin], load: str) -> Picture:
     canvas = Canvas(_WIDTH, 220, left=52)
     smallest, largest = max(1, bins[0].from_bytes), max(2, bins[-1].to_bytes)
     low, high = (
@@ -205,5 +206,7 @@ def _latency_by_size(bins: Sequence[SizeBin]) -> Picture:
         )
         canvas.add("line", "trace", x1=left, x2=right, y1=y(one.p50_s), y2=y(one.p50_s))
     return canvas.picture(
-        "latency-by-size", "Latency against input size", "Raw p50 as a line, shaded up to p95."
+        "latency-by-size",
+        f"Latency{load} against input size",
+        "Raw p50 as a line, shaded up to p95.",
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sealrun.manifests.evidence.scores import Interval, Metric, Score
+from sealrun.manifests.evidence.scores import Interval, Metric, Score, on_latency
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
@@ -131,7 +131,9 @@ class Ranking:
         # Whether replies were streamed, and so have a first token.
         self.streams = all(entry.score.generation for entry in entries)
         # The view of `rank` in board.json.
-        self.main = next((v for v in self.views if v.name == self.extras.rank_by), self.views[0])
+        lacking = on_latency(score.metrics) if score.is_under_load else []
+        usable = (view for view in self.views if view.name not in lacking)
+        self.main = next((v for v in usable if v.name == self.extras.rank_by), self.views[0])
         self.entries = sorted(entries, key=_best_first([self.main]))
         for view in self.views:
             self._rank(view)
@@ -147,7 +149,10 @@ class Ranking:
 
     @property
     def title(self) -> str:
-        return self.sample.pool + (": hosted APIs" if self.sample.hosted else "")
+        score = self.sample
+        kinds = ["hosted APIs"] if score.hosted else []
+        kinds += [f"{score.terms.basis.concurrency:,} at once"] if score.is_under_load else []
+        return f"{score.pool}: {', '.join(kinds)}" if kinds else score.pool
 
     @property
     def by_headline(self) -> list[Entry]:
@@ -189,6 +194,8 @@ class Ranking:
     def latency_of(self, entry: Entry) -> float | None:
         """The median that a cap is on; else that to the first token; else that of whole replies."""
         score, spans = entry.score, None
+        if score.is_under_load:  # A row could shorten it by taking fewer items at once.
+            return None
         if self.streams and score.generation and not score.caps:
             spans = score.generation.first_token
         elif score.latency:
@@ -260,6 +267,7 @@ class Ranking:
         rest |= {
             **score.items.model_dump(include={"answered", "refused", "failed"}),
             **score.model_dump(include={"cut_off", "sent_again"}),
+            "at_once": run.at_once,
             "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
             "priced_by": score.estimate.priced_by,
             "hardware": entry.hardware,
@@ -290,8 +298,13 @@ class Ranking:
         }
 
     def _kind_keys(self) -> dict[str, Any]:
-        task = self.sample.task
-        return {"hosted": bool(self.sample.hosted), "task": task.name, "task_version": task.version}
+        score = self.sample
+        return {
+            "hosted": bool(score.hosted),
+            "task": score.task.name,
+            "task_version": score.task.version,
+            "concurrency": score.terms.basis.concurrency,
+        }
 
     def csv_rows(self) -> list[dict[str, Any]]:
         rows = []

@@ -124,7 +124,7 @@ class RunView:
         receipt = self.run.receipt
         # A later amendment is in a later attempt's folder only.
         holder = max(
-            (one for one in self.shown if one.receipt.pins.pool == receipt.pins.pool),
+            (one for one in self.shown if one.receipt.ran_on == receipt.ran_on),
             key=lambda one: (len(one.verified.registrations), one.folder == self.run.folder),
         )
         held = zip(holder.receipt.preregistration, holder.verified.registrations, strict=True)

@@ -60,7 +60,7 @@ def amended(workspace: Workspace, ledger: Ledger, first: Receipt, ran: Row) -> A
     facts = [fact for fact in ledger.facts(Registered) if fact.row == first.row]
     own = [n for n, fact in enumerate(facts) if fact.sha256 in first.preregistration]
     later = [Document.read(workspace, fact) for fact in facts[own[-1] + 1 :]] if own else []
-    documents = [d for d in later if d.registration.terms.pins.pool == first.pins.pool]
+    documents = [d for d in later if d.registration.terms.pool == first.ran_on]
     row, before, corrections = ran, ran, []
     changed: dict[str, Document] = {}
     for document in documents:

@@ -87,6 +87,11 @@ def _timing(run: Run, score: Score) -> Doubt | None:
     figures: tuple[Doubted, ...] = ("latency",)
     if cost_of_disturbance(run, score) == "items":
         figures = ("results",)
+    elif score.is_under_load:
+        # Its latencies decide nothing. A reply out of turn is still worth a mark.
+        if not warnings & _FLATTERED:
+            return None
+        figures = ()
     elif warnings & _FLATTERED and score.caps:
         figures += ("headline",)  # It may be over the cap.
     return Doubt("timing-disturbed", f"timing: {', '.join(sorted(warnings))}", figures)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.scores import Bounds, Group, Interval, Metric
+from sealrun.manifests.evidence.scores import Bounds, Group, Interval, Metric, on_latency
 from sealrun.manifests.inputs.items import TIERS
 from sealrun.manifests.progress import counted
 from sealrun.orchestrator.contracts.grader import Figures, Grader
@@ -102,7 +102,11 @@ class GradedRun:
     @cached_property
     def point(self) -> dict[Key, float]:
         found = self.computed(np.arange(len(self.table))[None])
-        return {key: float(value[0]) for key, value in found.items()}
+        lacking = on_latency(self.grader.metrics) if self.grader.grading.is_under_load else []
+        return {
+            key: math.nan if (key if isinstance(key, str) else key[0]) in lacking else float(one[0])
+            for key, one in found.items()
+        }
 
     def is_withheld(self, key: Key) -> bool:
         name, group = (key, None) if isinstance(key, str) else key

@@ -114,12 +114,14 @@ def grade_table(
     own_keys = {by for cell in cells for by, _ in cell}
     if breakdowns and own_keys & dict(breakdowns[0]).keys():
         breakdowns = [[group for group in of if group[0] not in own_keys] for of in breakdowns]
+    # A row could shorten a latency under load by taking fewer items at once.
+    spans = [None if grader.grading.is_under_load else result.latency_s for result in results]
     return GradeTable(
         numbers,
         is_graded,
         cell_of,
         [breakdowns[result.position - 1] for result in results],
-        np.array([result.latency_s for result in results], float),
+        np.array(spans, float),
         np.array(usd_per_item(results, long_positions, price)),
         np.array([result.position not in long_positions for result in results]),
     )

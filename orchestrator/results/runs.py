@@ -232,6 +232,11 @@ class BaseRun(ABC):
         return self._counting(self.results_by_attempt)
 
     @property
+    def at_once(self) -> int:
+        """The most items that any of its attempts allowed in flight."""
+        return max((stream.at_once for stream in self.streams), default=1)
+
+    @property
     def unmeasured(self) -> list[int]:
         """Positions that count as failed, without a result of the system's own."""
         if self._superseded or not any(map(may_have_unmeasured, self.receipts)):

@@ -12,7 +12,7 @@ from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun
 from sealrun.orchestrator.results.speed import generation_of, timing_of
-from sealrun.orchestrator.results.terms import lacks_without_price
+from sealrun.orchestrator.results.terms import lacks_under_load, lacks_without_price
 from sealrun.orchestrator.tasks import json_from, running
 
 
@@ -46,7 +46,7 @@ def make_score(run: BaseRun, method: Method) -> Score:
         terms=method.terms(run),
         preregistered=not departures,
         groups=found.groups(),
-        latency=timing_of(run.results, grader.caps),
+        latency=timing_of(run.results, None if grader.grading.is_under_load else grader.caps),
         estimate=estimate_cost(
             results, long_positions, method.price(run), grader.caps, method.gpu_time(run)
         ),
@@ -77,6 +77,10 @@ def _notes(run: BaseRun, found: GradedRun, score: Score, departures: list[str]) 
             f"The run is partial, so it has no rank. Its figures cover the {reached:,} of "
             f"{score.items.total:,} items that it reached."
         )
+    if score.is_under_load and (
+        lacks := lacks_under_load(score.metrics, has_caps=bool(score.caps))
+    ):
+        notes.append(lacks)
     if not score.with_gold:
         notes.append("The items have no gold answers, so only speed and cost can be had.")
     elif score.with_gold < reached:

@@ -11,7 +11,7 @@ from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.facts import PricesFrozen
-from sealrun.manifests.evidence.scores import Metric, ScoringTerms
+from sealrun.manifests.evidence.scores import Metric, ScoringTerms, on_latency
 from sealrun.manifests.inputs.frozen import Frozen, Profile
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.inputs.prices import PriceTable, Pricing
@@ -122,6 +122,16 @@ def keeps_its_rate(workspace: Workspace, table_sha256: str, pricing: Pricing) ->
 def lacks_without_price(metrics: Sequence[Metric]) -> list[str]:
     ranking = [metric.name for metric in metrics if metric.ranks and "cost" in metric.rests_on]
     return [f"no {name}" for name in dict.fromkeys(["cost", *ranking])]
+
+
+def lacks_under_load(metrics: Sequence[Metric], *, has_caps: bool = False) -> str | None:
+    lacks = [*on_latency(metrics), *(["time limit", "latency cap"] if has_caps else [])]
+    if not lacks:
+        return None
+    return (
+        "The pool allows several items at once, so it has none of what is defined for one at a "
+        f"time: {', '.join(lacks)}."
+    )
 
 
 def price_warnings(workspace: Workspace, name: str, row: Row, pool: PoolRecord | None) -> list[str]:

@@ -22,7 +22,9 @@ _STEP_SHARE = 0.05
 _FEWEST_SPANS = 20
 
 
-def conditions_of(account: PassAccount, results: Sequence[ItemResult]) -> Conditions | None:
+def conditions_of(
+    account: PassAccount, results: Sequence[ItemResult], *, is_under_load: bool = False
+) -> Conditions | None:
     before, after = account.before, account.after
     if not (before and after):
         return None
@@ -56,10 +58,14 @@ def conditions_of(account: PassAccount, results: Sequence[ItemResult]) -> Condit
     # A model that writes 25 tokens a second has whole latencies in steps of 40 ms too.
     waits = (result.first_token_s or result.latency_s for result in results)
     spans = [round(seconds * 1e9) for seconds in waits if seconds]
-    warnings = _warnings(found, account.span_ns / 1e9, spans)
+    if is_under_load:
+        # Our own load puts latencies in steps, and a full GPU runs at its power cap by design.
+        spans, throttled = [], throttled | {"sw_power_cap": 0}
+    warnings = _warnings(found, account.span_ns / 1e9, spans, throttled)
+    grown = max(_unlisted_growth(before.gpus, cards) for cards in later)
     if others := found.gpu_other_processes:
         warnings["gpu-shared"] = f"processes on the GPU not known to be the system's: {others}"
-    elif (grown := max(_unlisted_growth(before.gpus, cards) for cards in later)) > GPU_SLACK_MIB:
+    elif grown > GPU_SLACK_MIB and not is_under_load:  # A larger batch takes more memory too.
         warnings["gpu-shared"] = (
             f"{grown:,} MiB of GPU memory were taken during the pass, and the driver does not say "
             "by whom"
@@ -108,9 +114,10 @@ def _policy(counts: dict[str, int]) -> str:
     return f"{policy}; made outside the span; no Nagle, and no delayed acknowledgements"
 
 
-def _warnings(found: Conditions, seconds: float, spans: Sequence[int]) -> dict[str, str]:
+def _warnings(
+    found: Conditions, seconds: float, spans: Sequence[int], throttled: dict[str, float]
+) -> dict[str, str]:
     others, stolen = found.others_cpu_share or 0, found.steal_share or 0
-    throttled = found.gpu_throttled_s or {}
     slowed = [why for why, took in throttled.items() if took > seconds * THROTTLED_SHARE]
     stepped = share_on_the_step(spans)
     warnings = {

@@ -69,7 +69,7 @@ def settle(
         sent_sha256=hashes[0],
         received_sha256=hashes[1],
         connections=account.counts.get("connections", 0) if account else None,
-        conditions=conditions_of(account, results) if account else None,
+        conditions=account and conditions_of(account, results, is_under_load=opened.at_once > 1),
         seconds=account.span_ns / 1e9 if account else None,
         projected_seconds=opened.projected_seconds,
     )

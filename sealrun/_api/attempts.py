@@ -80,6 +80,8 @@ def _attempt_result(finished: Finished) -> Result:
         "teardown": receipt.teardown.status,
         "sandbox": (receipt.launch or receipt).sandbox,
         "latency": stream and stream.latency and stream.latency.model_dump(),
+        "concurrency": receipt.concurrency,
+        "at_once": stream and stream.at_once,
         "conditions": stream and stream.conditions and stream.conditions.model_dump(),
         "refusals": stream and stream.refusals.model_dump(),
         "unnamed_refusals": stream and stream.unnamed_refusals,

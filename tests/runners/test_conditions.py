@@ -17,7 +17,7 @@ from tests.parts.gpu import Gpu, change_gpu
 QUIET = {"all": 20, "busy": 11, "steal": 0, "ours": 10}
 
 
-def warnings(spans_ms=(), first_token_s=None, **cpu):
+def warnings(spans_ms=(), first_token_s=None, is_under_load=False, **cpu):
     before, after = (
         ConditionsReading(CpuSeconds(**s), 0, {}) for s in (dict.fromkeys(QUIET, 0), QUIET | cpu)
     )
@@ -25,7 +25,7 @@ def warnings(spans_ms=(), first_token_s=None, **cpu):
         0, 0, None, "", 10**10, 0, None, None, before=before, after=after, alive=True
     )
     results = [result(1, seconds=ms / 1e3).replace(first_token_s=first_token_s) for ms in spans_ms]
-    return list(conditions_of(account, results).warnings)
+    return list(conditions_of(account, results, is_under_load=is_under_load).warnings)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,7 @@ def spread(low, high, count):
 )
 def test_the_step_of_delayed_acknowledgements_is_told_from_a_slow_system(spans_ms, stepped):
     assert warnings(spans_ms) == ["delayed-ack"] * stepped
+    assert warnings(spans_ms, is_under_load=True) == []
 
 
 def test_a_model_that_writes_25_tokens_a_second_has_no_such_step():

@@ -105,7 +105,8 @@ def comparison_text(comparison: dict[str, Any]) -> str:
         [name, *(milliseconds(latency[f"{span}_ns"]) if latency else None for span in spans)]
         for name, latency in zip(comparison["attempts"], comparison["latency"], strict=True)
     ]
-    parts: dict[str, Any] = {"latency_table": table([["latency", *spans], *rows])}
+    label = "latency under load" if max(comparison["at_once"]) > 1 else "latency"
+    parts: dict[str, Any] = {"latency_table": table([[label, *spans], *rows])}
     if paired := comparison["paired"]:
         figures = [_paired_row(name, found) for name, found in paired["figures"].items() if found]
         level = w.interval_name(paired["level"])

@@ -31,6 +31,8 @@ def field_gap(workspace: Workspace, name: str, *, freeze: bool = False) -> Field
     entries = [entry for ranking in board.rankings for entry in ranking.entries]
     field = [e for e in entries if "capability" in e.ranks and not e.score.hosted]
     field = [e for e in field if gap_of(e.score) is not None]
+    # The same items may be sealed with several concurrencies, and a row counts once.
+    field.sort(key=lambda entry: -entry.score.terms.basis.concurrency)
     # A row that ran after the pool was revealed had no sealed split.
     field = [e for e in field if not e.report.run.receipt.pool_is_public] or field
     if not (gaps := {e.score.row: gap_of(e.score) or 0.0 for e in field}):

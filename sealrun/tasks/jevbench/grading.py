@@ -86,7 +86,8 @@ class JevBenchGrader(Grader):
     def grade(self, item: DecisionItem, reply: Reply) -> dict[str, float]:
         """For every type, competence is `1 - mean(loss) / mean(base)`."""
         gold, count, kind = str(item.expected), len(item.labels), item.question.type
-        late = (reply.result.latency_s or 0) > self._profile.time_limit_s
+        is_slow = (reply.result.latency_s or 0) > self._profile.time_limit_s
+        late = is_slow and not self.grading.is_under_load
         probs, is_predicted = reply.probabilities, reply.result.prediction == gold
         timely = None if late else probs
         grade: dict[str, float] = {"late": late, "correct": timely is not None and is_predicted}

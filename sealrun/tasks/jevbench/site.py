@@ -93,6 +93,7 @@ def _system(entry: RankedRow, own: Details, ranks: dict[str, dict[str, int]]) ->
                 for name in ("estimated", "under_reported", "missing", "implausible")
             ),
         },
+        **({"concurrency": score.terms.basis.concurrency} if score.is_under_load else {}),
         "full_coverage": score.complete,
         "status": {
             "status": "complete" if score.complete else "partial",

@@ -47,7 +47,7 @@ def amend_scorer(workspace: Workspace, name: str, scorer: Scorer, why: str) -> d
             store.save(pool.folder, scorer.bundle, workspace.pool_pub)
         ledger.add(ScorerAmended(pool=name, pool_sha256=digest, to=later), workspace.signer)
     counting = sorted(ledger.counting_attempts().items())
-    rows = [_score_again(workspace, row, n) for (row, of), n in counting if of == digest]
+    rows = [_score_again(workspace, row, n) for (row, of, _), n in counting if of == digest]
     done = {"pool": name, **later.model_dump(mode="json"), **scorer.told}
     return done | {"rows": [row for row in rows if row]}
 

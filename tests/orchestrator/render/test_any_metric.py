@@ -130,7 +130,7 @@ def test_a_metrics_name_overwrites_no_key(model):
 
 @pytest.mark.parametrize("other", [TaskPin(name="other"), TaskPin(name="made-up", version=2)])
 def test_tasks_and_their_versions_rank_apart(model, other, monkeypatch):
-    monkeypatch.setattr(Ledger, "counting_attempts", lambda _: {("a", "p"): 1, ("b", "p"): 1})
+    monkeypatch.setattr(Ledger, "counting_attempts", lambda _: {("a", "p", 1): 1, ("b", "p", 1): 1})
     rows = {"a": row(model, "a", 1.0), "b": row(model, "b", 2.0, task=other)}
     board = make_board(model.run.workspace, lambda name, *_: rows[name])
     assert [[one["rank"] for one in r["rows"]] for r in board.data()["rankings"]] == [[1], [1]]

@@ -612,8 +612,8 @@ def unfinished(refused, plain):
         (refused, {"links": {"reproduces": 1}}, "terminal", "Reproduces"),
         (plain, cut | {"fault": "infrastructure"}, "terminal", "To go on at item 6"),
         (plain, cut | {"fault": "user", "concurrency": 4}, "terminal", "on with the remaining"),
-        (plain, cut | {"fault": "system"}, "terminal", "Not measured: 1 in flight"),
-        (plain, {"determinism": {"asked": 0}}, "terminal", "Asked again: none"),
+        (plain, cut | {"fault": "system"}, "terminal", "1 in flight"),
+        (plain, {"determinism": {"asked": 0}}, "terminal", "none, since no answer"),
         (plain, {"determinism": {"asked": 0}}, "report.md", "Determinism is unknown"),
         (
             plain,
@@ -657,6 +657,22 @@ def of_a_third_task(report):
     yield altered(report, score=score | {"metrics": [error]}), {"terminal": ["Lower is better."]}
 
 
+def many_at_once(samples):
+    for report in (samples["decisions"], samples["chat"]):
+        receipt = {"concurrency": 64, "stream": {"at_once": 8, "most_at_once": 7}}
+        timing = dict.fromkeys(("adjusted", "adjusted_answered", "over_limit", "times_cap"))
+        score = {"terms": {"basis": {"concurrency": 64}}, "latency": timing}
+        words = ["under load, with up to 8 requests at once", "and this one had up to 7 in flight"]
+        yield (
+            altered(report, receipt=receipt, score=score, standing={"capped": (1, 1)}),
+            {
+                "disclosure.md": words,
+                "report.html": [*words, "Latency distribution under load"],
+                "terminal": ["up to 7 items, of the 64", "; under load", "Latency under load"],
+            },
+        )
+
+
 def by_gpu_time(plain):
     profile = JevBenchProfile.load(JevBenchProfile.editions()[1]).published()
     none = dict.fromkeys(("shape", "model", "tokens_per_s", "rates")) | {
@@ -692,7 +708,7 @@ def require(report, expected):
 
 
 def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, monkeypatch):
-    for case in (*cases(samples), *by_gpu_time(samples["decisions"])):
+    for case in (*cases(samples), *by_gpu_time(samples["decisions"]), *many_at_once(samples)):
         require(*case)
     wordy = altered(samples["decisions"], row={"notes": ["word " * 70] * 12})
     require(wordy, {"report.html": ["For want of room"]})
