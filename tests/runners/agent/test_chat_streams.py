@@ -1,11 +1,16 @@
 """Parsing a stream, and finding when its first token arrived."""
 
 import math
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from sealrun.protocols.openai.parsing import completions
 from sealrun.protocols.openai.parsing.completions import read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
+from sealrun.runners.agent.parsing import Invalid
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.replies import ReplyParser
 from tests.parts.chat_server import event
@@ -91,3 +96,47 @@ def test_the_first_token_arrives_with_the_piece_that_completes_it(framing):
     status, body = reader.status, reader.body
     exchange = Exchange(status, body, reader.last_byte_ns, arrivals=tuple(reader.arrivals))
     assert exchange.arrival_ns(read_completion(body).first_token_at) == 3
+
+
+FORMS = [
+    b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n',
+    b'data: {"choices": [{"delta": {"content": "", "reasoning": "%b"}}]}\r\n\r\n',
+    b'data: {"choices":[{"delta":{"content":"%b","reasoning":"a"}}]}\n\n',
+    b'data: {"content":"%b","choices":[{"delta":{"content":"a"}}]}\n\n',
+    b'data: {"choices":[{"delta":{"content":"%b","content":"a"},"finish_reason":"length"}]}\n\n',
+    b': "content":"%b"\ndata: {"choices":[{"delta":{"content":"a"}}]}\n\n',
+]
+TEXTS = [b"a"] * 6 + [
+    b"b c",
+    b" ",
+    b"",
+    b'\\"',
+    b"\\ud83d",
+    b"\\ude00",
+    "é".encode(),
+    b"\\x",
+    b"\xff",
+]
+
+
+def reading(body):
+    try:
+        return read_completion(body)
+    except Invalid as invalid:
+        return str(invalid)
+
+
+@given(st.lists(st.tuples(st.sampled_from(FORMS), st.lists(st.sampled_from(TEXTS))), max_size=3))
+def test_events_that_are_alike_read_as_they_do_one_by_one(runs):
+    body = b"".join(form % text for form, texts in runs for text in [b"a", *texts]) + DONE
+    quickly = reading(body)
+    with mock.patch.object(completions, "_alike", return_value=None):
+        assert quickly == reading(body)
+
+
+@pytest.mark.parametrize(("form", "most"), [(FORMS[0], 4), (FORMS[1], 4), (FORMS[3], 1002)])
+def test_events_that_are_alike_are_not_parsed_one_by_one(form, most):
+    with mock.patch.object(completions, "parse_reply", wraps=completions.parse_reply) as parse:
+        made = read_completion(form % b"a" * 1000 + DONE)
+    assert (made.answer + made.reasoning, made.pieces) == ("a" * 1000, 1000)
+    assert parse.call_count <= most

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ LONGEST_TEXT = 2**18
 _LONGEST_EVENT, _LONGEST_KEPT = 2**20, 2**22
 _MOST_LOGPROBS, _LONGEST_TOKEN = 100, 64
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r|\Z)")
+_STRING = re.compile(rb'"(?:[^"\\\r\n]|\\[^\r\n]){1,999}"')
+_TEXT = re.compile(rb'"(?:content|reasoning|reasoning_content)": ?(%b)' % _STRING.pattern)
 _WHOLE = re.compile(rb"\s*\{")
 # By the first word of a `finish_reason`, in the words of OpenAI and of those that depart from them.
 _FINISHES = {
@@ -33,6 +35,9 @@ _FINISHES = {
     **dict.fromkeys(("safety", "prohibited_content", "recitation", "sensitive"), "content_filter"),
     **dict.fromkeys(("error", "abort", "network_error", "insufficient_system_resource"), "error"),
 }
+
+# An event's content, and its reasoning.
+Part = tuple[str, str]
 
 
 class ServerError(Invalid):
@@ -76,10 +81,10 @@ class Completion:
         return json.dumps(reply, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _events(body: bytes) -> Iterator[tuple[bytes, int]]:
-    """Each event's data, and where its last line of data ends."""
+def _next_event(body: bytes, start: int) -> tuple[bytes, int, int] | None:
+    """Its data, where its last line of data ends, and where the next one starts."""
     data, end = bytearray(), 0
-    for line in _LINE.finditer(body, 3 if body.startswith(b"\xef\xbb\xbf") else 0):
+    for line in _LINE.finditer(body, start):
         name, _, value = line[1].partition(b":")
         if name == b"data":
             data += value + b"\n"
@@ -88,8 +93,9 @@ def _events(body: bytes) -> Iterator[tuple[bytes, int]]:
             raise ServerError(value)
         elif not line[1] and data:
             if stripped := bytes(data.strip()):
-                yield stripped, end
+                return stripped, end, line.end()
             data.clear()
+    return None
 
 
 def _of_type(value: object, kind: type, what: str) -> Any:
@@ -130,7 +136,7 @@ def _top_logprobs(choice: Json) -> list[tuple[str, float]]:
     return []
 
 
-def _read_choice(made: Completion, given: object) -> tuple[str, str]:
+def _read_choice(made: Completion, given: object) -> Part:
     """Gives its content and its reasoning, and notes the rest."""
     choice = _of_type(given, dict, "a choice")
     if choice.get("index"):
@@ -167,11 +173,43 @@ def _parsed(data: bytes, *, is_last: bool) -> Json:
         raise Invalid(ENDS_EARLY) if is_last else invalid from None
 
 
+def _alike(body: bytes, start: int, stop: int, part: Part) -> tuple[list[Part], int] | None:
+    """The events after this one that differ from it in their text alone, and where they end.
+
+    Nearly all of a stream is such, and this reads it several times as fast. None if a stream only
+    looks so.
+    """
+    if not (slot := _TEXT.search(body, start, stop)):
+        return [], stop
+    before, after = body[start : slot.start(1)], body[slot.end(1) : stop]
+    strings, end = [slot[1]], stop
+    while (
+        body.startswith(before, end)
+        and (string := _STRING.match(body, end + len(before)))
+        and body.startswith(after, string.end())
+    ):
+        strings.append(string[0])
+        end = string.end() + len(after)
+    if len(strings) < 3 or not (changed := _next_event(before + slot[1][:-1] + b'!"' + after, 0)):
+        return [], stop
+    with suppress(Invalid):
+        texts = parse_reply(b'{"":[%b]}' % b",".join(strings))[""]
+        parts = [(text, "") if part[0] else ("", text) for text in (texts[0] + "!", *texts)]
+        # Only if what was found is the one place from which its text came.
+        (choice,) = parse_reply(changed[0])["choices"]
+        if [_read_choice(Completion(streamed=True), choice), part] == parts[:2]:
+            return parts[2:], end
+    return None
+
+
 def read_completion(body: bytes) -> Completion:
     made = Completion(streamed=not _WHOLE.match(body))
-    parts: list[tuple[str, str]] = []
-    is_done = not made.streamed
-    for data, end in _events(body) if made.streamed else [(body, len(body))]:
+    parts, is_usual = list[Part](), True
+    is_done, start = not made.streamed, 3 if body.startswith(b"\xef\xbb\xbf") else 0
+    while start < len(body) and (
+        found := _next_event(body, start) if made.streamed else (body, len(body), len(body))
+    ):
+        data, end, stop = found
         if data == b"[DONE]":
             is_done = True
             break
@@ -188,6 +226,12 @@ def read_completion(body: bytes) -> Completion:
         parts += [_read_choice(made, choice) for choice in choices]
         if made.streamed and made.first_token_at is None and choices and "".join(parts[-1]).strip():
             made.first_token_at = end
+        if is_usual and made.first_token_at and choices:
+            if alike := _alike(body, start, stop, parts[-1]):
+                parts += alike[0]
+                stop = alike[1]
+            is_usual = alike is not None
+        start = stop
     if not parts:
         raise Invalid(HAS_NO_CHOICE)
     if not (is_done or made.finish):
