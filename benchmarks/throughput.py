@@ -25,10 +25,11 @@ def _throughput(bench, row):
 def _beside(measure, found, peer, requests_per_s, tokens_per_s):
     ratios = found["requests_per_s"] / requests_per_s, found["tokens_per_s"] / tokens_per_s
     worst = max(ratios, key=lambda ratio: abs(ratio - 1))
+    no_plateau = "" if found["plateau"] else f"; no plateau ({found['stopped_by']})"
     return Figure(
         measure,
         f"{found['requests_per_s']:.4g} requests/s and {found['tokens_per_s']:,.0f} tokens/s, "
-        f"with {found['at_once']} at once",
+        f"with {found['at_once']} at once{no_plateau}",
         f"{peer} {requests_per_s:.4g} and {tokens_per_s:,.0f}",
         worst,
         "within 5%",
