@@ -30,7 +30,7 @@ from sealrun.runners.client.hosted import (
     REQUEST_STATUSES,
     Flight,
     HostedClient,
-    allow_many_connections,
+    many_connections,
 )
 from sealrun.runners.client.passes import NOT_SENT, Take
 from sealrun.runners.client.requests import Sendable, require_cleared
@@ -204,10 +204,10 @@ class HostedTarget(Target):
     ) -> None:
         try:
             if at_once > 1:
-                allow_many_connections()
                 width = self._widths.setdefault(at_once, Width(at_once))
                 load = Load(len(requests), limit, width, self._tries, are_items=are_items)
-                self._many_at_once(requests, load, give, until)
+                with many_connections():
+                    self._many_at_once(requests, load, give, until)
                 return
             for number, request in enumerate(requests):
                 give({number: self._own_result(request, Asked(number), is_item=are_items)})
@@ -238,11 +238,9 @@ class HostedTarget(Target):
                 while not client.wait_s and (asked := load.next_in_company()):
                     is_control = asked.number == CONTROL
                     request = self._new_control() if is_control else requests[asked.number]
-                    if not (flight := self._begin(request)):
+                    if not (flight := self._begin(request, asked.number if load.are_items else -1)):
                         break
                     flying[flight] = load.begin(asked), request
-                    if load.are_items:
-                        self._items_sent = load.started
                 is_due = bool(load.results) and (time.monotonic() >= write_at or not flying)
                 wait_s = 0 if is_due else min(client.wait_s or LOOK_EVERY_S, LOOK_EVERY_S)
                 if ended := client.next_ended(wait_s):
@@ -259,14 +257,15 @@ class HostedTarget(Target):
             if load.results:
                 give(load.take_results())
 
-    def _begin(self, request: Sendable) -> Flight | None:
-        """None while the budget is held for those in flight."""
+    def _begin(self, request: Sendable, number: int) -> Flight | None:
+        """None while the budget is held for those in flight. Only an item's number is not -1."""
         require_cleared([request], self.id)
         usd, budget = self._worst_case(request), self.attempt.plan.placement.budget_usd
         if not self._reserved:
             self._require_budget(request)
         elif self._spent + self._reserved_usd + usd > budget:
             return None
+        self._items_sent = max(self._items_sent, number + 1)
         most_tokens = request.shape.get("most_tokens", 0)
         flight = self._client.begin(request.body, self._timeout_s, most_tokens, packs=True)
         self._reserved[flight] = usd

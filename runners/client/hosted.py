@@ -7,11 +7,12 @@ import re
 import resource
 import socket
 import ssl
+import sys
 import threading
 import time
 import urllib.request
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -42,7 +43,7 @@ _CONNECT_S = 20
 _LONGEST_IDLE_S = 1
 LOOK_EVERY_S, _A_PAUSE_NS = 0.1, 10**9
 _PACK_FROM = 2**16
-_OPEN_FILES = 8192
+_OPEN_FILES, _SWITCH_S = 8192, 0.05
 
 
 def may_pass(status: int | None, error: str | None) -> bool:
@@ -99,11 +100,20 @@ def proxy_for(api: Api) -> httpx.Proxy | None:
     raise BadInput("is not the address of an HTTP proxy", place="HTTPS_PROXY", hint=hint)
 
 
-def allow_many_connections() -> None:
+@contextmanager
+def many_connections() -> Iterator[None]:
     files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= files < _OPEN_FILES:
         wanted = _OPEN_FILES if most == resource.RLIM_INFINITY else min(_OPEN_FILES, most)
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+    # A thread that waits for the interpreter wakes this often, and hundreds of them fill a core.
+    usual_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_S)
+    try:
+        yield
+    finally:
+        if usual_s < _SWITCH_S / 2:  # Otherwise another row's pass has set it, and will undo that.
+            sys.setswitchinterval(usual_s)
 
 
 class _Place:
@@ -228,8 +238,8 @@ class HostedClient:
 
     def begin(self, body: bytes, timeout_s: float, most_tokens: int, *, packs: bool) -> Flight:
         if not self._idle:
-            self._idle.append(_Place())
-            threading.Thread(target=self._serve, args=self._idle[-1:], daemon=True).start()
+            self._idle.append(new := _Place())
+            threading.Thread(target=self._serve, args=(new, self._new_http()), daemon=True).start()
         flow, place = Flow(timeout_s, most_tokens), self._idle.pop()
         flight = Flight(self._with_extra(body), flow, place, packs=packs)
         self._paced_until = time.monotonic() + 60 / (self._api.requests_per_minute or float("inf"))
@@ -286,8 +296,8 @@ class HostedClient:
             return body
         return b"%b,%b" % (json.dumps(self._api.extra).encode()[:-1], body[1:])
 
-    def _serve(self, place: _Place) -> None:
-        with self._new_http() as http:
+    def _serve(self, place: _Place, http: httpx.Client) -> None:
+        with http:
             while flight := place.flights.get():
                 try:
                     flight.outcome = self._exchange(http, flight)

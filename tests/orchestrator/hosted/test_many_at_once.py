@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from sealrun.manifests.evidence import result_log
 from tests.lab import wait_for
 from tests.parts.chat_api import asked, error, honest, stream
 
@@ -183,7 +184,9 @@ def test_the_budget_holds_the_longest_answers_of_all_in_flight(theirs):
     assert ran["items"]["released"] == ran["items"]["answered"] == len(theirs.sent)
 
 
-@pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
+@pytest.mark.parametrize(
+    "ending", ["Ctrl-C", "kill", pytest.param("lease", marks=pytest.mark.slow)]
+)
 def test_those_in_flight_when_the_attempt_ends_are_asked_again(theirs, ending):
     theirs.seal("--concurrency=4", "--max-tokens=200", count=20)
     theirs.row(tables=TARIFF)
@@ -194,19 +197,49 @@ def test_those_in_flight_when_the_attempt_ends_are_asked_again(theirs, ending):
         ended.wait(60)
 
     theirs.on_items(lambda n, tries, _: n in slow and tries == 1 and stream(words()))
-    process = lab.start("measure", "theirs")
+    process = lab.start("measure", "theirs", *["--lease", "15s"] * (ending == "lease"))
     raw = lab.root / "runs/theirs/001/private/raw.jsonl"
     wait_for(lambda: 15 in theirs.sent and raw.read_text().count("\n") == 11, "the slow items")
     time.sleep(0.5)
-    process.send_signal(signal.SIGINT if ending == "Ctrl-C" else signal.SIGKILL)
-    ran = lab.finish(process, {"Ctrl-C": 130, "kill": -9}[ending])
+    if ending != "lease":
+        process.send_signal(signal.SIGINT if ending == "Ctrl-C" else signal.SIGKILL)
+    ran = lab.finish(process, {"Ctrl-C": 130, "kill": -9, "lease": 4}[ending])
     ended.set()
-    if ending == "Ctrl-C":
+    if ending != "kill":
         assert (ran["items"]["released"], ran["items"]["answered"]) == (15, 11)
         assert float(ran["cost"]["usd"]) > 0.039
     lab.run("reap")
     assert theirs.measure("--resume")["score"]["accuracy"] == 1
     assert {number for number, tries in theirs.sent.items() if tries > 1} == slow
+
+
+@pytest.mark.slow
+def test_a_controller_that_is_paused_past_the_timeout_costs_no_item(theirs):
+    theirs.seal("--concurrency=4")
+    theirs.row(tables='[limits]\nrequest_timeout = "2s"')
+    paused = threading.Event()
+    theirs.on_items(lambda *_: paused.wait(60) and None)
+    process = theirs.lab.start("measure", "theirs")
+    wait_for(lambda: len(theirs.sent) == 4, "the first round")
+    process.send_signal(signal.SIGSTOP)
+    paused.set()
+    time.sleep(2.5)
+    process.send_signal(signal.SIGCONT)
+    assert theirs.lab.finish(process, 0)["score"]["accuracy"] == 1
+
+
+def test_a_slow_disk_is_no_pause_and_no_timeout(theirs, monkeypatch):
+    theirs.seal("--concurrency=4", count=8)
+    theirs.row(tables='[limits]\nrequest_timeout = "1s"')
+    delays, add_batch = [1.5], result_log.add_batch
+    monkeypatch.setattr(
+        result_log,
+        "add_batch",
+        lambda *a: (time.sleep(delays.pop() if delays else 0), add_batch(*a)),
+    )
+    theirs.on_items(lambda n, *_: time.sleep(0.2 * (n > 1)))
+    assert (theirs.measure()["score"]["accuracy"], set(theirs.sent.values())) == (1, {1})
+    assert not delays
 
 
 def test_a_long_stream_is_whole_although_it_was_packed(theirs):
