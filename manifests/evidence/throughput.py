@@ -54,7 +54,7 @@ class Throughput(SteadyRates):
     # Whether more load brought no more. Otherwise the rates are a lower bound.
     plateau: bool
     stopped_by: StoppedBy
-    # Of `requests_per_s`, as a share of it: what the replies' uneven lengths leave open.
+    # Of `requests_per_s`, as a share of it: from uneven replies, and a speed that wavers.
     standard_error: float | None = None
     steps: list[LoadStep]
     token_basis: TokenBasis

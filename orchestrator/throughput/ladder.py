@@ -31,6 +31,8 @@ _MOST_IN_A_BURST = 2048
 # Small batches may gain nothing, so the load goes at least this high.
 _LOWEST_TOP = 4
 _MOST_BETWEEN = 7
+# Of the best step, on a machine whose speed wavers.
+_MOST_REPEATS = 5
 # With this share of a step's places in use, the system had that load.
 _HELD = 0.75
 
@@ -64,22 +66,28 @@ class _Point(NamedTuple):
     requests: float = 0
     seconds: float = 0
     in_flight: float = 0
+    # With the machine's wavering, which no number of requests in one burst removes.
+    doubt: float = 0
 
     @property
     def merit(self) -> float:
         """Not simply the rate, of which the highest is the luckiest. Among equals, less load."""
-        return self.rate / (1 + 2 * self.error + 0.01 * math.log2(self.at_once))
+        return self.rate / (1 + 2 * self.doubt + 0.01 * math.log2(self.at_once))
+
+    @property
+    def at_least(self) -> float:
+        return self.rate / (1 + 2 * self.doubt)
 
     @property
     def at_most(self) -> float:
-        return self.rate * (1 + 2 * self.error)
+        return self.rate * (1 + 2 * self.doubt)
 
 
 class Ladder:
     def __init__(self, top: int) -> None:
         self._top = top
         self._levels: dict[int, Level] = {}
-        self._has_broken = False
+        self._has_broken, self._wavering = False, 0.0
         self._work, self._points = _Work(), list[_Point]()
 
     def add(self, burst: Burst) -> None:
@@ -88,7 +96,19 @@ class Ladder:
         self._has_broken |= burst.is_failing and bool(level.bursts or not burst.answered)
         level.bursts.append(burst)
         self._work = _work_in([one for one in self.levels if one.is_sound])
+        self._wavering = self._wavering_seen()
         self._points = list(map(self._point, self.levels))
+
+    def _wavering_seen(self) -> float:
+        """By how much bursts at one load differ, well beyond what their requests explain."""
+        excess = []
+        for level in self.levels:
+            parts = (self._point(Level(level.at_once, [burst])) for burst in level.measured)
+            excess += [
+                2 * ((a.rate - b.rate) / (a.rate + b.rate)) ** 2 - 1.5 * (a.error**2 + b.error**2)
+                for a, b in pairwise(part for part in parts if part.rate)
+            ]
+        return math.sqrt(max(0, statistics.fmean(excess or [0])))
 
     def _point(self, level: Level) -> _Point:
         if not level.is_sound:
@@ -98,7 +118,8 @@ class Ladder:
         at_edges = work.unevenness * math.sqrt(level.at_once * len(level.bursts) / 2) / requests
         error = math.hypot(work.unexplained / math.sqrt(requests), at_edges)
         rate = level.per_second(work.of)
-        return _Point(level.at_once, rate, error, requests, level.seconds, level.in_flight)
+        doubt = math.hypot(error, self._wavering / math.sqrt(len(level.bursts)))
+        return _Point(level.at_once, rate, error, requests, level.seconds, level.in_flight, doubt)
 
     @property
     def levels(self) -> list[Level]:
@@ -115,7 +136,10 @@ class Ladder:
     @property
     def standard_error(self) -> float | None:
         """Of the best step's requests a second, as a share of them."""
-        return self._work.unevenness / math.sqrt(self._best.requests) if self.best else None
+        if (best := self.best) is None:
+            return None
+        variance = self._work.unevenness**2 / best.total() + self._wavering**2 / len(best.bursts)
+        return math.sqrt(variance)
 
     def next(self) -> Next | StoppedBy:
         if not self._levels:
@@ -123,16 +147,16 @@ class Ladder:
         if self._has_broken or self.best is None:
             return "failures"
         points, best, last = self._points, self._best, self._points[-1]
-        knee = next(p for p in points if p.rate * (_GROWTH + p.error + best.error) >= best.rate)
+        knee = next(p for p in points if p.rate * (_GROWTH + p.doubt + best.doubt) >= best.rate)
         is_flat = last.at_once >= max(2 * knee.at_once, _LOWEST_TOP)
         if last.rate and not is_flat and last.at_once < self._top:
             return self._burst(min(2 * last.at_once, self._top), last.rate)
 
         # Before a step is called worse, or the best, it must be more than luck.
         for point in sorted(points, key=lambda one: -one.rate):
-            may_be_best = point is best or point.at_most > best.rate * _GROWTH
+            may_be_best = point is best or point.rate * (1 + 2 * point.error) > best.rate * _GROWTH
             if may_be_best and point.error > 2 * _ERROR and point.seconds < _MOST_SECONDS:
-                more = min(2, (point.error / _ERROR / 2) ** 2 - 0.8)
+                more = min(2, (point.error / _ERROR / 2) ** 2 - 0.5)
                 return self._burst(point.at_once, point.rate, point.requests * more)
         if at_once := _between(points, best):
             return self._burst(at_once, best.rate)
@@ -142,6 +166,8 @@ class Ladder:
         if best.requests < 0.9 * needed and best.seconds < _MOST_SECONDS:
             more = min(needed, _MOST_SECONDS * best.rate) - best.requests
             return self._burst(best.at_once, best.rate, more)
+        if best.doubt > _ERROR and len(self._levels[best.at_once].bursts) < _MOST_REPEATS:
+            return self._burst(best.at_once, best.rate)
 
         if beyond := [p.in_flight for p in points if p.rate and p.at_once >= 2 * knee.at_once]:
             # If the system never had more to do, the limit was ours.
@@ -189,9 +215,9 @@ def _between(points: Sequence[_Point], best: _Point) -> int | None:
     found = []
     for before, (low, high) in zip([_Point(0), *points], pairwise(points), strict=False):
         # Growth only slows, so the line through the two steps below is the most that can be.
-        slope = (low.rate - before.rate) / (low.at_once - before.at_once)
-        slope = min(max(0, slope), low.rate / low.at_once)
-        most = low.rate + slope * (high.at_once - 1 - low.at_once)
+        rate, below = (low.at_most, before.at_least) if falls else (low.rate, before.rate)
+        slope = min(max(0, rate - below) / (low.at_once - before.at_once), rate / low.at_once)
+        most = rate + slope * (high.at_once - 1 - low.at_once)
         if most <= best.rate * _GROWTH:
             continue
         if falls and best in (low, high):

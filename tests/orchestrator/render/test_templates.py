@@ -573,7 +573,7 @@ def under_load(refused, plain):
     yield (
         altered(plain, receipt={"throughput": found}),
         {
-            "disclosure.md": [said, "used 50,000 joules for 1,000", "standard error of 1.2%"],
+            "disclosure.md": [said, "used 50,000 joules for 1,000", "standard error is about 1.2%"],
             "report.md": [said, "| At once | Requests/s |", "pictures/throughput-tokens.svg"],
             "report.html": ["Tokens a second, estimated", "<polyline"],
             "terminal": [said, "This is the plateau", "At once  Requests/s  Tokens/s"],

@@ -21,6 +21,8 @@ class Server:
     speed: Callable = lambda in_flight: 1
     # Otherwise nothing in a reply shows its length.
     writes: bool = True
+    # How much the whole machine's speed wavers, for ten requests' time at a stretch.
+    wavers: float = 0
     has_queue: bool = True
     fails: float = 0
     watts: float | None = None
@@ -52,7 +54,10 @@ class Server:
                 running.append((done_work + request[2] * self.seconds, request))
             if running:
                 running.remove(first := min(running))
-                self.now += (first[0] - done_work) / self.speed(len(waiting) + len(running) + 1)
+                stretch = random.Random(self.seed * 10**6 + int(self.now / self.seconds / 10))
+                speed = self.speed(len(waiting) + len(running) + 1)
+                speed *= 1 + self.wavers * stretch.uniform(-1, 1)
+                self.now += (first[0] - done_work) / speed
                 done_work = first[0]
                 end(*first[1], "answered")
         times = (began - 0.1, (began + self.now) / 2, self.now + 0.1) if self.watts else ()

@@ -143,3 +143,11 @@ def test_a_limit_of_our_own_is_no_plateau_of_the_systems():
     record = found(BehindASlowClient(100))
     assert (record.plateau, record.stopped_by) == (False, "client")
     assert [step.in_flight for step in record.steps][-2:] == [20, 20]
+
+
+def test_a_machine_whose_speed_wavers_is_not_chased_and_the_error_says_so():
+    servers = [Server(4, wavers=0.2, seed=seed) for seed in range(20)]
+    records = list(map(found, servers))
+    assert statistics.fmean(one.requests_per_s for one in records) == pytest.approx(8, rel=0.04)
+    assert statistics.fmean(one.standard_error for one in records) > 0.02
+    assert statistics.fmean(server.now for server in servers) < 100 * 0.5
