@@ -188,6 +188,7 @@ def test_compare_gives_each_metrics_unit_and_direction():
 
     figures = {"loss": figure("lower", -3, -1), "hits": figure("higher", -3, -1), "gone": None}
     same = {"same_pins": True, "same_pool": False, "differences": [], "attempts": [], "latency": []}
+    same |= {"at_once": [1, 1], "latency_comparable": True}
     paired = {"paired": {"level": 0.9, "figures": figures}, "largest_probability_difference": None}
     *_, loss, hits, _ = comparison_text(same | paired).splitlines()
     assert " ".join(loss.split()) == "loss 1 nats 3 nats -2 nats -3 nats to -1 nats lower"

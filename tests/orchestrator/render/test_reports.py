@@ -136,6 +136,8 @@ def test_the_docs_name_only_fields_that_a_report_has(measured, listed):
     pages = [Path(CHECKOUT, "docs", name).read_text() for name in ("publishing.md", "jevbench.md")]
     named = set(re.findall(r"`claims\.(\w+)`", "".join(pages)))
     only_some_rows = {
+        "concurrency",
+        "throughput",
         "variant",
         "build",
         "shim",
