@@ -179,11 +179,14 @@ def tokens(bench):
             attempt = _measure(bench, row, count)
         span = _scored_pass(attempt)
         (cpu_s,), (seconds,) = np.diff(np.interp(span, *np.transpose(readings))), np.diff(span)
-        rate, bare_rate = (count * length / s for s in (seconds, bare["seconds"]))
-        peak = attempt.receipt["stream"]["conditions"]["agent_peak_bytes"]
+        stream = attempt.receipt["stream"]
+        # The node's span ends when the kernel had the last byte, however far behind the agent was.
+        spans, peak = (seconds, stream["seconds"]), stream["conditions"]["agent_peak_bytes"]
+        rate, on_node, bare_rate = (count * length / s for s in (*spans, bare["seconds"]))
         yield Figure(
             f"{slots} streams at once of {length:,} tokens, which offer {slots / token_s:,.0f}/s",
-            f"{rate:,.0f}/s; the agent {cpu_s / seconds:.0%} of a core, {peak / 1e6:.0f} MB",
+            f"{rate:,.0f}/s, on the node {on_node:,.0f}; "
+            f"the agent {cpu_s / seconds:.0%} of a core, {peak / 1e6:.0f} MB",
             f"bare asyncio {bare_rate:,.0f}/s, {bare['cpu_s'] / bare['seconds']:.0%}, "
             f"{bare['peak_bytes'] / 1e6:.0f} MB",
             rate / bare_rate,
