@@ -1,4 +1,13 @@
-"""Many items at once, against a server with as many slots."""
+"""Many items at once, against a server with as many slots. What is timed:
+
+- sealrun: from the journal's entry for the stream stage to the last write of raw.jsonl, both on the
+  controller. The node's own span stands beside it.
+- The bare client: from before its first connection to its last byte. It parses and keeps nothing.
+- A harness: its whole command, and without start-up, the server's span from first request to last
+  reply. The target is against that span. lm-eval never streams.
+
+The peers always run beside their server, also where sealrun's controller is 50 ms away each way.
+"""
 
 import json
 import os

@@ -4,7 +4,7 @@ import pytest
 
 from tests.soak import scores
 
-HOSTED_SEED = 5
+HOSTED_SEED, AT_EIGHT = 5, ("secret", "--concurrency=8")
 # A controller that takes any failure for the system's own.
 CARELESS = "from sealrun.orchestrator.attempt import retries as r\nr.Retries._settles = lambda *_:1"
 
@@ -25,3 +25,13 @@ def test_each_broken_promise_is_counted(tmp_path, monkeypatch, failing, broken):
     monkeypatch.setattr(scores, "MOST_ATTEMPTS", 1)
     found, _ = scores.episode(tmp_path, HOSTED_SEED)
     assert [name for name in scores.BROKEN if found[name]] == [broken]
+
+
+@pytest.mark.slow
+def test_too_many_in_flight_are_seen_by_the_server(tmp_path, monkeypatch):
+    seal = scores.Lab.seal
+    monkeypatch.setattr(scores.items, "concurrency_of", lambda _: 2)
+    monkeypatch.setattr(scores.Lab, "seal", lambda lab, items, *_: seal(lab, items, *AT_EIGHT))
+    monkeypatch.setattr(scores, "FAULTY_ATTEMPTS", 0)
+    found, _ = scores.episode(tmp_path, HOSTED_SEED)
+    assert [name for name in scores.items.BROKEN if found[name]] == [scores.items.BROKEN[3]]
