@@ -84,7 +84,7 @@ def _scored_pass(attempt):
 
 
 def _of_a_harness(name, found, count):
-    times = f"{found['seconds']:.1f}, or {found['span_s']:.1f} without start-up"
+    times = f"{found['seconds']:.1f}, or {found['span_s']:.2f} without start-up"
     stopped = f", stopped at {found['answered'] / count:.0%}" * (found["answered"] < count)
     return f"{name} {times}{stopped}"
 
