@@ -4,7 +4,8 @@
   controller. The node's own span stands beside it.
 - The bare client: from before its first connection to its last byte. It parses and keeps nothing.
 - A harness: its whole command, and without start-up, the server's span from first request to last
-  reply. The target is against that span. lm-eval never streams.
+  reply. The target is against the command: within its span, a harness can equal the bare client,
+  and so the server. lm-eval never streams.
 
 The peers always run beside their server, also where sealrun's controller is 50 ms away each way.
 """
@@ -31,9 +32,9 @@ from tests.parts.hosts import Network
 
 HARNESSES = ("Inspect", "lm-eval")
 # A reply of the usual length takes 0.25 s, and each slot gives this many in a pass.
-TOKENS, TOKEN_S, TURNS = 8, 0.25 / 8, 20
-# After its first request, a harness has four times what the server needs.
-PATIENCE_S = 4 * TURNS * TOKENS * TOKEN_S
+TOKENS, TOKEN_S, TURNS = 8, 0.25 / 8, 40
+# After its first request, a harness has twice what the server needs.
+PATIENCE_S = 2 * TURNS * TOKENS * TOKEN_S
 _NO_STREAM = '[waivers]\nstreams-events = "it answers in one piece"\n'
 
 
@@ -99,7 +100,7 @@ def _beside_the_peers(measure, attempt, peers):
         "; ".join([f"bare asyncio {bare:.2f} s", *harnesses]),
         ours / bare,
         "1.05, and below both harnesses",
-        ours <= 1.05 * bare and all(ours < peers[name]["span_s"] for name in HARNESSES),
+        ours <= 1.05 * bare and all(ours < peers[name]["seconds"] for name in HARNESSES),
     )
 
 
@@ -178,7 +179,7 @@ def _agents_cpu(bench, row):
 
 def tokens(bench):
     """The agent shares its core with the controller. The server has another."""
-    slots, token_s, cores = 256, 0.012, os.sched_getaffinity(0)
+    slots, token_s, cores = 256, 0.01, os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     for length, turns in ((250, 4), (3000, 1)):
         count = slots * turns

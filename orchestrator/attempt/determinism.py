@@ -11,8 +11,10 @@ from sealrun.manifests.evidence.results import ItemResult, largest_difference, r
 from sealrun.orchestrator.gates.timing import REPEATED_SHARE, most_repeated
 from sealrun.runners.client.passes import NOT_SENT
 
-# However short the run.
-_LEAST_S = 1.0
+# The shortest run still gets this for its answers, and this before they are cut off.
+_LEAST_S, _LEAST_PATIENCE_S = 0.3, 1.0
+# For opening and closing the pass.
+_OVERHEAD_S = 0.2
 
 
 def chain_of(folder: AttemptFolder) -> list[AttemptFolder]:
@@ -31,7 +33,8 @@ def results_of(folder: AttemptFolder, own: Sequence[ItemResult]) -> list[ItemRes
 
 def to_repeat(results: Sequence[ItemResult], at_once: int) -> tuple[list[ItemResult], float]:
     """The first answered items that fit, by their latencies, and the seconds that they may take."""
-    within_s = max(_LEAST_S, REPEATED_SHARE * sum(one.latency_s or 0 for one in results) / at_once)
+    share_s = REPEATED_SHARE * sum(one.latency_s or 0 for one in results) / at_once
+    within_s = max(_LEAST_S, share_s - _OVERHEAD_S)
     chosen, most, busy_s = list[ItemResult](), most_repeated(len(results), at_once), [0.0] * at_once
     for result in results:
         if len(chosen) >= most:
@@ -39,7 +42,7 @@ def to_repeat(results: Sequence[ItemResult], at_once: int) -> tuple[list[ItemRes
         if result.ok and (until_s := busy_s[0] + (result.latency_s or 0)) <= within_s:
             heapq.heapreplace(busy_s, until_s)
             chosen.append(result)
-    return chosen, within_s
+    return chosen, max(_LEAST_PATIENCE_S, share_s)
 
 
 def paired(

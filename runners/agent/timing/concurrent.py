@@ -16,6 +16,8 @@ from sealrun.runners.agent.wire.passes import StopSettings
 
 # The server may still be busy with what it has failed.
 _BETWEEN_CONTROLS_S = 0.25
+# The controller sends nothing while it stores results, so it gets them in small batches.
+_WORTH_REPORTING = 64
 
 
 class ConcurrentPass(Pass):
@@ -33,6 +35,9 @@ class ConcurrentPass(Pass):
     def _wake(self) -> None:
         super()._wake()
         self._multiplexer.wake()
+
+    def _is_worth_reporting(self) -> bool:
+        return len(self._results) >= _WORTH_REPORTING or super()._is_worth_reporting()
 
     def _join(self) -> None:
         self._thread.join()
