@@ -6,12 +6,11 @@ they say nothing, it counts as a credential. Stored rows are read by this too: i
 
 import re
 
-_SUSPECT = re.compile(
-    r"KEY|AUTH|\w*((?<!TIK)TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|APIKEY)"
-)
+_CERTAIN = re.compile(r"\w*(SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|APIKEY)")
+_SUSPECT = re.compile(r"KEY|AUTH|\w*(?<!TIK)TOKEN")
 # Before it, these leave no doubt.
 _OF_ACCESS = re.compile(
-    r"API|ACCESS|AUTH|OAUTH|BEARER|SECRET|PRIVATE|SESSION|REFRESH|LICEN[SC]E|HF|HUB|GH|GITHUB"
+    r"API|ACCESS|AUTH|OAUTH|BEARER|PRIVATE|SESSION|REFRESH|LICEN[SC]E|HF|HUB|GH|GITHUB"
 )
 # Before TOKEN or KEY: one of a vocabulary, or of a table.
 _OF_DATA = re.compile(
@@ -25,13 +24,13 @@ _SWITCH = re.compile(r"DISABLE|ENABLE|SKIP|REQUIRE|RETURN")
 _SETTING = re.compile(
     r"THRESHOLD|LIMIT|BUDGET|COUNTS?|SIZE|LEN|LENGTH|DIM|HEADS|BITS|RATIO|RATE|INTERVAL|TIMEOUT"
     r"|TTL|DELAY|LATENCY|PENALTY|BIAS|SCALE|USAGE|CAPACITY|TYPE|DTYPE|MODE|FORMAT|PREFIX|IDS"
-    r"|ENABLED|DISABLED|REQUIRED|CACHE|POOL|BUCKETS?|PADDING|HEALING|CHUNK|QUANT|LOGPROBS?|MAP"
+    r"|ENABLED|DISABLED|REQUIRED|CACHE|BUCKETS?|PADDING|HEALING|CHUNK|QUANT|LOGPROBS?"
 )
 
 
 def is_credential(name: str) -> bool:
     words = name.upper().split("_")
-    return any(
+    return any(map(_CERTAIN.fullmatch, words)) or any(
         _SUSPECT.fullmatch(word) and not _is_setting(words[:at], word, words[at + 1 :])
         for at, word in enumerate(words)
     )

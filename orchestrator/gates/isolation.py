@@ -22,7 +22,7 @@ RULES: Rules = {
         version=2,
     ),
     "no-privileges": rule("no root, no capabilities, no new privileges, and namespaces of its own"),
-    "no-credentials": rule("no process has a variable that is named like a credential", version=2),
+    "no-credentials": rule("no process has a variable that is named like a credential"),
     "no-swap": rule(
         "the node is seen to have no swap on disk, unless it is `local`, the pool is public or "
         "the row has a waiver",
