@@ -58,9 +58,20 @@ class NodeFailed(SealrunError):
 
     node_at_fault = True
 
+    @property
+    def is_disk_full(self) -> bool:
+        """The agent and Docker pass on only the system's words for it."""
+        return "no space left on device" in self.cause.lower()
+
+
+class NoRoom(NodeFailed):
+    """The node's disk is known beforehand to be too small."""
+
+    is_disk_full = True
+
 
 class NotFetched(NodeFailed):
-    """What was to go onto the node could not be had from its source."""
+    """What was to go onto the node could not be had from its source, or not in a usable form."""
 
     node_at_fault = False
 

@@ -29,6 +29,7 @@ from sealrun.orchestrator.contracts.target import ScoredPass, Target, Work
 from sealrun.orchestrator.gates import gpu
 from sealrun.orchestrator.gates.inventory import inventory_checks, package_checks, triage_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks, limits_of
+from sealrun.orchestrator.plan.needs import is_short_of_disk
 from sealrun.orchestrator.plan.services import command_of, services_of
 from sealrun.runners.agent.serving.gpu_calls import GpuCalls
 from sealrun.runners.agent.serving.pass_calls import PassCalls
@@ -86,8 +87,14 @@ class SandboxTarget(Target):
         self._passes = Passes(self._node.host.agent, self.id, route, timeout_s)
 
     def _deliver(self) -> None:
-        preflight(self.attempt, self._node)
-        self._trees = deliver(self.attempt, self._node)
+        try:
+            preflight(self.attempt, self._node)
+            self._trees = deliver(self.attempt, self._node)
+        except NodeFailed as error:
+            if error.is_disk_full:
+                free_bytes = self._node.host.facts.free_bytes
+                error.node_at_fault = is_short_of_disk(self.attempt.journal.offer, free_bytes)
+            raise
 
     def _launch(self) -> None:
         attempt, node, row = self.attempt, self._node, self._row

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from sealrun.manifests.cards import LEAST_FOR_CURRENT_BUILDS, capability_of, first_too_new_for
 from sealrun.manifests.errors import NodeFailed, SystemFailed
-from sealrun.manifests.evidence.rentals import MachineNeeds
+from sealrun.manifests.evidence.rentals import MachineNeeds, Offer
 from sealrun.manifests.inputs.row import Row
 
 # For the machine's own system, and the row's image or wheels.
@@ -85,6 +85,12 @@ def _likely_generations(
         least = min(least, stated, key=Version)
         too_new = too_new if too_new and Version(stated) < Version(too_new) else None
     return least, too_new
+
+
+def is_short_of_disk(offer: Offer | None, free_bytes: int) -> bool:
+    """Whether a new machine had less room than its offer said. If not, the row asked too little."""
+    offered_gb = offer.details.get("disk_gb") if offer else None
+    return isinstance(offered_gb, int) and free_bytes / 10**9 < offered_gb - _BESIDE_THE_WEIGHTS_GB
 
 
 def check_cuda(row: Row, needs: MachineNeeds, supported: str | None) -> None:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Self
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NodeFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.node import HostKey
@@ -42,7 +42,7 @@ class Access(StoredModel):
     @classmethod
     def require(cls, path: Path) -> Self:
         if (access := cls.load(path)) is None:
-            raise NodeFailed("the attempt's private folder cannot be read")
+            raise SealrunError("the attempt's private folder cannot be read")
         return access
 
     def saved(self, path: Path, **changes: object) -> Self:

@@ -180,15 +180,22 @@ def _fetch(
         return _send(api, host, image), "sent by the controller"
     if not isinstance(settings, RemoteSettings):
         return _pull(api, image, anonymous=False), "pulled by the node"
-    if settings.downloads != "controller":
-        host.agent.call(SandboxCalls.note_pulled, image)
+    if settings.downloads == "controller":
+        return _send(api, host, image), "sent by the controller"
+    host.agent.call(SandboxCalls.note_pulled, image)
+    try:
+        return _pull(api, image, anonymous=True), "pulled by the node"
+    except NodeFailed as error:
+        failure = error
+    if settings.downloads == "auto" and not failure.is_disk_full:
+        log.warning("node-cannot-pull", cause=failure.cause)
         try:
-            return _pull(api, image, anonymous=True), "pulled by the node"
-        except NodeFailed as error:
-            if settings.downloads == "node":
-                raise
-            log.warning("node-cannot-pull", cause=error.cause)
-    return _send(api, host, image), "sent by the controller"
+            return _send(api, host, image), "sent by the controller"
+        except NotFetched as error:
+            failure = error
+    # Another node would do better only if anybody can have the image for this platform.
+    failure.node_at_fault = public_image(image, host.facts.hardware.architecture) is not None
+    raise failure
 
 
 def _inspect(api: docker.APIClient, image: str) -> Json | None:
@@ -218,7 +225,7 @@ def _send(api: docker.APIClient, host: Host, image: str) -> Json:
     try:
         own = connect(LocalTransport(), LocalSettings())[0]
     except NodeFailed as error:
-        raise NodeFailed(
+        raise NotFetched(
             "the node does not pull the image, and no engine here can pull it for the node",
             hint="Check the image's name and digest, or start Docker on this machine.",
         ) from error

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NodeFailed, NotFetched
 from sealrun.manifests.evidence.node import StagedImage
 from sealrun.manifests.inputs.settings import NodeSettings
 from sealrun.runners.agent.images.unpack import CANNOT_UNPACK, UnpackCalls
@@ -32,7 +32,7 @@ def _with_a_hint() -> Iterator[None]:
         if not error.cause.startswith(CANNOT_UNPACK):
             raise
         hint = "Check the image, the node's `image_gb` and the room in its `work_dir`."
-        raise NodeFailed(error.cause, hint=hint) from error
+        raise NotFetched(error.cause, hint=hint) from error
 
 
 class UnpackedImage:
@@ -70,7 +70,7 @@ class UnpackedImage:
                 found = agent.call(UnpackCalls.unpack_layer, layer)
             if any(one.sha256 == layer and one.diff_id != found for one in image.layers):
                 cause = f"layer {layer[:12]} on the node is not the one that the image pins"
-                raise NodeFailed(cause, hint="Check the registry or its mirror, and try again.")
+                raise NotFetched(cause, hint="Check the registry or its mirror, and try again.")
 
         agent.call(UnpackCalls.begin_image, self._most_bytes)
         delivery.layers(image, unpack)

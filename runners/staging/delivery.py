@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from sealrun.manifests.errors import NodeFailed, NotFetched, ProviderFailed
+from sealrun.manifests.errors import NodeFailed, NoRoom, NotFetched, ProviderFailed
 from sealrun.manifests.inputs.model_manifest import Snapshot
 from sealrun.manifests.inputs.settings import NodeSettings, RemoteSettings
 from sealrun.manifests.io.trees import PinnedFile, name_of
@@ -200,7 +200,7 @@ class Delivery:
             self.total_bytes += sum(transfer.size for transfer in transfers.values())
             self._needed_bytes += sum(transfers[n].size for n in needed if sources[n] not in held)
         if self._needed_bytes > self._free_bytes:
-            raise NodeFailed(
+            raise NoRoom(
                 f"the row's files need at least {self._needed_bytes:,} bytes, "
                 f"and the node's `work_dir` has {self._free_bytes:,} free",
                 hint=f"Free some space in {self._work_dir}, or give the node another `work_dir` "

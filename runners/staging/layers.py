@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NodeFailed, NotFetched
 from sealrun.manifests.io.digests import has_sha256, new_sha256
 from sealrun.runners import stopping
 from sealrun.runners.staging import registry
@@ -55,12 +55,12 @@ def find_image(name: str, machine: str, most_bytes: int) -> Image:
             image = _from_docker(name)
         except NodeFailed as second:
             cause = f"the image cannot be had: {registry.in_words(error)}"
-            raise NodeFailed(cause, place=name, hint=f"{_HINT} Here, {second.cause}.") from error
+            raise NotFetched(cause, place=name, hint=f"{_HINT} Here, {second.cause}.") from error
     if image.platform != registry.platform_of(machine):
         raise registry.OtherPlatform(name, machine)
     if (size := sum(layer.size for layer in set(image.layers))) > most_bytes:
         cause = f"the image's layers have {size:,} bytes, more than `image_gb`: {most_bytes:,}"
-        raise NodeFailed(cause, place=name, hint="Raise the node's `image_gb` in sealrun.toml.")
+        raise NotFetched(cause, place=name, hint="Raise the node's `image_gb` in sealrun.toml.")
     return image
 
 
@@ -85,7 +85,7 @@ def _from_docker(name: str) -> Image:
                 ]
             config = ImageConfig.model_validate(record.get("Config") or {})
         except (tarfile.TarError, OSError, LookupError, ValueError) as error:
-            raise NodeFailed("Docker's export of it could not be read or stored") from error
+            raise NotFetched("Docker's export of it could not be read or stored") from error
     platform = f"{record['Os']}/{record['Architecture']}"
     return Image(name, [record["Id"]], platform, config, layers, None)
 
@@ -137,11 +137,11 @@ def fetch(image: Image, layer: Layer) -> Path:
         path = _cache() / layer.sha256
         if not has_sha256(path, layer.sha256) and _keep(_download(image, layer))[0] != layer.sha256:
             cause = f"the registry's layer {layer.sha256[:12]} does not have its pinned hash"
-            raise NodeFailed(cause, place=image.name, hint="Check the registry or its mirror.")
+            raise NotFetched(cause, place=image.name, hint="Check the registry or its mirror.")
     except registry.FAILURES as error:
         cause = f"a layer of the image could not be fetched: {registry.in_words(error)}"
-        raise NodeFailed(cause, place=image.name, hint="Try again later.") from error
+        raise NotFetched(cause, place=image.name, hint="Try again later.") from error
     except OSError as error:
         cause = f"a layer of the image could not be stored on this machine: {error.strerror}"
-        raise NodeFailed(cause, hint="Set XDG_CACHE_HOME to a folder with room.") from error
+        raise NotFetched(cause, hint="Set XDG_CACHE_HOME to a folder with room.") from error
     return path

@@ -11,7 +11,7 @@ from urllib.request import parse_http_list, parse_keqv_list
 import httpx
 from pydantic import Field
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NotFetched
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.logs import log
@@ -76,7 +76,7 @@ class Image:
     url: httpx.URL | None
 
 
-class OtherPlatform(NodeFailed):
+class OtherPlatform(NotFetched):
     def __init__(self, image: str, machine: str) -> None:
         cause = f"the image is not built for the node, which is {platform_of(machine)}"
         super().__init__(cause, place=image, hint="Pin one that is, or choose another node.")
@@ -107,10 +107,10 @@ def registry_variables(image: str) -> dict[str, str] | None:
     return found.config.variables if found else None
 
 
-def public_image(image: str) -> Image | None:
-    """As it is for x86-64. None if its registry does not tell a stranger."""
+def public_image(image: str, machine: str = "x86_64") -> Image | None:
+    """None if its registry does not give a stranger one for that machine."""
     try:
-        return read_image(image, "x86_64")
+        return read_image(image, machine)
     except (*FAILURES, OtherPlatform):
         log.warning("image-not-read", image=image)
         return None

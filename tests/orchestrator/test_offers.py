@@ -6,6 +6,7 @@ import sys
 from datetime import timedelta
 from decimal import Decimal
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from pydantic import ValidationError
@@ -15,11 +16,14 @@ from sealrun.manifests.errors import BadInput, NodeFailed, ProviderRefused
 from sealrun.manifests.evidence.rentals import MachineNeeds, Offer
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.row import Hardware, Row
-from sealrun.orchestrator.plan.needs import needs_of
+from sealrun.manifests.inputs.settings import SshSettings
+from sealrun.orchestrator.plan.needs import is_short_of_disk, needs_of
 from sealrun.orchestrator.plan.offers import affordable, failed_machines, usable_offers
 from sealrun.runners.agent.probes import gpus
 from sealrun.runners.agent.wire.node import Gpu
 from sealrun.runners.client.host import choose_cards
+from sealrun.runners.sandboxes import docker_images
+from sealrun.runners.staging.delivery import Delivery
 from tests.nodes import WAIVER, provider_node
 from tests.parts import nvidia_tools
 from tests.standins import catalogues
@@ -122,6 +126,14 @@ def test_a_capability_in_another_form_is_refused(written):
 @pytest.mark.parametrize(("weights_gb", "disk_gb"), [(1, 100), (60, 100), (140, 180)])
 def test_the_rented_disk_holds_the_weights(weights_gb, disk_gb):
     assert needs_of(row_with(), download_bytes=weights_gb * 10**9).disk_gb == disk_gb
+
+
+@pytest.mark.parametrize(
+    ("offered", "free_gb", "is_short"),
+    [(offer("T4", disk_gb=100), 70, False), (offer("T4", disk_gb=400), 70, True), (None, 1, False)],
+)
+def test_a_full_disk_counts_against_a_host_that_gave_too_little(offered, free_gb, is_short):
+    assert is_short_of_disk(offered, free_gb * 10**9) == is_short
 
 
 def test_on_the_node_the_drivers_word_counts_before_the_name():
@@ -238,3 +250,38 @@ def test_an_old_card_under_an_unknown_name_gets_no_weights_and_no_retry(lab, ren
         "8.9",
     )
     assert lab.run("plan", "toy", "--node", "lium")["offer"] == receipt["rental"]["offer"]
+
+
+def test_a_row_that_is_too_large_for_the_disk_is_no_fault_of_the_node(lab, monkeypatch):
+    made = Delivery.__init__
+
+    def on_a_full_disk(delivery, *arguments):
+        made(delivery, *arguments)
+        delivery._free_bytes = 0
+
+    monkeypatch.setattr(Delivery, "__init__", on_a_full_disk)
+    lab.row()
+    receipt = lab.run("smoke", "toy", expect=4).attempt.receipt
+    assert ("has 0 free" in receipt["reason"], receipt["node_at_fault"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("downloads", "said", "is_public", "at_fault", "sent"),
+    [
+        ("node", "no matching manifest", False, False, False),
+        ("auto", "no matching manifest", False, False, True),
+        ("auto", "i/o timeout", True, True, True),
+        ("auto", "no space left on device", True, True, False),
+        ("controller", "", True, False, True),
+    ],
+)
+def test_a_failed_pull_counts_only_if_another_node_could_pull(
+    monkeypatch, downloads, said, is_public, at_fault, sent
+):
+    pull, connect = Mock(side_effect=NodeFailed(said)), Mock(side_effect=NodeFailed("no engine"))
+    monkeypatch.setattr(docker_images, "_pull", pull)
+    monkeypatch.setattr(docker_images, "connect", connect)
+    monkeypatch.setattr(docker_images, "public_image", lambda *_: Mock() if is_public else None)
+    with pytest.raises(NodeFailed) as raised:
+        docker_images._fetch(None, Mock(), SshSettings(host="n", downloads=downloads), "a@b")
+    assert (raised.value.node_at_fault, connect.called) == (at_fault, sent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import gzip
 import io
@@ -61,7 +62,7 @@ class Allowance:
             fcntl.flock(file, fcntl.LOCK_UN)
         disk = os.fstatvfs(file)
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < size + SPARE_BYTES:
-            raise AgentError("it would fill the disk of the node's `work_dir`")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class _ZstdBuffer(ctypes.Structure):

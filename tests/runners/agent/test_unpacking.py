@@ -227,7 +227,7 @@ def test_what_is_too_large_or_broken_is_refused(node, blobs, said):
 def test_the_last_of_the_disk_is_left_whatever_the_limit(node, monkeypatch):
     disk = SimpleNamespace(f_blocks=1, f_frsize=1, f_bavail=layers.SPARE_BYTES + 50_000)
     monkeypatch.setattr(os, "fstatvfs", lambda _: disk)
-    with pytest.raises(AgentError, match="would fill the disk"):
+    with pytest.raises(AgentError, match="No space left on device"):
         node.unpack(tar(file("a", "0" * 60_000)))
 
 

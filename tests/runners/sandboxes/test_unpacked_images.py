@@ -14,7 +14,7 @@ import docker
 import httpx
 import pytest
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NotFetched
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.runners.sandboxes.bubblewrap import Bubblewrap
 from sealrun.runners.staging import layers
@@ -192,7 +192,7 @@ def test_a_bad_layer_ends_the_attempt_before_anything_runs(lab, registry, above,
     lab.add_node("local", {"kind": "local", "image_gb": 0.1})
     lab.row(serve=f'image = "{registry.push_python_image(above=[above])}"')
     ran = lab.run("smoke", "toy", expect=4)
-    assert said in ran["reason"]
+    assert said in ran["reason"] and not ran.attempt.receipt["node_at_fault"]
     assert ("launch" in ran.attempt.steps, ran["teardown"]) == (False, "confirmed")
 
 
@@ -255,12 +255,12 @@ def test_a_node_gets_no_token_and_the_controller_takes_only_the_pinned_bytes(reg
         assert address_for_node(image, last) is None
 
         front.change = lambda body: body.replace(b"text", b"evil")
-        with pytest.raises(NodeFailed, match="does not have its pinned hash"):
+        with pytest.raises(NotFetched, match="does not have its pinned hash"):
             layers.fetch(image, last)
         front.change, front.cuts, front.ranges = lambda body: body + b"more", 2, []
         assert sha256_file(layers.fetch(image, last)) == sha256(blob)
         assert front.ranges == [None, "bytes=50-", "bytes=100-"]
-        with pytest.raises(NodeFailed, match="no registry gives a sound image"):
+        with pytest.raises(NotFetched, match="no registry gives a sound image"):
             layers.find_image(name, platform.machine(), 10**9)
 
 
@@ -269,7 +269,7 @@ def test_what_cannot_run_is_refused_before_a_layer_moves(registry):
     for index in (True, False):
         with pytest.raises(OtherPlatform, match="linux/riscv64"):
             layers.find_image(name := registry.push_python_image(index=index), "riscv64", 10**9)
-    with pytest.raises(NodeFailed, match="more than `image_gb`"):
+    with pytest.raises(NotFetched, match="more than `image_gb`"):
         layers.find_image(name, here, 1000)
-    with pytest.raises(NodeFailed, match="its registry answered 404"):
+    with pytest.raises(NotFetched, match="its registry answered 404"):
         layers.find_image(f"{name[:-64]}{'0' * 64}", here, 10**9)
