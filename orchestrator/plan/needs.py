@@ -15,6 +15,8 @@ from sealrun.manifests.inputs.row import Row
 _BESIDE_THE_WEIGHTS_GB = 40
 # PyTorch and most other GPU wheels depend on the one that they were built with.
 _CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(?:-cu[0-9]+)?={2,3}(1[0-9]\.[0-9]{1,2})\b")
+# Its wheels for this CUDA and later have no code for a card below 7.0.
+_TORCH_DROPPED_PASCAL = Version("12.8")
 
 
 def python_of(row: Row) -> str | None:
@@ -44,17 +46,12 @@ def needs_of(
         return needs
     wheels = [found[1] for package in packages if (found := _CUDA_RUNTIME.match(package))]
     cuda = _least_cuda(row, variables, wheels)
-    least = LEAST_FOR_CURRENT_BUILDS if cuda and Version(cuda).major >= 13 else None
-    if not rented:
-        return replace(needs, cuda=cuda, least_capability=needs.least_capability or least)
-    likely, too_new = _likely_generations(row, variables, wheels)
-    least = max(least or "0", likely, key=Version)
-    return replace(
-        needs,
-        cuda=cuda,
-        least_capability=needs.least_capability or least,
-        too_new_capability=too_new,
-    )
+    has_torch = any(package.startswith("torch==") for package in packages)
+    least, too_new = _generations(row, variables, wheels, has_torch=has_torch, rented=rented)
+    if cuda and Version(cuda).major >= 13:
+        least = max(least or "0", LEAST_FOR_CURRENT_BUILDS, key=Version)
+    least = needs.least_capability or least
+    return replace(needs, cuda=cuda, least_capability=least, too_new_capability=too_new)
 
 
 def _least_cuda(row: Row, variables: Mapping[str, str], wheels: list[str]) -> str | None:
@@ -72,17 +69,24 @@ def _least_cuda(row: Row, variables: Mapping[str, str], wheels: list[str]) -> st
     return max(versions, key=Version, default=None)
 
 
-def _likely_generations(
-    row: Row, variables: Mapping[str, str], wheels: list[str]
-) -> tuple[str, str | None]:
-    """The oldest that is worth paying for, and the first that is too new. The row knows better."""
+def _generations(
+    row: Row, variables: Mapping[str, str], wheels: list[str], *, has_torch: bool, rented: bool
+) -> tuple[str | None, str | None]:
+    """The oldest that will do, and the first that is too new. The row knows better.
+
+    Other builds than PyTorch's may run on any card, so only a paid one is refused on a guess.
+    """
     listed = re.findall(r"\b[0-9]{1,2}\.[0-9]", variables.get("TORCH_CUDA_ARCH_LIST", ""))
-    least = max(LEAST_FOR_CURRENT_BUILDS, min(listed, key=Version, default="0"), key=Version)
     built_with = wheels or re.findall(r"^[0-9]{1,2}\.[0-9]\b", variables.get("CUDA_VERSION", ""))
-    too_new = first_too_new_for(max(built_with, key=Version)) if built_with else None
+    cuda = max(built_with, key=Version, default=None)
+    floors = [min(listed, key=Version)] if listed else []
+    if has_torch and cuda and Version(cuda) >= _TORCH_DROPPED_PASCAL:
+        floors.append("7.0")
+    least = max(floors + [LEAST_FOR_CURRENT_BUILDS] * rented, key=Version, default=None)
+    too_new = first_too_new_for(cuda) if cuda and (rented or has_torch) else None
     named = capability_of(row.hardware.gpu or "")
     for stated in filter(None, (named, row.hardware.compute_capability)):
-        least = min(least, stated, key=Version)
+        least = least and min(least, stated, key=Version)
         too_new = too_new if too_new and Version(stated) < Version(too_new) else None
     return least, too_new
 

@@ -48,6 +48,7 @@ NAMES = {
 STOCK = ["AMD Instinct MI300X", "P40", "V100", "T4", "RTX 5090", "A100", "H100", "Z1"]
 CURRENT = STOCK[3:]
 CUDA_12_4 = ["nvidia-cuda-runtime-cu12==12.4.127", "torch==2.6.0"]
+CUDA_12_8 = ["nvidia-cuda-runtime-cu12==12.8.90", "torch==2.8.0"]
 SMALL = f"[hardware]\ngpu_memory_gb = 16\n{WAIVER}"
 
 
@@ -103,18 +104,23 @@ def test_with_only_old_cards_the_plan_is_refused(declared, error):
 
 
 @pytest.mark.parametrize(
-    ("hardware", "packages", "cuda", "least"),
+    ("hardware", "image", "packages", "expected"),
     [
-        ({}, [], None, None),
-        ({}, CUDA_12_4, "12.0", None),
-        ({}, ["nvidia-cuda-runtime==13.1.80"], "13.0", "7.5"),
-        ({"cuda": "13"}, [], "13", "7.5"),
-        ({"compute_capability": "6.1", "cuda": "13"}, [], "13", "6.1"),
+        ({}, {}, [], (None, None, None)),
+        ({}, {"CUDA_VERSION": "12.4.1"}, [], (None, None, None)),
+        ({}, {"TORCH_CUDA_ARCH_LIST": "7.0 8.0"}, [], (None, "7.0", None)),
+        ({}, {}, CUDA_12_4, ("12.0", None, "10.0")),
+        ({}, {}, CUDA_12_8, ("12.0", "7.0", None)),
+        ({}, {}, CUDA_12_8[:1], ("12.0", None, None)),
+        ({"gpu": "P40"}, {}, CUDA_12_8, ("12.0", "6.1", None)),
+        ({}, {}, ["nvidia-cuda-runtime==13.1.80"], ("13.0", "7.5", None)),
+        ({"cuda": "13"}, {}, [], ("13", "7.5", None)),
+        ({"compute_capability": "6.1", "cuda": "13"}, {}, [], ("13", "6.1", None)),
     ],
 )
-def test_your_own_card_is_refused_only_for_what_is_known(hardware, packages, cuda, least):
-    needs = needs_of(row_with(**hardware), None, packages)
-    assert (needs.cuda, needs.least_capability, needs.too_new_capability) == (cuda, least, None)
+def test_your_own_card_is_refused_only_for_what_is_known(hardware, image, packages, expected):
+    needs = needs_of(row_with(**hardware), image, packages)
+    assert (needs.cuda, needs.least_capability, needs.too_new_capability) == expected
 
 
 @pytest.mark.parametrize("written", ["sm_80", 80, "8.0.1", True, ">=8.0"])
