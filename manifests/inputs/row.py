@@ -95,6 +95,8 @@ class Weights(WeightSource):
     hub_cache: bool = False
     # A public base that others build on too. It is no part of the system's identity.
     shared: bool = False
+    # With `author_code = false`: the server has its own code for what the auto_map names.
+    unused_auto_map: bool = False
 
     @model_validator(mode="after")
     def _a_cache_is_by_repo(self) -> Self:

@@ -30,7 +30,10 @@ def rules(row: Row) -> Rules:
         "environment-matches-lock": rule("every wheel has a hash that the lock lists"),
     }
     if not row.author_code:
-        rules["no-author-code"] = rule("no snapshot holds a Python file, an auto_map or a pickle")
+        but = ", but for an auto_map that the row calls unused" if _unused_maps(row) else ""
+        rules["no-author-code"] = rule(
+            f"no snapshot holds a Python file, an auto_map or a pickle{but}"
+        )
     if row.build:
         rules["packages-match-pin"] = rule(
             "the build gave the pinned package list, once there is one"
@@ -65,17 +68,24 @@ def _area(tree: str) -> str:
     return {"sealrun": "code", "build": "code"}.get(tree, tree.split("/")[0])
 
 
+def _unused_maps(row: Row) -> list[str]:
+    """It is safe to take the row's word: without a Python file, an auto_map can load nothing."""
+    return [weights.name for weights in row.weights if weights.unused_auto_map]
+
+
 def triage_checks(row: Row, triage: Mapping[str, Triage]) -> list[Check]:
     if row.author_code:
         return []
+    unused = _unused_maps(row)
     problems = [
         f"{kind} in models/{name}: {_some(paths)}"
         for name, found in triage.items()
         for kind, paths in found
-        if paths
+        if paths and not (kind == "auto_map" and name in unused)
     ]
     hint = "Leave those files out with `exclude`, or drop author_code = false from the row."
-    return [check("no-author-code", problems, "no Python file, auto_map or pickle", hint)]
+    detail = "no Python file or pickle" if unused else "no Python file, auto_map or pickle"
+    return [check("no-author-code", problems, detail, hint)]
 
 
 def package_checks(pinned: list[str] | None, built: Built | None) -> list[Check]:

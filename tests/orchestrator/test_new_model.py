@@ -7,6 +7,7 @@ from huggingface_hub import constants
 from tokenizers.pre_tokenizers import ByteLevel
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.node import Triage
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.workspace import Workspace
@@ -14,6 +15,7 @@ from sealrun.orchestrator.commands import new
 from sealrun.orchestrator.commands.vllm import harmony
 from sealrun.orchestrator.commands.vllm.hardware import hardware_for
 from sealrun.orchestrator.commands.vllm.template import prompt_end
+from sealrun.orchestrator.gates.inventory import triage_checks
 from sealrun.orchestrator.plan.pin import pin
 from sealrun.orchestrator.rows import read_row
 from sealrun.runners.agent.staging.triage import look_through
@@ -75,7 +77,9 @@ def test_each_family_gets_a_row_that_can_start(write, tmp_path, name):
     (staged := tmp_path / "staged").mkdir()
     for path in pinned:
         (staged / path).write_bytes(files[path])
-    assert made.row.author_code == any(look_through(str(staged)).values())
+    checks = triage_checks(made.row, {"base": Triage(**look_through(str(staged)))})
+    assert all(check.passed for check in checks)
+    assert made.row.author_code == ("--trust-remote-code" in made.flags)
 
 
 def with_vocabulary(files):

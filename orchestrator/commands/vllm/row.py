@@ -35,8 +35,6 @@ title = {{ model.repo | toml }}
 protocol = "chat"
 {% if model.runs_own_code %}
 # The model needs its author's code, which runs in the sandbox.
-{% elif model.named_code %}
-# vLLM uses its own code for this model. But an auto_map rules out the claim `author_code = false`.
 {% else %}
 author_code = false
 {% endif %}
@@ -49,6 +47,9 @@ author_code = false
 {% if not loop.first %}
 hub_cache = true
 shared = true
+{% elif model.named_code and not model.runs_own_code %}
+# vLLM has its own code for this model.
+unused_auto_map = true
 {% endif %}
 {% endfor %}
 {% if model.kind == "gpt_oss" %}
