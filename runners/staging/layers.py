@@ -3,8 +3,10 @@
 import io
 import json
 import os
+import shutil
 import tarfile
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -22,6 +24,9 @@ from sealrun.runners.threads import run_parallel
 _CHUNK = 2**20
 _TRIES = 4
 _RETRY_S = 1.5
+_CACHE_BYTES = 30 * 10**9
+# Another attempt may still be sending what it has used within this time.
+_IN_USE_S = 24 * 3600
 _USUAL_MACHINE = "x86_64"
 # Each is used once. Finding an image again could mean exporting it again, on paid time.
 _prefetched: dict[tuple[str, str], Image] = {}
@@ -35,6 +40,20 @@ def _cache() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     (folder := home / "sealrun" / "layers").mkdir(0o700, parents=True, exist_ok=True)
     return folder
+
+
+def _trim_cache() -> None:
+    """What has gone unused the longest goes first. A folder is a killed controller's draft."""
+    with suppress(OSError):
+        held, entries = 0, {path: path.lstat() for path in _cache().iterdir()}
+        for path, found in sorted(entries.items(), key=lambda entry: -entry[1].st_mtime):
+            held += found.st_size
+            if time.time() - found.st_mtime < _IN_USE_S:
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif held > _CACHE_BYTES:
+                path.unlink()
 
 
 def prefetch(name: str, most_bytes: int, *, by_node: bool) -> None:
@@ -61,6 +80,10 @@ def find_image(name: str, machine: str, most_bytes: int) -> Image:
     if (size := sum(layer.size for layer in set(image.layers))) > most_bytes:
         cause = f"the image's layers have {size:,} bytes, more than `image_gb`: {most_bytes:,}"
         raise NotFetched(cause, place=name, hint="Raise the node's `image_gb` in sealrun.toml.")
+    for layer in image.layers:
+        with suppress(OSError):
+            os.utime(_cache() / layer.sha256)
+    _trim_cache()
     return image
 
 
@@ -68,10 +91,10 @@ def _from_docker(name: str) -> Image:
     """The engine has checked the digest. What it lists as the layers' hashes, the node checks."""
     from sealrun.runners.sandboxes.docker_images import export_here
 
-    with tempfile.TemporaryFile(dir=_cache()) as file:
-        record = export_here(name, file)
-        file.seek(0)
-        try:
+    try:
+        with tempfile.TemporaryFile(dir=_cache()) as file:
+            record = export_here(name, file)
+            file.seek(0)
             with tarfile.open(fileobj=file) as archive:
 
                 def chunks(path: str) -> Iterator[bytes]:
@@ -83,9 +106,9 @@ def _from_docker(name: str) -> Image:
                     Layer(*_keep(chunks(path)), registry.hash_in(diff_id))
                     for path, diff_id in zip(paths, record["RootFS"]["Layers"], strict=True)
                 ]
-            config = ImageConfig.model_validate(record.get("Config") or {})
-        except (tarfile.TarError, OSError, LookupError, ValueError) as error:
-            raise NotFetched("Docker's export of it could not be read or stored") from error
+        config = ImageConfig.model_validate(record.get("Config") or {})
+    except (tarfile.TarError, OSError, LookupError, ValueError) as error:
+        raise NotFetched("Docker's export of it could not be read or stored") from error
     platform = f"{record['Os']}/{record['Architecture']}"
     return Image(name, [record["Id"]], platform, config, layers, None)
 

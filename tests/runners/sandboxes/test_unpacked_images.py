@@ -2,9 +2,11 @@
 
 import dataclasses
 import json
+import os
 import platform
 import tarfile
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -273,3 +275,18 @@ def test_what_cannot_run_is_refused_before_a_layer_moves(registry):
         layers.find_image(name, here, 1000)
     with pytest.raises(NotFetched, match="its registry answered 404"):
         layers.find_image(f"{name[:-64]}{'0' * 64}", here, 10**9)
+
+
+def test_the_controllers_cache_drops_the_layers_unused_the_longest(registry, monkeypatch):
+    name = registry.push_python_image(above=[layer(file("a"))])
+    image = layers.find_image(name, platform.machine(), 10**9)
+    wanted = layers.fetch(image, image.layers[-1])
+    (wanted.parent / "draft").mkdir()
+    for other in ("old", "recent", "in-use"):
+        (wanted.parent / other).write_bytes(bytes(10**5))
+    for other, days in {wanted.name: 9, "draft": 8, "old": 7, "recent": 2}.items():
+        os.utime(wanted.parent / other, (time.time() - days * 86400,) * 2)
+    for most_bytes, kept in ((250_000, {"recent", "in-use"}), (0, {"in-use"})):
+        monkeypatch.setattr(layers, "_CACHE_BYTES", most_bytes)
+        layers.find_image(name, platform.machine(), 10**9)
+        assert set(os.listdir(wanted.parent)) == kept | {wanted.name}
