@@ -23,7 +23,8 @@ from sealrun.runners.agent.sandbox import cleanup
 LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
 FOLDER_IS_LEFT = 3
 _PR_SET_PDEATHSIG = 1
-_START_S = 30
+# The keeper may first have to remove an unpacked image that a killed job left.
+_START_S = 150
 
 Spawn = Callable[[NodeLayout, str, Callable[[], object]], "subprocess.Popen[bytes]"]
 

@@ -27,6 +27,8 @@ from sealrun.runners.transports.local import LocalTransport
 from sealrun.runners.transports.slurm import CLUSTER_VARIABLES, SlurmTransport, SubmitHost
 
 _CHECK_PYTHON = "Check that the node's `python` is Python 3.10 or newer on the compute nodes."
+# An unpacked image is very many files, and Slurm would kill the wipe at the time limit.
+_IMAGE_WIPE_S = 300
 
 
 class SlurmNode(Node):
@@ -69,7 +71,10 @@ class SlurmNode(Node):
         job = self._await_start(job_id, tag)
         started_at, grant = now(), self._cluster.grant_of(job)
         seconds_left = self._require_terms(job, grant)
-        ends_at = started_at + timedelta(seconds=min(lease_s, seconds_left))
+        usable_s = min(lease_s, seconds_left)
+        if journal.config.pins.image:
+            usable_s -= min(_IMAGE_WIPE_S, usable_s / 5)
+        ends_at = started_at + timedelta(seconds=usable_s)
         journal.record(
             steps.GRANTED,
             Allocation(

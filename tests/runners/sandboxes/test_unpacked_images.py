@@ -8,6 +8,7 @@ import tarfile
 import threading
 import time
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -94,6 +95,9 @@ def test_an_image_row_is_measured_on_the_cluster_by_an_ordinary_user(lab, networ
         "bubblewrap",
         False,
     )
+    began, ends = (receipt["rental"][key] for key in ("started_at", "lease_ends_at"))
+    held = datetime.fromisoformat(ends) - datetime.fromisoformat(began)
+    assert round(held / timedelta(minutes=1)) == 55, "the rest of the hour is for the wipe"
     env = found.pop("env")
     assert (env["MODEL"], "HF_TOKEN" in env) == ("theirs", False)
     assert env["LD_LIBRARY_PATH"] == "/usr/local/nvidia/lib64:/app/lib"
