@@ -92,8 +92,9 @@ class SandboxTarget(Target):
             self._trees = deliver(self.attempt, self._node)
         except NodeFailed as error:
             if error.is_disk_full:
-                free_bytes = self._node.host.facts.free_bytes
-                error.node_at_fault = is_short_of_disk(self.attempt.journal.offer, free_bytes)
+                # A kept node's disk holds the files of earlier attempts.
+                offer = None if self.attempt.plan.placement.kept_by else self.attempt.journal.offer
+                error.node_at_fault = is_short_of_disk(offer, self._node.host.facts.free_bytes)
             raise
 
     def _launch(self) -> None:
