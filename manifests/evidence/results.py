@@ -119,7 +119,8 @@ def refusals_of(
     results: Sequence[ItemResult], expected: Sequence[int] | None, long_positions: Sequence[int]
 ) -> Refusals:
     named = {*(expected or ()), *long_positions}
-    actual = [r.position for r in results if r.outcome == "refused" and r.position in named]
+    # A system chooses the order of its results, and could spell out an item with it.
+    actual = sorted(r.position for r in results if r.outcome == "refused" and r.position in named)
     if expected is None:
         return Refusals(actual=actual, unexpected=None, missing=None)
     reached = {result.position for result in results}
