@@ -16,17 +16,17 @@ from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.determinism import compare_passes, results_of, to_repeat
 from sealrun.orchestrator.attempt.throughput import ThroughputPass
-from sealrun.orchestrator.contracts.protocol import sample
+from sealrun.orchestrator.contracts.protocol import Sample, sample
 from sealrun.orchestrator.contracts.target import ScoredPass, Target, Work
 from sealrun.orchestrator.gates import timing
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, check, waived
 from sealrun.orchestrator.gates.clearance import Clearance, pass_gate
 from sealrun.orchestrator.plan.exposure import check_exposure
+from sealrun.orchestrator.plan.retry import goes_on_after_a_crash
 from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.orchestrator.prompting import requester
-from sealrun.runners.agent.timing.stop_rule import DIED
+from sealrun.runners.agent.timing.stop_rule import has_answered
 from sealrun.runners.client.passes import Numbered
-from sealrun.runners.client.requests import Synthetic
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import outcome_of
 
@@ -36,7 +36,7 @@ _MOST_TYPES = 3
 class Asking:
     # Each exists from the stage that sets it.
     _projection: timing.Projection
-    _control: Synthetic
+    _control: Sample
     _clearance: Clearance
     _log: ResultLog
     _around_stream: ExitStack
@@ -91,6 +91,9 @@ class Asking:
             projection = self._projection = timing.project(target, self._protocol, pool, left)
             has_load = config.with_throughput and not projection.unanswered
             load_s = self._throughput.projected_seconds() if has_load else 0
+        if (before := plan.request.resumes) and before.stream and goes_on_after_a_crash(before):
+            # One of those killed it, and only alone can that one get its result.
+            projection.alone = before.stream.unmeasured
         repeats = any(stage.step is steps.DETERMINISM for stage in stages_of(config, "measure"))
         seconds = projection.with_repeats() if repeats and left else projection.seconds()
         seconds = (seconds + load_s) * row.limits.time_margin
@@ -108,11 +111,8 @@ class Asking:
         problems = ["it has stopped answering"]
         for number in range(_MOST_TYPES if self._waived else 1):
             (last,) = sample(self._target.ask, [self._protocol.gates.synthetic(text, number)])
-            if (
-                last.exchange.status == 200
-                or last.parsed(self._protocol.parser).ending == "cut-off"
-            ):
-                problems, self._control = [], last.request
+            if has_answered(last.exchange.status, last.parsed(self._protocol.parser)):
+                problems, self._control = [], last
                 break
         return [check("still-answers", problems, "it answered once more", READ_THE_LOG)]
 
@@ -123,15 +123,14 @@ class Asking:
     def _scored_pass(self) -> ScoredPass:
         limits, request = self._plan.system.row.limits, self._plan.request
         furthest = max(request.measured_ahead, default=self._plan.first_position - 1)
-        before = request.resumes.stream if request.resumes else None
         return ScoredPass(
             timeout_s=limits.request_timeout + self._projection.silent_s * limits.time_margin,
             at_once=self._projection.at_once,
+            item_s=self._projection.item_s * limits.time_margin,
             control=self._control,
             goes_on=bool(self._waived),
             scattered=sum(position <= furthest for position in self._positions),
-            # One of those killed it, and only alone can that one get its result.
-            alone=before.unmeasured if before and before.stopped_by == DIED else 0,
+            alone=self._projection.alone,
         )
 
     def _open_stream(self) -> Streaming:

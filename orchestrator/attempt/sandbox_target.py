@@ -205,10 +205,13 @@ class SandboxTarget(Target):
 
     def open_stream(self, scored: ScoredPass) -> None:
         self._passes = replace(self._passes, timeout_s=scored.timeout_s, at_once=scored.at_once)
+        parser = self.attempt.protocol.parser
         rule = StopSettings(
-            parser=self.attempt.protocol.parser.as_settings(),
-            control=scored.control.body.decode(),
-            control_shape=scored.control.shape,
+            parser=parser.as_settings(),
+            control=scored.control.request.body.decode(),
+            control_shape=scored.control.request.shape,
+            control_was_valid=scored.control.parsed(parser).is_served,
+            item_s=scored.item_s,
             goes_on=scored.goes_on,
             scattered=scored.scattered,
             alone=scored.alone,

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from sealrun.manifests.evidence.receipt import Check, Stream
 from sealrun.manifests.evidence.steps import Nothing, Step
-from sealrun.orchestrator.contracts.protocol import Call
+from sealrun.orchestrator.contracts.protocol import Call, Sample
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.passes import Take
-from sealrun.runners.client.requests import Sendable, Synthetic
+from sealrun.runners.client.requests import Sendable
 from sealrun.runners.client.result_writer import ResultWriter
 
 
@@ -29,8 +29,10 @@ class ScoredPass(NamedTuple):
 
     timeout_s: float
     at_once: int
-    # A request that the system has answered.
-    control: Synthetic
+    # The system's time for each item at that load, with a margin.
+    item_s: float
+    # A request that the system has answered, and its reply.
+    control: Sample
     # Whether the row is known to fail some items. Then only a failed control ends the pass.
     goes_on: bool
     # Of the first requests: how many are no neighbours in the pool, and how many are asked alone.

@@ -65,14 +65,26 @@ class Projection:
     speedup: float = 1
     # What the very long inputs take more than others. Reading them gains nothing from batching.
     reading_s: float = 0
+    # So many of the first items are asked one at a time.
+    alone: int = 0
+
+    @property
+    def _serial_s(self) -> float:
+        return sum(bucket.count * took for bucket, took in self.timed)
+
+    @property
+    def item_s(self) -> float:
+        """What each item adds to the run."""
+        whole = (self._serial_s - self.reading_s) / self.speedup + self.reading_s
+        whole += _BETWEEN_REQUESTS_S * sum(bucket.count for bucket, _ in self.timed)
+        return whole / self.pool_items
 
     def seconds(self, items: int | None = None) -> float:
-        whole = sum(bucket.count * took for bucket, took in self.timed)
-        whole = (whole - self.reading_s) / self.speedup + self.reading_s
-        whole += _BETWEEN_REQUESTS_S * sum(bucket.count for bucket, _ in self.timed)
+        seconds = self.item_s * (self.items_left if items is None else items)
+        if self.at_once == 1:
+            return seconds
         # The last items leave most places empty.
-        last_s = self.timed[0][1] if self.at_once > 1 else 0
-        return whole * (self.items_left if items is None else items) / self.pool_items + last_s
+        return seconds + self.alone * self._serial_s / self.pool_items + self.timed[0][1]
 
     def with_repeats(self) -> float:
         return self.seconds(self.items_left + most_repeated(self.pool_items, self.at_once))

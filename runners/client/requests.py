@@ -10,7 +10,7 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ParsedReply, ResponseParser
 from sealrun.runners.agent.timing.client import Exchange
 
-# More than can wait on a node, so that each request is made once.
+# More than can wait on a node, so that a request is seldom made twice.
 _MOST_BYTES_KEPT = 2**25
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealrun.manifests.evidence.result_log import largest_window, window_after
-from sealrun.manifests.evidence.results import ItemResult
+from sealrun.manifests.evidence.results import ItemResult, refusals_of
 from sealrun.orchestrator.attempt.determinism import to_repeat
 from tests.lab import make_items, wait_for
 from tests.marks import slow
@@ -104,6 +104,8 @@ def test_a_crash_costs_only_the_item_that_causes_it(lab):
     assert first.attempt.receipt["stream"]["unmeasured"] > 1
     second = lab.run("measure", "toy", "--resume", expect=4)
     assert [r["position"] for r in second.attempt.raw if not r["ok"]] == [30]
+    alone = first.attempt.receipt["stream"]["unmeasured"]
+    assert second.attempt.receipt["stream"]["projected_seconds"] > alone * 0.1
     counts = lab.run("measure", "toy", "--resume")["score"]["items"]
     assert (counts["answered"], counts["failed"]) == (59, 1)
 
@@ -169,6 +171,11 @@ def test_the_repeat_takes_a_tenth_of_the_items_and_of_the_time(latencies, at_onc
     chosen, within_s = to_repeat(results(latencies), at_once)
     assert [one.position for one in chosen] == list(positions)
     assert within_s == pytest.approx(max(1, sum(map(abs, latencies)) / at_once / 10))
+
+
+def test_the_refusals_in_a_receipt_do_not_show_their_order():
+    refused = [SimpleNamespace(position=n, outcome="refused") for n in (7, 2, 5)]
+    assert refusals_of(refused, [2, 7], [5]).actual == [2, 5, 7]
 
 
 @pytest.mark.parametrize(("seconds", "window"), [(60, 128), (0.25, 319), (0.01, 512)])

@@ -6,8 +6,6 @@ import time
 from contextlib import closing
 from functools import partial
 
-from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.multiplexer import Multiplexer
 from sealrun.runners.agent.timing.passes import MOST_BYTES_HELD, Pass, System
@@ -82,10 +80,3 @@ class ConcurrentPass(Pass):
                 self._last_ns = max(self._last_ns, exchange.ended_ns)
             if not self.stopped or (parsed and parsed.is_served):
                 self._scheduler.end(flight, exchange, parsed, is_dead=is_dead)
-
-    def _parsed(self, shape: Json, exchange: Exchange) -> ParsedReply | None:
-        if self._parser is None:
-            return None
-        if exchange.error:
-            return self._parser.without_reply(exchange.error)
-        return self._parser.parse(exchange.status, exchange.unpacked().body, shape)

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sealrun.runners.agent.common import AgentError, Json
-from sealrun.runners.agent.parsing import parser_for
+from sealrun.runners.agent.parsing import ParsedReply, parser_for
 from sealrun.runners.agent.probes.conditions import ConditionsWatch
 from sealrun.runners.agent.staging.hashing import StreamHash
 from sealrun.runners.agent.timing.client import Client, Exchange
-from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES, StopRule
+from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES, StopRule, has_answered
 from sealrun.runners.agent.wire.passes import PassAccount, Replies, StopSettings
 
 # Results are gathered for this long, so that reporting seldom competes with timing.
@@ -81,6 +81,14 @@ class Pass(ABC):
                 self._waiting.extend(zip(shapes, bodies, strict=True))
                 self._wake()
 
+    def _parsed(self, shape: Json, exchange: Exchange) -> ParsedReply | None:
+        """None without a rule."""
+        if self._parser is None:
+            return None
+        if exchange.error:
+            return self._parser.without_reply(exchange.error)
+        return self._parser.parse(exchange.status, exchange.unpacked().body, shape)
+
     def _add_result(self, number: int, exchange: Exchange) -> None:
         """Under the lock, as is `_stop`."""
         self._results.append((number, exchange))
@@ -108,6 +116,9 @@ class Pass(ABC):
             if self._acknowledged != after:
                 raise AgentError("the results asked for are no longer here")
             self._changed.wait_for(self._is_worth_reporting, _GATHER_S)
+            if not (self.stopped or self._thread.is_alive()):
+                # Or the controller would wait, and pay, until the lease's end.
+                raise AgentError("the agent failed while it was sending requests")
             batch, size = [], 0
             for number, exchange in self._results:
                 if size < _MOST_BYTES_REPORTED:
@@ -154,11 +165,10 @@ class SerialPass(Pass):
     """
 
     def __init__(self, system: System, rule: StopSettings | None) -> None:
-        control = rule["control"].encode() if rule and rule["goes_on"] else None
         self._stop_rule = StopRule(
             self._failed,
             is_alive=system.is_alive,
-            answers_control=(lambda: self._answers(control)) if control else None,
+            answers_control=(lambda: self._answers(rule)) if rule and rule["goes_on"] else None,
             statuses=STOP_STATUSES if rule else (),
         )
         self._is_cutting = False
@@ -202,11 +212,14 @@ class SerialPass(Pass):
         route, timeout_s = self._system.route, self._system.timeout_s
         return self._client.request("POST", route, body, timeout_s, most_tokens)
 
-    def _answers(self, control: bytes) -> bool:
+    def _answers(self, rule: StopSettings) -> bool:
         """A control that we cut off must not count against the system."""
-        return self._is_cutting or self._ask(control).status == 200 or self._is_cutting
+        if self._is_cutting:
+            return True
+        exchange = self._ask(rule["control"].encode())
+        parsed = self._parsed(rule["control_shape"], exchange)
+        return self._is_cutting or bool(parsed and has_answered(exchange.status, parsed))
 
     def _failed(self, shape: Json, exchange: Exchange) -> bool:
-        if exchange.error or not self._parser:
-            return exchange.error is not None
-        return self._parser.parse(exchange.status, exchange.body, shape).outcome == "failed"
+        parsed = self._parsed(shape, exchange)
+        return parsed.outcome == "failed" if parsed else exchange.error is not None

@@ -4,6 +4,7 @@ The load must cost a system no item that it would get alone.
 
 1. An answer or a refusal is a result at once.
 2. A request's time is not up while older ones are being served, since the server may be queueing.
+   Nor while the server may still be working on those that timed out.
 3. A failure waits for a request that was in flight with it to survive it. If none does, the control
    is asked. If that fails too, the pass stops, and the failures that wait are no results.
 4. A request that had company, and met a sign of overload or failed together with others, is asked
@@ -19,7 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sealrun.runners.agent.common import Json
-from sealrun.runners.agent.parsing import BROKE_OFF, ParsedReply
+from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import NO_CONNECTION, RESET, TIMEOUT, Exchange
 from sealrun.runners.agent.timing.replies import CUT_SHORT
 from sealrun.runners.agent.timing.stop_rule import (
@@ -29,6 +30,7 @@ from sealrun.runners.agent.timing.stop_rule import (
     STOP_STATUSES,
     THREE_FAILURES,
     completes_a_row,
+    has_answered,
     stopped_by_status,
 )
 from sealrun.runners.agent.wire.passes import StopSettings
@@ -61,7 +63,7 @@ class Flight:
     request: Queued
     # The most that were in flight at one moment while it was.
     crowd: int
-    # When the server last replied to an older one, and when this one was last seen to be overdue.
+    # When the server was last done with an older one, and when this was last seen to be overdue.
     moved_up_ns: int = 0
     overdue_ns: int = 0
 
@@ -70,7 +72,7 @@ class Flight:
 class _Failure:
     flight: Flight
     exchange: Exchange
-    error: str | None
+    is_whole: bool
     # Those that were in flight with it, and still are.
     witnesses: set[Flight]
     was_survived: bool = False
@@ -100,7 +102,7 @@ class Scheduler:
         self._again: list[Queued] = []
         self._control: Queued | None = None
         self._failed: set[int] = set()
-        self._timeouts = 0
+        self._timeouts = self._busy_until_ns = 0
 
     def _next_allows(self) -> int:
         if self._again:
@@ -127,7 +129,7 @@ class Scheduler:
             request = Queued(self.started, *self._waiting.popleft(), at_once)
             self.started += 1
         request.tries += 1
-        flight = Flight(request, len(self.flights) + 1)
+        flight = Flight(request, len(self.flights) + 1, moved_up_ns=self._busy_until_ns)
         for other in reversed(self.flights):
             if other.crowd >= flight.crowd:
                 break
@@ -155,6 +157,9 @@ class Scheduler:
             ended_ns = exchange.ended_ns
             for younger in self.flights[place:]:
                 younger.moved_up_ns = ended_ns
+        elif self._rule:
+            since_ns = max(self._busy_until_ns, exchange.ended_ns)
+            self._busy_until_ns = since_ns + int(self._rule["item_s"] * 1e9)
         if parsed is None:
             self._end_without_rule(flight, exchange)
         elif flight.request is self._control:
@@ -178,7 +183,8 @@ class Scheduler:
             self._give(flight, exchange)
         witnessed = [one for one in self._undecided if flight in one.witnesses]
         if failed:
-            failure = _Failure(flight, exchange, parsed.error, set(self.flights))
+            is_whole = has_answered(exchange.status, parsed)
+            failure = _Failure(flight, exchange, is_whole, set(self.flights))
             if flight.crowd == 1 or parsed.is_served:
                 self._count(failure)
             else:
@@ -200,7 +206,8 @@ class Scheduler:
 
     def _end_control(self, exchange: Exchange, parsed: ParsedReply, *, is_dead: bool) -> None:
         assert self._rule and self._control
-        if parsed.is_served or (self._rule["goes_on"] and exchange.status == 200):
+        is_as_before = has_answered(exchange.status, parsed) and not self._rule["control_was_valid"]
+        if parsed.is_served or is_as_before:
             failures, self._undecided, self._control = self._undecided, [], None
             for failure in failures:
                 self._decide(failure)
@@ -208,16 +215,12 @@ class Scheduler:
             self._stop(STOPPED_ANSWERING)
 
     def _decide(self, failure: _Failure) -> None:
-        exchange, request, with_others = (
-            failure.exchange,
-            failure.flight.request,
-            failure.with_others,
-        )
+        exchange, request = failure.exchange, failure.flight.request
+        is_overload = (exchange.error or exchange.status) in _OVERLOAD
         # A whole reply stays given, whatever it says.
-        is_whole = exchange.status == 200 and failure.error not in BROKE_OFF
-        if (exchange.error or exchange.status) in _OVERLOAD or (with_others and not is_whole):
+        if is_overload or (failure.with_others and not failure.is_whole):
             # An item that hangs would take a whole timeout at each step down.
-            hangs = exchange.error == TIMEOUT and not with_others
+            hangs = exchange.error == TIMEOUT and not failure.with_others
             request.at_once = 1 if hangs else max(1, failure.flight.crowd // _LESS_COMPANY)
             request.spent_ns += exchange.latency_ns or 0
             heapq.heappush(self._again, request)

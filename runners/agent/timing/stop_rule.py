@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
 
+from sealrun.runners.agent.parsing import BROKE_OFF, ParsedReply
 from sealrun.runners.agent.timing.client import TIMEOUT, Exchange
 
 STOP_STATUSES = (401, 402, 403, 429)
@@ -24,6 +25,11 @@ About = TypeVar("About")
 
 def stopped_by_status(status: int | None) -> str:
     return f"the system answered with status {status}"
+
+
+def has_answered(status: int | None, parsed: ParsedReply) -> bool:
+    """Validly or not. A server whose engine has died may still begin a stream with a 200."""
+    return parsed.ending == "cut-off" or (status == 200 and parsed.error not in BROKE_OFF)
 
 
 def completes_a_row(failed: set[int], number: int) -> bool:

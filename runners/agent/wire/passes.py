@@ -37,9 +37,12 @@ class ParserSettings(TypedDict):
 
 class StopSettings(TypedDict):
     parser: ParserSettings
-    # A synthetic request that the system has answered, and its shape.
+    # A synthetic request that the system has answered, its shape, and whether it did so validly.
     control: str
     control_shape: Json
+    control_was_valid: bool
+    # The server's time for each item, under load and with a margin.
+    item_s: float
     # Whether the row is known to fail some items. Then only a failed control ends the pass.
     goes_on: bool
     # Of the first requests: how many are no neighbours in the pool, and how many are asked alone.

@@ -12,9 +12,10 @@ import pytest
 
 from sealrun.protocols.openai.parsing.completions import read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
+from sealrun.runners.agent.common import AgentError
 from sealrun.runners.agent.timing.client import TIMEOUT, Client, Exchange
 from sealrun.runners.agent.timing.concurrent import ConcurrentPass
-from sealrun.runners.agent.timing.passes import System
+from sealrun.runners.agent.timing.passes import SerialPass, System
 from sealrun.runners.agent.wire import frames
 from tests.parts import chat_server
 
@@ -32,12 +33,14 @@ def serving(handler=chat_server.Handler, kind=ThreadingHTTPServer):
         server.shutdown()
 
 
-def opened(port, texts, at_once, timeout_s=30):
+def opened(port, texts, at_once, timeout_s=30, changes=()):
     client = Client(lambda: socket.create_connection(("127.0.0.1", port), 0.02), port, "")
     rule = {"parser": ChatParser([]).as_settings(), "control": body("say:up").decode()}
     rule |= {"control_shape": {}, "goes_on": False, "scattered": 0, "alone": 0}
+    rule |= {"control_was_valid": True, "item_s": 0} | dict(changes)
     system = System(client, lambda: True, "/v1/chat/completions", timeout_s)
-    running = ConcurrentPass(system, rule, at_once).start()
+    running = SerialPass(system, rule) if at_once == 1 else ConcurrentPass(system, rule, at_once)
+    running.start()
     running.enqueue(0, [{"most_tokens": 10**5}] * len(texts), list(map(body, texts)))
     return running
 
@@ -90,6 +93,45 @@ def test_a_queue_that_outlasts_the_timeout_costs_no_item(queue):
     assert answers(exchanges) == [str(n) for n in range(36)]
     # A lock is not quite fair, and one that it passes over is asked again.
     assert len(seen) <= (42 if queue != "connections" else 36)
+
+
+@pytest.mark.slow
+def test_a_server_with_one_thread_gets_time_for_the_requests_that_we_gave_up():
+    """It stalls once, and then works through its queue for longer than five controls would wait."""
+    stalls = [0.7]
+
+    class Server(HTTPServer):
+        request_queue_size = 99
+
+        def handle_error(self, *_):
+            pass
+
+    class Handler(chat_server.Handler):
+        def do_POST(self):  # noqa: N802
+            time.sleep(stalls.pop() if stalls else 0.1)
+            super().do_POST()
+
+    with serving(Handler, Server) as port:
+        exchanges, _, _ = ask(port, [f"say:{n}" for n in range(50)], 50, 0.3, {"item_s": 0.15})
+    assert answers(exchanges) == [str(n) for n in range(50)]
+
+
+def test_a_stream_that_breaks_off_is_no_answer_to_the_control():
+    changes = {"goes_on": True, "control": body("!unfinished").decode()}
+    with serving() as port:
+        running = opened(port, ["!unfinished"] * 9, 1, changes=changes)
+        while not running.stopped and running.started < 9:
+            running.collect(0)
+        assert running.close().finished == 3
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_a_fault_of_our_own_is_reported_and_not_waited_out(monkeypatch, at_once):
+    monkeypatch.delattr(Client, "message")
+    running = opened(0, ["say:a"], at_once)
+    with pytest.raises(AgentError, match="the agent failed"):
+        [running.collect(0) for _ in range(50)]
 
 
 def test_an_item_that_hangs_times_out_and_the_others_are_answered():

@@ -13,6 +13,7 @@ from sealrun.runners.agent.timing.scheduler import CONTROL, STOPPED_ANSWERING, S
 from sealrun.runners.agent.timing.stop_rule import DIED, THREE_FAILURES
 
 RULE = {"control": "", "control_shape": {}, "goes_on": False, "scattered": 0, "alone": 0}
+RULE |= {"control_was_valid": True, "item_s": 0}
 OK, INVALID, BROKEN, REFUSED = "ok", "invalid", "broken", "refused"
 MS, SECOND = 10**6, 10**9
 
@@ -108,13 +109,14 @@ def test_a_batch_that_fails_while_others_are_answered_makes_no_wrong_answer():
 
 @pytest.mark.parametrize("at_once", [2, 64])
 @pytest.mark.parametrize("what", [500, 503, RESET, TIMEOUT, BROKEN, INVALID, 401])
-def test_a_crash_that_lasts_makes_no_wrong_answer(what, at_once):
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_crash_that_lasts_makes_no_wrong_answer(what, at_once, goes_on):
     took = uneven(2)
 
     def serve(number, run):
         return run.crash(what) if run.asked[100] else (OK, took())
 
-    run = Run(300, at_once, serve)
+    run = Run(300, at_once, serve, goes_on=goes_on)
     assert (run.stopped, run.wrong) == (STOPPED_ANSWERING, [])
     assert run.scheduler.started <= 100 + at_once
 
@@ -146,6 +148,13 @@ def test_an_item_that_takes_the_others_down_each_time_is_the_only_wrong_one(what
 def test_whole_replies_stay_given_although_they_failed_together():
     run = Run(2, 2, lambda n, _: (OK, 1) if n == CONTROL else (INVALID, 100))
     assert (run.wrong, run.asked[0], run.asked[1]) == ([0, 1], 1, 1)
+
+
+@pytest.mark.parametrize(("control", "stopped"), [(INVALID, None), (BROKEN, STOPPED_ANSWERING)])
+def test_a_control_that_was_never_valid_only_has_to_be_whole(control, stopped):
+    replies = {CONTROL: control, 4: INVALID, 5: INVALID}
+    run = Run(9, 2, lambda n, _: (replies.get(n, OK), 100), control_was_valid=False)
+    assert (run.stopped, run.wrong) == (stopped, [] if stopped else [4, 5])
 
 
 @pytest.mark.parametrize("busy", [429, 503, RESET])

@@ -83,3 +83,22 @@ def test_a_system_that_ends_itself_is_blamed(lab, act, for_memory):
     lab.row("toy", ON_CUE.format(act), tables='[limits]\nmemory = "200M"')
     ran = lab.run("measure", "toy", expect=4)
     assert (ran["fault"], "ran out of memory" in ran["reason"]) == ("system", for_memory)
+
+
+@pytest.mark.slow
+def test_those_in_flight_when_the_sandbox_is_killed_are_asked_together_again(lab):
+    mark = f"mark={os.urandom(8).hex()}"
+    lab.seal(make_items(6, dict.fromkeys(range(2, 7), "!cue")), "secret", "--concurrency", 6)
+    # They stall only beside the first item, which a resume does not ask.
+    stalls = (
+        "time.sleep(0.3) or time.sleep(600 * any('text 1 ' in t for t in [*ITEMS_SEEN])) or R(b)"
+    )
+    lab.row("toy", mark, ON_CUE.format(stalls))
+    process = lab.start("measure", "toy")
+    wait_for(lambda: len(lab.attempt(1).raw) == 1, "the first answer")
+    (inner,) = (pid for pid in marked(mark) if status_of(pid)["NSpid"][-1] == "1")
+    os.kill(inner, signal.SIGKILL)
+    ran = lab.finish(process, 4)
+    assert (ran["fault"], ran["items"]["failed"]) == ("infrastructure", 0)
+    stream = lab.run("measure", "toy", "--resume").attempt.receipt["stream"]
+    assert (stream["items"]["answered"], stream["most_at_once"]) == (5, 5)
