@@ -138,6 +138,7 @@ def _batching_gain(concurrency: int, items: int) -> float:
 
 def _item_seconds(receipts: list[Receipt], pool: PoolRecord) -> list[float]:
     """From scored passes, or else as the time gate projected it. The most alike come first."""
+    receipts = [one for one in receipts if one.items_to_ask]
     receipts = [one for one in receipts if one.pins.pool == pool.sha256] or receipts
     receipts = [one for one in receipts if one.concurrency == pool.concurrency] or receipts
     measured = [
@@ -146,7 +147,7 @@ def _item_seconds(receipts: list[Receipt], pool: PoolRecord) -> list[float]:
         if (stream := one.stream) and stream.items.released and stream.seconds
     ]
     projected = [
-        (one, seconds / one.pool_items)
+        (one, seconds / one.items_to_ask)
         for one in receipts
         for gate in one.gates
         for check in gate.checks

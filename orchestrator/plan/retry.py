@@ -143,6 +143,11 @@ def left_to_ask_again(workspace: Workspace, last: Receipt) -> list[int] | None:
 
 def reproduce_request(workspace: Workspace, folder: Path, request: RunRequest) -> RunRequest:
     before = verify(folder, workspace.public_key, workspace.timestamp_roots()).receipt
+    if before.mode == "throughput":
+        request = replace(request, mode=before.mode, again=None)
+    elif not before.preregistration:
+        hint = f"Run `sealrun measure {before.row}`, or give another attempt."
+        raise BadInput("froze no terms, so it cannot be reproduced", place=folder, hint=hint)
     request = replace(request, row=before.row, reproduces=AttemptFolder(folder.resolve()))
     return _like(workspace, request, before, same_row=True)
 

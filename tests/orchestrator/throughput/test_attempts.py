@@ -66,6 +66,21 @@ def test_it_spends_no_pool_and_every_command_takes_its_attempt(lab):
     assert lab.reap() == []
     assert "no failed attempt" in lab.run("retry", "toy", expect=2).text
     assert "nothing to score" in lab.run("score", folder, expect=2).text
+    assert lab.run("plan", "toy")["estimate"]["phases"]["answers"]["seconds"] > 0
+
+
+@pytest.mark.slow
+def test_it_is_reproduced_as_what_it_was_and_a_draft_is_not(lab):
+    slotted_row(lab)
+    again = lab.run("reproduce", lab.run("throughput", "toy")["dir"])
+    assert (again["mode"], again["links"]["reproduces"], again.attempt.seen) == (
+        "throughput",
+        1,
+        [],
+    )
+    lab.run("verify", again["dir"])
+    draft = lab.run("smoke", "toy", "--draft")
+    assert "froze no terms" in lab.run("reproduce", draft["dir"], expect=2).text
 
 
 @pytest.mark.slow
