@@ -8,7 +8,7 @@ from typing import Literal
 from sealrun.manifests.errors import BudgetSpent, LeaseEnded, ProviderFailed, SystemFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.throughput import StoppedBy, TokenBasis
-from sealrun.manifests.inputs.pools import LONG_OVER_BYTES, MOST_AT_ONCE, PoolRecord
+from sealrun.manifests.inputs.pools import MOST_AT_ONCE, PoolRecord
 from sealrun.manifests.inputs.prices import written_tokens
 from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
@@ -32,9 +32,9 @@ _SLOWDOWN, _SPARE_S = 1.5, 5
 
 def usual_size(pool: PoolRecord) -> int:
     """The mean, without very long items. One size for all makes a few requests enough."""
-    buckets = [one for one in pool.sizes if one.up_to <= LONG_OVER_BYTES] or pool.sizes[:1]
-    total = sum(one.count * min(pool.longest, one.up_to * 3 // 4) for one in buckets)
-    return total // sum(one.count for one in buckets)
+    sizes = [min(pool.longest, one.up_to * 3 // 4) for one in pool.sizes for _ in range(one.count)]
+    common = sizes[: max(1, pool.items - len(pool.long_positions))]
+    return sum(common) // len(common)
 
 
 class ThroughputPass:
@@ -46,6 +46,8 @@ class ThroughputPass:
         self._ladder = Ladder(min(top, attempt.plan.system.row.limits.concurrency or top))
         self._size = usual_size(attempt.plan.pool.record)
         self._sent, self._was_held_back = 0, False
+        config = self._journal.config
+        self._follows_sealed_items = config.mode == "measure" and not config.pool_is_public
 
     def projected_seconds(self) -> float:
         """For the time gate, from one request."""
@@ -64,15 +66,16 @@ class ThroughputPass:
             stopped_by = "lease"
         except ProviderFailed:
             stopped_by = "failures"
+            if self._ladder.best is None:
+                raise
         finally:
             self._record(stopped_by)
         if self._ladder.best is None and self._journal.config.mode == "throughput":
-            if stopped_by == "failures":
-                cause = "it failed or refused most of the requests, even one at a time"
-                raise (ProviderFailed if self._hosted else SystemFailed)(cause)
-            raise LeaseEnded(
-                f"the {stopped_by} left no room", hint=f"Give a larger --{stopped_by}."
-            )
+            if stopped_by in ("lease", "budget"):
+                hint = f"Give a larger --{stopped_by}."
+                raise LeaseEnded(f"the {stopped_by} left no room", hint=hint)
+            cause = "it failed or refused most of the requests, even one at a time"
+            raise (ProviderFailed if self._hosted else SystemFailed)(cause)
 
     def _record(self, stopped_by: StoppedBy) -> None:
         launch, hardware = self._journal.last(steps.LAUNCHED), self._journal.last(steps.READY)
@@ -98,8 +101,10 @@ class ThroughputPass:
             self._ladder.add(burst)
             if self._was_held_back:
                 return "rate-limit"
-            # So that the curve outlives a controller that is killed.
-            self._record("broke-off")
+            # So that the curve outlives a controller that is killed. But the journal is public,
+            # and a system that has seen sealed items could spell them out, burst by burst.
+            if not (self._follows_sealed_items and self._journal.has(steps.LOADED)):
+                self._record("broke-off")
         return step
 
     @property

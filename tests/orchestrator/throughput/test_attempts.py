@@ -125,6 +125,13 @@ def test_what_the_load_does_costs_a_complete_run_nothing(lab, habit, stopped_by)
     lab.run("verify", ran["dir"])
 
 
+def test_after_sealed_items_the_journal_does_not_publish_every_burst(lab):
+    lab.seal(None, "secret", "--throughput")
+    slotted_row(lab)
+    ran = lab.run("measure", "toy")
+    assert len(ran["throughput"]["steps"]) > ran.attempt.steps.count("loaded") == 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_controller_that_ends_under_load_leaves_the_score_and_the_curve(lab, ending):

@@ -48,6 +48,8 @@ def test_requests_have_the_mean_size_without_the_very_long_items(tmp_path):
     lab = Lab(tmp_path / "w")
     lab.seal(make_items(12, {1: "x" * 5000, 2: "x" * 200_000}))
     assert 400 < usual_size(lab.workspace.pool("secret").record) < 800
+    lab.seal(make_items(12, {1: "x" * 5000}), "strict", "--long-over", "2000")
+    assert usual_size(lab.workspace.pool("strict").record) < 200
 
 
 @pytest.mark.parametrize(
