@@ -178,7 +178,13 @@ class PinnedConfig(StoredModel):
 
 
 PassedOver = Literal[
-    "no-class", "other-pins", "other-card", "unfinished", "unlike-the-run", "not-the-first"
+    "no-class",
+    "other-pins",
+    "other-card",
+    "other-size",
+    "unfinished",
+    "unlike-the-run",
+    "not-the-first",
 ]
 
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.errors import BadEvidence, SealrunError
+from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.registration import what_runs
 from sealrun.manifests.evidence.scores import (
@@ -24,6 +25,7 @@ from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.manifests.inputs.gpu_time import GpuTimeRules
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.prices import Price, Rates
+from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.results.cost import tokens_of, usage_of, usd_per_1000
 from sealrun.orchestrator.results.runs import BaseRun, Run, VerifiedAttempt, verified_attempt
 from sealrun.orchestrator.weights import pinned_file, shape_of
@@ -33,6 +35,10 @@ _LARGEST_CONFIG = 2**24
 _FINISHED = ("plateau", "top", "failures")
 # How much longer than the made-up requests, at the same load, the pool's items may take.
 _SLOWER_TIMES, _SLOWER_S = 2, 0.02
+# By how many times requests that follow another pool may differ in size from the items.
+_SIZE_TIMES = 2
+# These say where and on what a row is measured, which a pass on the profile's card may change.
+_NOT_THE_SYSTEM = ("hardware", "limits", "waivers", "expected_refusals", "require_smoke")
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,19 @@ class GpuEvidence:
     def gathered(cls, run: Run, ledger: Ledger) -> Self:
         workspace, attempts = run.workspace, list(run.attempts)
         own, lost = {receipt.attempt for receipt in run.receipts}, ledger.lost_attempts()
+        modes = {fact.key: fact.mode for fact in ledger.facts(Opened)}
         for row, number in ledger.closed():
             if row == run.receipt.row and number not in own and (row, number) not in lost:
                 folder = workspace.attempt(row, number)
-                # The row's report says which of its attempts cannot be shown.
-                with suppress(SealrunError, OSError):
+                try:
                     if folder.receipt(workspace.public_key).throughput:
                         attempts.append(verified_attempt(workspace, ledger, folder.path))
+                except (SealrunError, OSError) as error:
+                    # Or a later pass would move up. The report names the others that it lacks.
+                    if modes.get(folder.key) == "throughput":
+                        cause = "is missing or damaged, and its throughput may price the row"
+                        hint = 'Restore it. If it is gone: sealrun reap --lost "REASON"'
+                        raise BadEvidence(cause, place=folder.path, hint=hint) from error
         return cls.of(_read_configs(run), attempts)
 
     def gave(self, found: GpuTime | None) -> bool:
@@ -110,11 +122,15 @@ def model_of(rules: GpuTimeRules, shape: ModelShape, gb: float) -> str | None:
     return min(fitting)[1] if fitting else None
 
 
+def _as_served(row: Row) -> tuple[dict[str, object], int | None]:
+    keys = what_runs(row.published()).items()
+    return {key: value for key, value in keys if key not in _NOT_THE_SYSTEM}, row.limits.concurrency
+
+
 def _is_same_system(run: BaseRun, other: VerifiedAttempt) -> bool:
     ours = run.receipt.pins_as_built
-    return other.receipt.pins_as_built.replace(row=ours.row, pool=ours.pool) == ours and what_runs(
-        other.folder.row().published()
-    ) == what_runs(run.row.published())
+    theirs = other.receipt.pins_as_built.replace(row=ours.row, pool=ours.pool)
+    return theirs == ours and _as_served(other.folder.row()) == _as_served(run.row)
 
 
 def _was_quicker_than_the_run(run: BaseRun, found: Throughput, size_ratio: float) -> bool:
@@ -122,11 +138,14 @@ def _was_quicker_than_the_run(run: BaseRun, found: Throughput, size_ratio: float
     receipt = run.receipt
     given = receipt.launch.gpus if receipt.launch else ()
     cards = [c.name for c in (receipt.hardware.gpus if receipt.hardware else ()) if c.uuid in given]
-    step = next((one for one in found.steps if one.at_once >= run.pool.concurrency), None)
+    timed = [one for one in found.steps if one.latency_p50_ns]
+    step = next((one for one in timed if one.at_once >= run.at_once), timed[-1])
     latency = receipt.stream and receipt.stream.latency_answered
-    if not (cards == found.gpus and step and step.latency_p50_ns and latency):
+    if not (cards == found.gpus and step.latency_p50_ns and latency):
         return False
-    expected_s = int(step.latency_p50_ns) / 1e9 * max(1.0, size_ratio)
+    # Past the last step, more load only lengthens the queue.
+    longer = max(1.0, size_ratio) * max(1.0, run.at_once / step.at_once)
+    expected_s = int(step.latency_p50_ns) / 1e9 * longer
     return int(latency.p50_ns) / 1e9 > _SLOWER_TIMES * expected_s + _SLOWER_S
 
 
@@ -139,14 +158,18 @@ def _measured(
         return "other-pins"
     if not (found and found.gpus and set(found.gpus) <= set(rules.cards)):
         return "other-card"
-    request = found.request
-    if not (found.stopped_by in _FINISHED and found.requests_per_s and request and request.bytes):
+    request, is_finished = found.request, found.stopped_by in _FINISHED
+    if attempt.receipt.fault or not (is_finished and request):
         return "unfinished"
-    if _was_quicker_than_the_run(run, found, item_bytes / request.bytes):
+    size_ratio = item_bytes / request.bytes
+    is_alike = 1 / _SIZE_TIMES <= size_ratio <= _SIZE_TIMES
+    if not is_alike and attempt.receipt.pins.pool != run.receipt.pins.pool:
+        return "other-size"
+    if _was_quicker_than_the_run(run, found, size_ratio):
         return "unlike-the-run"
     # We counted the requests. Each is worth what the run is charged for as many bytes, so the
     # system's own counts cancel out of the cost. What it reported in the pass can only lower that.
-    each = tokens * request.bytes / item_bytes
+    each = tokens / size_ratio
     if request.reported_input_tokens:
         each = min(each, request.reported_input_tokens + (request.reported_output_tokens or 0))
     return found.requests_per_s * each / len(found.gpus)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from sealrun.manifests.evidence.receipt import Pins
 from sealrun.manifests.evidence.scores import PinnedConfig
 from sealrun.manifests.evidence.throughput import LoadStep, MeanRequest, Throughput
+from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.weights import shape_of
 from sealrun.tasks.jevbench.profile import JevBenchProfile
 
@@ -80,23 +81,24 @@ def _pins(gb=0, **changes):
 
 
 def _row(**keys):
-    return SimpleNamespace(published=lambda: {"serve": "as ever"} | keys)
+    return Row(**{"serve": {"command": ["as", "ever"], "port": 8000}} | keys)
 
 
-def made_pass(number, requests_per_s, *, pins=None, row=None, **options):
+def made_pass(number, requests_per_s, *, pins=None, row=None, fault=None, **options):
     found, own = throughput(requests_per_s, **options), _pins(**pins or {})
-    receipt = SimpleNamespace(attempt=number, throughput=found, pins_as_built=own)
+    receipt = SimpleNamespace(attempt=number, throughput=found, pins=own, pins_as_built=own)
+    receipt.fault = fault
     return SimpleNamespace(receipt=receipt, folder=SimpleNamespace(row=lambda: _row(**row or {})))
 
 
-def made_run(results, model=None, *, gb=None, card=CARD, concurrency=1):
+def made_run(results, model=None, *, gb=None, card=CARD, at_once=1):
     gb = gb or (MODELS[model][1] if model else 0)
     receipt = SimpleNamespace(
-        pins=SimpleNamespace(weights=[SimpleNamespace(bytes=gb * 1e9)]),
+        pins=SimpleNamespace(weights=[SimpleNamespace(bytes=gb * 1e9)], pool="x"),
         pins_as_built=_pins(),
         launch=SimpleNamespace(gpus=["u"]),
         hardware=SimpleNamespace(gpus=[SimpleNamespace(name=card, uuid="u")]),
         stream=SimpleNamespace(latency_answered=SimpleNamespace(p50_ns=str(10**8))),
     )
-    pool = SimpleNamespace(long_positions=[], concurrency=concurrency)
-    return SimpleNamespace(results=results, receipt=receipt, pool=pool, row=_row())
+    pool = SimpleNamespace(long_positions=[])
+    return SimpleNamespace(results=results, receipt=receipt, pool=pool, row=_row(), at_once=at_once)

@@ -79,7 +79,12 @@ def test_the_list_price_applies_where_it_is_lower():
         ({"pins": {"manifest": "quantised"}}, "other-pins"),
         ({"pins": {"code": "other"}}, "other-pins"),
         ({"pins": {"image": "other"}}, "other-pins"),
-        ({"row": {"serve": "with a shorter context"}}, "other-pins"),
+        ({"row": {"serve": {"command": ["shorter", "context"], "port": 8000}}}, "other-pins"),
+        ({"row": {"limits": {"concurrency": 1}}}, "other-pins"),
+        ({"pins": {"pool": "the demo"}, "size": 100}, "other-size"),
+        ({"pins": {"pool": "of long items"}, "size": 4000}, "other-size"),
+        ({"stopped_by": "failures", "fault": "infrastructure"}, "unfinished"),
+        ({"fault": "evidence"}, "unfinished"),
         ({"stopped_by": "lease"}, "unfinished"),
         ({"stopped_by": "broke-off"}, "unfinished"),
         ({"seconds": 0.002}, "unlike-the-run"),
@@ -91,8 +96,9 @@ def test_a_pass_that_does_not_count_leaves_the_class(options, why):
     assert found.priced_by == "class-throughput"
 
 
-def test_another_pool_or_title_is_the_same_system():
-    other = made_pass(2, 50, pins={"pool": "last month's", "row": "y"}, row={"title": "New"})
+def test_another_pool_title_machine_or_lease_is_the_same_system():
+    row = {"title": "New", "hardware": {"gpu": "RTX PRO 6000"}, "limits": {"lease": "2h"}}
+    other = made_pass(2, 50, pins={"pool": "last month's", "row": "y"}, row=row)
     assert priced(other).priced_by == "measured-throughput"
 
 
@@ -101,7 +107,10 @@ def test_a_run_on_another_card_says_nothing_against_a_quick_pass():
 
 
 def test_a_latency_under_load_is_not_held_against_a_serial_one():
-    assert priced(made_pass(2, 50, seconds=0.002), concurrency=8).gpu_time.measured_in == 2
+    assert priced(made_pass(2, 50, seconds=0.01), at_once=8).gpu_time.measured_in == 2
+    for seconds, at_once in ((0.01, 1), (0.002, 8)):
+        found = priced(made_pass(2, 50, seconds=seconds), at_once=at_once)
+        assert found.gpu_time.passes == {2: "unlike-the-run"}
 
 
 def test_the_first_pass_that_counts_is_final():
@@ -247,3 +256,15 @@ def test_a_real_pass_on_the_profiles_card_prices_the_row(lab, ssh_host, tmp_path
     # The toy counts honestly, so its own rate of tokens is ours.
     assert estimate["gpu_time"]["tokens_per_s"] == pytest.approx(found["tokens_per_s"], rel=0.03)
     assert "priced by measured throughput" in verified(lab, tmp_path).text
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("short_steps")
+def test_a_pass_that_was_removed_lets_no_other_price_move_up_unnoticed(lab):
+    slotted_row(lab)
+    lab.run("measure", "toy")
+    shutil.rmtree(lab.run("throughput", "toy")["dir"])
+    board = lab.run("report", expect=1)
+    assert not board["rankings"] and "may price the row" in board["left_out"][0]["why"]
+    lab.run("reap", "--lost", "A disk failed.")
+    assert lab.run("report")["rankings"]
