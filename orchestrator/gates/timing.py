@@ -65,6 +65,8 @@ class Projection:
     speedup: float = 1
     # What the very long inputs take more than others. Reading them gains nothing from batching.
     reading_s: float = 0
+    # The least time between two requests, at an API that is paced.
+    pace_s: float = 0
     # So many of the first items are asked one at a time.
     alone: int = 0
 
@@ -77,7 +79,7 @@ class Projection:
         """What each item adds to the run."""
         whole = (self._serial_s - self.reading_s) / self.speedup + self.reading_s
         whole += _BETWEEN_REQUESTS_S * sum(bucket.count for bucket, _ in self.timed)
-        return whole / self.pool_items
+        return max(whole / self.pool_items, self.pace_s)
 
     def seconds(self, items: int | None = None) -> float:
         seconds = self.item_s * (self.items_left if items is None else items)
@@ -105,6 +107,10 @@ def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left:
     projection, usual_s = Projection(items_left, pool.items), 0.0
     at_once = min(pool.concurrency, protocol.row.limits.concurrency or pool.concurrency, items_left)
     waived = protocol.row.waivers.of_checks
+    if (api := protocol.row.api) and api.requests_per_minute:
+        # A burst of short requests would take long, and show nothing but that pace.
+        projection.pace_s = 60 / api.requests_per_minute
+        projection.at_once = projection.speedup = max(1, at_once)
     for bucket in sorted(pool.sizes, key=lambda bucket: (-bucket.count, bucket.up_to)):
         if "survives-long-input" in waived and projection.timed:
             usual, took = projection.timed[0]
@@ -120,7 +126,7 @@ def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left:
         # With a waiver, the system is known to fail some.
         projection.unanswered += [] if waived else _unserved(samples, protocol)
         took, sample_s = protocol.gates.item_seconds(samples), _mean_seconds(samples)
-        if not projection.timed and at_once > 1 and not projection.unanswered:
+        if at_once > projection.at_once and not (projection.timed or projection.unanswered):
             # Those that were sent already would be in its cache.
             fresh = protocol.gates.timed_requests(bucket, size, count + at_once)[count:]
             _try_load(projection, target, protocol, fresh, usual_s := sample_s)

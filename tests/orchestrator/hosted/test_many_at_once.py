@@ -95,6 +95,15 @@ def test_the_pace_and_retry_after_hold_for_all(theirs):
     assert not [at for at in times if told[0] + 0.5 < at < told[0] + 1]
 
 
+@pytest.mark.parametrize("at_once", [1, 256])
+def test_the_time_gate_goes_by_the_pace_and_does_not_wait_for_a_burst(theirs, at_once):
+    theirs.seal(f"--concurrency={at_once}", count=3000)
+    theirs.row(api="requests_per_minute = 3000")
+    ran = theirs.measure("--lease", "80s", expect=3)
+    assert (ran["failed_checks"], theirs.sent) == (["fits-lease"], {})
+    assert len(theirs.server.requests) < 50
+
+
 @pytest.mark.parametrize(
     "outage",
     [
