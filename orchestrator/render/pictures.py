@@ -102,25 +102,27 @@ def of_throughput(found: Throughput) -> list[Picture]:
     if not found.request:
         return []
     tokens = {"reported": ", as reported", "estimated": ", estimated"}.get(found.token_basis, "")
+    medians = {s.at_once: int(s.latency_p50_ns) / 1e9 for s in found.steps if s.latency_p50_ns}
     curves = {
-        "requests": ("Requests a second", [step.requests_per_s for step in found.steps]),
-        "tokens": (f"Tokens a second{tokens}", [step.tokens_per_s for step in found.steps]),
+        "requests": ("Requests a second", {s.at_once: s.requests_per_s for s in found.steps}),
+        "tokens": (f"Tokens a second{tokens}", {s.at_once: s.tokens_per_s for s in found.steps}),
+        "latency": ("Median latency under load, in seconds", medians),
     }
     return [_curve(found, name, *curve) for name, curve in curves.items()]
 
 
-def _curve(found: Throughput, name: str, title: str, rates: Sequence[float]) -> Picture:
+def _curve(found: Throughput, name: str, title: str, by_load: dict[int, float]) -> Picture:
     canvas, top = Canvas(_WIDTH, 220, left=56), max(2, found.steps[-1].at_once)
     x = logarithmic(1, top, canvas.left, canvas.right)
-    y = linear(0, high := 1.1 * max(rates), canvas.bottom, canvas.top)
+    y = linear(0, high := 1.1 * max(by_load.values()), canvas.bottom, canvas.top)
     powers = range(0, top.bit_length(), 1 + top.bit_length() // 9)
     canvas.across(x, {2**n: f"{2**n:,}" for n in powers}, "requests at once")
     canvas.upward(y, {tick: f"{tick:,.10g}" for tick in _even_ticks(high, 0.001)})
-    points = [(step, x(step.at_once), y(r)) for step, r in zip(found.steps, rates, strict=True)]
-    canvas.add("polyline", "trace", points=" ".join(f"{a:.1f},{b:.1f}" for _, a, b in points))
-    for step, across, up in points:
-        style = "second" if step.at_once == found.at_once else "main"
-        canvas.add("circle", style, cx=across, cy=up, r=5 if style == "second" else 3)
+    points = " ".join(f"{x(at_once):.1f},{y(value):.1f}" for at_once, value in by_load.items())
+    canvas.add("polyline", "trace", points=points)
+    for at_once, value in by_load.items():
+        style, radius = ("second", 5) if at_once == found.at_once else ("main", 3)
+        canvas.add("circle", style, cx=x(at_once), cy=y(value), r=radius)
     caption = "In the steady state, of answered requests. The large dot is the step that counts."
     return canvas.picture(f"throughput-{name}", title, caption)
 

@@ -574,7 +574,12 @@ def under_load(refused, plain):
         altered(plain, receipt={"throughput": found}),
         {
             "disclosure.md": [said, "used 50,000 joules for 1,000", "standard error is about 1.2%"],
-            "report.md": [said, "| At once | Requests/s |", "pictures/throughput-tokens.svg"],
+            "report.md": [
+                said,
+                "| At once | Requests/s |",
+                "pictures/throughput-tokens.svg",
+                "throughput-latency.svg",
+            ],
             "report.html": ["Tokens a second, estimated", "<polyline"],
             "terminal": [said, "This is the plateau", "At once  Requests/s  Tokens/s"],
         },
