@@ -24,6 +24,8 @@ _TRIES_IN_COMPANY = 4
 # To ask one alone, all others must end first. So that waits until this share of places is held.
 _MOST_SET_ASIDE = 0.25
 _SLOWEST_GROWTH = 1024
+# After so many answers at one width, that width is not what made a request fail.
+_ANSWERS_THAT_CLEAR = 4
 
 
 @dataclass(eq=False)
@@ -32,8 +34,6 @@ class Asked:
     tries: int = 0
     # Its last reply, while that waits for a control.
     rejection: HostedReply | None = None
-    # How many failures had come when its last try began.
-    failures_before: int = 0
 
     def __lt__(self, other: "Asked") -> bool:
         return self.number < other.number
@@ -46,17 +46,21 @@ class Width:
         self.most = self.now = self._lowered_to = most
         # It grows by one after so many answers.
         self._step, self._answers = 1, 0
+        self._since_lowered = 0
 
     def grow(self) -> None:
         self._answers += 1
+        self._since_lowered += 1
         if self._answers >= self._step:
             self.now, self._answers = min(self.most, self.now + 1), 0
 
-    def lower(self, in_flight: int, *, is_news: bool) -> None:
+    def lower(self, in_flight: int) -> None:
         """A limit shows only after growth, and is tried ever less often. Stray faults do not."""
-        if is_news:
-            step = self._step * 2 if self.now > self._lowered_to else self._step // 2
-            self._step = min(_SLOWEST_GROWTH, max(1, step))
+        if self.now > self._lowered_to:
+            self._step = min(_SLOWEST_GROWTH, 2 * self._step)
+        elif self._since_lowered >= _ANSWERS_THAT_CLEAR:
+            self.forget_limit()
+        self._since_lowered = 0
         self.now = self._lowered_to = max(1, min(self.now, in_flight))
 
     def forget_limit(self) -> None:
@@ -70,7 +74,7 @@ class Load:
         """`limit` says how many of the requests may have been begun."""
         self._requests, self.limit, self._width, self._tries = requests, limit, width, tries
         self.are_items, self.is_stopped = are_items, False
-        self.started = self._in_flight = self._decided = self._failures = 0
+        self.started = self._in_flight = self._decided = 0
         self._again: list[Asked] = []
         self._aside: list[Asked] = []
         # Rejections: those that the control in flight will confirm, and those that came since.
@@ -124,7 +128,6 @@ class Load:
         else:
             self.started += 1
         asked.tries += 1
-        asked.failures_before = self._failures
         self._in_flight += 1
         return asked
 
@@ -136,7 +139,7 @@ class Load:
         if reply.is_own:
             self._width.grow()
         if asked.number == CONTROL:
-            self._end_control(asked, reply)
+            self._end_control(reply)
         elif reply.is_own:
             self._tries.sent += asked.tries
             self._tries.failed += asked.tries - 1
@@ -147,27 +150,27 @@ class Load:
             asked.rejection = reply.after(asked.tries)
             self._uncovered.append(asked)
         else:
-            self._note_failure(asked, reply)
+            self._note_failure(reply)
             is_suspect = timed_out or asked.tries >= _TRIES_IN_COMPANY
             heapq.heappush(self._aside if is_suspect else self._again, asked)
 
-    def _note_failure(self, asked: Asked, reply: HostedReply) -> None:
-        self._width.lower(self._in_flight, is_news=asked.failures_before == self._failures)
-        self._failures, self.failure = self._failures + 1, reply
+    def _note_failure(self, reply: HostedReply) -> None:
+        self._width.lower(self._in_flight)
+        self.failure = reply
         if not self._in_flight:
             self._is_in_trouble = True
             # An outage says nothing of a limit. A queue that outlasts the timeout does.
             if reply.exchange.error != TIMEOUT:
                 self._width.forget_limit()
 
-    def _end_control(self, control: Asked, reply: HostedReply) -> None:
+    def _end_control(self, reply: HostedReply) -> None:
         covered, self._covered = self._covered, []
         if reply.is_own:
             for asked in covered:
                 assert asked.rejection
                 self._give(asked, asked.rejection)
             return
-        self._note_failure(control, reply)
+        self._note_failure(reply)
         if not reply.may_pass:
             self.rejects_controls = self._is_in_trouble = True
         waiting, self._uncovered = covered + self._uncovered, []

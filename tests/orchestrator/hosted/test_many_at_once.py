@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from sealrun.manifests.evidence import result_log
+from sealrun.orchestrator.attempt.hosted_load import Width
 from tests.lab import wait_for
 from tests.parts.chat_api import asked, error, honest, stream
 
@@ -62,6 +63,18 @@ def test_a_limit_on_concurrent_requests_is_kept_to_and_costs_no_item(theirs, mos
     slots = Slots(theirs, most, seconds=0.01)
     assert theirs.measure()["score"]["accuracy"] == 1
     assert slots.peak == most and slots.turned_away < 60
+
+
+@pytest.mark.parametrize(("most", "faults"), [(8, 0.1), (32, 0.05), (256, 0.2)])
+def test_stray_faults_do_not_wear_the_width_down(most, faults):
+    width, draw, widths = Width(most), random.Random(1), []
+    for _ in range(5000):
+        if draw.random() < faults:
+            width.lower(width.now - 1)
+        else:
+            width.grow()
+        widths.append(width.now)
+    assert sum(widths) / len(widths) > 0.75 * most
 
 
 def test_a_provider_that_queues_past_the_timeout_loses_no_item(theirs):
