@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from sealrun.runners.agent.common import AgentError, NodeLayout
 from sealrun.runners.agent.images.layers import Allowance, read_layer
 from sealrun.runners.agent.images.root import ImageRoot
-from sealrun.runners.agent.staging.folders import remove_tree
+from sealrun.runners.agent.staging.folders import remove_large_tree
 
 CANNOT_UNPACK = "the image cannot be unpacked"
 _MOST_MEMORY = 2**29
@@ -86,7 +86,7 @@ class UnpackCalls:
             (process := self._processes.pop()).kill()
             process.wait()
         self._unpacked, self._most_bytes = None, most_bytes
-        remove_tree(self._layout.image)
+        remove_large_tree(self._layout.image)
         os.makedirs(self._layout.image_root)
         os.mkdir(self._layout.image_parts)
 

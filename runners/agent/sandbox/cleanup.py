@@ -16,7 +16,7 @@ from sealrun.runners.agent.common import AgentError, NodeLayout, read_text
 from sealrun.runners.agent.probes.processes import all_pids
 from sealrun.runners.agent.sandbox import cgroups
 from sealrun.runners.agent.sandbox.engine import DockerDaemon
-from sealrun.runners.agent.staging.folders import entries_below, open_up
+from sealrun.runners.agent.staging.folders import entries_below, open_up, remove_large_tree
 from sealrun.runners.agent.wire.node import Wiped
 
 
@@ -81,6 +81,7 @@ def _remove_files(layout: NodeLayout) -> Wiped:
                 overwritten += 1
         else:
             unlinked += 1
+    remove_large_tree(layout.image)
     shutil.rmtree(layout.root, ignore_errors=True)
     return Wiped(overwritten, unlinked)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 
@@ -30,4 +31,19 @@ def remove_tree(folder: str) -> None:
     with suppress(OSError):
         os.chmod(folder, 0o700)
         open_up(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_large_tree(folder: str) -> None:
+    """Several files at a time, since each waits for the disk. Not for a folder that a sandbox
+    could write to: there a link may take a folder's place meanwhile."""
+
+    def unlink(parent: str, names: list[str]) -> None:
+        for name in names:
+            os.unlink(f"{parent}/{name}")
+
+    # What a thread fails at, or no thread can be started for, is left to the last line.
+    with suppress(RuntimeError), ThreadPoolExecutor(16) as pool:
+        for parent, _, names in os.walk(folder):
+            pool.submit(unlink, parent, names)
     shutil.rmtree(folder, ignore_errors=True)

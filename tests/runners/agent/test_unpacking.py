@@ -181,6 +181,12 @@ def test_no_hard_link_reaches_a_file_of_the_node(node, outside):
     assert (node.root / "b").is_symlink()
 
 
+def test_the_wipe_follows_no_link_of_the_image(node, outside):
+    node.unpack(tar(symlink("a", outside), symlink("b", outside / "mine"), file("c/d")))
+    assert cleanup.wipe(node.layout, None).files_unlinked == 5
+    assert not os.path.lexists(node.layout.root)
+
+
 def test_no_mount_point_is_a_link(node, outside):
     links = [symlink(name, outside) for name in ("code", "models", "etc", "data")]
     node.unpack(tar(*links, file("tmp"), symlink(f"{outside}/passwd", outside / "mine")))
