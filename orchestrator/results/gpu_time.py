@@ -135,7 +135,8 @@ def _is_same_system(run: BaseRun, other: VerifiedAttempt) -> bool:
 
 def _was_quicker_than_the_run(run: BaseRun, found: Throughput, size_ratio: float) -> bool:
     """A system can tell made-up requests from items, and spend less on them."""
-    receipt = run.receipt
+    # A resume may have asked only the slow items that were in flight.
+    receipt = max(run.receipts, key=lambda one: one.items.answered)
     given = receipt.launch.gpus if receipt.launch else ()
     cards = [c.name for c in (receipt.hardware.gpus if receipt.hardware else ()) if c.uuid in given]
     timed = [one for one in found.steps if one.latency_p50_ns]
@@ -158,8 +159,9 @@ def _measured(
         return "other-pins"
     if not (found and found.gpus and set(found.gpus) <= set(rules.cards)):
         return "other-card"
-    request, is_finished = found.request, found.stopped_by in _FINISHED
-    if attempt.receipt.fault or not (is_finished and request):
+    # A step without any answer met a dead system, which may be the node's doing.
+    is_finished = found.stopped_by in _FINISHED and all(step.answered for step in found.steps)
+    if attempt.receipt.fault or not (is_finished and (request := found.request)):
         return "unfinished"
     size_ratio = item_bytes / request.bytes
     is_alike = 1 / _SIZE_TIMES <= size_ratio <= _SIZE_TIMES

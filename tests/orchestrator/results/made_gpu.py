@@ -61,12 +61,14 @@ def configs_of(*models):
     }
 
 
-def throughput(requests_per_s, *, reported=None, size=400, gpus=(CARD,), seconds=0.1, **more):
+def throughput(
+    requests_per_s, *, reported=None, size=400, gpus=(CARD,), seconds=0.1, answered=9, **more
+):
     # No price may go by these rates of tokens, which rest on the system's word.
     rates = dict.fromkeys(("tokens_per_s", "input_tokens_per_s", "output_tokens_per_s"), 9e9)
     rates |= {"at_once": 1, "requests_per_s": requests_per_s}
     spans = dict.fromkeys(("latency_p50_ns", "latency_p95_ns"), str(int(seconds * 1e9)))
-    step = LoadStep(**rates, **spans, sent=9, answered=9, refused=0, failed=0, steady_s=1)
+    step = LoadStep(**rates, **spans, sent=9, answered=answered, refused=0, failed=0, steady_s=1)
     counts = {"reported_input_tokens": reported, "reported_output_tokens": reported and 0}
     request = MeanRequest(bytes=size, input_tokens=9e9, output_tokens=0, **counts)
     found = {"plateau": True, "stopped_by": "plateau", "token_basis": "reported"}
@@ -99,6 +101,9 @@ def made_run(results, model=None, *, gb=None, card=CARD, at_once=1):
         launch=SimpleNamespace(gpus=["u"]),
         hardware=SimpleNamespace(gpus=[SimpleNamespace(name=card, uuid="u")]),
         stream=SimpleNamespace(latency_answered=SimpleNamespace(p50_ns=str(10**8))),
+        items=SimpleNamespace(answered=len(results)),
     )
     pool = SimpleNamespace(long_positions=[])
-    return SimpleNamespace(results=results, receipt=receipt, pool=pool, row=_row(), at_once=at_once)
+    return SimpleNamespace(
+        results=results, receipt=receipt, receipts=[receipt], pool=pool, row=_row(), at_once=at_once
+    )

@@ -84,6 +84,7 @@ def test_the_list_price_applies_where_it_is_lower():
         ({"pins": {"pool": "the demo"}, "size": 100}, "other-size"),
         ({"pins": {"pool": "of long items"}, "size": 4000}, "other-size"),
         ({"stopped_by": "failures", "fault": "infrastructure"}, "unfinished"),
+        ({"stopped_by": "failures", "answered": 0}, "unfinished"),
         ({"fault": "evidence"}, "unfinished"),
         ({"stopped_by": "lease"}, "unfinished"),
         ({"stopped_by": "broke-off"}, "unfinished"),
@@ -111,6 +112,15 @@ def test_a_latency_under_load_is_not_held_against_a_serial_one():
     for seconds, at_once in ((0.01, 1), (0.002, 8)):
         found = priced(made_pass(2, 50, seconds=seconds), at_once=at_once)
         assert found.gpu_time.passes == {2: "unlike-the-run"}
+
+
+def test_a_resume_of_a_few_slow_items_says_nothing_against_a_pass():
+    results = [result(n, {"a": 1.0}, tokens=(500, 0)) for n in range(1, 11)]
+    run, last = made_run(results), made_run(results[:1]).receipt
+    last.stream.latency_answered.p50_ns = str(10**10)
+    run.receipt, run.receipts = last, [*run.receipts, last]
+    evidence = GpuEvidence.of(configs_of(LARGE), [made_pass(2, 50)])
+    assert gpu_time_of(NEWEST.gpu_time, run, evidence, LISTED).measured_in == 2
 
 
 def test_the_first_pass_that_counts_is_final():
