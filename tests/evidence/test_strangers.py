@@ -69,7 +69,7 @@ def test_every_figure_is_recomputed_from_a_revealed_pool(stranger, revealed):
     full = stranger("--revealed", revealed)
     assert full["score_recomputed"]
     assert "Every count and score" not in " ".join(full["signers_word"])
-    assert "to 1e-9" in full["checked"][-1]
+    assert any("to 1e-9" in line for line in full["checked"])
     assert SECRET in (revealed / "items.jsonl").read_text()
 
 

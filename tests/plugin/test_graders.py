@@ -25,7 +25,9 @@ class Misses(Grader):
 
 def run_of(golds, families=None, **members):
     grader = type("Changed", (Misses,), members)
-    pool = SimpleNamespace(sha256="ab" * 32, long_positions=[], task=TaskPin(name="questions"))
+    pool = SimpleNamespace(
+        sha256="ab" * 32, long_positions=[], concurrency=1, task=TaskPin(name="questions")
+    )
     results = [result(n) for n in range(1, len(golds) + 1)]
     replies = [
         (Item(id="x", expected=gold), Reply(False, one, None))

@@ -1,6 +1,6 @@
 """With many requests in flight: which goes next, and what counts as a result. This does no I/O.
 
-The load must cost a system no item that it would get alone.
+A failure that may have come of the load is no result.
 
 1. An answer or a refusal is a result at once.
 2. A request's time is not up while older ones are being served, since the server may be queueing.

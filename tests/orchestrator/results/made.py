@@ -51,7 +51,9 @@ def case(kind, gold, answer, *, count=None, tier=None, split=None, seconds=0.1):
 
 def run_of(cases, *, gap=0, profile=PROFILE, pool="ab" * 32, breakdowns=None):
     results = [result(n, probs, seconds) for n, (_, probs, seconds) in enumerate(cases, 1)]
-    record = SimpleNamespace(sha256=pool, long_positions=[], task=TaskPin(name="jevbench"))
+    record = SimpleNamespace(
+        sha256=pool, long_positions=[], concurrency=1, task=TaskPin(name="jevbench")
+    )
     grader = JevBenchGrader(Grading(record, None, profile, gap=gap))
     replies = [(c[0], Reply(r.ok, r, None)) for c, r in zip(cases, results, strict=True)]
     table = grade_table(grader, replies, results, breakdowns or [()] * len(cases), LISTED)
