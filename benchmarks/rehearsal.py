@@ -23,11 +23,15 @@ ITEMS, ITEM_S, START_S = 1500, 0.008, 7
 ADAPTER = '[[weights]]\nname = "adapter"\nrepo = "org/adapter"\n'
 # As huggingface_hub calls it: one file at a time, in pieces of 10 MiB on 100 connections.
 _HF_TRANSFER = """\
-import sys, time
+import http.client, sys, time, urllib.parse
 sys.path.append(sys.argv[1])
 import hf_transfer
 started = time.monotonic()
 for n, url in enumerate(sys.argv[2:]):
+    # As huggingface_hub does, or the address would be signed for hf_transfer's first range alone.
+    hub = http.client.HTTPConnection(url.split("/")[2])
+    hub.request("HEAD", "/" + url.split("/", 3)[3])
+    url = urllib.parse.urljoin(url, hub.getresponse().headers["Location"])
     hf_transfer.download(url, f"/var/tmp/peer/{n}", 100, 10 * 2**20)
 print(time.monotonic() - started)
 """
