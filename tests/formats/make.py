@@ -28,7 +28,9 @@ def make(target):
         amended(chat, sample)
         team = Lab(sample / "team")
         rolled_back(team, Path(scratch))
-        for lab in (*labs, chat, team):
+        crowd = Lab(sample / "crowd")
+        under_load(crowd)
+        for lab in (*labs, chat, team, crowd):
             strip(lab)
         keep(sample, target)
 
@@ -82,6 +84,17 @@ def rolled_back(lab, scratch):
     lab.run("reap", "--lost", "For the sample.")
     lab.run("measure", "toy", "--again", "For the sample.")
     shutil.rmtree(lab.root / ".git")
+
+
+def under_load(lab):
+    """Many at once: a run that was resumed around the results it had, and its throughput."""
+    items = make_items(24, {6: "!slow", 7: "!slow"}, "A made-up item")
+    lab.seal(items, "sample", "--concurrency=4", "--throughput")
+    slow = "R = reply_to; reply_to = lambda b: (b'!slow' in b and time.sleep(2)) or R(b)"
+    lab.row("toy", "delay=0.1", f"before={slow}", pool="sample", tables=PRICED)
+    killed(lab, "after:batch#2", "measure", "toy")
+    lab.run("reap")
+    lab.run("measure", "toy", "--resume")
 
 
 def strip(lab):

@@ -110,3 +110,15 @@ def test_a_receipt_cannot_claim_what_another_format_meant(stored):
     assert {getattr(claiming, name) for name in meanings} == {as_stored["version"] > 1}
     assert claiming.model_dump(mode="json") == as_stored
     assert not as_stored.keys() & meanings
+
+
+@pytest.mark.parametrize("sample", SAMPLES[2:], ids=lambda path: path.name)
+def test_a_run_with_many_at_once_and_its_throughput_are_read(sample, tmp_path):
+    lab = unpacked(sample, tmp_path, "crowd")
+    assert lab.run("audit")["attempts"] == 2
+    receipt = lab.workspace.attempt("toy", 2).receipt(lab.workspace.public_key)
+    assert (receipt.concurrency, receipt.measured_ahead > 0) == (4, True)
+    assert receipt.throughput.steps[1].at_once == 2
+    (ranking,) = lab.run("report")["rankings"]
+    assert (ranking["rows"][0]["attempt"], ranking["concurrency"]) == (2, 4)
+    assert lab.run("score", lab.attempt(2).path)["items"]["answered"] == 24

@@ -618,6 +618,7 @@ def unfinished(refused, plain):
         (plain, cut | {"fault": "infrastructure"}, "terminal", "To go on at item 6"),
         (plain, cut | {"fault": "user", "concurrency": 4}, "terminal", "on with the remaining"),
         (plain, cut | {"fault": "system"}, "terminal", "1 in flight"),
+        (plain, {"determinism": {"asked": 2}}, "report.md", "from the start of the pool were"),
         (plain, {"determinism": {"asked": 0}}, "terminal", "none, since no answer"),
         (plain, {"determinism": {"asked": 0}}, "report.md", "Determinism is unknown"),
         (

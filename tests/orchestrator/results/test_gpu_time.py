@@ -181,7 +181,7 @@ def test_the_bundled_profiles_keep_the_hashes_that_were_registered():
 
 
 def test_an_older_workspace_keeps_its_profile_until_it_asks_for_the_new_one(tmp_path):
-    lab = unpacked(SAMPLES[-1], tmp_path, "workspace")
+    lab = unpacked(SAMPLES[1], tmp_path, "workspace")
     lab.run("rekey", "--why", "The sample has no signing key.")
     lab.run("init", lab.root)
     assert lab.workspace.settings.profile_edition == 1
