@@ -9,7 +9,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Determinism
 from sealrun.manifests.evidence.results import ItemResult, largest_difference, read_results
 from sealrun.orchestrator.gates.timing import REPEATED_SHARE, most_repeated
-from sealrun.runners.client.passes import NOT_SENT
+from sealrun.runners.client.passes import is_unsent
 
 # The shortest run still gets this for its answers, and this before they are cut off.
 _LEAST_S, _LEAST_PATIENCE_S = 0.3, 1.0
@@ -57,7 +57,7 @@ def compare_passes(first: Sequence[ItemResult], second: Sequence[ItemResult]) ->
     pairs = [(a, b) for a, b in paired(first, second) if a.ok and b.ok]
     largest = max((largest_difference(a, b) or 0 for a, b in pairs), default=0)
     return Determinism(
-        asked=sum(not (result.error or "").startswith(NOT_SENT) for result in second),
+        asked=sum(not is_unsent(result.error) for result in second),
         compared=len(pairs),
         bit_identical=sum(
             len({json.dumps([r.probs_as_returned, r.prediction], sort_keys=True) for r in pair})

@@ -22,7 +22,7 @@ from sealrun.orchestrator.throughput.steady import Burst, Level, Reply
 from sealrun.orchestrator.token_counts import likely_tokens
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.client.passes import NOT_SENT
+from sealrun.runners.client.passes import is_unsent
 
 # Each request to a hosted API is paid for.
 _HOSTED_TOP = 256
@@ -118,7 +118,7 @@ class ThroughputPass:
             within_s = self._target.seconds_left - _SPARE_S
             exchanges = self._target.ask([one.request for one in made], step.at_once, within_s)
         self._sent += step.requests
-        sent = [pair for pair in zip(made, exchanges, strict=True) if not _is_unsent(pair[1])]
+        sent = [pair for pair in zip(made, exchanges, strict=True) if not is_unsent(pair[1].error)]
         burst = Burst(step.at_once, step.requests, self._replies(sent), energy)
         if self._hosted:
             is_retried = 10 * sum(exchange.tries > 1 for exchange in exchanges) > len(exchanges)
@@ -142,10 +142,6 @@ class ThroughputPass:
             for number, ((made, exchange), reply) in enumerate(zip(sent, parsed, strict=True))
         ]
         return sorted(replies, key=lambda reply: reply.sent_ns)
-
-
-def _is_unsent(exchange: Exchange) -> bool:
-    return (exchange.error or "").startswith(NOT_SENT)
 
 
 def _outcome(

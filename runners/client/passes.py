@@ -23,6 +23,10 @@ Numbered = Mapping[int, Exchange]
 Take = Callable[[Numbered], int]
 
 
+def is_unsent(error: str | None) -> bool:
+    return (error or "").startswith(NOT_SENT)
+
+
 def collect(agent: AgentClient, name: str, after: int) -> Numbered:
     """The next replies of a pass, without sending anything."""
     return _advance(agent, name, after, [], 0)[0]
