@@ -1,6 +1,7 @@
 """Pools that allow many items at once, from `seal` to the score."""
 
 import json
+import shutil
 import signal
 from collections import Counter
 from itertools import chain
@@ -11,6 +12,7 @@ import pytest
 from sealrun.manifests.evidence.result_log import largest_window, window_after
 from sealrun.manifests.evidence.results import ItemResult, refusals_of
 from sealrun.orchestrator.attempt.determinism import to_repeat
+from tests.evidence.operator import killed
 from tests.lab import make_items, wait_for
 from tests.marks import slow
 
@@ -143,6 +145,16 @@ def test_a_resume_asks_exactly_the_items_without_a_result(lab, ending):
     second = lab.attempt(2).receipt
     assert (second["asked_again"], second["measured_ahead"]) == ([], 24)
     lab.run("audit")
+
+
+def test_a_run_cannot_go_on_at_another_concurrency(lab):
+    sealed(lab, 12)
+    lab.row()
+    killed(lab, "after:stream", "measure", "toy")
+    lab.run("reap")
+    shutil.rmtree(lab.root / "pools" / "secret")
+    sealed(lab, 12, at_once=2)
+    assert "another concurrency" in lab.run("measure", "toy", "--resume", expect=2).stderr
 
 
 def results(latencies):

@@ -13,7 +13,7 @@ import pytest
 from sealrun.protocols.openai.parsing.completions import read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.runners.agent.common import AgentError
-from sealrun.runners.agent.timing.client import TIMEOUT, Client, Exchange
+from sealrun.runners.agent.timing.client import EARLY, TIMEOUT, Client, Exchange
 from sealrun.runners.agent.timing.concurrent import ConcurrentPass
 from sealrun.runners.agent.timing.passes import SerialPass, System
 from sealrun.runners.agent.wire import frames
@@ -175,3 +175,17 @@ def test_what_is_cut_off_at_the_close_has_no_result():
         account = running.close()
     assert (account.received, account.started, account.finished) == (11, 7, 1)
     assert [head.number for head in running.collect(0)[0].results] == [5]
+
+
+def test_an_answer_to_a_request_that_was_not_read_is_no_answer():
+    with serving() as port:
+        client = Client(
+            lambda: socket.create_connection(("127.0.0.1", port)), port, "", lambda _: 1
+        )
+        system = System(client, lambda: True, "/v1/chat/completions", 30)
+        running, heads = ConcurrentPass(system, None, 2).start(), []
+        running.enqueue(0, [{}, {}], [body("say:a"), body("say:b")])
+        while len(heads) < 2:
+            heads += running.collect(len(heads))[0].results
+        account = running.close()
+    assert ([head.error for head in heads], account.counts["early_replies"]) == ([EARLY] * 2, 2)
