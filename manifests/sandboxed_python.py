@@ -11,9 +11,10 @@ import site
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,6 +52,23 @@ class SandboxedPython:
             raise EOFError from None
         return self.read(seconds)
 
+    def files_for(self, request: object, count: int) -> list[int]:
+        """The descriptors that the process sends in reply."""
+        self._channel.settimeout(_START_SECONDS)
+        self._channel.sendall(json.dumps(request).encode() + b"\n")
+        descriptors = socket.recv_fds(self._channel, 1, count, socket.MSG_CMSG_CLOEXEC)[1]
+        if len(descriptors) != count:
+            raise EOFError
+        return descriptors
+
+    def wait(self, stop: threading.Event) -> None:
+        """Until the process has ended, or is to be."""
+        self._channel.settimeout(0.05)
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                if not self._channel.recv(1):
+                    return
+
     def read(self, seconds: float) -> Any:
         deadline, line = time.monotonic() + seconds, bytearray()
         try:
@@ -66,10 +84,17 @@ class SandboxedPython:
 
 @contextmanager
 def sandboxed_python(
-    script: str, files: Mapping[str, bytes | Path | None], *, folder: str, memory: int
+    script: str,
+    files: Mapping[str, bytes | Path | None],
+    *,
+    folder: str,
+    memory: int = sys.maxsize,
+    scratch: Sequence[str] = (),
 ) -> Iterator[SandboxedPython]:
     """`files` are by their path inside: contents, which touch no disk; a file or folder of this
     machine; or None for a name alone, which is a folder's if it ends in a slash.
+
+    With `scratch`, folders in memory that it may write to, it also sees its own processes.
     """
     bwrap, python = _bubblewrap(), os.path.realpath(getattr(sys, "_base_executable", ""))
     ours, theirs = socket.socketpair()
@@ -86,6 +111,8 @@ def sandboxed_python(
                     mode = "0000" if given is None else "0444"
                     command += ["--dir", os.path.dirname(path)]
                     command += ["--perms", mode, "--file", str(passed[-1]), path]
+            command += [word for path in scratch for word in ("--tmpfs", path)]
+            command += ["--proc", "/proc", "--remount-ro", "/proc"] if scratch else []
             command += ["--dir", folder, "--chdir", folder, "--remount-ro", "/", "--", python]
             start = _START.format(memory=memory, processes=_MOST_PROCESSES)
             process = subprocess.Popen(

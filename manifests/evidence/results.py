@@ -14,6 +14,7 @@ from pydantic import Field
 from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import GenerationCounts, Latency, Refusals
+from sealrun.manifests.fields import StoredModel
 
 
 class OwnCount(NamedTuple):
@@ -22,6 +23,19 @@ class OwnCount(NamedTuple):
     # No honest report is lower.
     least: int
     likely: int
+
+
+Party = Literal["system", "judge"]
+
+
+class StoredQuery(StoredModel):
+    """Of a driver's request. The driver makes the request again, so only its hashes are kept."""
+
+    party: Party
+    key: str
+    loose_key: str
+    # Our own count of its tokens.
+    tokens: OwnCount
 
 
 class ItemResult(upgrade.ResultFormat):
@@ -58,6 +72,8 @@ class ItemResult(upgrade.ResultFormat):
     pieces: int = 0
     # How often the system was sent the item.
     tries: int = 1
+    # For a driver's request. Its `position` counts the run's requests to that party.
+    query: StoredQuery | None = None
 
     # Of what was sent and of what was received. It is worked out in scoring, and never stored.
     own_counts: tuple[OwnCount, OwnCount] | None = Field(None, exclude=True)

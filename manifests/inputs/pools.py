@@ -75,6 +75,8 @@ class PoolRecord(upgrade.PoolFormat):
     concurrency: int = Field(1, ge=1, le=MOST_AT_ONCE)
     # Whether each measurement on a node ends with a throughput pass.
     throughput: bool = False
+    # Whether its task has a driver. Then `sizes` counts the requests of a trial run.
+    driven: bool = False
     # The keys by which scores are broken down, beside `family`.
     breakdowns: list[str] = Field(default_factory=list)
     # What its task says of the items.
@@ -95,6 +97,11 @@ class PoolRecord(upgrade.PoolFormat):
     @cached_property
     def _views(self) -> dict[type[BaseModel], BaseModel]:
         return {}
+
+    @property
+    def requests(self) -> int:
+        """In a whole run. For a driver it is an estimate."""
+        return sum(bucket.count for bucket in self.sizes)
 
     @property
     def asked_as(self) -> tuple[str, int]:
@@ -134,6 +141,13 @@ class Pool:
             raise BadInput(cause, place=key_file, hint=hint)
         if (sha256(plaintext), plaintext.count(b"\n")) != (self.record.sha256, self.record.items):
             raise BadInput(f"is not what {RECORD_FILE} pins", place=path, hint=_RESTORE)
+        return plaintext
+
+    def sealed_file(self, name: str, key_file: Path) -> bytes:
+        """One that its task sealed beside the items, as NAME.age."""
+        with _opened(path := self.folder / f"{name}.age") as encrypted:
+            if (plaintext := decrypt(encrypted, key_file)) is None:
+                raise BadInput("is damaged, or needs another key", place=path, hint=_RESTORE)
         return plaintext
 
     def open(self, key_file: Path, parse: Callable[[bytes], Items]) -> Items:

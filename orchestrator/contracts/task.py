@@ -24,6 +24,7 @@ from sealrun.orchestrator.contracts.prompt import Prompt
 
 if TYPE_CHECKING:
     from sealrun.manifests.inputs.row import Row
+    from sealrun.orchestrator.contracts.driver import Driver
     from sealrun.orchestrator.contracts.protocol import AnyProtocol
 
 
@@ -117,6 +118,9 @@ class Task(ABC):
 
     files: ClassVar[type[PoolFiles]] = PoolFiles
     """What it keeps in a pool's folder beside the items."""
+
+    driver: ClassVar["type[Driver] | None"] = None
+    """For sealrun's own tasks: a program that makes the requests, in place of `prompt`."""
 
     @classmethod
     def reader(cls, pin: TaskPin, options: Any, fields: Fields) -> ItemFormat[Any]:

@@ -1,0 +1,51 @@
+"""A driver: a task's own program, such as a harness, which decides what is asked and grades it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
+from sealrun.orchestrator.contracts.recording import Recording
+
+
+@dataclass(frozen=True, repr=False)
+class Ending:
+    """All of it is private: it may quote items and gold."""
+
+    # What the task's grader needs, as JSON. None unless every item was graded.
+    grades: dict[str, Any] | None
+    # Why there are none.
+    problem: str
+    # A tar file of the program's own logs, and of what it printed.
+    log: bytes
+
+
+class Driver(ABC):
+    """For one run of the program. It touches no network, and knows no target."""
+
+    protocol: ClassVar[type[AnyProtocol]]
+    """What sends its prompts, in place of the protocol that the row names."""
+
+    def __init__(
+        self, pool: PoolRecord, items: Sequence[Any], read: Callable[[str], bytes]
+    ) -> None:
+        """`read` gives a file that was sealed beside the items, in the clear and unchecked."""
+        self.pool, self.items, self.read = pool, items, read
+
+    def row_files(self, pinned: Sequence[str]) -> list[str]:
+        """Those of a row's pinned files that the program needs. They are kept with the replies."""
+        return []
+
+    @abstractmethod
+    def install(self) -> None:
+        """All that may take long, or need the network."""
+
+    @abstractmethod
+    def run(self, recording: Recording, at_once: int, row_files: Mapping[str, bytes]) -> Ending:
+        """Until the program ends. It keeps up to `at_once` queries open."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """From any thread, at any time. `run` then returns soon."""

@@ -1,0 +1,51 @@
+"""A sealed folder's harness, as the driver of a run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+
+from sealrun.manifests.errors import BadEvidence
+from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.manifests.io.digests import sha256
+from sealrun.orchestrator.contracts.driver import Driver, Ending
+from sealrun.orchestrator.contracts.recording import Recording
+from sealrun.protocols.openai.relayed import RelayedChat
+from sealrun.tasks.harness import environment
+from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, Sample
+from sealrun.tasks.harness.inside.messages import Job
+from sealrun.tasks.harness.process import HarnessProcess
+
+
+class HarnessDriver(Driver):
+    protocol = RelayedChat
+    _process: HarnessProcess
+
+    def __init__(
+        self, pool: PoolRecord, items: Sequence[Sample], read: Callable[[str], bytes]
+    ) -> None:
+        super().__init__(pool, items, read)
+        self._terms = items[0].sealrun
+
+    def _pinned(self, name: str, digest: str) -> bytes:
+        if sha256(data := self.read(name)) != digest:
+            cause = f"{name} is not the file that the pool {self.pool.name!r} pins"
+            raise BadEvidence(cause, hint="Restore the pool's folder from a copy.")
+        return data
+
+    def install(self) -> None:
+        lock = self._pinned(LOCK_FILE, self._terms.lock_sha256).decode()
+        folder = self._pinned(FOLDER_FILE, self._terms.folder_sha256)
+        self._process = HarnessProcess(environment.installed(lock), folder)
+
+    def run(self, recording: Recording, at_once: int, row_files: Mapping[str, bytes]) -> Ending:
+        terms = self._terms
+        job = Job(terms.harness, terms.entry, terms.args, at_once, terms.has_judge)
+        outcome = self._process.run(job, recording, row_files)
+        if (report := outcome.report) is None:
+            return Ending(None, f"{outcome.cause} {outcome.hint}".strip(), outcome.log)
+        if sorted(report.ids) != sorted(item.id for item in self.items):
+            problem = f"its {len(report.ids):,} samples are not the {len(self.items):,} of the pool"
+            return Ending(None, problem, outcome.log)
+        return Ending(asdict(report), "", outcome.log)
+
+    def stop(self) -> None:
+        self._process.stop()

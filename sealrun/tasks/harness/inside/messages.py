@@ -1,0 +1,77 @@
+"""What the controller and the launcher tell each other."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Harness = Literal["inspect", "lm-eval"]
+
+PORT = 8000
+SYSTEM_URL, JUDGE_URL = f"http://127.0.0.1:{PORT}/v1", f"http://127.0.0.1:{PORT}/judge/v1"
+# Optional, and percent-encoded. They tell equal requests apart, and never leave the controller.
+ITEM_HEADER, REPEAT_HEADER = "X-Sealrun-Item", "X-Sealrun-Repeat"
+
+PACKAGES, FOLDER_TAR, ROW_FILES = "/packages", "/sealrun/task.tar", "/row"
+# These are in memory. What the last one holds at the end is the run's log.
+FOLDER, HOME, LOGS = "/task", "/home/task", "/logs"
+
+
+@dataclass(frozen=True)
+class Job:
+    harness: Harness
+    entry: str
+    # The task's own arguments.
+    args: dict[str, Any] = field(default_factory=dict)
+    # How many requests to keep open. The relay decides how many the system gets.
+    at_once: int = 1
+    has_judge: bool = False
+    # At `seal`, against the dummy model. Then the report describes each sample.
+    is_trial: bool = False
+
+
+class Refused(Exception):
+    """The task cannot be run, or its run has no score. The words are for the operator."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.hint = cause, hint
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One metric, as the harness gave it."""
+
+    # The metric's own name, such as "accuracy"; and its scorer, filter or subtask, if it has any.
+    name: str
+    of: list[str]
+    value: float | None
+    stderr: float | None = None
+    higher_is_better: bool = True
+    # Whether it rests on a number that only the system vouches for, such as a perplexity.
+    is_self_reported: bool = False
+    # By id, where the metric is the mean of these. Epochs are reduced. Unscored ones are left out.
+    samples: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Described:
+    """A sample as the task's data has it, without the prompt around it where that can be told."""
+
+    id: str
+    texts: list[str]
+    choices: list[str] | None
+    target: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """Of a run in which every sample came to its end without an error."""
+
+    version: str
+    # The headline first.
+    figures: list[Figure]
+    ids: list[str]
+    # The rest is given by a trial alone.
+    described: list[Described] = field(default_factory=list)
+    needs_tokenizer: bool = False
+    # What the operator should know, in a sentence each.
+    told: list[str] = field(default_factory=list)

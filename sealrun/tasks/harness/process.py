@@ -1,0 +1,82 @@
+"""One run of a harness in its sandbox: no network, no keys, no workspace, and a home in memory."""
+
+import io
+import json
+import os
+import socket
+import tarfile
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from sealrun.manifests.sandboxed_python import sandboxed_python
+from sealrun.orchestrator.contracts.recording import Recording
+from sealrun.tasks.harness import inside
+from sealrun.tasks.harness.inside import messages
+from sealrun.tasks.harness.inside.messages import Job, Report
+from sealrun.tasks.harness.relay import relay
+
+_SCRIPT = "import sys; sys.path.insert(0, '/sealrun'); import inside.main; inside.main.main()"
+_SCRATCH = (messages.FOLDER, messages.HOME, messages.LOGS, "/tmp", "/dev/shm")
+PRINTED_FILE = "printed.txt"
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """Without a report, `cause` says why. All of it may quote items."""
+
+    report: Report | None
+    cause: str
+    hint: str
+    printed: str
+    # A tar file.
+    log: bytes
+
+
+class HarnessProcess:
+    def __init__(self, packages: Path, folder_tar: bytes) -> None:
+        self._packages, self._folder_tar = packages, folder_tar
+        self._stop = threading.Event()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def run(self, job: Job, recording: Recording, row_files: Mapping[str, bytes]) -> Outcome:
+        """The sandbox ends with the thread that calls this."""
+        files: dict[str, bytes | Path | None] = {
+            messages.PACKAGES: self._packages,
+            "/sealrun/inside": Path(inside.__file__).parent,
+            messages.FOLDER_TAR: self._folder_tar,
+            **{f"{messages.ROW_FILES}/{name}": data for name, data in row_files.items()},
+        }
+        with ExitStack() as held:
+            with sandboxed_python(_SCRIPT, files, folder="/", scratch=_SCRATCH) as python:
+                port, *others = python.files_for(asdict(job), 4)
+                written = [held.enter_context(open(descriptor, "rb")) for descriptor in others]
+                with socket.socket(fileno=port) as listener, relay(listener, recording):
+                    python.wait(self._stop)
+            printed, outcome, log = (_whole(file) for file in written)
+        try:
+            said = json.loads(outcome)
+        except ValueError:
+            said, log = {"cause": "it ended before it had a result, as when memory runs out"}, b""
+        report = TypeAdapter(Report).validate_python(said["report"]) if "report" in said else None
+        text, log = printed.decode(errors="replace"), _with_printed(log, printed)
+        return Outcome(report, said.get("cause", ""), said.get("hint", ""), text, log)
+
+
+def _whole(file: io.BufferedReader) -> bytes:
+    file.seek(0, os.SEEK_SET)
+    return file.read()
+
+
+def _with_printed(log: bytes, printed: bytes) -> bytes:
+    entry, both = tarfile.TarInfo(PRINTED_FILE), io.BytesIO(log)
+    entry.size = len(printed)
+    with tarfile.open(fileobj=both, mode="a" if log else "w") as archive:
+        archive.addfile(entry, io.BytesIO(printed))
+    return both.getvalue()
