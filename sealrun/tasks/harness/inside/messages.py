@@ -13,6 +13,9 @@ ITEM_HEADER, REPEAT_HEADER = "X-Sealrun-Item", "X-Sealrun-Repeat"
 PACKAGES, FOLDER_TAR, ROW_FILES = "/packages", "/sealrun/task.tar", "/row"
 # These are in memory. What the last one holds at the end is the run's log.
 FOLDER, HOME, LOGS = "/task", "/home/task", "/logs"
+# The dummy model puts this in its text and its tool arguments, so a trial shows where those go.
+# It is a name in Python and a word in the shell, and has no digit that a scorer would pick out.
+MARKER = "sealrun_dummy_reply"
 
 
 @dataclass(frozen=True)
