@@ -35,6 +35,7 @@ from sealrun.manifests.io.parsing import did_you_mean, keys_of
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
+from sealrun.orchestrator.contracts.driver import TriedFolder
 from sealrun.orchestrator.contracts.task import PoolFiles
 from sealrun.orchestrator.prompting import needs_of, require_repeatable
 
@@ -51,12 +52,13 @@ class Source:
     # Without one, it is that of sealrun's own tasks which takes the options and knows the file.
     task: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    has_judge: bool = False
 
 
 @dataclass(frozen=True)
 class ReadItems:
     task: TaskPin
-    reader: ItemFormat[Any]
+    reader: ItemFormat[Any] | TriedFolder
     items: Items
     assumed: Assumed
 
@@ -66,11 +68,12 @@ class SourceReader:
 
     def __init__(self, source: Source) -> None:
         self._source, self._readers = source, dict[str, ItemFormat[Any]]()
+        self._in_folder = list[Path]()
 
     @property
     def paths(self) -> list[Path]:
         others = (path for reader in self._readers.values() for path in reader.other_files)
-        return [*self._source.files, *self._source.gold, *others]
+        return [*self._source.files, *self._source.gold, *others, *self._in_folder]
 
     def read(self) -> ReadItems:
         source, assumed = self._source, Assumed()
@@ -82,7 +85,12 @@ class SourceReader:
                 task, hint = tasks.load_task(name), f"See what the task {name!r} takes."
                 given = dict(source.options)
                 options = validate_as_typed(given, task.options, place="the options", hint=hint)
-                self._readers[name] = task.reader(tasks.installed_pin(name), options, fields)
+                pin = tasks.installed_pin(name)
+                if task.driver:
+                    folder, secret = source.files[0], self._in_folder
+                    tried = task.try_folder(folder, options, secret, has_judge=source.has_judge)
+                    return ReadItems(pin, tried, tried.items, assumed)
+                self._readers[name] = task.reader(pin, options, fields)
             name, items = read_items(
                 self._readers,
                 source.files,
@@ -100,7 +108,8 @@ class SourceReader:
 def _candidates(source: Source) -> list[str]:
     taken = {}
     for name in tasks.own_tasks() if source.task is None else [source.task]:
-        taken[name] = list(keys_of(tasks.load_task(name).options))
+        if not (task := tasks.load_task(name)).driver or source.task:
+            taken[name] = list(keys_of(task.options))
     if fitting := [name for name, keys in taken.items() if source.options.keys() <= set(keys)]:
         return fitting
     known = max(taken.values(), key=lambda keys: len(source.options.keys() & set(keys)) + len(keys))
@@ -134,13 +143,17 @@ def write_pool(
             has_gold.append(item.expected is not None)
             yield item
 
-    needs = needs_of(read.task.name, each(), sizes)
+    if isinstance(tried := read.reader, TriedFolder):
+        description, sizes, long_positions = dict(tried.description), tried.sizes, []
+        has_gold += (item.expected is not None for item in items)
+    else:
+        description = needs_of(read.task.name, each(), sizes).model_dump(mode="json")
+        long_positions = [
+            position
+            for position, (identifier, size) in enumerate(zip(items.ids, sizes, strict=True), 1)
+            if (size > long if isinstance(long, int) else identifier in long)
+        ]
     breakdowns = checked_breakdowns(items, by)
-    long_positions = [
-        position
-        for position, (identifier, size) in enumerate(zip(items.ids, sizes, strict=True), 1)
-        if (size > long if isinstance(long, int) else identifier in long)
-    ]
     lines, digest = list(counted("hashing items", items.lines(), len(items))), new_sha256()
     for line in lines:
         digest.update(line)
@@ -160,7 +173,6 @@ def write_pool(
             raise BadInput("a different pool has this name", place=folder, hint=hint)
         read.reader.save(folder, recipient, items, pool.record)
         return pool
-    description = needs.model_dump(mode="json")
     if described := tasks.load_task(read.task.name).describe(items):
         description |= described.model_dump(mode="json", by_alias=True)
     buckets = sorted(Counter(map(size_bucket, sizes)).items())
@@ -173,6 +185,7 @@ def write_pool(
         with_gold=sum(has_gold),
         sizes=[SizeBucket(up_to=up_to, count=count) for up_to, count in buckets],
         longest=rounded_up(max(sizes)),
+        driven=isinstance(tried, TriedFolder),
         description=description,
         **terms,
     )

@@ -184,6 +184,13 @@ def write_sealed(folder: Path, lines: Sequence[Line], recipient: Path) -> str:
     return sha256_file(folder / SEALED_FILE)
 
 
+def write_sealed_file(folder: Path, name: str, data: bytes, recipient: Path) -> None:
+    """A pool keeps those that it has, since no two encryptions are alike."""
+    if not ((path := folder / f"{name}.age").exists() and (folder / RECORD_FILE).exists()):
+        with closing(encrypted_pieces([data], recipient)) as pieces:
+            write_file(path, pieces)
+
+
 def lines_of(plaintext: bytes) -> Iterator[memoryview]:
     view, start = memoryview(plaintext), 0
     while end := plaintext.find(b"\n", start) + 1:

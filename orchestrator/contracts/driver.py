@@ -3,11 +3,32 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
-from sealrun.manifests.inputs.pools import PoolRecord
+from sealrun.manifests.inputs.items import Items
+from sealrun.manifests.inputs.pools import PoolRecord, write_sealed_file
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.contracts.recording import Recording
+
+
+@dataclass(frozen=True, repr=False)
+class TriedFolder:
+    """What is sealed of a folder whose program has run against a dummy model."""
+
+    items: Items
+    # Of each request to the system.
+    sizes: list[int]
+    # For pool.json.
+    description: dict[str, Any]
+    # Sealed beside the items, by name.
+    files: dict[str, bytes]
+    # What `seal` adds to its result. It is not stored.
+    told: dict[str, Any]
+
+    def save(self, folder: Path, recipient: Path, items: Items, record: PoolRecord) -> None:
+        for name, data in self.files.items():
+            write_sealed_file(folder, name, data, recipient)
 
 
 @dataclass(frozen=True, repr=False)

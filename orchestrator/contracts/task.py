@@ -24,7 +24,7 @@ from sealrun.orchestrator.contracts.prompt import Prompt
 
 if TYPE_CHECKING:
     from sealrun.manifests.inputs.row import Row
-    from sealrun.orchestrator.contracts.driver import Driver
+    from sealrun.orchestrator.contracts.driver import Driver, TriedFolder
     from sealrun.orchestrator.contracts.protocol import AnyProtocol
 
 
@@ -121,6 +121,13 @@ class Task(ABC):
 
     driver: ClassVar["type[Driver] | None"] = None
     """For sealrun's own tasks: a program that makes the requests, in place of `prompt`."""
+
+    @classmethod
+    def try_folder(
+        cls, folder: Path, options: Any, secret: list[Path], *, has_judge: bool
+    ) -> "TriedFolder":
+        """With a driver, in place of `reader`. It first adds to `secret` what git must not take."""
+        raise TypeError("only a task with a driver is sealed from a folder")
 
     @classmethod
     def reader(cls, pin: TaskPin, options: Any, fields: Fields) -> ItemFormat[Any]:

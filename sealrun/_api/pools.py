@@ -34,6 +34,8 @@ def seal(
     by: str | Iterable[str] = (),
     fields: Mapping[str, str] | None = None,
     task: str | None = None,
+    entry: str | None = None,
+    judge: str | None = None,
     options: Mapping[str, object] | None = None,
     scorer: AnyPath | None = None,
     scorer_files: AnyPath | Iterable[AnyPath] = (),
@@ -57,6 +59,7 @@ def seal(
     from sealrun.orchestrator.pools import Source
 
     flags: dict[str, object] = {
+        "entry": entry,
         "scorer": os.fspath(scorer) if scorer else None,
         "scorer_files": as_paths(scorer_files) or None,
         "system": system or None,
@@ -74,7 +77,14 @@ def seal(
         raise BadInput(f"the option {min(twice)!r} is given twice", hint="Give it once.")
     given |= options or {}
     source = Source(
-        as_paths(files), as_paths(gold), fields, as_names(columns), as_names(skip), task, given
+        as_paths(files),
+        as_paths(gold),
+        fields,
+        as_names(columns),
+        as_names(skip),
+        task,
+        given,
+        has_judge=judge is not None,
     )
     by = [by] if isinstance(by, str) else list(by)
     if dry_run:

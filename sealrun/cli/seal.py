@@ -11,13 +11,21 @@ from sealrun.manifests.errors import BadInput
 
 def seal(
     this: Invocation,
-    files: Annotated[list[Path], o.argument("FILE...", "Items: JSON, CSV or Parquet.")],
+    files: Annotated[
+        list[Path], o.argument("FILE...", "Items in JSON, CSV or Parquet; or a task's folder.")
+    ],
     pool: Annotated[str | None, o.option("NAME", "The new pool's name.")] = None,
     dry_run: Annotated[
         bool, o.flag("--dry-run", "Seal nothing, and show the first request.")
     ] = False,
     task: Annotated[
         str | None, o.option("NAME", "The kind of benchmark. Ours are known by the file.")
+    ] = None,
+    entry: Annotated[
+        str | None, o.option("TASK", "In a folder: tasks.py@NAME, or NAME.yaml for lm-eval.")
+    ] = None,
+    judge: Annotated[
+        str | None, o.option("ROW", "The hosted row that grades a folder's task.")
     ] = None,
     option: Annotated[
         list[str] | None, o.option("KEY=VALUE", "An option of the task, sealed with the items.")
@@ -108,6 +116,8 @@ def seal(
         by=by or (),
         fields=_fields(field or []),
         task=task,
+        entry=entry,
+        judge=judge,
         options=_options(option or []),
         scorer=scorer,
         scorer_files=scorer_file or (),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.inputs.pools import PoolRecord
@@ -9,15 +10,16 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.contracts.driver import Driver, Ending
 from sealrun.orchestrator.contracts.recording import Recording
 from sealrun.protocols.openai.relayed import RelayedChat
-from sealrun.tasks.harness import environment
 from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, Sample
 from sealrun.tasks.harness.inside.messages import Job
-from sealrun.tasks.harness.process import HarnessProcess
+
+if TYPE_CHECKING:
+    from sealrun.tasks.harness.process import HarnessProcess
 
 
 class HarnessDriver(Driver):
     protocol = RelayedChat
-    _process: HarnessProcess
+    _process: "HarnessProcess"
 
     def __init__(
         self, pool: PoolRecord, items: Sequence[Sample], read: Callable[[str], bytes]
@@ -32,6 +34,10 @@ class HarnessDriver(Driver):
         return data
 
     def install(self) -> None:
+        # Every command loads the tasks, and few need an HTTP server.
+        from sealrun.tasks.harness import environment
+        from sealrun.tasks.harness.process import HarnessProcess
+
         lock = self._pinned(LOCK_FILE, self._terms.lock_sha256).decode()
         folder = self._pinned(FOLDER_FILE, self._terms.folder_sha256)
         self._process = HarnessProcess(environment.installed(lock), folder)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.fields import Sha256, StoredModel
-from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.items import Item, Parser, own_words
+from sealrun.manifests.io.json_text import canonical
 from sealrun.tasks.harness.inside.messages import Harness
 
 # Sealed beside the items, and written out by `reveal`.
@@ -34,6 +35,14 @@ class Sample(Item):
     sealrun: Terms
     texts_shown: list[str]
     choices: list[str] | None = None
+
+    def content(self) -> bytes:
+        return canonical([own_words(self.texts_shown, self.choices), self.choices]).encode()
+
+    @classmethod
+    def parser(cls, first: dict[str, Any], options: type[BaseModel] | None = None) -> Parser:
+        shared = {"sealrun": Terms.model_validate(first["sealrun"])}
+        return lambda record: cls.model_validate(record | shared)
 
 
 class NamedFigure(StoredModel):

@@ -1,0 +1,57 @@
+"""The metrics that a pool publishes, named after the figures of its trial."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from sealrun.manifests.evidence.scores import Group, Metric
+from sealrun.tasks.harness.formats import NamedFigure
+from sealrun.tasks.harness.inside.messages import Figure
+
+_LONGEST_NAME = 40
+# lm-eval's own, which cannot leave 0 to 1. Inspect's `accuracy` is the mean of any scores.
+_SHARES = re.compile(r"acc|acc_norm|acc_mutual_info|exact_match")
+# Inspect's scorers that give only right or wrong, or a part of one.
+_VERDICTS = re.compile(r"(match|includes|exact|pattern|answer|choice|model_graded_(qa|fact))\d*")
+
+
+def _plain(words: Sequence[str]) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", "_".join(words).lower().replace("@", "_at_")).strip("_")
+    return name if name[:1].isalpha() else f"metric_{name}".rstrip("_")
+
+
+def _name(figure: Figure, figures: Sequence[Figure]) -> str:
+    """The first of a name goes without a qualifier. Others get what tells them from that one."""
+    first = next(one for one in figures if _plain([one.name]) == _plain([figure.name]))
+    own = [word for word in figure.of if word not in first.of]
+    return _plain([figure.name, *own])
+
+
+def _is_share(figure: Figure) -> bool:
+    is_verdict = figure.name == "accuracy" and any(map(_VERDICTS.fullmatch, figure.of))
+    values = [figure.value or 0, *figure.samples.values()]
+    is_known = is_verdict or bool(_SHARES.fullmatch(figure.name))
+    return is_known and all(0 <= value <= 1 for value in values)
+
+
+def named(figures: Sequence[Figure]) -> list[NamedFigure]:
+    """The headline first."""
+    # A group's figures are stored under their names, beside its own keys.
+    taken, found = Counter(list(Group.model_fields)), list[NamedFigure]()
+    for figure in figures:
+        name = stem = _name(figure, figures)[:_LONGEST_NAME].rstrip("_")
+        while name in taken or name.endswith("_interval"):
+            taken[stem] += 1
+            end = f"_{max(taken[stem], 2)}"
+            name = stem[: _LONGEST_NAME - len(end)] + end
+        taken[name] += 1
+        is_share = _is_share(figure)
+        metric = Metric(
+            name=name,
+            unit="share" if is_share else "",
+            better="higher" if figure.higher_is_better else "lower",
+            ranks=not found,
+            bounds=(0, 1) if is_share else (None, None),
+        )
+        found.append(NamedFigure(metric=metric, name=figure.name, of=figure.of))
+    return found

@@ -1,0 +1,58 @@
+"""The tasks' entry points. Every command loads this file, so what runs a harness comes later."""
+
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+from pydantic import Field
+
+from sealrun.manifests.evidence.ledger import Ledger
+from sealrun.manifests.fields import UserModel
+from sealrun.orchestrator.contracts.driver import TriedFolder
+from sealrun.orchestrator.contracts.task import PoolFiles, Task
+from sealrun.protocols.openai.prompts import MOST_ANSWER_TOKENS
+from sealrun.tasks.harness.driver import HarnessDriver
+from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, Sample
+from sealrun.tasks.harness.grading import HarnessGrader
+from sealrun.tasks.harness.inside.messages import Harness
+
+
+class Options(UserModel):
+    entry: str | None = Field(None, min_length=1)
+    # The task's own.
+    args: dict[str, Any] = Field(default_factory=dict)
+    max_tokens: int | None = Field(None, ge=1, le=MOST_ANSWER_TOKENS)
+
+
+class SealedFiles(PoolFiles):
+    def published(self, ledger: Ledger) -> dict[str, bytes]:
+        key = self.workspace.pool_key
+        return {name: self.pool.sealed_file(name, key) for name in (FOLDER_FILE, LOCK_FILE)}
+
+
+class _HarnessTask(Task):
+    harness: ClassVar[Harness]
+
+    item = Sample
+    options = Options
+    grader = HarnessGrader
+    files = SealedFiles
+    driver = HarnessDriver
+
+    @classmethod
+    def try_folder(
+        cls, folder: Path, options: Options, secret: list[Path], *, has_judge: bool
+    ) -> TriedFolder:
+        from sealrun.tasks.harness.sealing import try_folder
+
+        return try_folder(cls.harness, folder, secret, has_judge=has_judge, **dict(options))
+
+    def prompt(self, item: Sample) -> NoReturn:
+        raise TypeError("a harness makes its own requests")
+
+
+class Inspect(_HarnessTask):
+    harness = "inspect"
+
+
+class LmEval(_HarnessTask):
+    harness = "lm-eval"
