@@ -65,9 +65,15 @@ bench: to-test
 
 # Needs uv. The locks hold versions and hashes, and no addresses.
 COMPILE := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+HARNESSES := sealrun/tasks/harness/environment/tested
+TESTED := tr ' ' '\n' | $(COMPILE) - -o $(HARNESSES)
 lock:
 	$(COMPILE) pyproject.toml --group build --group dev -o requirements/dev.lock
 	$(COMPILE) pyproject.toml --group build -c requirements/dev.lock -o requirements/run.lock
+	echo 'inspect-ai==0.3.299 openai' | $(TESTED)/inspect.lock
+	echo 'lm-eval[api]==0.4.13' | $(TESTED)/lm-eval.lock
+	echo 'lm-eval[api] transformers' | $(TESTED)/lm-eval+transformers.lock -c $(HARNESSES)/lm-eval.lock
+	echo 'setuptools' | $(TESTED)/build.lock
 
 to-run:
 	@scripts/set-up run

@@ -70,8 +70,11 @@ class Lock:
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        return cls.parse(read_text(path, most=_LARGEST_LOCK), path)
+
+    @classmethod
+    def parse(cls, text: str, path: Path) -> Self:
         """Only `name==version` with hashes: a stranger's lock may not steer pip elsewhere."""
-        text = read_text(path, most=_LARGEST_LOCK)
         if re.search(r"^\[\[package\]\]", text, re.M):
             cause = "is a project's own lock, which does not say what to install"
             raise BadInput(cause, place=path, hint=_EXPORT)

@@ -35,8 +35,8 @@ _FALSE = ("0", "n", "no", "f", "false", "off")
 logging.getLogger("unearth").setLevel(logging.ERROR)
 
 
-def pip_settings() -> dict[str, str]:
-    """What pip's files and variables add up to for `pip download`. Raises ValueError."""
+def pip_settings(command: str = "download") -> dict[str, str]:
+    """What pip's files and variables add up to for that command. Raises ValueError."""
     # `pip config list` does not say which of two files wins.
     shown = subprocess.run(
         [sys.executable, "-P", "-m", "pip", "config", "debug"],
@@ -52,12 +52,20 @@ def pip_settings() -> dict[str, str]:
     files = "".join(blocks.get(kind, "") for kind in ("global", "user", "site", "env"))
     values = dict(re.findall(r"^ {4}(\S+): (.*(?:\n {4}(?!\S+: ).*)*)", files, re.M))
     variables = {name.lower().replace("_", "-"): value for name, value in os.environ.items()}
+    sources = ("global.", values), (f"{command}.", values), ("pip-", variables)
     return {
         key.removeprefix(prefix): value.strip()
-        for prefix, source in (("global.", values), ("download.", values), ("pip-", variables))
+        for prefix, source in sources
         for key, value in source.items()
         if key.startswith(prefix) and value
     }
+
+
+def index_urls(settings: dict[str, str]) -> list[str]:
+    """The main one first."""
+    if settings.get("no-index", "0").lower() not in _FALSE:
+        return []
+    return [settings.get("index-url", _DEFAULT_INDEX), *settings.get("extra-index-url", "").split()]
 
 
 def _is_for_a_node(url: str) -> bool:
@@ -87,9 +95,7 @@ def list_wheels(packages: Sequence[LockedPackage], platform: Platform) -> list[L
         client = _IndexClient(verify=tls, timeout=_TIMEOUT_S, follow_redirects=True)
     except (ValueError, OSError, ImportError, httpx.InvalidURL):
         return []  # pip may take a proxy that httpx does not, or will say what is wrong.
-    urls = [settings.get("index-url", _DEFAULT_INDEX), *settings.get("extra-index-url", "").split()]
-    urls = [url for url in urls if _is_for_a_node(url)]
-    if not urls or settings.get("no-index", "0").lower() not in _FALSE:
+    if not (urls := [url for url in index_urls(settings) if _is_for_a_node(url)]):
         return []
     version = tuple(map(int, platform.python.split(".")))
     target = TargetPython(version, [f"cp{version[0]}{version[1]}"], "cp", platform.names)

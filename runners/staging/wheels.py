@@ -31,8 +31,8 @@ _OLDER_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _CA_HINT = "The node's `package_index_ca` in sealrun.toml names a PEM file on this machine."
 
 
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sealrun" / "wheels"
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sealrun" / name
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def fetch_wheels(
     if not packages:
         return {}
     lines = sorted(package.line() for package in packages)
-    of_lock = _cache() / sha256_json(lock.text)[:32]
+    of_lock = cache_folder("wheels") / sha256_json(lock.text)[:32]
     folder = of_lock / sha256_json([lines, platform.python, platform.names])[:32]
     if not folder.is_dir():
         of_lock.mkdir(parents=True, exist_ok=True)
