@@ -1,7 +1,7 @@
 """Pools with their tasks: reading the files of items, sealing them, and opening them again."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -35,7 +35,7 @@ from sealrun.manifests.io.parsing import did_you_mean, keys_of
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
-from sealrun.orchestrator.contracts.driver import TriedFolder
+from sealrun.orchestrator.contracts.driver import Driver, TriedFolder
 from sealrun.orchestrator.contracts.task import PoolFiles
 from sealrun.orchestrator.prompting import needs_of, require_repeatable
 
@@ -214,6 +214,13 @@ def open_pool(workspace: Workspace, pool: Pool) -> Items:
 
 def files_of(workspace: Workspace, pool: Pool) -> PoolFiles:
     return tasks.task_of(pool.record.task).files(workspace, pool)
+
+
+def driver_of(pool: PoolRecord, items: Sequence[Item], read: Callable[[str], bytes]) -> Driver:
+    if (driver := tasks.task_of(pool.task).driver) is None:
+        hint = "Restore pool.json from a copy."
+        raise BadInput(f"the task {pool.task.name!r} has no driver", hint=hint)
+    return driver(pool, items, read)
 
 
 def open_to_measure(workspace: Workspace, pool: Pool) -> Items:

@@ -31,12 +31,19 @@ def protocol_of(row: Row, pool: PoolRecord | None = None) -> AnyProtocol:
     kind = next(filter(None, variants), None) or protocol_named(row.protocol)
     if pool is None:
         return kind(row)
+    if pool.driven and kind is protocol_named(task_of(pool.task).protocol):
+        kind = _protocol_wanted(pool)
     return kind(row, PoolOutline(pool.sizes, pool.longest, pool.description))
 
 
 def unfit(row: Row, pool: PoolRecord) -> tuple[str, str] | None:
     """Why the row cannot be asked this pool's items, and the fix."""
-    return protocol_of(row, pool).unfit_for(protocol_named(task_of(pool.task).protocol))
+    return protocol_of(row, pool).unfit_for(_protocol_wanted(pool))
+
+
+def _protocol_wanted(pool: PoolRecord) -> type[AnyProtocol]:
+    task = task_of(pool.task)
+    return task.driver.protocol if task.driver else protocol_named(task.protocol)
 
 
 def prompter(task_name: str, row: Row | None = None) -> Prompter:

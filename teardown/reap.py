@@ -42,7 +42,7 @@ _ADOPTED = Outcome(
     reason="it was closed from a copy, and what came after that copy is not known",
 )
 # Only the orchestrator knows how a row's protocol parses the replies that are still on the node.
-WriterFor = Callable[[AttemptFolder, RunConfig], ResultWriter]
+WriterFor = Callable[[AttemptFolder, RunConfig], ResultWriter | None]
 
 _DIED = Outcome(status="interrupted", fault="infrastructure", reason="the controller died")
 

@@ -95,6 +95,11 @@ class AttemptFolder:
         return self.path / PRIVATE
 
     @property
+    def driver_log(self) -> Path:
+        """It holds items and gold, so it is encrypted."""
+        return self.private / "harness-log.tar.age"
+
+    @property
     def raw_file(self) -> Path:
         return self.path / RAW_FILE
 

@@ -105,6 +105,14 @@ class OlderAttempts(StoredModel):
     sha256: str
 
 
+class Driven(StoredModel):
+    """The pool's driver makes the requests, and the attempt's counts of items are of those."""
+
+    # As many as the trial at `seal` made, and as many as earlier attempts of the run recorded.
+    requests: int
+    recorded: int = 0
+
+
 class RunConfig(upgrade.ReceiptFormat):
     """Everything that was settled before the attempt began."""
 
@@ -124,6 +132,7 @@ class RunConfig(upgrade.ReceiptFormat):
     # How many positions from the first on have a result of an earlier attempt. They are not named,
     # since a system chooses the order of its answers, and could spell out an item with it.
     measured_ahead: int = 0
+    driven: Driven | None = None
     # Whether a throughput pass is to follow the gates, and the items if there are any.
     with_throughput: bool = False
     pins: Pins
@@ -153,6 +162,8 @@ class RunConfig(upgrade.ReceiptFormat):
     def items_to_ask(self) -> int:
         if self.mode == "throughput":
             return 0
+        if self.driven:  # An estimate.
+            return max(1, self.driven.requests - self.driven.recorded)
         later = self.pool_items + 1 - self.first_position - self.measured_ahead
         return len(self.asked_again) + later
 
@@ -168,6 +179,8 @@ class RunConfig(upgrade.ReceiptFormat):
 
     def furthest_of(self, items: int) -> int:
         """None of the first so many that it asks has a higher position."""
+        if self.driven:  # Any item may be in any request.
+            return self.pool_items if items or self.driven.recorded else 0
         return self.first_position - 1 + max(0, items - len(self.asked_again)) + self.measured_ahead
 
 
@@ -267,6 +280,15 @@ class GenerationCounts(StoredModel):
     cached_tokens_reported: bool
 
 
+class DriverEnd(StoredModel):
+    # None if it was stopped.
+    ended: Literal["graded", "failed"] | None
+    # Whether it was told of a failure of the system's, in this attempt or in its replay.
+    met_a_failure: bool = False
+    # Recorded replies that it did not ask for again. A task that is repeatable leaves none.
+    unused: int = 0
+
+
 class Stream(StoredModel):
     items: Counts
     # False when the node was lost, so that `released` is the most that can have left.
@@ -296,6 +318,7 @@ class Stream(StoredModel):
     refusals: Refusals
     unnamed_refusals: int = 0
     generation: GenerationCounts | None = None
+    driven: DriverEnd | None = None
 
 
 class Exposure(StoredModel):

@@ -10,6 +10,7 @@ import io
 import json
 import math
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,14 @@ from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal, ResultsMark
-from sealrun.manifests.evidence.results import ItemResult, parse_result, read_lines
+from sealrun.manifests.evidence.results import (
+    ItemResult,
+    Note,
+    is_note,
+    parse_note,
+    parse_result,
+    read_lines,
+)
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.inputs.age import decrypt, encrypt
 from sealrun.manifests.io.digests import new_sha256
@@ -74,6 +82,10 @@ class ResultLog:
         self._folder, self._path, self._journal = folder, folder.raw_file, journal
         self._digest, self._size = new_sha256(), 0
         self.results: list[ItemResult] = []
+        # Of a driver's run, without replies and grades.
+        self.judged: list[ItemResult] = []
+        self.ended: Note | None = None
+        self._lock = threading.Lock()
         mark, opened = journal.results, journal.last(steps.STREAM)
         if opened and journal.is_signed and (mark is None or journal.was_cut):
             raise ResultsChanged
@@ -86,7 +98,9 @@ class ResultLog:
                     break
                 self._digest.update(line)
                 self._size += len(line)
-                if parse or not mark:
+                if is_note(line):
+                    self._keep([parse_note(line)] if parse else [])
+                elif parse or not mark:
                     self.results.append(parse_result(line).without_reply())
         except (ValueError, RecursionError) as error:
             raise ResultsChanged from error
@@ -99,13 +113,35 @@ class ResultLog:
         else:
             self.most_sent = window_after([], self.largest, self._at_once)
 
+    def _keep(self, notes: Sequence[Note]) -> None:
+        for note in notes:
+            if note.result:
+                self.judged.append(note.result.without_reply())
+            elif note.note == "ended":
+                self.ended = note.replace(grades=note.grades and {})
+
     def drop_unbound(self) -> None:
         if self._path.exists() and self._path.stat().st_size > self._size:
             os.truncate(self._path, self._size)
 
-    def append(self, results: Sequence[ItemResult], *, sends_more: bool = False) -> None:
-        """Returns once they are on the disk and bound. Only then may `most_sent` items leave."""
-        lines = "".join(json.dumps(result.model_dump()) + "\n" for result in results).encode()
+    def append(
+        self,
+        results: Sequence[ItemResult],
+        *,
+        sends_more: bool = False,
+        held: int = 0,
+        notes: Sequence[Note] = (),
+    ) -> None:
+        """Returns once they are on the disk and bound. Only then may `most_sent` items leave.
+
+        `held` more have come back, and are not stored yet. Any thread may call this.
+        """
+        lines = "".join(json.dumps(one.model_dump()) + "\n" for one in (*results, *notes)).encode()
+        with self._lock:
+            self._append(results, lines, held if sends_more else None)
+            self._keep(notes)
+
+    def _append(self, results: Sequence[ItemResult], lines: bytes, held: int | None) -> None:
         self.drop_unbound()
         if lines:
             append_lines(self._path, lines, mode=0o600)
@@ -114,7 +150,7 @@ class ResultLog:
         digest.update(lines)
         self.results += [result.without_reply() for result in results]
         window = window_after(self.results, self.largest, self._at_once)
-        limit = len(self.results) + window if sends_more else 0
+        limit = 0 if held is None else len(self.results) + held + window
         mark = ResultsMark(
             bytes=self._size + len(lines),
             sha256=digest.copy().finalize().hex(),

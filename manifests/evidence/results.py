@@ -82,6 +82,29 @@ class ItemResult(upgrade.ResultFormat):
         return self.model_copy(update={"reply": None})
 
 
+class Note(StoredModel):
+    """A line that is no result of the system's. Only a driver's run has them."""
+
+    # It comes first, so that the line's start tells it from a result.
+    note: Literal["judged", "row-files", "ended"]
+    # The judge's.
+    result: ItemResult | None = None
+    # Of the row, in base64: those that the driver was given.
+    files: dict[str, str] = Field(default_factory=dict)
+    # As in `Ending`; the recorded replies that it left; and whether it got a failure of the system.
+    grades: dict[str, Any] | None = None
+    unused: int = 0
+    met_a_failure: bool = False
+
+
+def is_note(line: bytes) -> bool:
+    return line.startswith(b'{"note"')
+
+
+def parse_note(line: bytes) -> Note:
+    return Note.model_validate(json.loads(line))
+
+
 def read_lines(path: Path) -> Iterator[bytes]:
     if path.exists():
         with path.open("rb") as file:
@@ -95,7 +118,8 @@ def parse_result(line: bytes) -> ItemResult:
 
 def read_results(path: Path, most: int | None = None) -> list[ItemResult]:
     """Without the replies, which can be far larger than all the rest."""
-    return [parse_result(line).without_reply() for line in itertools.islice(read_lines(path), most)]
+    lines = itertools.islice(itertools.filterfalse(is_note, read_lines(path)), most)
+    return [parse_result(line).without_reply() for line in lines]
 
 
 def may_be_billed(status: int | None, ending: str | None) -> bool:

@@ -87,6 +87,8 @@ def stages_of(config: RunConfig, mode: Mode | None = None) -> list[Stage]:
         for stage in STAGES
         if (mode or config.mode) in stage.modes
         and (has_sandbox or not stage.needs_sandbox)
+        # A driver's requests are not kept, and it chooses how their answers are sampled.
+        and not (config.driven and stage.step is steps.DETERMINISM)
         and (config.with_throughput or stage.step is not steps.THROUGHPUT)
     ]
 

@@ -101,7 +101,7 @@ class PoolRecord(upgrade.PoolFormat):
     @property
     def requests(self) -> int:
         """In a whole run. For a driver it is an estimate."""
-        return sum(bucket.count for bucket in self.sizes)
+        return sum(bucket.count for bucket in self.sizes) if self.driven else self.items
 
     @property
     def asked_as(self) -> tuple[str, int]:

@@ -21,7 +21,7 @@ from sealrun.manifests.evidence.earlier import listed_and_older
 from sealrun.manifests.evidence.facts import Opened, opening_of
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.receipt import EarlierAttempt, Links, RunConfig
+from sealrun.manifests.evidence.receipt import Driven, EarlierAttempt, Links, RunConfig
 from sealrun.manifests.evidence.registration import Registration, stem_of
 from sealrun.manifests.inputs.age import check_key_pair
 from sealrun.manifests.io.files import pretty_json, read_bytes, sync_folder, write_file
@@ -160,6 +160,9 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         asked_again=list(request.asked_again),
         concurrency=record.concurrency,
         measured_ahead=len(request.measured_ahead),
+        driven=Driven(requests=record.requests, recorded=request.recorded)
+        if record.driven
+        else None,
         with_throughput=plan.with_throughput,
         pins=plan.system.pins(record),
         sandbox=plan.sandbox,

@@ -72,7 +72,7 @@ class Load:
         self, requests: int, limit: int, width: Width, tries: Tally, *, are_items: bool
     ) -> None:
         """`limit` says how many of the requests may have been begun."""
-        self._requests, self.limit, self._width, self._tries = requests, limit, width, tries
+        self.requests, self.limit, self._width, self._tries = requests, limit, width, tries
         self.are_items, self.is_stopped = are_items, False
         self.started = self._in_flight = self._decided = 0
         self._again: list[Asked] = []
@@ -88,7 +88,7 @@ class Load:
 
     @property
     def is_over(self) -> bool:
-        return not self._in_flight and (self.is_stopped or self._decided == self._requests)
+        return not self._in_flight and (self.is_stopped or self._decided == self.requests)
 
     @property
     def is_held_up(self) -> bool:
@@ -96,7 +96,7 @@ class Load:
         if not self.results:
             return False
         last = next(reversed(self.results.values()))
-        return self.limit <= self.started < self._requests or last.parsed.outcome == "failed"
+        return self.limit <= self.started < self.requests or last.parsed.outcome == "failed"
 
     def take_results(self) -> dict[int, HostedReply]:
         results, self.results, self.result_bytes = self.results, {}, 0
@@ -116,7 +116,7 @@ class Load:
         if self._again:
             return self._again[0]
         has_place = self.started - self._decided < self._width.most
-        is_allowed = self.started < min(self._requests, self.limit)
+        is_allowed = self.started < min(self.requests, self.limit)
         return Asked(self.started) if has_place and is_allowed else None
 
     def begin(self, asked: Asked) -> Asked:

@@ -33,7 +33,7 @@ from sealrun.runners.client.hosted import (
     many_connections,
 )
 from sealrun.runners.client.passes import NOT_SENT, Take
-from sealrun.runners.client.requests import Sendable, require_cleared
+from sealrun.runners.client.requests import Sendable, has_more, require_cleared
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import settle
 
@@ -203,14 +203,16 @@ class HostedTarget(Target):
         until: float = math.inf,
     ) -> None:
         try:
-            if at_once > 1:
-                width = self._widths.setdefault(at_once, Width(at_once))
-                load = Load(len(requests), limit, width, self._tries, are_items=are_items)
-                with many_connections():
-                    self._many_at_once(requests, load, give, until)
-                return
-            for number, request in enumerate(requests):
-                give({number: self._own_result(request, Asked(number), is_item=are_items)})
+            width = self._widths.setdefault(at_once, Width(at_once))
+            load, sent = Load(len(requests), limit, width, self._tries, are_items=are_items), 0
+            while has_more(requests, sent):
+                if at_once > 1:
+                    with many_connections():
+                        self._many_at_once(requests, load, give, until)
+                    sent = load.started
+                else:
+                    give({sent: self._own_result(requests[sent], Asked(sent), is_item=are_items)})
+                    sent += 1
                 if (are_items and self._stopped_by) or time.monotonic() >= until:
                     break
         finally:
@@ -221,7 +223,7 @@ class HostedTarget(Target):
         self, requests: Sequence[Sendable], load: Load, give: _Give, until: float
     ) -> None:
         flying: dict[Flight, tuple[Asked, Sendable]] = {}
-        client, write_at = self._client, 0.0
+        client, write_at, load.requests = self._client, 0.0, len(requests)
         try:
             while not load.is_over and time.monotonic() < until:
                 self._check_time()
@@ -252,10 +254,11 @@ class HostedTarget(Target):
                     load.limit = give(load.take_results())
                     load.is_stopped = load.are_items and bool(self._stopped_by)
                     write_at = time.monotonic() + _BATCH_S
+                load.requests = max(load.started, len(requests))
         finally:
             self._cut_off()
             if load.results:
-                give(load.take_results())
+                load.limit = give(load.take_results())
 
     def _begin(self, request: Sendable, number: int) -> Flight | None:
         """None while the budget is held for those in flight. Only an item's number is not -1."""

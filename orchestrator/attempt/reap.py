@@ -91,8 +91,10 @@ def _with_hung_ones(workspace: Workspace, reaped: list[Reaped], *, dry_run: bool
     return reaped
 
 
-def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> ResultWriter:
+def _writer(workspace: Workspace, folder: AttemptFolder, config: RunConfig) -> ResultWriter | None:
     """Only a row's protocol can parse the replies that are still on a dead attempt's node."""
+    if config.driven:  # Only the dead controller knew which queries they answer.
+        return None
     pool = workspace.pool_with_hash(config.pool, config.pins.pool)
     items, row, counter = open_pool(workspace, pool), folder.row(), None
     with suppress(SealrunError):  # The floor from a text's size holds without it.

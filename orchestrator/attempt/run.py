@@ -3,7 +3,7 @@
 import threading
 import time
 import traceback
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
 from sealrun.manifests.errors import ScorerFailed, SealrunError, redact_error
@@ -20,8 +20,10 @@ from sealrun.orchestrator.attempt.asking import Asking
 from sealrun.orchestrator.attempt.build import pin_packages
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.create import open_attempt
+from sealrun.orchestrator.attempt.driving import DrivenAsking
 from sealrun.orchestrator.attempt.hosted_target import HostedTarget
 from sealrun.orchestrator.attempt.live import Interrupts, Live
+from sealrun.orchestrator.attempt.running_driver import RunningDriver, started_driver
 from sealrun.orchestrator.attempt.sandbox_target import SandboxTarget
 from sealrun.orchestrator.attempt.staging import prefetch
 from sealrun.orchestrator.attempt.watchdog.handle import Watchdog
@@ -74,13 +76,16 @@ def attempt(
 ) -> Finished:
     """Raises only if no attempt was made, or if its receipt could not be written."""
     on_progress(StageStarted("plan"))
-    with closing(Planner(workspace, request)) as planner:
+    with closing(Planner(workspace, request)) as planner, ExitStack() as until_scoring:
         plan = planner.run()
         assert plan  # Outside a preview, what is still needed is raised.
         for warning in plan.warnings:
             on_progress(Warned(warning))
         planned_at = time.monotonic()
         prefetch(plan, on_progress)
+        driver = None
+        if plan.pool.record.driven and request.mode == "measure":
+            driver = until_scoring.enter_context(started_driver(workspace, plan, on_progress, stop))
         if time.monotonic() - planned_at > _FRESH_PLAN_S:
             planner.close()
             plan = planner.run()
@@ -98,7 +103,7 @@ def attempt(
         ):
             ours = anchored.attempt(*folder.key)
             with closing(Live(ours, on_progress)) as live:
-                finished = _run(anchored, plan, ours, counter, live, interrupts, watchdog)
+                finished = _run(anchored, plan, ours, counter, driver, live, interrupts, watchdog)
             if not workspace.root.exists():
                 workspace = Workspace(anchored.root)
             finished = replace(finished, folder=workspace.attempt(*folder.key))
@@ -107,10 +112,11 @@ def attempt(
 
 def _with_score(workspace: Workspace, finished: Finished, on_progress: Listener) -> Finished:
     """Scoring can be done again later, so no failure of it may cost the attempt its summary."""
+    receipt = finished.receipt
     if (
-        finished.receipt.status == "interrupted"
-        or finished.receipt.fault == "evidence"
-        or not finished.receipt.items.results
+        receipt.status == "interrupted"
+        or receipt.fault == "evidence"
+        or not (receipt.status == "complete" if receipt.driven else receipt.items.results)
     ):
         return finished
     on_progress(StageStarted("score"))
@@ -158,6 +164,7 @@ def _run(
     plan: Plan,
     folder: AttemptFolder,
     counter: TokenCounter | None,
+    driver: RunningDriver | None,
     live: Live,
     interrupts: Interrupts,
     watchdog: Watchdog,
@@ -167,7 +174,11 @@ def _run(
     protocol = protocol_of(plan.system.row, plan.pool.record)
     attempt = Attempt(workspace, plan, protocol, folder, journal, live, canary)
     target = _target(attempt)
-    asking = Asking(attempt, target, counter)
+    asking = (
+        DrivenAsking(attempt, target, counter, driver)
+        if driver
+        else Asking(attempt, target, counter)
+    )
     outcome, hint = Outcome(status="passed"), ""
     try:
         if plan.node and not plan.node.ends_by_itself:

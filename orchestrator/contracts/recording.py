@@ -58,6 +58,8 @@ class Recording:
         self._ask, self._lock = ask, threading.Lock()
         self._unused = defaultdict[str, list[tuple[str, Future[Served]]]](list)
         self._final: dict[str, Future[Served]] = {}
+        # Of the system's.
+        self.has_given_a_failure = False
         for result in sorted(results, key=lambda result: result.position):
             assert result.query
             reply = Future[Served]()
@@ -91,6 +93,7 @@ class Recording:
         if not reply.result().is_answer:
             with self._lock:
                 self._final[query.loose_key] = reply
+                self.has_given_a_failure |= query.party == "system"
 
     def give_back(self, query: Query, reply: Future[Served]) -> None:
         """For a reply that never reached the program."""

@@ -104,7 +104,7 @@ class Projection:
 
 def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left: int) -> Projection:
     target.ask(protocol.gates.warm_up())
-    projection, usual_s = Projection(items_left, pool.items), 0.0
+    projection, usual_s = Projection(items_left, pool.requests), 0.0
     at_once = min(pool.concurrency, protocol.row.limits.concurrency or pool.concurrency, items_left)
     waived = protocol.row.waivers.of_checks
     if (api := protocol.row.api) and api.requests_per_minute:
@@ -120,7 +120,7 @@ def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left:
                 )
                 projection.timed.append((bucket, max(took, by_size)))
                 continue
-        count = 4 if bucket.count * 20 >= pool.items else 1
+        count = 4 if bucket.count * 20 >= pool.requests else 1
         size = min(pool.longest, bucket.up_to * 3 // 4)
         samples = sample(target.ask, protocol.gates.timed_requests(bucket, size, count))
         # With a waiver, the system is known to fail some.

@@ -58,7 +58,8 @@ def estimate(
     on_node = [one for one in _recent(workspace, name) if one.rental.node == node.name]
     fresh = [one for one in on_node if not (one.staging and one.staging.files_already_there)]
     ours = [one for one in on_node if one.row == name and _weight_bytes(one) == weight_bytes]
-    offer, items = placement.rental.offer, pool.items + most_repeated(pool.items, pool.concurrency)
+    offer, items = placement.rental.offer, pool.requests
+    items += 0 if pool.driven else most_repeated(items, pool.concurrency)
     item_s = protocol_named(task_of(pool.task).protocol).usual_seconds
     megabits, offered = weight_bytes * 8 / 1e6, offer and offer.download_mbps
     start_s = (

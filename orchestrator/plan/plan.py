@@ -190,9 +190,8 @@ class Planner:
         if request.mode == "measure":
             items = open_to_measure(workspace, pool)
             self._items = SealedItems(items)
-            self.expected_refusals = (
-                expected_refusals(system, items, pool.record.task.name) if system else None
-            )
+            if system and not pool.record.driven:  # A driver's requests have no fixed positions.
+                self.expected_refusals = expected_refusals(system, items, pool.record.task.name)
 
     def _place_on_node(self, row: Row) -> None:
         workspace, request = self._workspace, self._request

@@ -54,6 +54,8 @@ class RunRequest:
     asked_again: tuple[int, ...] = ()
     # The later positions that a resume skips.
     measured_ahead: frozenset[int] = frozenset()
+    # How many of a driver's requests a resume replays.
+    recorded: int = 0
     replaces: int | None = None
     reproduces: AttemptFolder | None = None
     campaign: str | None = None

@@ -107,7 +107,8 @@ def resume_request(workspace: Workspace, request: RunRequest) -> RunRequest:
     # Without the earlier replies, nobody could score what this one spends the pool on.
     ahead = Run.open(workspace, workspace.attempt(before.row, before.attempt).path).measured_ahead
     replaces = before.attempt if before.status == "complete" else before.links.replaces
-    request = replace(_like(workspace, request, before), measured_ahead=ahead)
+    recorded = before.driven.recorded + before.items.results if before.driven else 0
+    request = replace(_like(workspace, request, before), measured_ahead=ahead, recorded=recorded)
     return replace(request, resumes=before, asked_again=tuple(asked_again), replaces=replaces)
 
 
@@ -132,6 +133,11 @@ def left_to_ask_again(workspace: Workspace, last: Receipt) -> list[int] | None:
     """The positions that a resume asks before its next new one. None if the run cannot go on."""
     if not last.stream or last.fault == "evidence":
         return None
+    if last.driven:
+        # A failure that the driver was told of is replayed, so going on gains the system nothing.
+        was_stopped = last.fault == "system" and last.stream.stopped_by
+        is_over = last.status == "complete" or (was_stopped and not goes_on_after_a_crash(last))
+        return None if is_over else []
     positions = last.asked_again[last.items.results :]
     if upgrade.may_have_unmeasured(last) or last.links.resumes:
         positions += Run.open(workspace, workspace.attempt(last.row, last.attempt).path).unmeasured

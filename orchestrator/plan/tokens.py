@@ -1,6 +1,6 @@
 """Counting tokens on the controller, with a pinned tokenizer, and the refusals that follow."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE, ListedItem, Row
 from sealrun.manifests.progress import Listener, Warned, counted
+from sealrun.orchestrator.contracts.prompt import Prompt
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.prompting import Prompter, prompter
@@ -48,17 +49,20 @@ class TokenCounter:
         self._ahead = count_tokens(self._tokenizer, self._prompt_of, self._items, state_only=False)
 
     def __call__(self, position: int, parsed: ParsedReply) -> dict[str, int]:
+        whole = self._ahead[position - 1] if self._ahead else None
+        return self.of_prompt(lambda: self._prompt_of(self._items[position - 1]), parsed, whole)
+
+    def of_prompt(
+        self, prompt: Callable[[], Prompt], parsed: ParsedReply, whole: int | None = None
+    ) -> dict[str, int]:
         counts = {}
         # A stranger's tokenizer that fails on a text must not end the run.
         with suppress(BadInput):
-            if self._ahead:
-                whole = self._ahead[position - 1]
-            else:
-                text = self._prompt_of(self._items[position - 1]).text()
-                (whole,) = _lengths(self._tokenizer, [text])
+            if whole is None:
+                (whole,) = _lengths(self._tokenizer, [prompt().text()])
             counts["counted_tokens"] = whole
             if parsed.usage and parsed.usage["input_tokens"] < whole:
-                essential, _ = self._prompt_of(self._items[position - 1]).words()
+                essential, _ = prompt().words()
                 counts["counted_essential_tokens"] = self._bare(essential)
             if parsed.text:
                 counts["counted_output_tokens"] = self._bare(parsed.text)
@@ -83,7 +87,7 @@ def token_counter(
     system: System, pool: Pool, on_progress: Listener, *, opens_pool: bool
 ) -> TokenCounter | None:
     try:
-        items = open_pool(system.workspace, pool) if opens_pool else ()
+        items = open_pool(system.workspace, pool) if opens_pool and not pool.record.driven else ()
         if counter := TokenCounter.of(
             system.row, system.manifest, system.folder, items, pool.record.task.name
         ):

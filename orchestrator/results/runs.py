@@ -1,19 +1,28 @@
 """A run as its evidence shows it: an attempt and those that it goes on from, all verified."""
 
+import base64
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sealrun.manifests.differences import require_as_entered
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Counts, Receipt, Stream
-from sealrun.manifests.evidence.results import ItemResult, OwnCount, parse_result
+from sealrun.manifests.evidence.results import (
+    ItemResult,
+    Note,
+    OwnCount,
+    is_note,
+    parse_note,
+    parse_result,
+)
 from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Item
@@ -27,12 +36,13 @@ from sealrun.manifests.upgrade import LOST, may_have_unmeasured, rescaled_as_the
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.grader import Reply
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
+from sealrun.orchestrator.contracts.recording import Served
 from sealrun.orchestrator.pools import files_of, open_pool
 from sealrun.orchestrator.prompting import Prompter, prompter, protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
 from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.terms import pricing_of
-from sealrun.orchestrator.token_counts import own_counts
+from sealrun.orchestrator.token_counts import own_count_of_reply, own_counts
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.hosted import is_providers_failure
@@ -40,6 +50,7 @@ from sealrun.runners.client.requests import Request
 from sealrun.runners.client.result_writer import result_fields
 from sealrun.teardown.faults import own_results
 
+Line = TypeVar("Line")
 _RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
 
 
@@ -93,7 +104,7 @@ class BaseRun(ABC):
     def counts(self) -> Counts:
         parts = [receipt.items for receipt in self.receipts]
         sums = {name: sum(getattr(part, name) for part in parts) for name in Counts.model_fields}
-        total = self.receipt.pool_items
+        total = sums["released"] if self.receipt.driven else self.receipt.pool_items
         # An item without a result is released a second time.
         released = min(total, sums["released"])
         failed = sums["failed"] - len(self._superseded)
@@ -118,6 +129,9 @@ class BaseRun(ABC):
 
     @property
     def sent_again(self) -> int:
+        if self.receipt.driven:
+            lost = sum(stream.unmeasured for stream in self.streams)
+            return lost + sum(result.tries > 1 for result in self.stored_results)
         again, measured = set(self._superseded), set[int]()
         for receipt, results in zip(self.receipts, self.results_by_attempt, strict=True):
             own = {result.position for result in results}
@@ -129,6 +143,8 @@ class BaseRun(ABC):
     @property
     def has_results(self) -> bool:
         receipt = self.receipt
+        if receipt.driven:  # Its grades come all at once.
+            return self.is_complete
         return (
             receipt.fault != "evidence" and receipt.stream is not None and self.counts.results > 0
         )
@@ -178,21 +194,42 @@ class BaseRun(ABC):
     @abstractmethod
     def own_scorer(self, digest: str) -> object: ...
 
-    def _stored(self, attempt: VerifiedAttempt) -> Iterator[ItemResult]:
-        """Without those at the end of the file that a failing node caused."""
+    def _lines(self, attempt: VerifiedAttempt) -> Iterator[bytes]:
         path, signed = self._raw_file(attempt), attempt.receipt.private.get(RAW_FILE)
         if path.exists() != bool(signed):
             hint = "Give the attempt under runs/. An exported bundle holds no replies."
             raise BadInput("is missing, or is not the attempt's own", place=path, hint=hint)
         # Hashed as it is read, so that what is scored is what was signed.
-        digest, count = new_sha256(), attempt.receipt.items.results
+        digest = new_sha256()
         with path.open("rb") if signed else io.BytesIO() as file:
-            for number, line in enumerate(file):
+            for line in file:
                 digest.update(line)
-                if line.endswith(b"\n") and number < count:
-                    yield _parsed(line, path)
+                if line.endswith(b"\n"):
+                    yield line
         if signed and digest.finalize().hex() != signed:
             raise BadEvidence("is not the file that was signed", place=path, hint=_RESTORE)
+
+    def _stored(self, attempt: VerifiedAttempt) -> Iterator[ItemResult]:
+        """Without those at the end of the file that a failing node caused."""
+        for number, line in enumerate(filterfalse(is_note, self._lines(attempt))):
+            if number < attempt.receipt.items.results:
+                yield _parsed(parse_result, line, attempt.folder.raw_file)
+
+    def notes(self, attempts: Iterable[VerifiedAttempt] | None = None) -> list[Note]:
+        return [
+            _parsed(parse_note, line, attempt.folder.raw_file)
+            for attempt in attempts or self.attempts
+            for line in filter(is_note, self._lines(attempt))
+        ]
+
+    def recorded(self) -> list[ItemResult]:
+        """Every reply that a driver got, the judge's too, whole."""
+        judged = [note.result for note in self.notes() if note.result]
+        return [*(result for attempt in self.attempts for result in self._stored(attempt)), *judged]
+
+    def row_files(self) -> dict[str, bytes]:
+        files = (file for note in self.notes() for file in note.files.items())
+        return {name: base64.b64decode(data) for name, data in files}
 
     def _counting(self, by_attempt: Iterable[Iterable[ItemResult]]) -> list[ItemResult]:
         found = [
@@ -254,6 +291,8 @@ class BaseRun(ABC):
         return {count for check in checks for count in check.evidence.get("truncated_to", ())}
 
     def _parsed_again(self, protocol: AnyProtocol, result: ItemResult) -> ItemResult:
+        if result.query:
+            return _query_parsed_again(protocol, result, result.query.tokens)
         if not 0 < result.position <= len(self.items):
             raise BadEvidence("has a result that is not the pool's", place=self.folder.path)
         prompt, written = self._prompt_of(self.items[result.position - 1]), ""
@@ -292,6 +331,16 @@ class BaseRun(ABC):
         return []
 
 
+def _query_parsed_again(protocol: AnyProtocol, result: ItemResult, sent: OwnCount) -> ItemResult:
+    served = Served.of(result)
+    exchange = Exchange(served.status, served.body, None, None if served.status else result.error)
+    parsed = Request(b"", {}).parsed(protocol.parser, exchange)
+    fields = {} if result.reply_cut_from else result_fields(parsed)
+    reported, counted = (parsed.usage or {}).get("output_tokens"), result.counted_output_tokens
+    received = own_count_of_reply(parsed.text, reported, result.pieces, counted)
+    return result.model_copy(update=fields | {"reply": None, "own_counts": (sent, received)})
+
+
 def _as_then(stored: ItemResult, parsed: ParsedReply) -> dict[str, Any]:
     if stored.keeps_its_outcome and parsed.outcome == "refused" and parsed.kept:
         return {}
@@ -304,9 +353,9 @@ def _as_then(stored: ItemResult, parsed: ParsedReply) -> dict[str, Any]:
     return rescaled_as_then(stored.rescaled, result_fields(parsed))
 
 
-def _parsed(line: bytes, path: Path) -> ItemResult:
+def _parsed(parse: Callable[[bytes], Line], line: bytes, path: Path) -> Line:
     try:
-        return parse_result(line)
+        return parse(line)
     except (ValueError, RecursionError):
         raise BadEvidence("holds a line that is no result", place=path, hint=_RESTORE) from None
 

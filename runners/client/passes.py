@@ -12,7 +12,7 @@ from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.wire import frames
 from sealrun.runners.agent.wire.passes import Batch, StopSettings
 from sealrun.runners.client.agent import AgentClient
-from sealrun.runners.client.requests import Request, Sendable, require_cleared
+from sealrun.runners.client.requests import Request, Sendable, has_more, require_cleared
 
 NOT_SENT = "not sent"
 _MOST_BYTES_AHEAD = 2**23
@@ -72,7 +72,7 @@ class Passes:
         sent, until = 0, time.monotonic() + within_s
         # The sizes of those on the node. The first of them are in flight, and the rest wait.
         out: dict[int, int] = {}
-        while out or sent < len(requests):
+        while out or has_more(requests, sent):
             first, batch_bytes = sent, 0
             ahead = sum(islice(out.values(), self.at_once, None))
             while sent < min(len(requests), limit) and max(ahead, batch_bytes) < _MOST_BYTES_AHEAD:

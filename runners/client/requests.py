@@ -70,6 +70,31 @@ class MadeOnDemand(Sequence[Made], Generic[Source, Made]):
         return request
 
 
+class Arriving(Sequence[Sendable], ABC):
+    """Requests that are made while others are being answered, so its length grows."""
+
+    @abstractmethod
+    def request(self, number: int) -> Sendable: ...
+
+    @abstractmethod
+    def await_more(self, sent: int) -> bool:
+        """With nothing in flight. False once there will be no more."""
+
+    @overload
+    def __getitem__(self, index: int) -> Sendable: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sendable]: ...
+    def __getitem__(self, index: int | slice) -> Sendable | list[Sendable]:
+        if isinstance(index, slice):
+            return [self.request(number) for number in range(len(self))[index]]
+        return self.request(index)
+
+
+def has_more(requests: Sequence[Sendable], sent: int) -> bool:
+    """With nothing in flight, since it may wait for them."""
+    return requests.await_more(sent) if isinstance(requests, Arriving) else sent < len(requests)
+
+
 def require_cleared(requests: Iterable[Sendable], target_id: str) -> None:
     if not all(isinstance(r, Sendable) and r.may_go_to(target_id) for r in requests):
         raise TypeError("these requests are not cleared for this target")

@@ -7,14 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from sealrun.manifests import upgrade
-from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.errors import Fault, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
-from sealrun.manifests.evidence.receipt import Counts, Outcome, RunConfig, Stream
+from sealrun.manifests.evidence.receipt import Counts, DriverEnd, Outcome, RunConfig, Stream
 from sealrun.manifests.evidence.result_log import ResultLog
 from sealrun.manifests.evidence.results import (
     ItemResult,
+    Note,
     charge_for,
     generation_of,
     latency_of,
@@ -48,12 +49,14 @@ def settle(
     account = _close(log, agent, writer) if agent else None
     results = log.results
     most = min(log.most_sent, config.items_to_ask) if sent is None else sent
+    if config.driven and sent is None:
+        most = max(log.most_sent, len(results))
     released, started = (account.received, account.started) if account else (most, most)
     if hosted := config.hosted:
         spent = steps.Spent(on="items", usd=charge_for(results, hosted))
         journal.record_if_possible(steps.SPENT, spent)
     hashes = [writer and account and writer.sha256_of_first(released), account and account.sha256]
-    if released < config.pool_items:
+    if released < config.pool_items or config.driven:
         # The plain hash of a few requests would confirm a guess at them.
         salt = secrets.token_hex(16)
         hashes = [digest and sha256(f"{salt}{digest}".encode()) for digest in hashes]
@@ -72,7 +75,15 @@ def settle(
         conditions=account and conditions_of(account, results, is_under_load=opened.at_once > 1),
         seconds=account.span_ns / 1e9 if account else None,
         projected_seconds=opened.projected_seconds,
+        driven=_driver_end(log.ended) if config.driven else None,
     )
+
+
+def _driver_end(note: Note | None) -> DriverEnd:
+    if note is None:
+        return DriverEnd(ended=None)
+    ended = "failed" if note.grades is None else "graded"
+    return DriverEnd(ended=ended, met_a_failure=note.met_a_failure, unused=note.unused)
 
 
 def with_only(
@@ -90,9 +101,10 @@ def _of_results(
     config, outcomes = journal.config, Counter(str(result.outcome) for result in results)
     generates = upgrade.generates(journal.all(steps.STREAM)[-1], folder)
     refusals = refusals_of(results, config.expected_refusals, folder.pool().long_positions)
+    total = released if config.driven else config.pool_items
     return {
-        "items": Counts(total=config.pool_items, released=released, **outcomes),
-        "next_position": _next_position(config, results),
+        "items": Counts(total=total, released=released, **outcomes),
+        "next_position": _next_position(config, results, released),
         "lost": sum(result.was_lost for result in results),
         "timeouts": sum(result.error == TIMEOUT for result in results),
         "rescaled": sum(result.rescaled for result in results),
@@ -104,8 +116,10 @@ def _of_results(
     }
 
 
-def _next_position(config: RunConfig, results: Sequence[ItemResult]) -> int:
+def _next_position(config: RunConfig, results: Sequence[ItemResult], released: int) -> int:
     """It may be one of those that an earlier attempt measured ahead."""
+    if config.driven:
+        return max([config.first_position + released, *(r.position + 1 for r in results)])
     end, measured = config.pool_items + 1, {result.position for result in results}
     if len(results) >= config.items_to_ask:
         return end
@@ -132,11 +146,18 @@ def outcome_of(config: RunConfig, stream: Stream) -> Outcome | None:
     if stream.sent_sha256 not in (None, stream.received_sha256):
         reason = "what the agent received is not what was sent"
         return Outcome(status="failed", fault="infrastructure", reason=reason)
-    if (done := stream.items.results) >= config.items_to_ask:
+    done, driven = stream.items.results, stream.driven
+    if driven.ended == "graded" if driven else done >= config.items_to_ask:
         return Outcome(status="complete")
     if stream.stopped_by:
-        is_in_order = config.concurrency == 1
+        is_in_order = config.concurrency == 1 and not driven
         last = f"item {config.positions()[done - 1]}" if is_in_order else f"{done:,} results"
         reason = f"stopped after {last}: {stream.stopped_by}"
         return Outcome(status="failed", fault="system", reason=reason)
+    if driven and driven.ended:
+        reason = "the harness ended without a result for every sample"
+        if driven.met_a_failure:
+            reason += ", after the system had failed or refused a request"
+        fault: Fault = "system" if driven.met_a_failure else "infrastructure"
+        return Outcome(status="failed", fault=fault, reason=reason)
     return None

@@ -66,6 +66,7 @@ def _log_may_explain(gate: Gate) -> bool:
 
 
 def _can_resume(receipt: Receipt) -> bool:
-    if receipt.fault in (None, "evidence") or receipt.items.results >= receipt.items_to_ask:
+    is_done = not receipt.driven and receipt.items.results >= receipt.items_to_ask
+    if receipt.fault in (None, "evidence") or is_done:
         return False
     return receipt.fault != "system" or goes_on_after_a_crash(receipt)
