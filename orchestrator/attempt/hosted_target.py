@@ -124,7 +124,7 @@ class HostedTarget(Target):
             self._spent += self._last_usd
             self._sent_bytes += len(request.body)
         # Some APIs never say why an answer ended. One that does, and now does not, was cut off.
-        self._says_finish |= parsed.kept is not None and not parsed.lacks_finish
+        self._says_finish |= parsed.is_completion and not parsed.lacks_finish
         broke_off = parsed.error in BROKE_OFF or (parsed.lacks_finish and self._says_finish)
         reply = HostedReply(exchange, parsed, is_whole=exchange.status == 200 and not broke_off)
         self.attempt.on_progress(

@@ -41,6 +41,11 @@ class Prompt(ABC):
     def has_images(self) -> bool:
         return False
 
+    @property
+    def token_count(self) -> int | None:
+        """If it is made of token ids. It then has no text."""
+        return None
+
     @abstractmethod
     def text(self, *, state_only: bool = False) -> str:
         """What a tokenizer should count."""

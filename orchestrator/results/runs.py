@@ -342,7 +342,7 @@ def _query_parsed_again(protocol: AnyProtocol, result: ItemResult, sent: OwnCoun
 
 
 def _as_then(stored: ItemResult, parsed: ParsedReply) -> dict[str, Any]:
-    if stored.keeps_its_outcome and parsed.outcome == "refused" and parsed.kept:
+    if stored.keeps_its_outcome and parsed.outcome == "refused" and parsed.is_completion:
         return {}
     if (
         stored.keeps_its_outcome

@@ -48,6 +48,8 @@ class ParsedReply:
     first_token_at: int | None = None
     # To be stored in place of the body. It is bounded, and is parsed alike.
     kept: bytes | None = None
+    # Not an error, and not broken.
+    is_completion: bool = False
     # A completion that does not say why it ended.
     lacks_finish: bool = False
     # All that the system wrote, reasoning too, and in how many events.

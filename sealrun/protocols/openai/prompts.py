@@ -69,14 +69,7 @@ class Conversation(Prompt):
 
     @property
     def forms(self) -> list[str]:
-        roles = [message["role"] for message in self.messages]
-        found = {
-            "system-message": roles.count("system") == 1,
-            "several-system-messages": roles.count("system") > 1,
-            "developer-message": "developer" in roles,
-            "several-turns": "assistant" in roles,
-        }
-        return [form for form, has in found.items() if has]
+        return forms_of([message["role"] for message in self.messages])
 
     @classmethod
     def needs_of(cls, prompts: Iterable[tuple[Self, int]]) -> ChatNeeds:
@@ -103,6 +96,16 @@ class Conversation(Prompt):
         if not all(map(_is_message, self.messages)):
             return f"has a message that is not a `role` ({', '.join(_ROLES)}) and a text `content`"
         return None
+
+
+def forms_of(roles: list[str]) -> list[str]:
+    found = {
+        "system-message": roles.count("system") == 1,
+        "several-system-messages": roles.count("system") > 1,
+        "developer-message": "developer" in roles,
+        "several-turns": "assistant" in roles,
+    }
+    return [form for form, has in found.items() if has]
 
 
 def _is_message(message: object) -> bool:

@@ -17,6 +17,7 @@ from sealrun.orchestrator.contracts.protocol import (
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
 from sealrun.protocols import gates
 from sealrun.protocols.openai.parsing.completions import Completion, ServerError, read_completion
+from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.protocols.openai.tables import ChatTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import Invalid, ResponseParser
@@ -65,13 +66,14 @@ def shown(one: Sample) -> Json:
 
 
 def completion_of(one: Sample, parser: ResponseParser) -> Completion | None:
-    return read_completion(one.exchange.body) if one.parsed(parser).kept else None
+    assert isinstance(parser, ChatParser)
+    return parser.read(one.exchange.body) if one.parsed(parser).is_completion else None
 
 
 def is_completed(one: Sample, parser: ResponseParser) -> bool:
     """A completion, or an error which says that reasoning took all the tokens."""
     parsed = one.parsed(parser)
-    return parsed.kept is not None or parsed.ending == "cut-off"
+    return parsed.is_completion or parsed.ending == "cut-off"
 
 
 def reply_checks(

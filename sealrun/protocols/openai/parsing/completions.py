@@ -81,7 +81,7 @@ class Completion:
         return json.dumps(reply, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _next_event(body: bytes, start: int) -> tuple[bytes, int, int] | None:
+def next_event(body: bytes, start: int) -> tuple[bytes, int, int] | None:
     """Its data, where its last line of data ends, and where the next one starts."""
     data, end = bytearray(), 0
     for line in _LINE.finditer(body, start):
@@ -98,7 +98,7 @@ def _next_event(body: bytes, start: int) -> tuple[bytes, int, int] | None:
     return None
 
 
-def _of_type(value: object, kind: type, what: str) -> Any:
+def of_type(value: object, kind: type, what: str) -> Any:
     if value is not None and not isinstance(value, kind):
         raise Invalid(f"{what} has the wrong type")
     return value or kind()
@@ -121,11 +121,11 @@ def _usage(usage: object) -> dict[str, int] | None:
 
 
 def _top_logprobs(choice: Json) -> list[tuple[str, float]]:
-    logprobs = _of_type(choice.get("logprobs"), dict, "`logprobs`")
-    for token in _of_type(logprobs.get("content"), list, "`logprobs.content`"):
-        entry = _of_type(token, dict, "a token")
+    logprobs = of_type(choice.get("logprobs"), dict, "`logprobs`")
+    for token in of_type(logprobs.get("content"), list, "`logprobs.content`"):
+        entry = of_type(token, dict, "a token")
         if str(entry.get("token")).strip():
-            top = _of_type(entry.get("top_logprobs"), list, "`top_logprobs`")[:_MOST_LOGPROBS]
+            top = of_type(entry.get("top_logprobs"), list, "`top_logprobs`")[:_MOST_LOGPROBS]
             pairs = [(one.get("token"), one.get("logprob")) for one in top if isinstance(one, dict)]
             return [
                 (text, float(value))
@@ -136,13 +136,13 @@ def _top_logprobs(choice: Json) -> list[tuple[str, float]]:
     return []
 
 
-def _read_choice(made: Completion, given: object) -> Part:
+def read_choice(made: Completion, given: object) -> Part:
     """Gives its content and its reasoning, and notes the rest."""
-    choice = _of_type(given, dict, "a choice")
+    choice = of_type(given, dict, "a choice")
     if choice.get("index"):
         raise Invalid("the reply has more than one choice")
-    part = _of_type(choice.get("delta" if made.streamed else "message"), dict, "a message")
-    thought = _of_type(part.get("reasoning_content") or part.get("reasoning"), str, "reasoning")
+    part = of_type(choice.get("delta" if made.streamed else "message"), dict, "a message")
+    thought = of_type(part.get("reasoning_content") or part.get("reasoning"), str, "reasoning")
     content = part.get("content")
     if isinstance(content, list):
         thought += "".join(_text_of(p.get("thinking")) for p in content if isinstance(p, dict))
@@ -160,10 +160,10 @@ def _read_choice(made: Completion, given: object) -> Part:
 def _text_of(content: object) -> str:
     """Of a text, or of a list of parts, of which only some are text."""
     if not isinstance(content, list):
-        return str(_of_type(content, str, "`content`"))
-    parts = (_of_type(part, dict, "a part of `content`") for part in content)
+        return str(of_type(content, str, "`content`"))
+    parts = (of_type(part, dict, "a part of `content`") for part in content)
     texts = (part.get("text") for part in parts if part.get("type", "text") == "text")
-    return "".join(_of_type(text, str, "a part's `text`") for text in texts)
+    return "".join(of_type(text, str, "a part's `text`") for text in texts)
 
 
 def _parsed(data: bytes, *, is_last: bool) -> Json:
@@ -173,7 +173,7 @@ def _parsed(data: bytes, *, is_last: bool) -> Json:
         raise Invalid(ENDS_EARLY) if is_last else invalid from None
 
 
-def _alike(body: bytes, start: int, stop: int, part: Part) -> tuple[list[Part], int] | None:
+def events_alike(body: bytes, start: int, stop: int, part: Part) -> tuple[list[Part], int] | None:
     """The events after this one that differ from it in their text alone, and where they end.
 
     Nearly all of a stream is such, and this reads it several times as fast. None if a stream only
@@ -190,44 +190,58 @@ def _alike(body: bytes, start: int, stop: int, part: Part) -> tuple[list[Part], 
     ):
         strings.append(string[0])
         end = string.end() + len(after)
-    if len(strings) < 3 or not (changed := _next_event(before + slot[1][:-1] + b'!"' + after, 0)):
+    if len(strings) < 3 or not (changed := next_event(before + slot[1][:-1] + b'!"' + after, 0)):
         return [], stop
     with suppress(Invalid):
         texts = parse_reply(b'{"":[%b]}' % b",".join(strings))[""]
         parts = [(text, "") if part[0] else ("", text) for text in (texts[0] + "!", *texts)]
         # Only if what was found is the one place from which its text came.
         (choice,) = parse_reply(changed[0])["choices"]
-        if [_read_choice(Completion(streamed=True), choice), part] == parts[:2]:
+        if [read_choice(Completion(streamed=True), choice), part] == parts[:2]:
             return parts[2:], end
     return None
 
 
+def is_stream(body: bytes) -> bool:
+    return not _WHOLE.match(body)
+
+
+def start_of(body: bytes) -> int:
+    return 3 if body.startswith(b"\xef\xbb\xbf") else 0
+
+
+def read_event(made: Completion, data: bytes, *, is_last: bool) -> list[object]:
+    """Gives its choices, and notes its usage."""
+    # Parsed, JSON can take fifty times its size. What we keep may be all escapes.
+    if len(data) > (_LONGEST_EVENT if made.streamed else _LONGEST_KEPT):
+        raise Invalid("one event is too large")
+    event = _parsed(data, is_last=made.streamed and is_last)
+    if event.get("error") or event.get("object") == "error":
+        # Without the choices, since what a model wrote must not pass for an error's words.
+        raise ServerError(json.dumps(event | {"choices": None}).encode())
+    made.usage = _usage(event.get("usage")) or made.usage
+    choices: list[object] = of_type(event.get("choices"), list, "`choices`")
+    return choices
+
+
 def read_completion(body: bytes) -> Completion:
-    made = Completion(streamed=not _WHOLE.match(body))
+    made = Completion(streamed=is_stream(body))
     parts, is_usual = list[Part](), True
-    is_done, start = not made.streamed, 3 if body.startswith(b"\xef\xbb\xbf") else 0
+    is_done, start = not made.streamed, start_of(body)
     while start < len(body) and (
-        found := _next_event(body, start) if made.streamed else (body, len(body), len(body))
+        found := next_event(body, start) if made.streamed else (body, len(body), len(body))
     ):
         data, end, stop = found
         if data == b"[DONE]":
             is_done = True
             break
-        # Parsed, JSON can take fifty times its size. What we keep may be all escapes.
-        if len(data) > (_LONGEST_EVENT if made.streamed else _LONGEST_KEPT):
-            raise Invalid("one event is too large")
-        event = _parsed(data, is_last=made.streamed and end == len(body))
-        if event.get("error") or event.get("object") == "error":
-            # Without the choices, since what a model wrote must not pass for an error's words.
-            raise ServerError(json.dumps(event | {"choices": None}).encode())
-        made.usage = _usage(event.get("usage")) or made.usage
-        if len(choices := _of_type(event.get("choices"), list, "`choices`")) > 1:
+        if len(choices := read_event(made, data, is_last=end == len(body))) > 1:
             raise Invalid("the reply has more than one choice")
-        parts += [_read_choice(made, choice) for choice in choices]
+        parts += [read_choice(made, choice) for choice in choices]
         if made.streamed and made.first_token_at is None and choices and "".join(parts[-1]).strip():
             made.first_token_at = end
         if is_usual and made.first_token_at and choices:
-            if alike := _alike(body, start, stop, parts[-1]):
+            if alike := events_alike(body, start, stop, parts[-1]):
                 parts += alike[0]
                 stop = alike[1]
             is_usual = alike is not None
@@ -236,20 +250,20 @@ def read_completion(body: bytes) -> Completion:
         raise Invalid(HAS_NO_CHOICE)
     if not (is_done or made.finish):
         raise Invalid(ENDS_EARLY)
-    made.content, reasoning = map(_joined, zip(*parts, strict=True))
-    inline, made.answer = _apart(made.content)
+    made.content, reasoning = map(joined, zip(*parts, strict=True))
+    inline, made.answer = thought_and_answer(made.content)
     made.reasoning, made.pieces = (reasoning + inline)[:LONGEST_TEXT], sum(map(any, parts))
     if len(made.answer) > LONGEST_TEXT:
         raise Invalid(f"the answer is longer than {LONGEST_TEXT:,} characters")
     return made
 
 
-def _joined(pieces: tuple[str, ...]) -> str:
+def joined(pieces: tuple[str, ...]) -> str:
     """The two halves of a surrogate pair may come in two events."""
     return "".join(pieces).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def _apart(content: str) -> tuple[str, str]:
+def thought_and_answer(content: str) -> tuple[str, str]:
     """Reasoning that an engine left in the content, and the answer. A template may open the tag."""
     thought, closed, answer = content.rpartition("</think>")
     thought = thought.replace("<think>", "", 1) or "\n" * bool(closed)  # An empty one is one too.

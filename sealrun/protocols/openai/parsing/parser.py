@@ -45,12 +45,19 @@ class ChatParser(ResponseParser):
         if status != 200:
             return self._of_an_error(status or 0, body, shape)
         try:
-            made = read_completion(body)
+            made = self.read(body)
         except ServerError as error:
             return self._of_an_error(200, error.event, shape)
         except Invalid as invalid:
             return ParsedReply("failed", f"invalid: {invalid}", ending="broken")
-        return replace(self._of_a_completion(made, shape), kept=made.as_reply())
+        parsed = self._of_a_completion(made, shape)
+        return replace(parsed, kept=self._kept_of(made), is_completion=True)
+
+    def read(self, body: bytes) -> Completion:
+        return read_completion(body)
+
+    def _kept_of(self, made: Completion) -> bytes | None:
+        return made.as_reply()
 
     def _of_a_completion(self, made: Completion, shape: Json) -> ParsedReply:
         parsed = ParsedReply(
