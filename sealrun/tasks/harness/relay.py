@@ -17,7 +17,7 @@ from sealrun.manifests.inputs.item_format import LARGEST_REQUEST
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.contracts.recording import Query, Recording, Served
 from sealrun.protocols.openai.relayed import CHAT, COMPLETIONS, Relayed
-from sealrun.tasks.harness.inside.messages import ITEM_HEADER, REPEAT_HEADER
+from sealrun.tasks.harness.inside.messages import ITEM_HEADER, REPEAT_HEADER, TOKENS_HEADER
 
 _ROUTES: dict[str, tuple[Party, str]] = {
     CHAT: ("system", CHAT),
@@ -40,13 +40,23 @@ def _without_tool_output(body: dict[str, Any]) -> dict[str, Any]:
     return body if len(kept) == len(messages) else body | {"messages": kept}
 
 
+def _without_tokens(body: dict[str, Any], tokens: list[str]) -> dict[str, Any]:
+    """Each grading prompt has a new one, so that an answer cannot forge the prompt's markers."""
+    text = json.dumps(body)
+    for token in tokens:
+        text = text.replace(token, r"\u0000")
+    return dict(json.loads(text))
+
+
 def query_of(party: Party, route: str, headers: Mapping[str, str], body: dict[str, Any]) -> Query:
     item = unquote(headers.get(ITEM_HEADER, ""))
     about = [party, route, item, headers.get(REPEAT_HEADER, "")]
-    key = _key(about, body)
+    tokens = headers.get(TOKENS_HEADER, "").split() if party == "judge" else []
+    steady = _without_tokens(body, tokens) if tokens else body
+    key = _key(about, steady)
     # Without an id, it might be another item's.
-    loose = _without_tool_output(body) if item else body
-    loose_key = key if loose is body else _key(about, loose)
+    loose = _without_tool_output(steady) if item else steady
+    loose_key = key if loose is steady else _key(about, loose)
     return Query(party, item, key, loose_key, Relayed(route, body))
 
 

@@ -9,6 +9,8 @@ PORT = 8000
 SYSTEM_URL, JUDGE_URL = f"http://127.0.0.1:{PORT}/v1", f"http://127.0.0.1:{PORT}/judge/v1"
 # Optional, and percent-encoded. They tell equal requests apart, and never leave the controller.
 ITEM_HEADER, REPEAT_HEADER = "X-Sealrun-Item", "X-Sealrun-Repeat"
+# The random tokens in a grading prompt, with spaces between them.
+TOKENS_HEADER = "X-Sealrun-Tokens"
 
 PACKAGES, FOLDER_TAR, ROW_FILES = "/packages", "/sealrun/task.tar", "/row"
 # These are in memory. What the last one holds at the end is the run's log.
