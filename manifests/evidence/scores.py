@@ -160,6 +160,8 @@ class Usage(StoredModel):
     under_reported: int = 0
     # A pinned tokenizer's count for the items that did report, beside what they reported.
     counted_input_tokens: int | None = None
+    # In a driver's run the other counts are of requests, and a cost is per 1,000 of these.
+    samples: int | None = None
 
 
 class ModelShape(StoredModel):
@@ -252,6 +254,18 @@ class LaterScorer(StoredModel):
     at: datetime
 
 
+class DrivenScore(StoredModel):
+    """A driver made the requests. The score's `items` are samples, and its speed is per request."""
+
+    requests: Counts
+    # Refused and failed requests that name no sample. Each counts as a sample of its own.
+    unattributed: int
+    # By metric: the samples that it leaves out, for want of a grade.
+    unscored: dict[str, int]
+    # The metrics that rest on a number which only the system vouches for.
+    self_reported: list[str]
+
+
 class Score(upgrade.ScoreFormat, Signed):
     """Any other key is the task's."""
 
@@ -277,6 +291,7 @@ class Score(upgrade.ScoreFormat, Signed):
     # on a lost node may have been, sent more than once.
     cut_off: int = 0
     sent_again: int = 0
+    driven: DrivenScore | None = None
     with_gold: int
     terms: ScoringTerms
     preregistered: bool

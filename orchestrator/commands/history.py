@@ -13,10 +13,10 @@ from sealrun.manifests.evidence.registration import differences
 from sealrun.manifests.evidence.results import largest_difference, latency_of
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.determinism import paired
-from sealrun.orchestrator.results.figures import difference_bounds, interval
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.results.spread import difference_interval
 
 Listing = dict[str, Any]
 
@@ -93,7 +93,8 @@ def compare(workspace: Workspace, first: Path, second: Path, rules: Rules) -> Li
         for receipt, path in ((a, first), (b, second))
     ]
     same_pool = a.pins.pool == b.pins.pool
-    pairs = paired(results_a, results_b) if same_pool else []
+    # A driver's requests come in any order, and may depend on earlier replies.
+    pairs = paired(results_a, results_b) if same_pool and not a.driven else []
     gaps = [gap for x, y in pairs if (gap := largest_difference(x, y)) is not None]
     flipped = [x.position for x, y in pairs if x.prediction != y.prediction]
     return {
@@ -146,16 +147,16 @@ def _paired_differences(first: Run, second: Run, rules: Rules) -> dict[str, Any]
     other = replace(other, gpu=own.gpu)
     a, b = graded(first, method), graded(second, other)
     level, figures = method.profile.bootstrap.level, dict[str, Any]()
-    for metric in a.grader.metrics:
+    for metric in a.described:
         figures[name := metric.name] = None
         if name in a.values and name in b.values:
             difference = a.values[name] - b.values[name]
-            resamples = a.resamples[name] - b.resamples[name]
+            spreads = a.spread(name), b.spread(name)
             figures[name] = {
                 "first": a.values[name],
                 "second": b.values[name],
                 "difference": difference,
-                "interval": interval(difference, resamples, level, difference_bounds(metric)),
+                "interval": difference_interval(metric, difference, *spreads, level),
                 "unit": metric.unit,
                 "better": metric.better,
             }

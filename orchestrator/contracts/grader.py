@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -61,6 +61,8 @@ class Grading:
     # For recomputing what an older release signed.
     by_first_rules: bool = False
     with_exact_bins: bool = False
+    # Those of the driver's `Ending`, in a run that has one.
+    grades: Mapping[str, Any] | None = None
 
     @property
     def is_under_load(self) -> bool:
@@ -133,3 +135,32 @@ class Grader(ABC):
     def details(self, figures: Figures) -> dict[str, Any]:
         """More keys for the score, as JSON. They are published."""
         return {}
+
+
+@dataclass(frozen=True)
+class Given:
+    """A metric as a driver's program computed it. Its numbers are finite."""
+
+    metric: Metric
+    value: float | None
+    stderr: float | None = None
+    # By id, where the value is their mean.
+    samples: Mapping[str, float] = field(default_factory=dict)
+    # How many items it leaves out, for want of a grade.
+    unscored: int = 0
+    # Whether it rests on a number that only the system vouches for.
+    is_self_reported: bool = False
+
+
+class DriverGrader(Grader):
+    """For a task with a driver, which has graded the run itself. Each pool has its own metrics."""
+
+    metrics = ()
+
+    @property
+    @abstractmethod
+    def given(self) -> Sequence[Given]:
+        """From `grading.grades`. The headline comes first."""
+
+    def grade(self, item: Any, reply: Reply) -> Mapping[str, float]:
+        raise TypeError("a driver grades its own items")

@@ -158,9 +158,9 @@ class BoardWriter:
             entry = self._prepared[row, attempt] = entry_for(report)
             if entry and report.method and run.is_complete:
                 with suppress(BadInput):  # Without its replies, its ties are unknown.
-                    found = graded(run, report.method).resamples
+                    found = graded(run, report.method)
                     names = {view.metric.name for view in views_of(entry.score)}
-                    entry.resamples = {name: found[name] for name in names}
+                    entry.spreads = {name: found.spread(name) for name in names}
                     self._items[run.receipt.pins.pool] = run.items
         return self._prepared[row, attempt]
 

@@ -6,15 +6,12 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from sealrun.manifests.evidence.scores import Interval, Metric, Score, on_latency
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
-from sealrun.orchestrator.results.figures import difference_bounds, interval
 from sealrun.orchestrator.results.method import Method
+from sealrun.orchestrator.results.spread import Spread, difference_interval
 from sealrun.orchestrator.tasks import json_from, load_task, running
 
 CAPPED = "capped"
@@ -68,8 +65,8 @@ class Entry:
     report: Report
     score: Score
     marks: list[Mark]
-    # By metric. They are private: with the seeded draws, they would give away single items.
-    resamples: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    # By metric.
+    spreads: dict[str, Spread] = field(default_factory=dict)
     # By view.
     ranks: dict[str, int] = field(default_factory=dict)
     steps: dict[str, ToNextRank] = field(default_factory=dict)
@@ -334,10 +331,8 @@ class Ranking:
 
 
 def _paired(metric: Metric, first: Entry, second: Entry, difference: float) -> Interval | None:
-    if not (metric.name in first.resamples and metric.name in second.resamples):
-        return None
-    differences = first.resamples[metric.name] - second.resamples[metric.name]
-    return interval(difference, differences, first.score.bootstrap.level, difference_bounds(metric))
+    a, b = first.spreads.get(metric.name), second.spreads.get(metric.name)
+    return difference_interval(metric, difference, a, b, first.score.bootstrap.level)
 
 
 def _best_first(views: list[View]) -> Callable[[Entry], tuple[object, ...]]:

@@ -92,7 +92,7 @@ def priced_tokens(
     return [(one.source, one.input, one.output) for one in tokens_of(results, long_positions)]
 
 
-def usage_of(tokens: Sequence[Tokens]) -> Usage:
+def usage_of(tokens: Sequence[Tokens], samples: int | None = None) -> Usage:
     sources = Counter(str(one.source) for one in tokens)
     read, written = (sum(one.reported[side] for one in tokens) for side in (0, 1))
     return Usage(
@@ -110,6 +110,7 @@ def usage_of(tokens: Sequence[Tokens]) -> Usage:
         counted_input_tokens=sum(one.counted or one.reported[0] for one in tokens)
         if any(one.counted for one in tokens)
         else None,
+        samples=samples,
     )
 
 
@@ -118,7 +119,7 @@ def usd_per_1000(usage: Usage, rates: Rates | None) -> Decimal | None:
         return None
     millionths = (usage.input_tokens + usage.imputed_input_tokens) * rates.input
     millionths += (usage.output_tokens + usage.imputed_output_tokens) * rates.output
-    return Decimal(f"{millionths / 1000 / usage.items:.16g}").normalize()
+    return Decimal(f"{millionths / 1000 / (usage.samples or usage.items):.16g}").normalize()
 
 
 def rates_applied(price: Price, gpu_time: GpuTime | None) -> Rates | None:
@@ -142,6 +143,7 @@ def estimate_cost(
     price: Price,
     caps: Caps | None,
     gpu_time: GpuTime | None = None,
+    samples: int | None = None,
 ) -> CostEstimate:
     tokens = tokens_of(results, long_positions)
     common = [
@@ -149,7 +151,7 @@ def estimate_cost(
         for result, counted in zip(results, tokens, strict=True)
         if result.position not in long_positions
     ]
-    usage, whole = usage_of([counted for _, counted in common]), usage_of(tokens)
+    usage, whole = usage_of([counted for _, counted in common], samples), usage_of(tokens, samples)
     usd = usd_per_1000(usage, rates := rates_applied(price, gpu_time))
     if gpu_time and gpu_time.applies:
         price = price.replace(warning=None)  # The row is priced, whatever the table lacks.
@@ -168,23 +170,25 @@ def estimate_cost(
 
 
 def _flags(usage: Usage, sizes_and_counts: Sequence[tuple[int, int]]) -> list[str]:
+    noun = "requests" if usage.samples else "items"
+    common = noun if usage.samples else "common items"
     flags = [
-        f"Token usage is {word} for {count:,} of {usage.items:,} common items."
+        f"Token usage is {word} for {count:,} of {usage.items:,} {common}."
         for word, count in (("missing", usage.missing), ("implausible", usage.implausible))
         if count
     ]
     if not usage.usable:
-        flags.append("Too few common items have a credible token count to estimate a cost.")
+        flags.append(f"Too few {common} have a credible token count to estimate a cost.")
     elif flags:
-        flags.append("Those items are priced at the other items' tokens per byte.")
+        flags.append(f"Those {noun} are priced at the other {noun}' tokens per byte.")
     if usage.estimated:
         flags.append(
-            f"For {usage.estimated:,} of {usage.items:,} common items the system reported no "
+            f"For {usage.estimated:,} of {usage.items:,} {common} the system reported no "
             "usage. Their tokens are an estimate: our own count of what was sent and received."
         )
     if usage.under_reported:
         flags.append(
-            f"For {usage.under_reported:,} of {usage.items:,} common items the system reported "
+            f"For {usage.under_reported:,} of {usage.items:,} {common} the system reported "
             "fewer tokens than were sent or received. They are priced by our own count."
         )
     sizes = [size for size, _ in sizes_and_counts]

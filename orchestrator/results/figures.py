@@ -1,7 +1,7 @@
 """A graded run's figures and their seeded intervals, less those that could give away an item."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from sealrun.orchestrator.contracts.grades import (
     withheld,
 )
 from sealrun.orchestrator.results.breakdowns import safe_groups
+from sealrun.orchestrator.results.spread import Spread, interval
 from sealrun.orchestrator.tasks import running
 
 # A figure of the whole run, or of one group.
@@ -28,33 +29,16 @@ Key = str | tuple[str, GroupName]
 _PICKS_AT_ONCE = 2**20
 
 
-def interval(estimate: float, resamples: Values, level: float, bounds: Bounds) -> Interval | None:
-    """Percentiles, moved so that the median falls on the estimate.
-
-    Resampling biases some figures, and a plain interval could miss its own estimate.
-    """
-    least = -math.inf if bounds[0] is None else bounds[0]
-    most = math.inf if bounds[1] is None else bounds[1]
-    finite = resamples[np.isfinite(resamples)]
-    if not len(finite):
-        return (least, most) if math.isfinite(most - least) else None
-    low, median, high = np.quantile(finite, [(1 - level) / 2, 0.5, (1 + level) / 2])
-    return (
-        max(min(least, estimate), estimate + float(low - median)),
-        min(max(most, estimate), estimate + float(high - median)),
-    )
-
-
-def difference_bounds(metric: Metric) -> Bounds:
-    least, most = metric.bounds
-    return (None, None) if least is None or most is None else (least - most, most - least)
-
-
 class GradedRun:
     def __init__(self, grader: Grader, table: GradeTable, *, shows_answers: bool = True) -> None:
         """Without `shows_answers`, too few items were graded to publish anything about them."""
         self.grader, self.table, self._shows_answers = grader, table, shows_answers
         self._bootstrap = grader.grading.profile.bootstrap
+
+    @property
+    def described(self) -> Sequence[Metric]:
+        """The metrics, without values."""
+        return self.grader.metrics
 
     def computed(self, picks: Picks) -> dict[Key, Values]:
         grader, grades = self.grader, Grades(self.table, picks)
@@ -79,16 +63,16 @@ class GradedRun:
             hint="`compute` must give each metric's name an array with a value for each resample.",
         )
 
-    def _draws(self) -> Iterator[Picks]:
+    def _draws(self, strata: Collection[Picks]) -> Iterator[Picks]:
         """They follow from the profile and the pool, and from no other row."""
-        rules, count = self._bootstrap, len(self.table)
+        rules, count = self._bootstrap, sum(map(len, strata))
         # NumPy promises that raw bits stay the same in every release, and not that `integers` does.
         bits = np.random.PCG64([rules.seed, int(self.grader.grading.pool.sha256, 16)])
         batch = max(1, _PICKS_AT_ONCE // max(1, count))
         for done in counted("resampling", range(0, rules.resamples, batch)):
             uniform = (bits.random_raw((min(batch, rules.resamples - done), count)) >> 11) / 2**53
             picks = np.empty(uniform.shape, np.intp)
-            for columns in self.table.strata.values():
+            for columns in strata:
                 chosen = (uniform[:, columns] * len(columns)).astype(np.intp)
                 picks[:, columns] = columns[chosen]
             yield picks
@@ -96,8 +80,11 @@ class GradedRun:
     @cached_property
     def resamples(self) -> dict[Key, Values]:
         """Two complete runs of one pool get the same draws, so their values are paired."""
-        batches = list(map(self.computed, self._draws()))
+        batches = list(map(self.computed, self._draws(self.table.strata.values())))
         return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+    def spread(self, name: str) -> Spread:
+        return self.resamples[name]
 
     @cached_property
     def point(self) -> dict[Key, float]:
@@ -135,7 +122,7 @@ class GradedRun:
             one.replace(
                 value=self.values.get(one.name), interval=self.interval(one.name, one.bounds)
             )
-            for one in self.grader.metrics
+            for one in self.described
         ]
 
     @cached_property

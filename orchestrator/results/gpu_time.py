@@ -214,7 +214,8 @@ def gpu_time_of(rules: GpuTimeRules, run: BaseRun, evidence: GpuEvidence, price:
         tokens_per_s=speed,
         rates=Rates(input=usd, output=usd) if usd else None,
     )
-    return against_list_price(record, price, usage_of([tokens for _, tokens in common]))
+    usage = usage_of([tokens for _, tokens in common], run.samples)
+    return against_list_price(record, price, usage)
 
 
 def against_list_price(found: GpuTime, price: Price, usage: Usage) -> GpuTime:

@@ -12,7 +12,7 @@ from sealrun.manifests.evidence.results import ItemResult
 from sealrun.manifests.inputs.groups import groups_of
 from sealrun.manifests.inputs.prices import Price
 from sealrun.manifests.progress import counted
-from sealrun.orchestrator.contracts.grader import Grader, Grading, Reply
+from sealrun.orchestrator.contracts.grader import DriverGrader, Grader, Grading, Reply
 from sealrun.orchestrator.contracts.grades import (
     SMALLEST_GROUP,
     Cell,
@@ -21,6 +21,7 @@ from sealrun.orchestrator.contracts.grades import (
     Values,
 )
 from sealrun.orchestrator.results.cost import rates_applied, usd_per_item
+from sealrun.orchestrator.results.driven import GradedByDriver
 from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun
@@ -43,6 +44,7 @@ def grader_for(run: BaseRun, method: Method) -> Grader:
         scorer_of=replace(run).own_scorer,
         by_first_rules=method.by_first_rules,
         with_exact_bins=not run.receipt.scores_are_coarsened,
+        grades=run.grades,
     )
     return task_of(run.pool.task).grader(grading)
 
@@ -50,17 +52,21 @@ def grader_for(run: BaseRun, method: Method) -> Grader:
 def graded(run: BaseRun, method: Method) -> GradedRun:
     """Kept with the run, since a pool's own scorer may be slow."""
     if not (run.graded and run.graded[0][0] == method):
-        # Whether a group's name is safe to publish depends on the whole pool.
-        breakdowns, results = groups_of(run.items, run.pool.breakdowns), method.results(run)
-        price = method.price(run)
-        price = price.replace(rates=rates_applied(price, method.gpu_time(run)))
         with running(run.pool.task.name):
-            grader = grader_for(run, method)
-            replies = run.replies(with_text=grader.reads_text)
-            table = grade_table(grader, replies, results, breakdowns, price)
-        found = GradedRun(grader, table, shows_answers=_may_show_answers(run, table))
-        run.graded[:] = [(method, found)]
+            run.graded[:] = [(method, _graded(run, method, grader_for(run, method)))]
     return run.graded[0][1]
+
+
+def _graded(run: BaseRun, method: Method, grader: Grader) -> GradedRun:
+    if isinstance(grader, DriverGrader):
+        return GradedByDriver(grader, [item.id for item in run.items])
+    # Whether a group's name is safe to publish depends on the whole pool.
+    breakdowns, results = groups_of(run.items, run.pool.breakdowns), method.results(run)
+    price = method.price(run)
+    price = price.replace(rates=rates_applied(price, method.gpu_time(run)))
+    replies = run.replies(with_text=grader.reads_text)
+    table = grade_table(grader, replies, results, breakdowns, price)
+    return GradedRun(grader, table, shows_answers=_may_show_answers(run, table))
 
 
 def _may_show_answers(run: BaseRun, table: GradeTable) -> bool:

@@ -111,6 +111,11 @@ class BaseRun(ABC):
         return Counts(**sums | {"total": total, "released": released, "failed": failed})
 
     @property
+    def samples(self) -> int | None:
+        """The pool's items, if a driver makes any number of requests of them."""
+        return self.receipt.pool_items if self.receipt.driven else None
+
+    @property
     def receipts(self) -> list[Receipt]:
         return [attempt.receipt for attempt in self.attempts]
 
@@ -221,6 +226,16 @@ class BaseRun(ABC):
             for attempt in attempts or self.attempts
             for line in filter(is_note, self._lines(attempt))
         ]
+
+    @cached_property
+    def grades(self) -> dict[str, Any] | None:
+        """What a driver made of the whole run. None if the pool has no driver."""
+        if not self.receipt.driven:
+            return None
+        ended = [note.grades for note in self.notes(self.attempts[-1:]) if note.note == "ended"]
+        if not (self.is_complete and ended and ended[-1]):
+            raise BadEvidence("holds no grades", place=self.folder.raw_file, hint=_RESTORE)
+        return ended[-1]
 
     def recorded(self) -> list[ItemResult]:
         """Every reply that a driver got, the judge's too, whole."""

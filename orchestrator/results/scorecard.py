@@ -7,6 +7,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.scores import Score
 from sealrun.orchestrator.contracts.grades import SMALLEST_GROUP
 from sealrun.orchestrator.results.cost import estimate_cost
+from sealrun.orchestrator.results.driven import GradedByDriver
 from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.method import Method
@@ -25,7 +26,10 @@ def make_score(run: BaseRun, method: Method) -> Score:
         cause = f"the task {run.pool.task.name!r} gives the key {min(taken)!r}, which is sealrun's"
         raise BadInput(cause, hint="Rename it in its grader's `details`.")
     is_generated = grader.reads_text and run.protocol.most_tokens() > 0
-    long_positions = set(run.pool.long_positions)
+    long_positions, price = set(run.pool.long_positions), method.price(run)
+    items, driven = run.counts, None
+    if isinstance(found, GradedByDriver):
+        items, driven = found.counts(results), found.record(run.counts, results)
     score = Score(
         version=upgrade.score_version(by_first_rules=method.by_first_rules),
         sealrun=version("sealrun"),
@@ -39,7 +43,8 @@ def make_score(run: BaseRun, method: Method) -> Score:
         caps=grader.caps,
         receipts={one.receipt.attempt: one.verified.receipt_sha256 for one in run.attempts},
         complete=run.is_complete,
-        items=run.counts,
+        items=items,
+        driven=driven,
         cut_off=run.cut_off,
         sent_again=run.sent_again,
         with_gold=int(found.table.is_graded.sum()),
@@ -48,7 +53,7 @@ def make_score(run: BaseRun, method: Method) -> Score:
         groups=found.groups(),
         latency=timing_of(run.results, None if grader.grading.is_under_load else grader.caps),
         estimate=estimate_cost(
-            results, long_positions, method.price(run), grader.caps, method.gpu_time(run)
+            results, long_positions, price, grader.caps, method.gpu_time(run), run.samples
         ),
         notes=[],
         profile=method.profile.published(),
@@ -64,7 +69,7 @@ def make_score(run: BaseRun, method: Method) -> Score:
 
 
 def _notes(run: BaseRun, found: GradedRun, score: Score, departures: list[str]) -> list[str]:
-    notes, reached, estimate = [], len(run.results), score.estimate
+    notes, reached, estimate = [], run.samples or len(run.results), score.estimate
     if len(run.attempts) > 1:
         notes.append(f"Attempts {', '.join(map(str, score.receipts))} are scored as one run.")
     if run.unmeasured:

@@ -1,13 +1,46 @@
 """From a harness's own figures to a score."""
 
-from collections.abc import Mapping
+import math
+from functools import cached_property
 from typing import Any
 
-from sealrun.orchestrator.contracts.grader import Grader, Reply
+from pydantic import TypeAdapter
+
+from sealrun.orchestrator.contracts.grader import DriverGrader, Figures, Given
+from sealrun.tasks.harness.formats import HarnessPool, NamedFigure
+from sealrun.tasks.harness.inside.messages import Figure, Report
 
 
-class HarnessGrader(Grader):
-    metrics = ()
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
-    def grade(self, item: Any, reply: Reply) -> Mapping[str, float]:
-        raise TypeError("a harness grades its own samples")
+
+def _given(named: NamedFigure, figure: Figure | None) -> Given:
+    if figure is None or (value := _finite(figure.value)) is None:
+        return Given(named.metric, None, unscored=figure.unscored if figure else 0)
+    stderr = _finite(figure.stderr)
+    return Given(
+        named.metric,
+        value,
+        stderr if stderr is None or stderr >= 0 else None,
+        figure.samples if all(map(math.isfinite, figure.samples.values())) else {},
+        figure.unscored,
+        figure.is_self_reported,
+    )
+
+
+class HarnessGrader(DriverGrader):
+    @cached_property
+    def given(self) -> list[Given]:
+        """Only what the pool names: a model's output can choose the name of any other figure."""
+        report = TypeAdapter(Report).validate_python(self.grading.grades)
+        figures = {(one.name, *one.of): one for one in reversed(report.figures)}
+        pinned = self.grading.pool.described(HarnessPool).harness.figures
+        return [_given(named, figures.get((named.name, *named.of))) for named in pinned]
+
+    def details(self, figures: Figures) -> dict[str, Any]:
+        harness = self.grading.pool.described(HarnessPool).harness
+        return {
+            "harness": harness.model_dump(include={"name", "version", "lock_sha256"}),
+            "stderr": {one.metric.name: one.stderr for one in self.given},
+        }

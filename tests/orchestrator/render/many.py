@@ -56,7 +56,7 @@ def made_up(report, name, capability, usd, seconds, noise=0.0):
             marks=[] if score.is_within_caps else [Mark(name="over-cap", text="over a cap")],
         )
     )
-    entry.resamples = {n: figures[n] + np.zeros(200) + noise for n in ("capability", "composite")}
+    entry.spreads = {n: figures[n] + np.zeros(200) + noise for n in ("capability", "composite")}
     return entry
 
 

@@ -55,7 +55,7 @@ def row(model, name, *values, metrics=(LOSS,), usd=0.01, spread=0.0, doubts=(), 
     scored = replace(model.scored, score=score)
     entry = entry_for(replace(model, scored=scored, amended=amended, doubts=list(doubts)))
     noise = np.linspace(-spread, spread, 101)
-    entry.resamples = {m.name: m.value + noise for m in score.metrics if m.value is not None}
+    entry.spreads = {m.name: m.value + noise for m in score.metrics if m.value is not None}
     return entry
 
 

@@ -9,7 +9,7 @@ from pytest import approx
 
 from sealrun.manifests.inputs.items import TIERS
 from sealrun.orchestrator.contracts.grades import SMALLEST_GROUP, merged, withheld
-from sealrun.orchestrator.results.figures import interval
+from sealrun.orchestrator.results.spread import interval
 from sealrun.tasks.jevbench.profile import AXES
 from tests.orchestrator.results.made import PROFILE, case, figures, run_of
 

@@ -55,6 +55,8 @@ class Figure:
     is_self_reported: bool = False
     # By id, where the metric is the mean of these. Epochs are reduced. Unscored ones are left out.
     samples: dict[str, float] = field(default_factory=dict)
+    # How many samples the harness left out of it, for want of a score.
+    unscored: int = 0
 
 
 @dataclass(frozen=True)
