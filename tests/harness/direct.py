@@ -1,0 +1,53 @@
+"""The harnesses as their users run them, with nothing of sealrun's."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TASKS = Path(__file__).parent / "tasks"
+
+
+def python_with(packages, script, *arguments, home, cwd=None, **variables):
+    """What the script prints. It has these packages, and none of the tests'."""
+    start = f"import site; site.addsitedir({str(packages)!r})\n"
+    command = [sys.executable, "-I", "-S", "-B", "-c", start + script, *map(str, arguments)]
+    env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "HF_HUB_OFFLINE": "1"} | variables
+    done = subprocess.run(command, env=env, cwd=cwd or home, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def inspect_directly(packages, folder, entry, url, *options, model="model", judge_url=None):
+    """The log of `inspect eval`, as JSON. Each address ends in /v1."""
+    variables = {"SEALED_BASE_URL": url, "SEALED_API_KEY": "none"}
+    if judge_url:
+        variables |= {"JUDGE_BASE_URL": judge_url, "JUDGE_API_KEY": "none"}
+        options += ("--model-role", f"grader=openai-api/judge/{model}")
+    with tempfile.TemporaryDirectory() as home:
+        copy, logs = shutil.copytree(folder, Path(home, "task")), Path(home, "logs")
+        python_with(
+            packages,
+            "from inspect_ai._cli.main import main; main()",
+            *("eval", entry, "--model", f"openai-api/sealed/{model}", *options),
+            *("--log-dir", logs, "--log-format", "json", "--display", "none"),
+            home=home,
+            cwd=copy,
+            XDG_CACHE_HOME=str(copy / ".cache"),
+            **variables,
+        )
+        (path,) = logs.glob("*.json")
+        log = json.loads(path.read_text())
+    assert log["status"] == "success", log["error"]
+    return log
+
+
+def inspect_metrics(log):
+    """By the score's name, its reducer, and the metric's name."""
+    return {
+        (score["name"], score.get("reducer"), name): metric["value"]
+        for score in log["results"]["scores"]
+        for name, metric in score["metrics"].items()
+    }
