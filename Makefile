@@ -65,6 +65,7 @@ bench: to-test
 
 # Needs uv. The locks hold versions and hashes, and no addresses.
 COMPILE := uv pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+# Packages without wheels are old, and some need the pkg_resources of an old setuptools.
 HARNESSES := sealrun/tasks/harness/environment/tested
 TESTED := tr ' ' '\n' | $(COMPILE) - -o $(HARNESSES)
 lock:
@@ -73,7 +74,7 @@ lock:
 	echo 'inspect-ai==0.3.299 openai' | $(TESTED)/inspect.lock
 	echo 'lm-eval[api]==0.4.13' | $(TESTED)/lm-eval.lock
 	echo 'lm-eval[api] transformers' | $(TESTED)/lm-eval+transformers.lock -c $(HARNESSES)/lm-eval.lock
-	echo 'setuptools' | $(TESTED)/build.lock
+	echo 'setuptools<81' | $(TESTED)/build.lock
 
 to-run:
 	@scripts/set-up run

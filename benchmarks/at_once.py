@@ -26,7 +26,8 @@ from benchmarks.rig import HERE, Figure, stage_seconds
 from benchmarks.timer import far_away
 from sealrun.runners.agent.common import NodeLayout
 from sealrun.runners.agent.sandbox.cleanup import agents_of
-from tests.conformance.parts import packages, run_cut_off
+from tests.conformance.parts import need_system_python, run_cut_off
+from tests.harness.parts import packages
 from tests.nodes import add_ssh_node
 from tests.parts.hosts import Network
 
@@ -62,10 +63,10 @@ def _prepare(bench, lengths, at_once, *server):
         given = {"at_once": at_once, "most_tokens": max(lengths) + 1, "streams": streams}
         given |= {"server": list(map(str, server)), "peers": names, "patience_s": PATIENCE_S}
         mounts = {"/code": HERE / "system"}
-        if set(names) & set(HARNESSES):
-            mounts["/clients"] = packages(HERE / "harnesses.txt")
-        script, env = HERE / "system/slot_peers.py", {"PYTHONPATH": "/clients"}
-        run_cut_off(script, [json.dumps(given)], mounts, folder, env)
+        for harness in set(names) & set(HARNESSES):
+            need_system_python()
+            mounts[f"/clients/{harness}"] = packages(harness.lower())
+        run_cut_off(HERE / "system/slot_peers.py", [json.dumps(given)], mounts, folder, {})
         return json.loads((folder / "peers.json").read_text())
 
     return name, peers

@@ -4,6 +4,7 @@ An attempt hands its listener down as `on_progress`. Code far below that, such a
 cached property, finds it by context. A new thread starts with the default, which only warns.
 """
 
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -98,6 +99,25 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def warn(message: str) -> None:
     current_listener()(Warned(message))
+
+
+@contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Says so each second, for work that cannot count its steps."""
+    on_progress, ended = current_listener(), threading.Event()
+
+    def remind() -> None:
+        while not ended.wait(1):
+            on_progress(WaitingFor(what))
+
+    on_progress(WaitingFor(what))
+    (reminder := threading.Thread(target=remind, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        reminder.join()
+        on_progress(WaitingFor(""))
 
 
 def counted(what: str, values: Iterable[Value], total: int | None = None) -> Iterator[Value]:

@@ -6,6 +6,7 @@ server's clock, so it has neither the start-up nor the scoring and the log.
 
 import asyncio
 import json
+import os
 import re
 import resource
 import subprocess
@@ -73,11 +74,12 @@ async def bare():
     }
 
 
-def harness(options):
+def harness(name, options):
     """One that is far behind is stopped, and the server says how far it got."""
     account()
     started, seen = time.monotonic(), {}
-    with subprocess.Popen([sys.executable, "-m", *options.split()], cwd="/tmp") as process:
+    env = os.environ | {"PYTHONPATH": f"/clients/{name}"}
+    with subprocess.Popen([sys.executable, "-m", *options.split()], cwd="/tmp", env=env) as process:
         while process.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
@@ -100,9 +102,10 @@ def harness(options):
 def with_inspect():
     Path("/tmp/bench.py").write_text(INSPECT_TASK)
     return harness(
+        "Inspect",
         f"""inspect_ai eval bench.py --model openai-api/local/bench --model-base-url {URL}/v1
         --max-connections {AT_ONCE} --max-tokens {MOST_TOKENS} -M stream={json.dumps(STREAMS)}
-        --display none --log-dir /tmp/logs --env LOCAL_API_KEY=unused"""
+        --display none --log-dir /tmp/logs --env LOCAL_API_KEY=unused""",
     )
 
 
@@ -110,9 +113,10 @@ def with_lm_eval():
     Path("/tmp/tasks").mkdir()
     Path("/tmp/tasks/bench.yaml").write_text(json.dumps(LM_EVAL_TASK))
     return harness(
+        "lm-eval",
         f"""lm_eval --model local-chat-completions --apply_chat_template --tasks bench
         --model_args model=bench,base_url={URL}/v1/chat/completions,num_concurrent={AT_ONCE}
-        --include_path /tmp/tasks --output_path /tmp/results --log_samples"""
+        --include_path /tmp/tasks --output_path /tmp/results --log_samples""",
     )
 
 

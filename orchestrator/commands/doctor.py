@@ -15,7 +15,7 @@ from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import spending_warnings
-from sealrun.orchestrator.pools import open_to_measure
+from sealrun.orchestrator.pools import driver_of, open_to_measure
 from sealrun.orchestrator.render.wording import cpus_words
 from sealrun.orchestrator.rows import read_row
 from sealrun.orchestrator.secret_files import leaks
@@ -98,8 +98,15 @@ def _evidence(workspace: Workspace) -> Iterator[_Diagnosis]:
 
 
 def _pool(workspace: Workspace, name: str) -> Iterator[_Diagnosis]:
-    items = open_to_measure(workspace, Pool.load(workspace.pools / name))
+    items = open_to_measure(workspace, pool := Pool.load(workspace.pools / name))
     yield "", "ok", f"{len(items):,} items, as pinned", ""
+    if pool.record.driven:
+        read = partial(pool.sealed_file, key_file=workspace.pool_key)
+        if driver_of(pool.record, items, read).is_installed():
+            yield "environment", "ok", "it is installed, as pinned", ""
+        else:
+            hint = "The next attempt installs it before it rents, and needs a package index then."
+            yield "environment", "warning", "it is not installed here, or was changed", hint
 
 
 def _rows(workspace: Workspace) -> Iterator[_Diagnosis]:

@@ -60,6 +60,10 @@ class Driver(ABC):
         return []
 
     @abstractmethod
+    def is_installed(self) -> bool:
+        """Whether `install` has nothing to fetch. It changes nothing."""
+
+    @abstractmethod
     def install(self) -> None:
         """All that may take long, or need the network."""
 

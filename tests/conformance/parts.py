@@ -30,6 +30,13 @@ def say(text):
     print(text, file=sys.stderr, flush=True)
 
 
+def need_system_python():
+    """For `run_cut_off` with packages that were installed for this interpreter."""
+    version = subprocess.check_output([PYTHON, "-V"], text=True)
+    if not version.startswith(f"Python 3.{sys.version_info.minor}."):
+        sys.exit(f"This needs a .venv of {version.strip()}: make one with PYTHON={PYTHON}.")
+
+
 def _made_by_pip(kind, requirements, command, folder_flag, *arguments):
     version = subprocess.run([PYTHON, "-V"], capture_output=True, check=True).stdout
     folder = CACHE / f"{kind}-{sha256(version + requirements.read_bytes())[:16]}"

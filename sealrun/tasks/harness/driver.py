@@ -33,6 +33,12 @@ class HarnessDriver(Driver):
             raise BadEvidence(cause, hint="Restore the pool's folder from a copy.")
         return data
 
+    def is_installed(self) -> bool:
+        from sealrun.tasks.harness import environment
+
+        self._pinned(FOLDER_FILE, self._terms.folder_sha256)
+        return environment.is_installed(self._pinned(LOCK_FILE, self._terms.lock_sha256).decode())
+
     def install(self) -> None:
         # Every command loads the tasks, and few need an HTTP server.
         from sealrun.tasks.harness import environment

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,13 +14,15 @@ from pathlib import Path
 from sealrun.manifests.errors import BadInput, NotFetched
 from sealrun.manifests.io.digests import sha256, sha256_file, sha256_json
 from sealrun.manifests.io.files import locked, write_file
-from sealrun.manifests.progress import WaitingFor, current_listener, warn
+from sealrun.manifests.progress import waiting_for, warn
 from sealrun.runners.staging.wheels import cache_folder
 from sealrun.tasks.harness.environment.pins import Pin, for_this_machine
 from sealrun.tasks.harness.environment.resolver import WITHOUT_WHEELS, Resolver, Unsolvable
 from sealrun.tasks.harness.environment.sdists import built
 
 _PACKAGES, _STAMP = "packages", "stamp"
+# Half of all the code. Without bytecode a module still works.
+_NEVER_IMPORTED = r"/tests/|/transformers/models/\w+/(modeling|modular)_(?!auto)"
 
 
 def _home(lock: str) -> Path:
@@ -35,8 +38,11 @@ def installed(lock: str) -> Path:
     """The folder for `sys.path`. Any number of processes may ask at once."""
     if not _is_whole(home := _home(lock)):
         pins = for_this_machine(lock)
-        current_listener()(WaitingFor(f"the harness's {len(pins)} packages to be installed"))
-        with writing_in(home), locked(home):
+        with (
+            waiting_for(f"the harness's packages to be installed ({len(pins)})"),
+            writing_in(home),
+            locked(home),
+        ):
             if not _is_whole(home):
                 _replace(home, pins)
     return home / _PACKAGES
@@ -51,18 +57,20 @@ def writing_in(folder: Path) -> Iterator[None]:
         raise BadInput(
             f"the harness's packages cannot be kept here: {error.strerror}",
             place=cache_folder("harnesses"),
-            hint="They take up to 1 GB. Make room, or name another folder with XDG_CACHE_HOME. "
+            hint="They take about 1 GB. Make room, or name another folder with XDG_CACHE_HOME. "
             "What is in this one may be deleted, and is installed again when it is needed.",
         ) from error
 
 
 def _replace(home: Path, pins: list[Pin]) -> None:
-    packages, scratch = home / _PACKAGES, home / "scratch"
+    packages = home / _PACKAGES
     if (home / _STAMP).exists():
         warn(f"The harness's packages in {packages} were changed, and are installed again.")
-    shutil.rmtree(scratch, ignore_errors=True)
-    # uv's cache is in it too: uv does not check what it has unpacked before.
-    scratch.mkdir(mode=0o700)
+    for left in home.glob("scratch-*"):
+        shutil.rmtree(left, ignore_errors=True)
+    # A new name, since a killed install's uv may still be writing. Its cache is in there too:
+    # uv does not check what it has unpacked before.
+    scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=home))
     try:
         _install(pins, Resolver(scratch), fresh := scratch / _PACKAGES)
         _compile(fresh)
@@ -89,7 +97,7 @@ def _install(pins: list[Pin], resolver: Resolver, target: Path) -> None:
                     f"the harness's pinned packages cannot be had for Python "
                     f"{platform.python_version()} on {platform.machine()}",
                     hint="Use the Python that the pool was sealed with, and an index that has "
-                    f"them (PIP_INDEX_URL). uv said:\n{error.reason[:1200]}",
+                    f"them and takes your login (PIP_INDEX_URL). uv said:\n{error.reason[:1200]}",
                 ) from error
             to_build |= error.without_wheels
     if wheels := [built(pin, resolver) for pin in pins if pin.name in to_build]:
@@ -98,8 +106,9 @@ def _install(pins: list[Pin], resolver: Resolver, target: Path) -> None:
 
 def _compile(folder: Path) -> None:
     """The sandbox cannot keep bytecode. A file that does not compile fails when it is imported."""
-    command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-j0", "-x", r"^\./.+/tests/"]
-    subprocess.run([*command, "."], cwd=folder, capture_output=True)
+    command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-j0", "-x", _NEVER_IMPORTED]
+    command += ["--invalidation-mode=unchecked-hash", folder.name]
+    subprocess.run(command, cwd=folder.parent, stdin=subprocess.DEVNULL, capture_output=True)
 
 
 def _is_whole(home: Path) -> bool:

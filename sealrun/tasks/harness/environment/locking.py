@@ -12,43 +12,48 @@ from pathlib import Path
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 
-from sealrun.manifests.errors import BadInput
-from sealrun.manifests.progress import WaitingFor, current_listener
+from sealrun.manifests.errors import BadInput, NotFetched, SealrunError
+from sealrun.manifests.io.digests import sha256
+from sealrun.manifests.progress import waiting_for
 from sealrun.runners.staging.wheels import cache_folder
 from sealrun.tasks.harness.environment.installing import writing_in
 from sealrun.tasks.harness.environment.pins import TESTED, Pin, parse
 from sealrun.tasks.harness.environment.requirements import Wanted
-from sealrun.tasks.harness.environment.resolver import WITHOUT_WHEELS, Resolver, Unsolvable
+from sealrun.tasks.harness.environment.resolver import (
+    INDEX_HINT,
+    WITHOUT_WHEELS,
+    Resolver,
+    Unsolvable,
+)
 from sealrun.tasks.harness.environment.sdists import built
 from sealrun.tasks.harness.inside.messages import Harness
 
 # The harness first.
 _NEEDS = {"inspect": ("inspect-ai", "openai"), "lm-eval": ("lm-eval[api]",)}
 _OLDEST_PYTHON = "3.11"
+_WITHOUT_HASH = re.compile(r"^([\w-]+)==(\S+)(?: ;[^\\\n]*)?$", re.M)
 
 
 def lock(harness: Harness, folder: Path, also: tuple[str, ...] = ()) -> str:
     """Of the harness, the folder's requirements, and `also`."""
-    if shipped := (path := TESTED / f"{'+'.join([harness, *also])}.lock").exists():
-        tested = parse(text := path.read_text())
-    else:
-        tested = parse(text := (TESTED / f"{harness}.lock").read_text())
-    resolver = Resolver(cache_folder("harnesses").absolute())
-    wanted = Wanted(lambda: [*resolver.indexes, *resolver.links])
-    place = wanted.read(folder)
-    asked = [requirement for requirement, _ in (*wanted.requirements, *wanted.constraints)]
-    if not shipped or not all(_is_met(requirement, tested) for requirement in asked):
-        current_listener()(WaitingFor("the versions of the task's packages to be chosen"))
+    shipped = TESTED / f"{'+'.join([harness, *also])}.lock"
+    text = (shipped if shipped.exists() else TESTED / f"{harness}.lock").read_text()
+    wanted, tested = Wanted(folder), parse(text)
+    if not shipped.exists() or not all(_is_met(one, tested) for one, _ in wanted.all):
         lines = [*_NEEDS[harness], *also, *(str(one) for one, _ in wanted.requirements)]
         ours = next(pin for pin in tested if pin.name == Requirement(lines[0]).name)
-        if all(ours.version in one.specifier for one in asked if one.name == ours.name):
+        if all(ours.version in one.specifier for one, _ in wanted.all if one.name == ours.name):
             lines.append(f"{ours.name}=={ours.version}")
-        with writing_in(cache := resolver.scratch), tempfile.TemporaryDirectory(dir=cache) as made:
-            resolver.scratch = Path(made)
+        constraints = [str(one) for one, _ in wanted.constraints]
+        with (
+            waiting_for("the versions of the task's packages to be chosen"),
+            writing_in(cache := cache_folder("harnesses").absolute()),
+            tempfile.TemporaryDirectory(dir=cache) as scratch,
+        ):
             try:
-                text = _resolve(lines, wanted, text, resolver)
+                text = _Resolution(Resolver(Path(scratch)), text).of(lines, constraints)
             except Unsolvable as error:
-                raise _explained(error, wanted, place, ours) from error
+                raise _explained(error, wanted, ours) from error
     return _within_given_hashes(text, wanted) if wanted.hashes else text
 
 
@@ -62,38 +67,67 @@ def _is_met(requirement: Requirement, tested: list[Pin]) -> bool:
     )
 
 
-def _resolve(lines: list[str], wanted: Wanted, preferred: str, resolver: Resolver) -> str:
-    """uv would run a setup.py to learn what it needs. So it is told that one needs nothing, and
-    then, once a version is chosen and built in the sandbox, what that does need.
+class _Resolution:
+    """uv would run a setup.py to learn what its package needs. So it is told that such a package
+    needs nothing, and then, once a version is chosen and built in the sandbox, what that needs.
     """
-    scratch, sources = resolver.scratch, set(WITHOUT_WHEELS)
-    (scratch / "wanted.txt").write_text("\n".join(lines))
-    (scratch / "limits.txt").write_text("\n".join(str(one) for one, _ in wanted.constraints))
-    pythons = [_OLDEST_PYTHON, f"3.{sys.version_info.minor}", platform.python_version()]
-    learnt: dict[tuple[str, str], dict[str, object]] = {}
-    while True:
-        (scratch / "lock.txt").write_text(preferred)
-        options = ["--universal", f"--python-version={pythons[0]}", "--generate-hashes"]
-        options += ["--no-header", "--no-annotate", *(f"--no-binary={name}" for name in sources)]
-        unknown: list[dict[str, object]] = [{"name": name} for name in sources]
-        tables = _tables([*unknown, *learnt.values()])
-        try:
-            resolver.run(
-                "compile", "wanted.txt", "-climits.txt", "-olock.txt", *options, tables=tables
-            )
-        except Unsolvable as error:
-            if not error.without_wheels <= sources:
-                sources |= error.without_wheels
-            elif "Python" in error.reason and pythons[1:]:
-                del pythons[0]
-            else:
-                raise
-            continue
-        text = (scratch / "lock.txt").read_text()
-        new = [pin for pin in parse(text) if pin.name in sources and pin[:2] not in learnt]
-        if not new:
-            return text
-        learnt |= {pin[:2]: _metadata(pin, built(pin, resolver)) for pin in new}
+
+    def __init__(self, resolver: Resolver, preferred: str) -> None:
+        self._resolver, self._preferred = resolver, preferred
+        # A name goes from the first to the second, and never back.
+        self._from_source, self._from_wheels = set(WITHOUT_WHEELS), set[str]()
+        self._learnt: dict[tuple[str, str], dict[str, object]] = {}
+        # The oldest that the lock is to hold for. Only a package that needs a newer one raises it.
+        self._pythons = [_OLDEST_PYTHON, f"3.{sys.version_info.minor}", platform.python_version()]
+
+    def of(self, requirements: list[str], constraints: list[str]) -> str:
+        (self._resolver.scratch / "wanted.txt").write_text("\n".join(requirements))
+        (self._resolver.scratch / "limits.txt").write_text("\n".join(constraints))
+        while True:
+            try:
+                text = self._compile()
+            except Unsolvable as error:
+                self._loosen(error)
+                continue
+            sources = [pin for pin in parse(text) if pin.name in self._from_source]
+            if not (new := [p for p in sources if p.is_for_linux and p[:2] not in self._learnt]):
+                return text
+            for pin in new:
+                if pin.name not in WITHOUT_WHEELS and self._resolver.has_wheel(pin):
+                    self._take_wheels({pin.name})
+                else:
+                    self._learnt[pin[:2]] = _metadata(pin, built(pin, self._resolver))
+
+    def _compile(self) -> str:
+        # uv keeps what it can of the file that it replaces.
+        (path := self._resolver.scratch / "lock.txt").write_text(self._preferred)
+        options = ["-climits.txt", "-olock.txt", "--generate-hashes", "--no-header"]
+        options += ["--no-annotate", "--universal", f"--python-version={self._pythons[0]}"]
+        options += [f"--no-binary={name}" for name in self._from_source]
+        unknown: list[dict[str, object]] = [{"name": name} for name in self._from_source]
+        tables = _tables([*unknown, *self._learnt.values()])
+        self._resolver.run("compile", "wanted.txt", *options, tables=tables)
+        return _WITHOUT_HASH.sub(self._hashed, path.read_text())
+
+    def _hashed(self, entry: re.Match[str]) -> str:
+        """uv leaves out the hashes that an index does not list."""
+        files = self._resolver.sources.files_of(entry[1], entry[2], wheels=True)
+        hashes = sorted({sha256(data) for _, data in files})
+        return " \\\n    ".join([entry[0], *(f"--hash=sha256:{digest}" for digest in hashes)])
+
+    def _loosen(self, error: Unsolvable) -> None:
+        if names := error.without_source & self._from_source:
+            self._take_wheels(names)
+        elif names := error.without_wheels - self._from_source - self._from_wheels:
+            self._from_source |= names
+        elif "requested Python version" in error.reason and self._pythons[1:]:
+            del self._pythons[0]
+        else:
+            raise error
+
+    def _take_wheels(self, names: set[str]) -> None:
+        self._from_source -= names
+        self._from_wheels |= names
 
 
 def _metadata(pin: Pin, wheel: Path) -> dict[str, object]:
@@ -120,14 +154,18 @@ def _tables(packages: list[dict[str, object]]) -> Iterator[str]:
         yield from (f"{key} = {json.dumps(value)}" for key, value in package.items())
 
 
-def _explained(error: Unsolvable, wanted: Wanted, file: Path, harness: Pin) -> BadInput:
+def _explained(error: Unsolvable, wanted: Wanted, harness: Pin) -> SealrunError:
+    # uv says the same of an index that refuses to answer.
+    if re.search(rf" {harness.name}(\[\w+\])? was not found", error.reason):
+        return NotFetched(f"no package index gave {harness.name}", hint=INDEX_HINT)
     named = set(re.findall(r"[a-z0-9-]+", error.reason))
-    places = [at for one, at in (*wanted.requirements, *wanted.constraints) if one.name in named]
+    places = [at for one, at in wanted.all if one.name in named]
     return BadInput(
         f"no versions of the packages fit: {error.reason[:1200]}",
-        place=places[-1] if places else file,
+        place=places[-1] if places else wanted.file,
         hint=f"Correct the name, or loosen the version. {harness.name} is {harness.version} unless "
-        "the file names another. A private package needs its index in PIP_EXTRA_INDEX_URL.",
+        "the file names another. A private package needs its index, with its login, in "
+        "PIP_EXTRA_INDEX_URL.",
     )
 
 

@@ -22,6 +22,25 @@ class Pin(NamedTuple):
     marker: Marker | None
     hashes: tuple[str, ...]
 
+    @property
+    def is_for_linux(self) -> bool:
+        """This is Linux, so only the Python and the CPU may be others."""
+        return (
+            not self.marker
+            or any(
+                self.marker.evaluate(
+                    {
+                        "python_version": py,
+                        "python_full_version": f"{py}.99",
+                        "platform_machine": cpu,
+                    }
+                )
+                for py in (f"3.{minor}" for minor in range(11, 30))
+                for cpu in ("x86_64", "aarch64")
+            )
+            or self.marker.evaluate()
+        )
+
     def __str__(self) -> str:
         marker = f" ; {self.marker}" if self.marker else ""
         hashes = (f"--hash=sha256:{digest}" for digest in self.hashes)

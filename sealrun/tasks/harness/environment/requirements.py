@@ -2,8 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.io.files import read_text
+from sealrun.tasks.harness.environment.resolver import Sources
 
 _HASH = re.compile(r"\s+--hash[=\s]\s*(\w+):(\w+)")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
@@ -32,47 +33,46 @@ _COPY_IT = (
 _LIST_THEM = "List the task's packages in a requirements.txt beside it. An empty one will do."
 
 
-@dataclass
 class Wanted:
-    # Where pip looks on this machine.
-    sources: Callable[[], list[str]]
-    requirements: list[tuple[Requirement, str]] = field(default_factory=list)
-    constraints: list[tuple[Requirement, str]] = field(default_factory=list)
-    hashes: list[tuple[Requirement, set[str], str]] = field(default_factory=list)
-    _seen: set[object] = field(default_factory=set)
+    """Each requirement is beside its place."""
 
-    def read(self, folder: Path) -> Path:
-        """Gives the file that was read."""
-        if (path := folder / "requirements.txt").exists():
-            self._read_list(path, folder, constrains=False)
-        elif (project := folder / "pyproject.toml").exists():
-            self._read_project(project, "")
-            return project
-        return path
+    def __init__(self, folder: Path) -> None:
+        self.requirements: list[tuple[Requirement, str]] = []
+        self.constraints: list[tuple[Requirement, str]] = []
+        self.hashes: list[tuple[Requirement, set[str], str]] = []
+        self._project, self._seen = folder / "pyproject.toml", set[object]()
+        self.file = folder / "requirements.txt"
+        if self.file.exists():
+            self._read_list(self.file, constrains=False)
+        elif self._project.exists():
+            self.file = self._project
+            self._read_project("")
+        self.all = [*self.requirements, *self.constraints]
 
-    def _read_list(self, path: Path, folder: Path, constrains: bool) -> None:
+    def _read_list(self, path: Path, constrains: bool) -> None:
         if (key := (path.resolve(), constrains)) in self._seen:
             return
         self._seen.add(key)
         for line, place in _entries(path):
             if own := _THE_FOLDER.fullmatch(line):
-                if not (project := folder / "pyproject.toml").exists():
+                if not self._project.exists():
                     hint = "The folder is sealed whole. In place of this line, list what it needs."
                     raise BadInput("the folder has no pyproject.toml", place=place, hint=hint)
-                self._read_project(project, own[1] or "")
+                self._read_project(own[1] or "")
             elif not (option := _OPTION.fullmatch(line)) or option[1] in ("-e", "--editable"):
                 self._add(line, place, constrains)
             elif option[1] in _INCLUDES:
                 if not (other := path.parent / option[2].strip("'\"")).is_file():
                     hint = f"Name a file of this machine, by its path from {path.parent}."
                     raise BadInput("names a file that is not there", place=place, hint=hint)
-                self._read_list(other, folder, constrains or _INCLUDES[option[1]])
+                self._read_list(other, constrains or _INCLUDES[option[1]])
             else:
                 self._check_option(option[1], option[2], place)
 
     def _check_option(self, name: str, value: str, place: str) -> None:
         if name in _SOURCES:
-            if _bare(value) not in map(_bare, self.sources()):
+            pips = Sources()
+            if _bare(value) not in map(_bare, [*pips.indexes, *pips.links]):
                 raise BadInput(
                     f"{name} names a source that pip is not set to use, and a lock keeps none",
                     place=place,
@@ -99,19 +99,22 @@ class Wanted:
         if hashes := {digest for kind, digest in _HASH.findall(line) if kind == "sha256"}:
             self.hashes.append((requirement, hashes, place))
 
-    def _read_project(self, path: Path, extras: str) -> None:
+    def _read_project(self, extras: str) -> None:
+        path = self._project
         try:
             whole = tomllib.loads(read_text(path))
             project, tools = whole.get("project", {}), whole.get("tool", {})
             if "dependencies" in [*project.get("dynamic", ()), *tools.get("poetry", ())]:
                 raise ValueError("they are not listed under [project]")
-            lines = [*project.get("dependencies", ())]
+            lists = [project.get("dependencies", [])]
             for extra in extras.replace(",", " ").split():
                 if extra not in project.get("optional-dependencies", ()):
                     raise ValueError(f"it has no extra {extra!r}")
-                lines += project["optional-dependencies"][extra]
+                lists.append(project["optional-dependencies"][extra])
             elsewhere = set(map(canonicalize_name, tools.get("uv", {}).get("sources", ())))
-            for line in lines:
+            if not all(isinstance(lines, list) for lines in lists):
+                raise ValueError("they are not a list")
+            for line in chain(*lists):
                 self._add(line, str(path))
                 if (name := self.requirements[-1][0].name) in elsewhere:
                     raise ValueError(f"{name} is not from an index, but from [tool.uv.sources]")

@@ -1,25 +1,26 @@
-"""uv, with pip's settings for indexes and none of its own. It is never let build a package."""
+"""uv, with pip's settings for indexes and none of its own. It never builds a package."""
 
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 from sealrun.manifests.errors import BadInput, NotFetched
-from sealrun.manifests.io.digests import sha256
 from sealrun.tasks.harness.environment.pins import Pin
 
 # lm-eval needs them. Others are found out, at the cost of one more try each.
 WITHOUT_WHEELS = frozenset({"rouge-score", "sqlitedict", "word2number"})
 _NEEDS_A_BUILD = re.compile(r"Wheels are required for `([a-z0-9-]+)`")
-_INDEX_HINT = (
-    "Check the network, and pip's settings, which are the ones used: PIP_INDEX_URL, PIP_CERT or "
-    "pip.conf. Once the packages are installed, no network is needed."
+_NEEDS_A_WHEEL = re.compile(r"source distribution is required for `([a-z0-9-]+)`")
+INDEX_HINT = (
+    "Check the network, and pip's settings, which are the ones used: PIP_INDEX_URL with its "
+    "login, PIP_CERT, or pip.conf. Once the packages are installed, no network is needed."
 )
 
 
@@ -28,6 +29,7 @@ class Unsolvable(Exception):
 
     def __init__(self, said: str) -> None:
         self.without_wheels = set(_NEEDS_A_BUILD.findall(said))
+        self.without_source = set(_NEEDS_A_WHEEL.findall(said))
         self.reason = said.partition(" hint: ")[0]
 
 
@@ -35,9 +37,8 @@ def _without_logins(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@|\?[^\s`)]+", "", text)
 
 
-class Resolver:
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
+class Sources:
+    """Where pip would look on this machine, and how."""
 
     @cached_property
     def _settings(self) -> dict[str, str]:
@@ -65,7 +66,7 @@ class Resolver:
         ]
 
     @property
-    def _trusted_hosts(self) -> list[str]:
+    def trusted_hosts(self) -> list[str]:
         return self._settings.get("trusted-host", "").split()
 
     @property
@@ -73,18 +74,57 @@ class Resolver:
         named = self._settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE")
         return os.path.abspath(os.path.expanduser(named)) if named else ""
 
-    def _variables(self) -> dict[str, str]:
-        # Some of uv's own would turn the check of hashes off, or add packages.
+    def variables(self) -> dict[str, str]:
+        """For uv. Some of its own would turn the check of hashes off, or add packages."""
         variables = {name: value for name, value in os.environ.items() if name[:3] != "UV_"}
+        timeout = self._settings.get("timeout") or self._settings.get("default-timeout", "")
         pips = {
             "SSL_CERT_FILE": self._authorities,
             "SSL_CLIENT_CERT": self._settings.get("client-cert"),
             "HTTP_PROXY": self._settings.get("proxy"),
             "HTTPS_PROXY": self._settings.get("proxy"),
             "UV_HTTP_RETRIES": self._settings.get("retries"),
-            "UV_HTTP_TIMEOUT": self._settings.get("timeout", "").partition(".")[0],
+            "UV_HTTP_TIMEOUT": timeout.partition(".")[0],
         }
         return variables | {name: value for name, value in pips.items() if value}
+
+    def files_of(self, name: str, version: str, *, wheels: bool) -> Iterator[tuple[str, bytes]]:
+        """Each one's name and content, unchecked. pip and uv would run an sdist to fetch it."""
+        from unearth import PackageFinder
+        from unearth.auth import MultiDomainBasicAuth
+        from unearth.fetchers import Fetcher, PyPIClient
+
+        try:
+            tls = ssl.create_default_context(cafile=self._authorities or None)
+            if own := self._settings.get("client-cert"):
+                tls.load_cert_chain(own)
+            with PyPIClient(
+                trusted_hosts=self.trusted_hosts,
+                verify=tls,
+                proxy=self._settings.get("proxy"),
+                timeout=60,
+            ) as client:
+                client.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.indexes)
+                finder = PackageFinder(
+                    cast(Fetcher, client),
+                    index_urls=self.indexes,
+                    find_links=self.links,
+                    no_binary=[] if wheels else [name],
+                    ignore_compatibility=True,
+                )
+                # Given no source, it would take the public index.
+                del finder.sources[len(self.indexes) + len(self.links) :]
+                for found in finder.find_matches(f"{name}=={version}", allow_yanked=True):
+                    reply = client.get(found.link.normalized)
+                    yield found.link.filename, reply.raise_for_status().content
+        except Exception as error:  # unearth's releases differ in their HTTP library.
+            hint = f"{INDEX_HINT} The error: {_without_logins(str(error))}"
+            raise NotFetched(f"{name} {version} could not be fetched", hint=hint) from error
+
+
+class Resolver:
+    def __init__(self, scratch: Path) -> None:
+        self.scratch, self.sources = scratch, Sources()
 
     def run(self, *arguments: str | Path, tables: Iterable[str] = ()) -> None:
         from uv import find_uv_bin
@@ -92,14 +132,16 @@ class Resolver:
         # In a file, since other users can read a command line, and an address can hold a login.
         settings: dict[str, object] = {
             "index-strategy": "unsafe-best-match",  # As pip does.
-            "no-index": not self.indexes,
-            "extra-index-url": self.indexes[1:],
-            "find-links": self.links,
-            "allow-insecure-host": self._trusted_hosts,
+            "no-index": not self.sources.indexes,
+            # uv asks these first, and pins the files of the first that has a version. The main
+            # index has those for all machines.
+            "extra-index-url": self.sources.indexes[:-1],
+            "find-links": self.sources.links,
+            "allow-insecure-host": self.sources.trusted_hosts,
             "system-certs": True,
         }
-        if self.indexes:
-            settings["index-url"] = self.indexes[0]
+        if self.sources.indexes:
+            settings["index-url"] = self.sources.indexes[-1]
         lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
         (self.scratch / "uv.toml").write_text("\n".join([*lines, *tables]))
         command = [find_uv_bin(), "pip", *arguments, "--only-binary=:all:", "--color=never"]
@@ -107,7 +149,7 @@ class Resolver:
         done = subprocess.run(
             command,
             cwd=self.scratch,
-            env=self._variables() | {"UV_NO_WRAP": "1"},
+            env=self.sources.variables() | {"UV_NO_WRAP": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )
@@ -123,42 +165,14 @@ class Resolver:
         cause = "the harness's packages could not be fetched"
         if "Hash mismatch" in said:
             cause = "a package that the index gave is not the one that is pinned"
-        return NotFetched(cause, hint=f"{_INDEX_HINT} uv said:\n{said[-1200:]}")
+        return NotFetched(cause, hint=f"{INDEX_HINT} uv said:\n{said[-1200:]}")
 
-    def source_of(self, pin: Pin) -> tuple[str, bytes]:
-        """The name and content of its sdist. pip and uv would run it to fetch it."""
-        import httpx
-        from unearth import PackageFinder
-        from unearth.auth import MultiDomainBasicAuth
-        from unearth.fetchers import Fetcher, PyPIClient
-
+    def has_wheel(self, pin: Pin) -> bool:
         try:
-            with PyPIClient(
-                trusted_hosts=self._trusted_hosts,
-                verify=self._authorities or True,
-                cert=self._settings.get("client-cert"),
-                proxy=self._settings.get("proxy"),
-                timeout=60,
-            ) as client:
-                client.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.indexes)
-                finder = PackageFinder(
-                    cast(Fetcher, client),
-                    index_urls=self.indexes,
-                    find_links=self.links,
-                    no_binary=[pin.name],
-                    ignore_compatibility=True,
-                )
-                # Given no source, it would take the public index.
-                del finder.sources[len(self.indexes) + len(self.links) :]
-                for found in finder.find_matches(f"{pin.name}=={pin.version}", allow_yanked=True):
-                    data = client.get(found.link.normalized).content
-                    if sha256(data) in pin.hashes:
-                        return found.link.filename, data
-            said = ""
-        except (httpx.HTTPError, OSError, ValueError) as error:
-            said = f" The error: {_without_logins(str(error))}"
-        cause = f"no index gave a wheel of {pin.name} {pin.version} for here, or its pinned source"
-        raise NotFetched(cause, hint=_INDEX_HINT + said)
+            self.run("install", "--dry-run", "--no-deps", "--target=none", "==".join(pin[:2]))
+        except Unsolvable:
+            return False
+        return True
 
     def install(self, pins: Sequence[Pin], target: Path) -> None:
         (self.scratch / "pins.txt").write_text("".join(map(str, pins)))

@@ -4,10 +4,11 @@ import base64
 import re
 from pathlib import Path
 
-from sealrun.manifests.errors import BadInput
+from sealrun.manifests.errors import BadInput, NotFetched
+from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.sandboxed_python import sandboxed_python
 from sealrun.tasks.harness.environment.pins import TESTED, Pin, for_this_machine
-from sealrun.tasks.harness.environment.resolver import Resolver
+from sealrun.tasks.harness.environment.resolver import INDEX_HINT, Resolver
 
 _BUILD_SECONDS = 300
 _BUILD = """
@@ -29,11 +30,19 @@ print(json.dumps(said), file=reply, flush=True)
 """
 
 
+def _source(pin: Pin, resolver: Resolver) -> tuple[str, bytes]:
+    for name, data in resolver.sources.files_of(pin.name, pin.version, wheels=False):
+        if sha256(data) in pin.hashes:
+            return name, data
+    cause = f"no index has a wheel of {pin.name} {pin.version} for here, or its pinned source"
+    raise NotFetched(cause, hint=INDEX_HINT)
+
+
 def built(pin: Pin, resolver: Resolver) -> Path:
     """In the resolver's scratch folder."""
     if not (tools := resolver.scratch / "tools").exists():
         resolver.install(for_this_machine((TESTED / "build.lock").read_text()), tools)
-    name, source = resolver.source_of(pin)
+    name, source = _source(pin, resolver)
     files: dict[str, bytes | Path] = {"/tools": tools, "/sdist": source}
     try:
         with sandboxed_python(_BUILD, files, folder="/", scratch=["/tmp"]) as python:
