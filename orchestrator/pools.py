@@ -75,10 +75,16 @@ class SourceReader:
         others = (path for reader in self._readers.values() for path in reader.other_files)
         return [*self._source.files, *self._source.gold, *others, *self._in_folder]
 
+    @property
+    def folder(self) -> Path | None:
+        """One that is secret as a whole."""
+        return self._source.files[0] if self._in_folder else None
+
     def read(self) -> ReadItems:
         source, assumed = self._source, Assumed()
         if not source.files:
             raise BadInput("no file of items is given", hint="See docs/pools.md.")
+        _require_fitting(source)
         fields, names = Fields(source.fields or {}), _candidates(source)
         with tasks.running(names[0]):
             for name in names:
@@ -103,6 +109,44 @@ class SourceReader:
         if name not in tasks.own_tasks():
             require_repeatable(name, items)
         return ReadItems(tasks.installed_pin(name), self._readers[name], items, assumed)
+
+
+def is_driven(source: Source) -> bool:
+    return bool(source.task and tasks.load_task(source.task).driver)
+
+
+def refuse_for_a_folder(given: Mapping[str, object]) -> None:
+    """By flag, what is given."""
+    for flag, value in given.items():
+        if value:
+            hint = "Leave it out: the task's own code chooses, asks and grades its samples. "
+            hint += """Its arguments go in --option args='{"KEY": VALUE}'."""
+            raise BadInput(f"{flag} does not apply to a task's folder", hint=hint)
+
+
+def _require_fitting(source: Source) -> None:
+    """A task with a driver takes one folder, and any other takes files."""
+    first, *others = source.files
+    if not is_driven(source):
+        folder = next(filter(Path.is_dir, source.files), None)
+        if folder or source.has_judge or ("entry" in source.options and not source.task):
+            names = [name for name in tasks.own_tasks() if tasks.load_task(name).driver]
+            flags = " or ".join(f"--task {name}" for name in names)
+            if folder:
+                hint = f"Give {flags} if it holds such a task. Otherwise name the files in it."
+                raise BadInput("is a folder", place=folder, hint=hint)
+            cause = f"{'--judge' if source.has_judge else '--entry'} is only for a task's folder"
+            raise BadInput(cause, hint=f"Leave it out, or give the folder with {flags}.")
+        return
+    if others or not first.is_dir():
+        cause = "is not a folder" if first.exists() else "does not exist"
+        hint = f"The task {source.task!r} takes one folder, with its code and data. "
+        hint += "Name the file in it with --entry."
+        raise BadInput("is one too many" if others else cause, place=[*others, first][0], hint=hint)
+    taken = tasks.load_task(source.task or "").options.model_fields
+    flags_of_files = {"--gold": source.gold, "--field": source.fields, "--columns": source.columns}
+    refuse_for_a_folder(flags_of_files | {"--skip": source.skip})
+    refuse_for_a_folder({f"the option {key[:80]!r}": key not in taken for key in source.options})
 
 
 def _candidates(source: Source) -> list[str]:

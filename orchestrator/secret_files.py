@@ -79,14 +79,23 @@ def _ignore(ignore_file: Path, base: Path, paths: Iterable[Path]) -> None:
 
 def _blobs(top: Path, paths: Sequence[Path]) -> list[str]:
     """What git calls their contents, under any name."""
-    printed = git(top, "hash-object", "--no-filters", "--", *map(str, paths)) if paths else []
-    return "".join(printed).split()
+    # A command line holds only so many.
+    batches = (map(str, paths[n : n + 400]) for n in range(0, len(paths), 400))
+    printed = ("".join(git(top, "hash-object", "--no-filters", "--", *some)) for some in batches)
+    return " ".join(printed).split()
 
 
 def keep_out_of_git(
-    workspace: Workspace, pool: str, files: Iterable[Path], warn: Callable[[str], None]
+    workspace: Workspace,
+    pool: str,
+    files: Iterable[Path],
+    warn: Callable[[str], None],
+    folder: Path | None = None,
 ) -> list[str]:
-    """Returns those that git has already. Another repository's files are not ours to hide."""
+    """Returns those that git has already. Another repository's files are not ours to hide.
+
+    A `folder` that holds the files is ignored as a whole, with whatever is put there later.
+    """
     root, top = workspace.root, _top(workspace)
     # A glob such as *.jsonl also names the ledger.
     read = {file.resolve() for file in files if file.is_file()}
@@ -94,7 +103,9 @@ def keep_out_of_git(
     sizes = {path: size for path in read if (size := path.stat().st_size) >= _SMALLEST_SECRET}
     blobs = dict(zip(_blobs(top, list(sizes)), sizes.values(), strict=False))
     workspace.state().add_files(pool, blobs)
-    if paths := {path for path in read if path.is_relative_to(top)}:
+    if paths := {
+        path for path in ({folder.resolve()} if folder else read) if path.is_relative_to(top)
+    }:
         inside = {path for path in paths if path.is_relative_to(root)}
         with workspace.locked():
             write_rules(root)

@@ -15,11 +15,20 @@ from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.inputs.pools import LONG_OVER_BYTES, MOST_AT_ONCE
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.files import read_text
+from sealrun.manifests.io.json_text import as_typed
 from sealrun.manifests.io.tables import SEPARATORS
 from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.workspace import Workspace, usable_name
+from sealrun.orchestrator.contracts.driver import TriedFolder
 from sealrun.orchestrator.pool_history import enter_older_pools, enter_pool
-from sealrun.orchestrator.pools import ReadItems, Source, SourceReader, write_pool
+from sealrun.orchestrator.pools import (
+    ReadItems,
+    Source,
+    SourceReader,
+    is_driven,
+    refuse_for_a_folder,
+    write_pool,
+)
 from sealrun.orchestrator.prompting import needs_of, prompter, protocol_of
 from sealrun.orchestrator.secret_files import keep_out_of_git
 from sealrun.orchestrator.tasks import TaskFailed, load_task, running
@@ -51,6 +60,13 @@ def seal(
     if type(throughput) is not bool:
         raise BadInput(f"`throughput` is {throughput!r:.80}", hint="Give True or False.")
     folder = workspace.pools / usable_name(name, "pool")
+    if is_driven(source):
+        refuse_for_a_folder(
+            {"--by": by, "--long-over": long_over, "--long-ids": long_ids, "--gap": gap}
+        )
+        if any(folder.resolve() == given.resolve() for given in source.files):
+            hint = "Move the task out of pools/, or choose another name with --pool."
+            raise BadInput("is where the sealed pool would go", place=folder, hint=hint)
     read, in_git = _read(None if public else workspace, name, source, long_ids)
     long = _listed_ids(long_ids, read.items) if long_ids else long_over or LONG_OVER_BYTES
     with running(read.task.name):
@@ -84,12 +100,14 @@ def _read(
         read = reader.read()
     finally:
         paths = [*reader.paths, *filter(None, [long_ids])]
-        in_git = keep_out_of_git(workspace, pool, paths, warn) if workspace else []
+        in_git = keep_out_of_git(workspace, pool, paths, warn, reader.folder) if workspace else []
     return read, in_git
 
 
 def dry_run(workspace: Workspace | None, source: Source, by: Sequence[str] = ()) -> dict[str, Any]:
     """What `seal` would tell, and the first request as a row without settings is sent it."""
+    if is_driven(source):
+        refuse_for_a_folder({"--by": by})
     try:
         return _tried(_read(workspace, "", source, None)[0], by)
     except TaskFailed as error:
@@ -102,21 +120,28 @@ def _tried(read: ReadItems, by: Sequence[str]) -> dict[str, Any]:
     items = read.items
     with running(read.task.name):
         told = _told(read, checked_breakdowns(items, by))
-        name, row = read.task.name, {"serve": {"command": ["-"], "port": 8000}}
-        needs_of(name, items if read.task.package else items[:1], [])
-        protocol = protocol_of(Row.model_validate(row | {"protocol": load_task(name).protocol}))
-        body = protocol.request(prompter(name)(items[0])).body.decode()
+        route, body = _first_request(read)
     return {
         "dry_run": True,
         "task": read.task.model_dump(),
         "items": len(items),
         "with_gold": sum(item.expected is not None for item in items),
         **told,
-        "route": protocol.route,
+        "route": route,
         "request": json.loads(body),
         "body": body,
         "first_target": to_jsonable_python(items[0].expected),
     }
+
+
+def _first_request(read: ReadItems) -> tuple[str, str]:
+    if isinstance(read.reader, TriedFolder):
+        route, request = read.reader.first_request
+        return route, as_typed(request).decode()
+    name, row = read.task.name, {"serve": {"command": ["-"], "port": 8000}}
+    needs_of(name, read.items if read.task.package else read.items[:1], [])
+    protocol = protocol_of(Row.model_validate(row | {"protocol": load_task(name).protocol}))
+    return protocol.route, protocol.request(prompter(name)(read.items[0])).body.decode()
 
 
 def _told(read: ReadItems, breakdowns: Sequence[str]) -> dict[str, Any]:

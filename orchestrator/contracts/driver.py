@@ -23,6 +23,8 @@ class TriedFolder:
     description: dict[str, Any]
     # Sealed beside the items, by name.
     files: dict[str, bytes]
+    # Its route and its body, for a dry run.
+    first_request: tuple[str, dict[str, Any]]
     # What `seal` adds to its result. It is not stored.
     told: dict[str, Any]
 

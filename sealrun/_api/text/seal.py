@@ -8,6 +8,7 @@ from sealrun.manifests.io.terminal_text import shown_path
 from sealrun.orchestrator.render.wording import counted
 
 _MOST_NAMED = 12
+_OWN_LIMIT = "  a reply may be as long as the task allows, up to 32,768 tokens"
 
 
 def _some(names: list[str]) -> str:
@@ -30,7 +31,23 @@ def scorer_lines(done: Mapping[str, Any]) -> list[str]:
     return [f"  {what}: {', '.join(names)}" for what, names in told.items() if names]
 
 
+def _of_trial(trial: Mapping[str, Any]) -> list[str]:
+    judged = f", and {trial['judge_requests']:,} to the judge" if trial["judge_requests"] else ""
+    limit = trial["max_tokens"]
+    return [
+        f"  task: {trial['entry']}, run by {trial['harness']}",
+        f"  folder: {counted(trial['files'], 'file')}, {trial['bytes']:,} bytes; `reveal` publishes them",
+        f"  tried on a dummy model: {counted(trial['requests'], 'request')}{judged}",
+        f"  a reply may have {limit:,} tokens" if limit else _OWN_LIMIT,
+        "  metrics, the headline first; these names are published:",
+        *(f"    {one['name']} ({', '.join(one['given_as'])})" for one in trial["metrics"]),
+        *trial["notes"],
+    ]
+
+
 def _told(sealed: Mapping[str, Any]) -> list[str]:
+    if "trial" in sealed:
+        return _of_trial(sealed["trial"])
     counts = {"tier": sealed["tiers"], "split": sealed["splits"]} | sealed["groups"]
     lines = [_by(key, found) for key, found in counts.items()]
     if chat := sealed.get("chat"):
@@ -72,8 +89,11 @@ def dry_run_text(tried: Mapping[str, Any]) -> str:
         tried["body"],
     ]
     for message in tried["request"].get("messages", ()):
-        lines += [f"\n[{message['role']}]", message["content"]]
+        if isinstance(content := message.get("content") or "", list):
+            content = "\n".join(part.get("text") or f"({part.get('type')})" for part in content)
+        lines += [f"\n[{message['role']}]", content]
     if (gold := tried["first_target"]) is not None:
         shown = ", ".join(map(str, gold)) if isinstance(gold, list) else gold
-        lines.append(f"\nIts gold, which is never sent: {shown}")
+        never = "" if "trial" in tried else ", which is never sent"
+        lines.append(f"\nIts gold{never}: {shown}")
     return "\n".join(lines)

@@ -36,7 +36,7 @@ _PRIVATE_KEY = re.compile(
     rb'|^\s*"private_key": *"-----BEGIN',
     re.MULTILINE,
 )
-_MAY_BE_SECRET = "may hold a secret, and `reveal` publishes the folder"
+_MAY_BE_SECRET = "a key or secret that `reveal` would publish"
 
 
 @dataclass

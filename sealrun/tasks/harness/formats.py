@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.fields import Sha256, StoredModel
-from sealrun.manifests.inputs.items import Item, Parser, own_words
+from sealrun.manifests.inputs.items import Item, Parser
 from sealrun.manifests.io.json_text import canonical
 from sealrun.tasks.harness.inside.messages import Harness
 
@@ -33,11 +33,12 @@ class Sample(Item):
     gold_keys = ("sealrun",)
 
     sealrun: Terms
+    # Its own words, without the task's prompt around them.
     texts_shown: list[str]
     choices: list[str] | None = None
 
     def content(self) -> bytes:
-        return canonical([own_words(self.texts_shown, self.choices), self.choices]).encode()
+        return canonical([self.texts_shown, self.choices]).encode()
 
     @classmethod
     def parser(cls, first: dict[str, Any], options: type[BaseModel] | None = None) -> Parser:

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
+from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.scores import Group, Metric
 from sealrun.tasks.harness.formats import NamedFigure
-from sealrun.tasks.harness.inside.messages import Figure
+from sealrun.tasks.harness.inside.messages import MARKER, Figure, Report
 
 _LONGEST_NAME = 40
 # lm-eval's own, which cannot leave 0 to 1. Inspect's `accuracy` is the mean of any scores.
@@ -34,8 +36,29 @@ def _is_share(figure: Figure) -> bool:
     return is_known and all(0 <= value <= 1 for value in values)
 
 
-def named(figures: Sequence[Figure]) -> list[NamedFigure]:
-    """The headline first."""
+def named(report: Report, place: Path) -> tuple[list[NamedFigure], list[str]]:
+    """The headline first. With them, what the operator should know."""
+    # A metric for each sample, or for each answer, would be named after it.
+    golds = Counter(sample.target for sample in report.described)
+    private = {*report.ids, *(text for sample in report.described for text in sample.texts)}
+    private |= {gold for gold, count in golds.items() if count == 1}
+    figures = [
+        figure
+        for figure in report.figures
+        if not any(word in private or MARKER in word for word in (figure.name, *figure.of))
+    ]
+    if figures[:1] != report.figures[:1]:
+        cause = (
+            "the task's first metric is named after a sample or a reply, and names are published"
+        )
+        raise BadInput(cause, place=place, hint="Put a metric of all the samples first.")
+    notes = []
+    if count := len(report.figures) - len(figures):
+        notes.append(f"Metrics that are named after a sample or a reply are left out: {count:,}.")
+    return _named(figures), notes
+
+
+def _named(figures: Sequence[Figure]) -> list[NamedFigure]:
     # A group's figures are stored under their names, beside its own keys.
     taken, found = Counter(list(Group.model_fields)), list[NamedFigure]()
     for figure in figures:

@@ -1,14 +1,18 @@
 """From a task's folder to what is sealed of it."""
 
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.inputs.item_files import MOST_ITEMS
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.digests import sha256
+from sealrun.manifests.progress import warn
 from sealrun.orchestrator.contracts.driver import TriedFolder
 from sealrun.protocols.openai.relayed import Relayed
-from sealrun.tasks.harness import environment, metrics
+from sealrun.tasks.harness import entries, environment, metrics
 from sealrun.tasks.harness.folder import TaskFolder
 from sealrun.tasks.harness.formats import (
     FOLDER_FILE,
@@ -18,10 +22,13 @@ from sealrun.tasks.harness.formats import (
     Sample,
     Terms,
 )
-from sealrun.tasks.harness.inside.messages import Harness, Job
+from sealrun.tasks.harness.inside.messages import Harness, Job, Report
+from sealrun.tasks.harness.item_words import in_own_words
 from sealrun.tasks.harness.trial import tried
 
-_AT_ONCE = 32
+# A copy of one of these in git is no leak.
+_ANYBODYS = re.compile(r"(.*/)?((LICEN[CS]E|COPYING).*|requirements.*\.txt|\.git\w+|CACHEDIR.TAG)")
+_MOST_NAMED = 5
 
 
 def try_folder(
@@ -35,13 +42,15 @@ def try_folder(
     has_judge: bool,
 ) -> TriedFolder:
     folder = TaskFolder.listed(root)
-    secret += [root / name for name in folder.files]
-    if entry is None:
-        raise BadInput("no entry is given", place=root, hint="Give --entry.")
+    secret += [root / name for name in folder.files if not _ANYBODYS.fullmatch(name)]
+    # Now, since the trial may fail for the lack of one.
+    _say_what_is_left_out(folder)
+    entry = entries.chosen(harness, folder, entry)
     packed, lock = folder.packed(), environment.lock(harness, root)
-    job = Job(harness, entry, args, _AT_ONCE, has_judge, is_trial=True)
-    trial = tried(job, environment.installed(lock), packed, {}, root)
-    report = trial.report
+    job = Job(harness, entry, args, has_judge=has_judge)
+    trial = tried(job, environment.installed(lock), packed, root)
+    if (report := trial.report).needs_tokenizer:
+        lock = environment.lock(harness, root, also=("transformers",))
     terms = Terms(
         harness=harness,
         entry=entry,
@@ -52,7 +61,61 @@ def try_folder(
         needs_tokenizer=report.needs_tokenizer,
         has_judge=has_judge,
     )
-    samples = (
+    samples = _samples(report, folder, terms)
+    figures, notes = metrics.named(report, root)
+    if has_judge and not trial.judge_requests:
+        notes.append("The task never asked the judge. Unless it needs one, leave --judge out.")
+    public = PublicTerms(
+        name=harness, version=report.version, lock_sha256=terms.lock_sha256, figures=figures
+    )
+    sized = [(prompt, prompt.size) for prompt in trial.prompts]
+    description = Relayed.needs_of(sized).model_dump(mode="json")
+    description["chat"] = description.get("chat", {}) | {"max_tokens": max_tokens}
+    told = {
+        "harness": f"{harness} {report.version}",
+        "entry": entry,
+        "files": len(folder.files),
+        "bytes": sum(folder.files.values()),
+        "left_out": folder.left_out,
+        "requests": len(sized),
+        "judge_requests": trial.judge_requests,
+        "max_tokens": max_tokens,
+        "metrics": [
+            {"name": one.metric.name, "given_as": [one.name, *one.of]} for one in public.figures
+        ],
+        "notes": [*report.told, *notes],
+    }
+    return TriedFolder(
+        items=samples,
+        sizes=[size for _, size in sized],
+        description=description | HarnessPool(harness=public).model_dump(mode="json"),
+        files={FOLDER_FILE: packed, LOCK_FILE: lock.encode()},
+        first_request=(trial.prompts[0].route, trial.prompts[0].body),
+        told={"trial": told},
+    )
+
+
+def _say_what_is_left_out(folder: TaskFolder) -> None:
+    for reason in dict.fromkeys(folder.left_out.values()):
+        names = [name for name, why in folder.left_out.items() if why == reason]
+        more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+        warn(f"not sealed, as {reason}: {', '.join(names[:_MOST_NAMED])}{more}")
+
+
+def _samples(report: Report, folder: TaskFolder, terms: Terms) -> Items:
+    if len(report.ids) > MOST_ITEMS:
+        cause = f"has {len(report.ids):,} samples, and a pool can hold {MOST_ITEMS:,}"
+        raise BadInput(cause, place=folder.root, hint="Seal them as several pools.")
+    # 1 and "1" are two ids to a harness.
+    for identifier, count in Counter(report.ids).items():
+        if count > 1 or not identifier:
+            cause = f"the id {identifier[:80]!r} does not tell one sample from the others"
+            raise BadInput(cause, place=folder.root, hint="Give every sample an id of its own.")
+    files = [folder.root / name for name in folder.members if (folder.root / name).is_file()]
+    # They may have ended in any order, and the pool's hash must not follow that.
+    by_id = {one.id: one for one in report.described}
+    described = in_own_words(terms.harness, [by_id[name] for name in report.ids], files)
+    return Items.of(
         Sample(
             id=one.id,
             expected=one.target,
@@ -60,18 +123,5 @@ def try_folder(
             texts_shown=one.texts,
             choices=one.choices,
         )
-        for one in report.described
+        for one in described
     )
-    asked = (query.prompt for query in trial.queries if query.party == "system")
-    sized = [(prompt, prompt.size) for prompt in asked if isinstance(prompt, Relayed)]
-    public = PublicTerms(
-        name=harness,
-        version=report.version,
-        lock_sha256=terms.lock_sha256,
-        figures=metrics.named(report.figures),
-    )
-    description = Relayed.needs_of(sized).model_dump(mode="json")
-    description["chat"] = description.get("chat", {}) | {"max_tokens": max_tokens}
-    description |= HarnessPool(harness=public).model_dump(mode="json")
-    files = {FOLDER_FILE: packed, LOCK_FILE: lock.encode()}
-    return TriedFolder(Items.of(samples), [size for _, size in sized], description, files, {})

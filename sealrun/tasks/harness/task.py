@@ -5,10 +5,13 @@ from typing import Any, ClassVar, NoReturn
 
 from pydantic import Field
 
+from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.fields import UserModel
+from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.contracts.driver import TriedFolder
 from sealrun.orchestrator.contracts.task import PoolFiles, Task
+from sealrun.orchestrator.pools import open_pool
 from sealrun.protocols.openai.prompts import MOST_ANSWER_TOKENS
 from sealrun.tasks.harness.driver import HarnessDriver
 from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, Sample
@@ -25,8 +28,15 @@ class Options(UserModel):
 
 class SealedFiles(PoolFiles):
     def published(self, ledger: Ledger) -> dict[str, bytes]:
-        key = self.workspace.pool_key
-        return {name: self.pool.sealed_file(name, key) for name in (FOLDER_FILE, LOCK_FILE)}
+        first = open_pool(self.workspace, self.pool)[0]
+        assert isinstance(first, Sample)
+        pins = {FOLDER_FILE: first.sealrun.folder_sha256, LOCK_FILE: first.sealrun.lock_sha256}
+        files = {name: self.pool.sealed_file(name, self.workspace.pool_key) for name in pins}
+        for name, digest in pins.items():
+            if sha256(files[name]) != digest:
+                place, hint = self.pool.folder / f"{name}.age", "Restore it from a copy."
+                raise BadEvidence("is not the file that the pool pins", place=place, hint=hint)
+        return files
 
 
 class _HarnessTask(Task):
