@@ -36,7 +36,7 @@ def _of_trial(trial: Mapping[str, Any]) -> list[str]:
     limit = trial["max_tokens"]
     return [
         f"  task: {trial['entry']}, run by {trial['harness']}",
-        f"  folder: {counted(trial['files'], 'file')}, {trial['bytes']:,} bytes; `reveal` publishes them",
+        f"  folder: {counted(trial['files'], 'file')}, {trial['bytes']:,} bytes",
         f"  tried on a dummy model: {counted(trial['requests'], 'request')}{judged}",
         f"  a reply may have {limit:,} tokens" if limit else _OWN_LIMIT,
         "  metrics, the headline first; these names are published:",

@@ -155,8 +155,10 @@ def _fitting(schema: Any, root: Json, chance: Random, depth: int = 0) -> Any:
 def _simple(kind: str, schema: Json, chance: Random) -> object:
     match kind:
         case "integer" | "number":
-            least = schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
-            most = schema.get("maximum", schema.get("exclusiveMaximum", least + 9) - 1)
+            step = 1 if kind == "integer" else 2**-10
+            above, below = (schema.get(f"exclusive{end}") for end in ("Minimum", "Maximum"))
+            least = schema.get("minimum", 1 if above is None else above + step)
+            most = schema.get("maximum", least + 9 if below is None else below - step)
             return min(least + chance.randrange(3), most)
         case "boolean":
             return chance.random() < 0.5

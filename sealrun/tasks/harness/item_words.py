@@ -25,14 +25,20 @@ _DATA = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$|\.(parquet|arrow)$")
 # Some scripts have no spaces.
 _WORD = re.compile(r"[0-9A-Za-z]+|[^\x00-\x7f]")
 _IMAGE_HASH = re.compile(r"\S*[0-9a-f]{32,}")
-# A shorter string is met by chance. A larger value holds many items.
-_SHORTEST, _LARGEST_RECORD = 5, 200
+_SHORTEST = 5
+# A value with more strings holds many items.
+_LARGEST_RECORD = 200
 # An item may be shown to this many others as an example, or be asked in this many ways.
 _MOST_USES = 8
 
 
 def _spaced(text: str) -> str:
     return " ".join(text.split())
+
+
+def _is_distinct(string: str) -> bool:
+    """Others are met by chance."""
+    return len(string) >= _SHORTEST and not string.isdigit()
 
 
 def _parts(value: object) -> list[object]:
@@ -119,7 +125,7 @@ class _Search:
         self._found = defaultdict[str, list[str]](list)
         self._uses, self._holders = dict[str, int](), defaultdict[str, list[object]](list)
         for record in counted("tracing samples to their data", records):
-            for string in {s for s in _strings(record) if len(s) >= _SHORTEST and not s.isdigit()}:
+            for string in {s for s in _strings(record) if _is_distinct(s)}:
                 if string not in self._uses:
                     words = (word[0] for word in islice(_WORD.finditer(string), 40))
                     rarest = min((by_word.get(word, []) for word in words), key=len, default=[])
@@ -170,7 +176,7 @@ def _of_record(sample: Described, record: object, *, has_fixed_choices: bool) ->
     # The gold and the id may be in the template by chance.
     apart = [_spaced(sample.target), sample.id, *(c for one in lists for c in one), *given]
     images = [one for one in sample.texts if _IMAGE_HASH.fullmatch(one)]
-    texts = [string for string in shown if string not in apart] or shown
+    texts = [string for string in shown if _is_distinct(string) and string not in apart] or shown
     return replace(sample, texts=own_words([*texts, *images], choices), choices=choices)
 
 

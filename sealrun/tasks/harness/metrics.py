@@ -38,6 +38,10 @@ def _is_share(figure: Figure) -> bool:
 
 def named(report: Report, place: Path) -> tuple[list[NamedFigure], list[str]]:
     """The headline first. With them, what the operator should know."""
+    headline = {report.figures[0].name, *report.figures[0].of}
+    if not headline.isdisjoint(report.ids) or MARKER in "".join(headline):
+        cause = "the task's first metric is named after a sample or a reply, and names are public"
+        raise BadInput(cause, place=place, hint="Put a metric of all the samples first.")
     # A metric for each sample, or for each answer, would be named after it.
     golds = Counter(sample.target for sample in report.described)
     private = {*report.ids, *(text for sample in report.described for text in sample.texts)}
@@ -45,13 +49,10 @@ def named(report: Report, place: Path) -> tuple[list[NamedFigure], list[str]]:
     figures = [
         figure
         for figure in report.figures
-        if not any(word in private or MARKER in word for word in (figure.name, *figure.of))
-    ]
-    if figures[:1] != report.figures[:1]:
-        cause = (
-            "the task's first metric is named after a sample or a reply, and names are published"
+        if not any(
+            word in private or MARKER in word for word in {figure.name, *figure.of} - headline
         )
-        raise BadInput(cause, place=place, hint="Put a metric of all the samples first.")
+    ]
     notes = []
     if count := len(report.figures) - len(figures):
         notes.append(f"Metrics that are named after a sample or a reply are left out: {count:,}.")

@@ -1,4 +1,4 @@
-"""Trying a task against the dummy model. It runs twice, to show that a replay would ask the same."""
+"""Trying a task against the dummy model. A second run shows that a replay would ask the same."""
 
 import re
 import threading
