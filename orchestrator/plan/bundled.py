@@ -76,8 +76,9 @@ def pool_named(workspace: Workspace, name: str) -> Pool:
     """A bundled pool with options is sealed when it is first named."""
     options = POOLS / f"{usable_name(name, 'pool')}.options.json"
     if options.exists() and not (workspace.pools / name / RECORD_FILE).exists():
-        source = Source([POOLS / f"{name}.jsonl"], options=json.loads(options.read_bytes()))
-        read = SourceReader(source).read()
+        given = json.loads(options.read_bytes())
+        path = POOLS / name if (POOLS / name).is_dir() else POOLS / f"{name}.jsonl"
+        read = SourceReader(Source([path], task=given.pop("task", None), options=given)).read()
         with workspace.locked_ledger() as ledger:
             pool = write_pool(workspace.pools / name, read, workspace.pool_pub, public=True)
             enter_pool(workspace, ledger, pool, read.items)

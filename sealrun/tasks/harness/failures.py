@@ -11,7 +11,8 @@ from sealrun.tasks.harness.process import Outcome
 _LONGEST_CAUSE = 1500
 _OWN_FRAME = re.compile(rf'File "{FOLDER}/([^"]+)", line (\d+)')
 _DOWNLOAD = re.compile(
-    r"OfflineMode|offline mode|LocalEntryNotFound|Couldn't reach|Network is unreachable"
+    r"OfflineMode|offline mode|LocalEntryNotFound|Couldn't reach|tries to download"
+    r"|Network is unreachable"
     r"|name resolution|NameResolutionError|Name or service not known",
     re.IGNORECASE,
 )
@@ -24,7 +25,8 @@ def _hint(outcome: Outcome, root: Path) -> str:
         return (
             "A sealed task has no network. Put its data into the folder, and read it from there. "
             "Or run it once yourself, on one sample, with "
-            f"XDG_CACHE_HOME={cache} HF_HOME={cache}/huggingface, and seal it again: "
+            f"XDG_CACHE_HOME={cache} HF_HOME={cache}/huggingface "
+            f"TIKTOKEN_CACHE_DIR={cache}/tiktoken, and seal it again: "
             "what is in .cache is sealed along, and is the task's ~/.cache."
         )
     if outcome.hint:
@@ -40,7 +42,8 @@ def _hint(outcome: Outcome, root: Path) -> str:
 
 
 def explained(outcome: Outcome, root: Path) -> BadInput:
-    frames = _OWN_FRAME.findall(f"{outcome.printed}\n{outcome.cause}")
+    is_placed = re.search(r"\.(py|ya?ml), line \d", outcome.cause)
+    frames = [] if is_placed else _OWN_FRAME.findall(f"{outcome.printed}\n{outcome.cause}")
     place = f"{root / frames[-1][0]}, line {frames[-1][1]}" if frames else root
     cause = re.sub(rf"(?<![\w.-]){FOLDER}/", "", outcome.cause)[:_LONGEST_CAUSE]
     return BadInput(cause, place=place, hint=_hint(outcome, root))

@@ -118,8 +118,12 @@ def _evaluated(entry: _Entry, models: Models) -> Any:
 
 
 def _texts(sample: Any, folder: Path) -> Iterator[str]:
+    """Without system messages: under another one it is still the same item."""
     contents = (
-        [sample.input] if isinstance(sample.input, str) else [m.content for m in sample.input]
+        [sample.input]
+        if isinstance(sample.input, str)
+        else [m.content for m in sample.input if m.role != "system"]
+        or [m.content for m in sample.input]
     )
     for content in contents:
         for part in [content] if isinstance(content, str) else content:
