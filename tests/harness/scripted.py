@@ -1,4 +1,4 @@
-"""In place of a harness's process, for tests of what `seal` makes of a run."""
+"""In place of a harness's process, for tests of `seal`. Those that measure use program.py."""
 
 import json
 
