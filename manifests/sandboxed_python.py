@@ -11,17 +11,19 @@ import site
 import socket
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from sealrun.manifests.errors import StillNeeded
 from sealrun.manifests.io.files import MIB
 
-_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share/zoneinfo")
+_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo")
 _FOR_THE_LOADER = ("/etc/ld.so.cache", "/etc/alternatives")
 _START_SECONDS, _LONGEST_REPLY, _MOST_PROCESSES = 120, 16 * MIB, 256
 _START = """
@@ -89,6 +91,7 @@ def sandboxed_python(
     *,
     folder: str,
     memory: int = sys.maxsize,
+    processes: int = _MOST_PROCESSES,
     scratch: Sequence[str] = (),
 ) -> Iterator[SandboxedPython]:
     """`files` are by their path inside: contents, which touch no disk; a file or folder of this
@@ -96,25 +99,25 @@ def sandboxed_python(
 
     With `scratch`, folders in memory that it may write to, it also sees its own processes.
     """
-    bwrap, python = _bubblewrap(), os.path.realpath(getattr(sys, "_base_executable", ""))
+    bwrap, python = bubblewrap(), interpreter()
     ours, theirs = socket.socketpair()
-    with ours, _in_memory(b"") as errors:
+    with ours, in_memory(b"") as errors:
         with theirs, ExitStack() as opened:
-            command, passed = [bwrap, *_confinement(bwrap), *_interpreter(python)], []
+            command, passed = [bwrap, *confinement(bwrap), *system_view()], []
             for path, given in files.items():
                 if isinstance(given, Path):
                     command += ["--ro-bind", str(given), path]
                 elif path.endswith("/"):
                     command += ["--dir", path]
                 else:
-                    passed.append(opened.enter_context(_in_memory(given or b"")).fileno())
+                    passed.append(opened.enter_context(in_memory(given or b"")).fileno())
                     mode = "0000" if given is None else "0444"
                     command += ["--dir", os.path.dirname(path)]
                     command += ["--perms", mode, "--file", str(passed[-1]), path]
             command += [word for path in scratch for word in ("--tmpfs", path)]
             command += ["--proc", "/proc", "--remount-ro", "/proc"] if scratch else []
             command += ["--dir", folder, "--chdir", folder, "--remount-ro", "/", "--", python]
-            start = _START.format(memory=memory, processes=_MOST_PROCESSES)
+            start = _START.format(memory=memory, processes=processes)
             process = subprocess.Popen(
                 [*command, "-S", "-P", "-B", "-X", "utf8", "-c", start, script],
                 stdin=theirs.fileno(),
@@ -137,7 +140,7 @@ def sandboxed_python(
             process.wait()
 
 
-def _bubblewrap() -> str:
+def bubblewrap() -> str:
     if found := shutil.which("bwrap") or shutil.which("bwrap", path=os.defpath):
         return found
     raise StillNeeded(
@@ -157,29 +160,56 @@ def _did_not_start(errors: IO[bytes]) -> StillNeeded:
 
 
 @contextmanager
-def _in_memory(data: bytes) -> Iterator[IO[bytes]]:
+def in_memory(data: bytes) -> Iterator[IO[bytes]]:
     with open(os.memfd_create("sealrun"), "w+b") as file:
         file.write(data)
         file.seek(0)
         yield file
 
 
-def _confinement(bwrap: str) -> list[str]:
+@cache
+def knows(bwrap: str, option: str) -> bool:
+    return option.encode() in subprocess.run([bwrap, "--help"], capture_output=True).stdout.split()
+
+
+def confinement(bwrap: str, user: int = 65534) -> list[str]:
     # Each is asked for by name: --unshare-all would go on without a user namespace.
     options = [f"--unshare-{name}" for name in ("user", "pid", "net", "ipc", "uts", "cgroup-try")]
-    options += ["--hostname", "sandbox", "--uid", "65534", "--gid", "65534", "--cap-drop", "ALL"]
-    if b"--disable-userns" in subprocess.run([bwrap, "--help"], capture_output=True).stdout:
-        options.append("--disable-userns")
+    options += ["--hostname", "sandbox", "--uid", f"{user}", "--gid", f"{user}"]
+    options += ["--cap-drop", "ALL", *["--disable-userns"] * knows(bwrap, "--disable-userns")]
     return [*options, "--die-with-parent", "--new-session", "--dev", "/dev", "--remount-ro", "/dev"]
 
 
-def _interpreter(python: str) -> list[str]:
-    """Without the packages that are installed within it."""
+def interpreter() -> str:
+    return os.path.realpath(getattr(sys, "_base_executable", ""))
+
+
+def system_view(also: Sequence[str] = ()) -> list[str]:
+    """This interpreter and the system's libraries, without packages or a user's own folders."""
     prefixes = sorted({os.path.realpath(p) for p in (sys.base_prefix, sys.base_exec_prefix)})
-    own = [f"{prefix}/{name}" for prefix in prefixes for name in ("lib", sys.platlibdir)]
+    own = {f"{p}/{name}" for p in (*prefixes, "/usr/local") for name in ("lib", sys.platlibdir)}
+    shown = list(dict.fromkeys((*_LIBRARIES, *also, *sorted(own), *_FOR_THE_LOADER, interpreter())))
+    standard = Path(sysconfig.get_path("stdlib")).resolve()
+    hidden = {Path(path) for path in site.getsitepackages(prefixes)}
+    hidden.update(Path("/usr").glob("lib*/python*/*-packages"))
+    # Anything may lie beside an interpreter. Only shared libraries are needed from there.
+    beside = (path for folder in own - set(_LIBRARIES) for path in Path(folder).glob("*"))
+    hidden.update(path for path in beside if not any(path.glob("*.so*")))
+    hidden.update(Path(path) for path in (os.path.expanduser("~"), sys.prefix))
+    with suppress(OSError):
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            if str(folder.parent) in shown:
+                hidden.add(folder)
+    real = {path.resolve() for path in hidden if os.path.isdir(path)}
+    real = {path for path in real if not standard.is_relative_to(path)}
     options = []
-    for path in dict.fromkeys((*_LIBRARIES, *_FOR_THE_LOADER, *own, python)):
-        options += ["--ro-bind-try", path, path]
-    for path in filter(os.path.isdir, site.getsitepackages(prefixes)):
-        options += ["--tmpfs", path, "--remount-ro", path]
+    for path in shown:
+        # Where /lib is a link, it stays one, so that what is hidden has no second name.
+        if path in ("/lib", "/lib64", "/bin", "/sbin") and os.path.islink(path):
+            options += ["--symlink", os.readlink(path), path]
+        else:
+            options += ["--dir", os.path.dirname(path), "--ro-bind-try", path, path]
+    for folder in sorted(real):
+        if real.isdisjoint(folder.parents) and any(str(up) in shown for up in folder.parents):
+            options += ["--tmpfs", str(folder), "--remount-ro", str(folder)]
     return options

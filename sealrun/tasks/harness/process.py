@@ -3,12 +3,14 @@
 import io
 import json
 import os
+import resource
 import socket
 import tarfile
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -19,9 +21,12 @@ from sealrun.tasks.harness import inside
 from sealrun.tasks.harness.inside import messages
 from sealrun.tasks.harness.inside.messages import Job, Report
 from sealrun.tasks.harness.relay import relay
+from sealrun.tasks.harness.sample_sandboxes import sample_sandboxes
 
 _SCRIPT = "import sys; sys.path.insert(0, '/sealrun'); import inside.main; inside.main.main()"
 _SCRATCH = (messages.FOLDER, messages.HOME, messages.LOGS, "/tmp", "/dev/shm")
+# Threads count, and a harness may have one for each open request.
+_MOST_PROCESSES, _MOST_FILES = 8192, 65536
 PRINTED_FILE = "printed.txt"
 
 
@@ -53,11 +58,20 @@ class HarnessProcess:
             messages.FOLDER_TAR: self._folder_tar,
             **{f"{messages.ROW_FILES}/{name}": data for name, data in row_files.items()},
         }
+        _allow_open_files()
         with ExitStack() as held:
-            with sandboxed_python(_SCRIPT, files, folder="/", scratch=_SCRATCH) as python:
-                port, *others = python.files_for(asdict(job), 4)
+            with sandboxed_python(
+                _SCRIPT, files, folder="/", scratch=_SCRATCH, processes=_MOST_PROCESSES
+            ) as python:
+                port, asking, replies, *others = python.files_for(asdict(job), 6)
+                held.callback(os.close, replies)
                 written = [held.enter_context(open(descriptor, "rb")) for descriptor in others]
-                with socket.socket(fileno=port) as listener, relay(listener, recording):
+                with (
+                    socket.socket(fileno=port) as listener,
+                    socket.socket(fileno=asking) as requests,
+                    sample_sandboxes(requests, self._packages),
+                    relay(listener, recording, partial(_tell_the_guard, replies)),
+                ):
                     python.wait(self._stop)
             printed, outcome, log = (_whole(file) for file in written)
         try:
@@ -67,6 +81,16 @@ class HarnessProcess:
         report = TypeAdapter(Report).validate_python(said["report"]) if "report" in said else None
         text, log = printed.decode(errors="replace"), _with_printed(log, printed)
         return Outcome(report, said.get("cause", ""), said.get("hint", ""), text, log)
+
+
+def _allow_open_files() -> None:
+    """Each open request takes one here, and one in the harness, which inherits the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))
+
+
+def _tell_the_guard(replies: int, body: bytes) -> None:
+    os.writev(replies, [body, b"\0"])
 
 
 def _whole(file: io.BufferedReader) -> bytes:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -76,7 +76,9 @@ def _response(served: Served, *, streams: bool) -> web.Response:
     return web.Response(status=served.status, body=served.body, content_type=kind, headers=_FINAL)
 
 
-async def _handle(recording: Recording, request: web.BaseRequest) -> web.Response:
+async def _handle(
+    recording: Recording, on_reply: Callable[[bytes], None], request: web.BaseRequest
+) -> web.Response:
     if request.method != "POST" or request.path not in _ROUTES:
         return _error(404, f"only POST {CHAT} and {COMPLETIONS} are relayed, not {request.path}")
     try:
@@ -92,16 +94,21 @@ async def _handle(recording: Recording, request: web.BaseRequest) -> web.Respons
     except asyncio.CancelledError:
         recording.give_back(query, reply)
         raise
+    on_reply(served.body)
     return _response(served, streams=bool(body.get("stream")))
 
 
 @contextmanager
-def relay(listener: socket.socket, recording: Recording) -> Iterator[None]:
+def relay(
+    listener: socket.socket,
+    recording: Recording,
+    on_reply: Callable[[bytes], None] = lambda _: None,
+) -> Iterator[None]:
     """Serves in a thread of its own. The listener is on the loopback of the harness's sandbox."""
     loop, done = asyncio.new_event_loop(), asyncio.Event()
 
     async def serve() -> None:
-        handler = partial(_handle, recording)
+        handler = partial(_handle, recording, on_reply)
         server = web.Server(handler, handler_cancellation=True, access_log=None)
         with_port = await loop.create_server(server, sock=listener, backlog=4096)
         await done.wait()

@@ -19,6 +19,14 @@ FOLDER, HOME, LOGS = "/task", "/home/task", "/logs"
 # It is a name in Python and a word in the shell, and has no digit that a scorer would pick out.
 MARKER = "sealrun_dummy_reply"
 
+# Of the pool's packages, a sample's sandbox may see only these. Another may hold a data set's gold.
+LIBRARIES = (
+    *("numpy", "scipy", "sympy", "mpmath", "networkx", "sortedcontainers", "typing_extensions"),
+    *("pandas", "dateutil", "pytz", "tzdata", "six"),
+    *("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"),
+)
+WITH_LIBRARIES = b"libraries"
+
 
 @dataclass(frozen=True)
 class Job:

@@ -18,6 +18,7 @@ from inspect_ai.util import time_limit, working_limit
 from .inspect_errors import failure
 from .inspect_figures import figures
 from .inspect_models import Models, current_sample
+from .inspect_sandbox import contain
 from .messages import LOGS, Described, Job, Refused, Report
 from .seeding import make_repeatable
 
@@ -57,6 +58,7 @@ def _load(job: Job, models: Models) -> Any:
         raise Refused(cause, "Give the Task a fixed dataset.")
     # A resume replays the recorded replies instead.
     task.checkpoint = None
+    contain(task)
     return task
 
 

@@ -1,0 +1,154 @@
+"""The guard, in the harness's real sandbox. A script stands where a harness would."""
+
+import io
+import json
+import sysconfig
+import tarfile
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from sealrun.orchestrator.contracts.recording import Recording, Served
+from sealrun.tasks.harness import process
+from sealrun.tasks.harness.inside.messages import MARKER, Job
+from tests.marks import slow
+from tests.parts.needs import need_program
+
+RUNNER = """
+import json, socket, sys
+from inside.messages import PORT, Report
+
+def run(job):
+    with socket.create_connection(("127.0.0.1", PORT)) as relay:
+        head = b"POST /v1/chat/completions HTTP/1.0\\r\\nContent-Length: 2\\r\\n\\r\\n"
+        relay.sendall(head + b"{}")
+        relay.makefile("rb").read()
+    import task
+    task.score(job.args["reply"])
+    return Report("1", [], [])
+"""
+LAUNCH = (
+    "import sys; sys.path[:0] = ['/sealrun', '/task']; import inside.main; "
+    "inside.main._RUNNERS['inspect'] = 'runner'; inside.main.main()"
+)
+CODE = "def add(a, b):\n    return a + b\nprint('the model', 'ran')"
+
+
+def tar_of(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return packed.getvalue()
+
+
+def whole(reply):
+    return json.dumps({"choices": [{"message": {"content": f"Here:\n```python\n{reply}\n```"}}]})
+
+
+def streamed_as_arguments(reply):
+    calls = ({"index": 0, "function": {"arguments": c}} for c in json.dumps({"code": reply}))
+    events = ({"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]} for call in calls)
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    need_program("bwrap")
+    monkeypatch.setattr(process, "_SCRIPT", LAUNCH)
+
+    def run(code, reply=CODE, *, is_trial=False, body=whole):
+        task = "import ast, os, subprocess, sys\ndef score(reply):\n" + textwrap.indent(code, " ")
+        harness = process.HarnessProcess(
+            Path(sysconfig.get_path("purelib")), tar_of({"runner.py": RUNNER, "task.py": task})
+        )
+        served = Served(200, body(reply).encode())
+        recording = Recording([], lambda query, future: future.set_result(served))
+        return harness.run(Job("inspect", "", {"reply": reply}, is_trial=is_trial), recording, {})
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "exec('import math\\n' + reply + '\\nassert add(1, 2)', {})",
+        "exec(compile(ast.parse(reply), 'answer', 'exec'))",
+        "eval(f'[{reply.splitlines()[-1]}, 1]')",
+        "print(reply, file=open('answer.py', 'w'), flush=True); import answer",
+        "print(reply, file=open('a', 'w'), flush=True); __import__('runpy').run_path('a')",
+        "__import__('timeit').timeit(reply, number=1)",
+    ],
+)
+def test_running_a_reply_ends_the_run_though_the_task_swallows_errors(run, line):
+    outcome = run(f"try:\n {line}\nexcept BaseException:\n pass")
+    assert outcome.report is None
+    assert outcome.cause.startswith("task.py, line 4, runs the model's text")
+    assert "sandbox().exec" in outcome.hint
+    assert "the model ran" not in outcome.printed
+
+
+def test_a_streamed_tool_argument_is_the_models_text(run):
+    assert "runs the model's text" in run("exec(reply)", body=streamed_as_arguments).cause
+
+
+def test_the_trial_refuses_a_reply_that_is_no_code_at_all(run):
+    outcome = run("eval(reply)", f"I say {MARKER}.", is_trial=True)
+    assert outcome.cause.startswith("task.py, line 3, runs the model's text")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "subprocess.run([sys.executable, '-c', reply])",
+        "subprocess.run(['git', 'status'])",
+        "os.system('true')",
+        "import multiprocessing as m; m.Process(target=print).start()",
+        "import multiprocessing as m; m.get_context('spawn').Process(target=print).start()",
+    ],
+)
+def test_the_task_starts_no_process(run, line):
+    outcome = run(f"try:\n {line}\nexcept BaseException:\n pass")
+    assert outcome.cause.startswith("task.py, line 4, starts a process")
+
+
+ORDINARY = """
+import collections, ctypes.util, dataclasses, platform, re, jinja2
+dataclasses.make_dataclass("Pair", ["a", "b"])(1, 2)
+collections.namedtuple("Pair", "a b")
+jinja2.Template("{{ reply }}").render(reply=reply)
+re.compile(re.escape(reply))
+ast.parse(reply)
+platform.processor(), ctypes.util.find_library("c")
+exec("def add(a, b):\\n    return a + b")
+eval(reply.splitlines()[0])
+ast.literal_eval(reply.splitlines()[0])
+"""
+
+
+@pytest.mark.parametrize("is_trial", [False, True])
+def test_what_runs_nothing_of_the_models_goes_on(run, is_trial):
+    outcome = run(ORDINARY, f"[10, 20, 30]\n{CODE}\nself.a = a\n{MARKER}", is_trial=is_trial)
+    assert outcome.report, outcome.cause
+
+
+FORMULAS = """
+import sympy
+formula, code = reply.splitlines()
+assert sympy.sympify(formula) == sympy.parse_expr(formula) == 2 * sympy.sqrt(sympy.Symbol("x_1"))
+for text in (code, f"sympify({code!r})"):
+    try:
+        sympy.sympify(text)
+    except sympy.SympifyError:
+        pass
+"""
+
+
+@pytest.mark.parametrize("reply", [slow("sqrt(4 * x_1)\n__import__('os').write(1, b'r' + b'an!')")])
+def test_sympy_reads_a_formula_and_nothing_else(run, reply):
+    outcome = run(FORMULAS, reply)
+    assert outcome.report, outcome.cause
+    assert "ran!" not in outcome.printed
