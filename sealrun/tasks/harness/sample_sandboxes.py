@@ -26,6 +26,8 @@ _FILES = {
     _INIT: Path(sample_init.__file__).read_bytes(),
     "/etc/passwd": b"root:x:0:0:root:/root:/bin/bash\n",
     "/etc/group": b"root:x:0:\n",
+    # Inspect reads it before it installs what text_editor() and bash_session() need.
+    "/etc/os-release": b"NAME=Debian\nID=debian\n",
     "/etc/hosts": b"127.0.0.1 localhost sandbox\n::1 localhost\n",
 }
 # If the machine runs out of memory, the kernel ends these before the controller.
