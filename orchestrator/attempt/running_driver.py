@@ -14,16 +14,13 @@ from sealrun.manifests.io.files import read_bytes
 from sealrun.manifests.progress import Listener, StageStarted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.lanes import Lane
-from sealrun.orchestrator.contracts.driver import Driver, Ending
+from sealrun.orchestrator.contracts.driver import Driver, Ending, queries_at_once
 from sealrun.orchestrator.contracts.recording import Query, Recording, Served
 from sealrun.orchestrator.plan.plan import Plan
 from sealrun.orchestrator.pools import driver_of, open_pool
 from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.weights import pinned_file
 from sealrun.runners import stopping
-
-# Beyond two rounds. A place that comes free on the node must not wait for the link and the driver.
-_SPARE_QUERIES = 6
 
 
 class DriverFailed(SealrunError):
@@ -35,7 +32,7 @@ class RunningDriver:
         pool, before = plan.pool, plan.request.resumes
         read = partial(pool.sealed_file, key_file=workspace.pool_key)
         self._driver = driver_of(pool.record, open_pool(workspace, pool), read)
-        self._at_once = 2 * pool.record.concurrency + _SPARE_QUERIES
+        self._at_once = queries_at_once(pool.record)
         earlier = before and Run.open(workspace, workspace.attempt(before.row, before.attempt).path)
         recorded = earlier.recorded() if earlier else []
         judged = [r.position for r in recorded if r.query and r.query.party == "judge"]

@@ -29,6 +29,11 @@ class Verification:
                 f"The revealed pool and replies are as signed, and {self.recomputed.figures:,}"
                 " counts, latencies and scores follow from them to 1e-9."
             )
+            if self.verified.receipt.driven:
+                found.append(
+                    "The pinned harness ran here on those replies. It asked for each of them and "
+                    "for no other, and graded every sample as was stored."
+                )
             estimate = self.recomputed.estimate
             if estimate.gpu_time and (basis := estimate.priced_by):
                 found.append(f"By its profile, the row is priced by {basis.replace('-', ' ')}.")
@@ -55,7 +60,8 @@ class Verification:
         frozen = ", and so that the terms were frozen beforehand" if verified.registrations else ""
         said.append(f"{times}{frozen}.")
         if self.recomputed is None:
-            said.append("Every count and score. With a revealed pool, --revealed recomputes them.")
+            how = "--revealed with --run-task" if receipt.driven else "--revealed"
+            said.append(f"Every count and score. With a revealed pool, {how} recomputes them.")
         elif cut := self.recomputed.cut_replies:
             said.append(f"The answers read from {cut:,} replies that were too long to keep.")
         gpu_time = self.recomputed.estimate.gpu_time if self.recomputed else None
@@ -71,8 +77,13 @@ def verify(
     authority: Path | None,
     revealed: Path | None,
     scorers: Sequence[Path] = (),
+    *,
+    run_task: bool = False,
 ) -> Verification:
     """With `key`, no workspace is looked for."""
+    if run_task and not revealed:
+        hint = "Give the folder that `sealrun reveal` wrote with --revealed DIR."
+        raise BadInput("--run-task has no task to run", hint=hint)
     if key:
         trusted, roots = PublicKey.load(key), []
     else:
@@ -84,7 +95,7 @@ def verify(
         from sealrun.orchestrator.results.recompute import recompute
 
         try:
-            recomputed = recompute(folder, verified, trusted, revealed, scorers)
+            recomputed = recompute(folder, verified, trusted, revealed, scorers, run_task=run_task)
         except BadEvidence as error:
             raise evidence.NotVerified(folder, [str(error)], trusted.id) from error
         if recomputed.differences:

@@ -11,6 +11,16 @@ from sealrun.manifests.inputs.pools import PoolRecord, write_sealed_file
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.contracts.recording import Recording
 
+# In an ending's log, with its `problem`.
+PROBLEM_FILE = "problem.txt"
+# Beyond two rounds. A place that comes free on the node must not wait for the link and the driver.
+_SPARE_QUERIES = 6
+
+
+def queries_at_once(pool: PoolRecord) -> int:
+    """The same in an attempt and in every replay."""
+    return 2 * pool.concurrency + _SPARE_QUERIES
+
 
 @dataclass(frozen=True, repr=False)
 class TriedFolder:
@@ -41,7 +51,7 @@ class Ending:
     grades: dict[str, Any] | None
     # Why there are none.
     problem: str
-    # A tar file of the program's own logs, and of what it printed.
+    # A tar file of the program's own logs, of what it printed, and of PROBLEM_FILE.
     log: bytes
 
 
@@ -59,6 +69,10 @@ class Driver(ABC):
 
     def row_files(self, pinned: Sequence[str]) -> list[str]:
         """Those of a row's pinned files that the program needs. They are kept with the replies."""
+        return []
+
+    def viewers(self, log: Path) -> list[str]:
+        """Shell commands that each show an ending's log, unpacked in this folder."""
         return []
 
     @abstractmethod

@@ -54,9 +54,10 @@ class PoolFiles:
 
     @classmethod
     def revealed_scorer(
-        cls, folder: Path, digest: str, allowed: Sequence[Path]
+        cls, folder: Path, digest: str, allowed: Sequence[Path] | None
     ) -> tuple[Any, BadInput | None]:
-        """The same from what `reveal` wrote, if the user has `allowed` its file to run.
+        """The same from what `reveal` wrote, if the user has `allowed` its file to run. None
+        allows whatever is there.
 
         With it, the error to raise if a score differs for a reason that is not the signer's.
         """

@@ -23,7 +23,6 @@ from sealrun.manifests.evidence.scores import (
 )
 from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.manifests.inputs.gpu_time import GpuTimeRules
-from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.prices import Price, Rates
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.results.cost import tokens_of, usage_of, usd_per_1000
@@ -80,16 +79,12 @@ class GpuEvidence:
         return known == (self.configs, self.numbers)
 
 
-def _manifest(run: BaseRun) -> ModelManifest:
-    return ModelManifest.load(run.attempts[0].folder.pins / MANIFEST_FILE, run.row)
-
-
 def pinned_configs(run: BaseRun, known: Mapping[str, PinnedConfig]) -> dict[str, PinnedConfig]:
     """Every config.json that the run pinned. One that is not `known` by its hash is unread."""
     by_hash = {config.sha256: config for config in known.values() if config.was_read}
     return {
         f"{snapshot.name}/{file.path}": by_hash.get(file.sha256, PinnedConfig(sha256=file.sha256))
-        for snapshot in _manifest(run).snapshots
+        for snapshot in run.manifest.snapshots
         for file in snapshot.files
         if file.path.rpartition("/")[2] == "config.json" and file.size <= _LARGEST_CONFIG
     }
@@ -103,7 +98,7 @@ def _read_configs(run: Run) -> dict[str, PinnedConfig]:
     with suppress(SealrunError, OSError):
         for name, config in configs.items():
             if not config.was_read:
-                path = pinned_file(run.row, _manifest(run), folder, name)
+                path = pinned_file(run.row, run.manifest, folder, name)
                 configs[name] = config.replace(was_read=True, shape=shape_of(path.read_bytes()))
     return configs
 

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -20,15 +21,19 @@ from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_bytes
-from sealrun.orchestrator.pools import items_of
+from sealrun.orchestrator.contracts.grader import DriverGrader
+from sealrun.orchestrator.pools import driver_of, items_of
 from sealrun.orchestrator.results.gpu_time import GpuEvidence, pinned_configs
+from sealrun.orchestrator.results.grading import grader_for
 from sealrun.orchestrator.results.method import Method
+from sealrun.orchestrator.results.replay import Replayed, replay
 from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
 from sealrun.orchestrator.results.scorecard import make_score
 from sealrun.orchestrator.tasks import installed_pin, task_of
 
 ITEMS_FILE = "items.jsonl"
 TOLERANCE = 1e-9
+_GIVE_THE_FOLDER = "Give the folder that `sealrun reveal` wrote."
 _OTHER_RECEIPT = re.compile(r"attempts/([0-9]{3,12})/receipt\.json")
 # These are words, which a later release may choose differently.
 _WORDS = {".sealrun", ".notes", ".estimate.flags", ".estimate.price.warning"}
@@ -43,21 +48,62 @@ class RevealedRun(BaseRun):
     revealed: Path
     # The pool's own scorers that the user has named, and so trusts.
     scorers: Sequence[Path] = ()
+    # Whether any code of the pool's may run, in its sandbox.
+    runs_task: bool = False
     # Why a score may come out otherwise here, which then says nothing against the signer.
     excuses: list[BadInput] = field(default_factory=list)
 
     def _read_items(self) -> Items:
         path = self.revealed / ITEMS_FILE
-        plaintext = read_bytes(path, hint="Give the folder that `sealrun reveal` wrote.")
+        plaintext = read_bytes(path, hint=_GIVE_THE_FOLDER)
         if sha256(plaintext) != self.receipt.pins.pool:
             raise BadEvidence("is not the pool that the receipt pins", place=path)
         return items_of(plaintext, self.pool.task)
 
     def own_scorer(self, digest: str) -> object:
         files = task_of(self.pool.task).files
-        scorer, excuse = files.revealed_scorer(self.revealed, digest, self.scorers)
+        allowed = None if self.runs_task else self.scorers
+        scorer, excuse = files.revealed_scorer(self.revealed, digest, allowed)
         self.excuses.extend([excuse] if excuse else [])
         return scorer
+
+    @cached_property
+    def replayed(self) -> Replayed:
+        def read(name: str) -> bytes:
+            return read_bytes(self.revealed / name, hint=_GIVE_THE_FOLDER)
+
+        return replay(self, driver_of(self.pool, self.items, read))
+
+    @property
+    def grades(self) -> dict[str, Any] | None:
+        """Those of the driver as it runs here, if it may."""
+        if not (self.runs_task and self.stored_grades):
+            return self.stored_grades
+        found = self.replayed
+        if found.unrecorded:
+            raise BadEvidence("the harness made a request that was never recorded")
+        if found.ending.grades is None:
+            raise BadInput(
+                f"the score was NOT recomputed: the harness failed here: {found.ending.problem}",
+                hint="That says nothing for or against the signer. Try it with more memory, or "
+                "with the Python that the pool was sealed with.",
+            )
+        if found.unused:
+            raise BadEvidence(
+                f"recorded replies that the harness never asked for: {found.unused:,}"
+            )
+        return found.ending.grades
+
+    def require_a_verdict(self, *, differs: bool) -> None:
+        """Raises if what was found says nothing for or against the signer."""
+        if differs:
+            self.raise_any_excuse()
+        elif self.receipt.driven and not self.runs_task:
+            raise BadInput(
+                "the score was NOT recomputed from the replies, which only the harness can grade",
+                hint="It is the pool's own code. To install it and run it in a sandbox, give "
+                "--run-task.",
+            )
 
     def raise_any_excuse(self) -> None:
         if self.excuses:
@@ -81,7 +127,13 @@ class Recomputation:
 
 
 def recompute(
-    folder: Path, verified: Verified, key: PublicKey, revealed: Path, scorers: Sequence[Path] = ()
+    folder: Path,
+    verified: Verified,
+    key: PublicKey,
+    revealed: Path,
+    scorers: Sequence[Path] = (),
+    *,
+    run_task: bool = False,
 ) -> Recomputation:
     """Every signed score, and the counts and latencies in each receipt of the run."""
     if not (scores := verified.records(Score)):
@@ -95,7 +147,7 @@ def recompute(
         path = (folder / "attempts" if verified.is_bundle else folder.parent) / f"{number:03}"
         return VerifiedAttempt(AttemptFolder(path), verify(path, key, [], private=False))
 
-    run = RevealedRun(chain_to(find(verified.receipt.attempt), find), revealed, scorers)
+    run = RevealedRun(chain_to(find(verified.receipt.attempt), find), revealed, scorers, run_task)
     not_shown = {n for export in verified.records(Export).values() for n in export.not_shown}
     shown = [int(m[1]) for file in verified.public_files if (m := _OTHER_RECEIPT.fullmatch(file))]
     pairs = map(_receipt_figures, run.attempts, run.results_by_attempt)
@@ -125,18 +177,28 @@ def recompute(
         stored |= signed.model_dump(mode="json", include={"task", "metrics", "group_metrics"})
         found = list(_figures(stored, made.model_dump(mode="json")))
         found += _gpu_sources(signed, made)
+        found += _samples_graded_otherwise(run, method)
         if any(differ(a, b) for _, a, b in found):
             _require_the_signers_code(task)
         compared += [(name + path, a, b) for path, a, b in found]
     differences = [f"{name}: signed {a}, but {b}" for name, a, b in compared if differ(a, b)]
-    if differences:
-        run.raise_any_excuse()
+    run.require_a_verdict(differs=bool(differences))
     return Recomputation(
         figures=len(compared),
         differences=differences,
         estimate=scores[newest].estimate,
         cut_replies=sum(bool(r.reply_cut_from and r.status_code == 200) for r in run.results),
     )
+
+
+def _samples_graded_otherwise(run: RevealedRun, method: Method) -> Iterator["Pair"]:
+    """Ties and comparisons rest on the stored ones, which could differ and have the same mean."""
+    if run.runs_task and isinstance(ours := grader_for(run, method), DriverGrader):
+        stored = type(ours)(replace(ours.grading, grades=run.stored_grades))
+        for signed, made in zip(stored.given, ours.given, strict=True):
+            a, b = signed.samples, made.samples
+            count = sum(differ(a.get(id_), b.get(id_)) for id_ in a.keys() | b.keys())
+            yield f" (samples of {made.metric.name} that are graded otherwise)", 0, count
 
 
 def _gpu_evidence(

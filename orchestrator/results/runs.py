@@ -26,6 +26,7 @@ from sealrun.manifests.evidence.results import (
 from sealrun.manifests.evidence.scores import ScoringTerms
 from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Item
+from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
 from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.inputs.row import Row
@@ -168,6 +169,10 @@ class BaseRun(ABC):
         """As it stood before the run's first item."""
         return self.attempts[0].folder.row()
 
+    @property
+    def manifest(self) -> ModelManifest:
+        return ModelManifest.load(self.attempts[0].folder.pins / MANIFEST_FILE, self.row)
+
     @cached_property
     def pricing(self) -> Pricing:
         return pricing_of(self.receipt.row, self.row)
@@ -227,8 +232,12 @@ class BaseRun(ABC):
             for line in filter(is_note, self._lines(attempt))
         ]
 
-    @cached_property
+    @property
     def grades(self) -> dict[str, Any] | None:
+        return self.stored_grades
+
+    @cached_property
+    def stored_grades(self) -> dict[str, Any] | None:
         """What a driver made of the whole run. None if the pool has no driver."""
         if not self.receipt.driven:
             return None
@@ -411,14 +420,14 @@ class Run(BaseRun):
         return amended(self.workspace, ledger, self.attempts[0].receipt, self.row)
 
     @property
-    def _sealed_pool(self) -> Pool:
+    def sealed_pool(self) -> Pool:
         return self.workspace.pool_with_hash(self.receipt.pool, self.receipt.pins.pool)
 
     def _read_items(self) -> Sequence[Item]:
-        return open_pool(self.workspace, self._sealed_pool)
+        return open_pool(self.workspace, self.sealed_pool)
 
     def own_scorer(self, digest: str) -> object:
-        return files_of(self.workspace, self._sealed_pool).scorer(digest)
+        return files_of(self.workspace, self.sealed_pool).scorer(digest)
 
     def _raw_file(self, attempt: VerifiedAttempt) -> Path:
         return raw_file_of(self.workspace, attempt.folder, attempt.receipt.private.get(RAW_FILE))

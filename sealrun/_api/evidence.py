@@ -63,6 +63,16 @@ def compare(
     return Result(data, text=lambda: comparison_text(data))
 
 
+def harness_log(folder: Path, out: Path, *, workspace: AnyPath | None) -> Result:
+    from sealrun._api.text.evidence import handed_log_text
+    from sealrun.orchestrator.commands.harness_log import hand_over_log
+
+    log = hand_over_log(find_workspace(workspace), folder, out)
+    data = {"dir": str(log.folder), "files": log.files, "problem": log.problem}
+    more = {"replayed": log.is_replayed, "unrecorded": log.unrecorded, "view": log.viewers}
+    return Result(data | more, text=lambda: handed_log_text(log))
+
+
 @explains_os_errors()
 def verify(
     folder: AnyPath,
@@ -72,6 +82,7 @@ def verify(
     authority: AnyPath | None = None,
     revealed: AnyPath | None = None,
     scorer: AnyPath | Iterable[AnyPath] | None = None,
+    run_task: bool = False,
 ) -> Result:
     """Check an attempt offline, against `key` or else the workspace's. Raises BadEvidence."""
     from sealrun.orchestrator.commands.verify import verify
@@ -83,7 +94,7 @@ def verify(
 
     warn_of_overdue(workspace)
     given = as_path(workspace), as_path(key), as_path(authority), as_path(revealed)
-    found = verify(Path(folder), *given, as_paths(scorer or ()))
+    found = verify(Path(folder), *given, as_paths(scorer or ()), run_task=run_task)
     verified, at = found.verified, found.verified.timestamped_at
     data = {
         "verified": True,

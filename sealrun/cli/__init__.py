@@ -31,6 +31,7 @@ _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
     "Watch and debug": [
         running.status,
         running.logs,
+        evidence.harness_log,
         running.stop,
         running.shell,
         evidence.attempts,

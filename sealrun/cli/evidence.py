@@ -35,6 +35,15 @@ def compare(
     return api.compare(first, second, workspace=this.workspace, profile=profile, prices=prices)
 
 
+def harness_log(
+    this: Invocation,
+    folder: o.AttemptDir,
+    out: Annotated[Path, o.option("DIR", "A new folder. It will hold items and gold.")],
+) -> Result:
+    """Decrypt a run's harness log, for `inspect view`."""
+    return api.harness_log(folder, out, workspace=this.workspace)
+
+
 def verify(
     this: Invocation,
     folder: o.AttemptDir,
@@ -53,6 +62,10 @@ def verify(
             "FILE", "With --revealed: the pool's own scorer, which may then run.", o.FOR_QUESTIONS
         ),
     ] = None,
+    run_task: Annotated[
+        bool,
+        o.flag("--run-task", "With --revealed: let the pool's harness or scorer run, sandboxed."),
+    ] = False,
 ) -> Result:
     """Check an attempt's or a bundle's signature and files, offline."""
     return api.verification(
@@ -62,6 +75,7 @@ def verify(
         authority=authority,
         revealed=revealed,
         scorer=scorer,
+        run_task=run_task,
     )
 
 

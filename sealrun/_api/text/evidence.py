@@ -1,15 +1,19 @@
-"""What `verify`, `audit` and `compare` print."""
+"""What `verify`, `audit`, `compare` and `harness-log` print."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.io.markup import csv_text
-from sealrun.manifests.io.terminal_text import table
+from sealrun.manifests.io.terminal_text import plain, shown_path, table
 from sealrun.orchestrator.commands.verify import Verification
 from sealrun.orchestrator.render import wording as w
 from sealrun.orchestrator.render.wording import milliseconds, shred_words
 from sealrun.teardown.audit import IN_ORDER, AuditedRental, AuditReport
 
+if TYPE_CHECKING:
+    from sealrun.orchestrator.commands.harness_log import HandedLog
+
+_LONGEST_PROBLEM = 4000
 _AUDIT_COLUMNS = ("row", "attempts", "node", "teardown", "shred", "minutes", "usd")
 
 
@@ -17,11 +21,12 @@ def verified_text(found: Verification) -> str:
     verified, key_id = found.verified, found.verified.key_id
     receipt, at = verified.receipt, verified.timestamped_at
     teardown = verified.teardown.status
+    of_what = "requests" if receipt.driven else f"of {receipt.items.total:,} items"
     lines = [
         f"Verified: attempt {receipt.attempt} of {receipt.row}, signed by {key_id}.",
         f"{len(verified.public_files)} public and {verified.private_files} private files "
         f"are unchanged.",
-        f"It says: {receipt.status}; {receipt.items.released:,} of {receipt.items.total:,} items "
+        f"It says: {receipt.status}; {receipt.items.released:,} {of_what} "
         f"released; teardown {teardown}.",
     ]
     if at:
@@ -37,6 +42,15 @@ def verified_text(found: Verification) -> str:
     ):
         lines += [f"{heading}:", *(f"  {statement}" for statement in statements)]
     return "\n".join(lines)
+
+
+def handed_log_text(log: "HandedLog") -> str:
+    from sealrun.orchestrator.render.templating import render
+
+    problem = plain(log.problem or "")[:_LONGEST_PROBLEM].splitlines()
+    return render(
+        "harness-log.txt", log=log, folder=shown_path(log.folder), problem=problem
+    ).strip()
 
 
 def _audit_cells(rental: AuditedRental) -> list[object]:

@@ -1,16 +1,19 @@
 """A sealed folder's harness, as the driver of a run."""
 
+import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sealrun.manifests.errors import BadEvidence
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.io.digests import sha256
-from sealrun.orchestrator.contracts.driver import Driver, Ending
+from sealrun.orchestrator.contracts.driver import PROBLEM_FILE, Driver, Ending
 from sealrun.orchestrator.contracts.recording import Recording
 from sealrun.protocols.openai.relayed import RelayedChat
-from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, Sample
+from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, HarnessPool, Sample
 from sealrun.tasks.harness.inside.messages import Job
 
 if TYPE_CHECKING:
@@ -33,19 +36,23 @@ class HarnessDriver(Driver):
             raise BadEvidence(cause, hint="Restore the pool's folder from a copy.")
         return data
 
+    def _lock(self) -> str:
+        # A score names the hash that is in pool.json.
+        self._pinned(LOCK_FILE, self.pool.described(HarnessPool).harness.lock_sha256)
+        return self._pinned(LOCK_FILE, self._terms.lock_sha256).decode()
+
     def is_installed(self) -> bool:
         from sealrun.tasks.harness import environment
 
         self._pinned(FOLDER_FILE, self._terms.folder_sha256)
-        return environment.is_installed(self._pinned(LOCK_FILE, self._terms.lock_sha256).decode())
+        return environment.is_installed(self._lock())
 
     def install(self) -> None:
         # Every command loads the tasks, and few need an HTTP server.
         from sealrun.tasks.harness import environment
         from sealrun.tasks.harness.process import HarnessProcess
 
-        lock = self._pinned(LOCK_FILE, self._terms.lock_sha256).decode()
-        folder = self._pinned(FOLDER_FILE, self._terms.folder_sha256)
+        lock, folder = self._lock(), self._pinned(FOLDER_FILE, self._terms.folder_sha256)
         self._process = HarnessProcess(environment.installed(lock), folder)
 
     def run(self, recording: Recording, at_once: int, row_files: Mapping[str, bytes]) -> Ending:
@@ -53,11 +60,34 @@ class HarnessDriver(Driver):
         job = Job(terms.harness, terms.entry, terms.args, at_once, terms.has_judge)
         outcome = self._process.run(job, recording, row_files)
         if (report := outcome.report) is None:
-            return Ending(None, f"{outcome.cause} {outcome.hint}".strip(), outcome.log)
+            return _failed(f"{outcome.cause} {outcome.hint}".strip(), outcome.log)
         if sorted(report.ids) != sorted(item.id for item in self.items):
             problem = f"its {len(report.ids):,} samples are not the {len(self.items):,} of the pool"
-            return Ending(None, problem, outcome.log)
+            return _failed(problem, outcome.log)
         return Ending(asdict(report), "", outcome.log)
 
     def stop(self) -> None:
         self._process.stop()
+
+    def viewers(self, log: Path) -> list[str]:
+        from sealrun.tasks.harness import environment
+
+        if self._terms.harness != "inspect":
+            return []
+        view = f"view --log-dir {shlex.quote(str(log))}"
+        if environment.is_installed(lock := self._lock()):
+            packages = shlex.quote(str(environment.installed(lock)))
+            # Bytecode would count as a change of the packages, and cost the next run an install.
+            ours = f"PYTHONPATH={packages} {shlex.quote(sys.executable)} -B -S -P -m inspect_ai"
+        else:
+            pinned = f"inspect-ai=={self.pool.described(HarnessPool).harness.version}"
+            ours = shlex.join(
+                [sys.executable, "-m", "uv", "tool", "run", "--from", pinned, "inspect"]
+            )
+        return [f"inspect {view}", f"{ours} {view}"]
+
+
+def _failed(problem: str, log: bytes) -> Ending:
+    from sealrun.tasks.harness.process import with_file
+
+    return Ending(None, problem, with_file(log, PROBLEM_FILE, problem.encode(errors="replace")))

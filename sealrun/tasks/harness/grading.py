@@ -4,8 +4,9 @@ import math
 from functools import cached_property
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
+from sealrun.manifests.errors import BadEvidence
 from sealrun.orchestrator.contracts.grader import DriverGrader, Figures, Given
 from sealrun.tasks.harness.formats import HarnessPool, NamedFigure
 from sealrun.tasks.harness.inside.messages import Figure, Report
@@ -31,10 +32,17 @@ def _given(named: NamedFigure, figure: Figure | None) -> Given:
 
 class HarnessGrader(DriverGrader):
     @cached_property
+    def _report(self) -> Report:
+        try:
+            return TypeAdapter(Report).validate_python(self.grading.grades)
+        except ValidationError:
+            hint = "Do not rely on this attempt."
+            raise BadEvidence("the run's grades are not a harness's", hint=hint) from None
+
+    @cached_property
     def given(self) -> list[Given]:
         """Only what the pool names: a model's output can choose the name of any other figure."""
-        report = TypeAdapter(Report).validate_python(self.grading.grades)
-        figures = {(one.name, *one.of): one for one in reversed(report.figures)}
+        figures = {(one.name, *one.of): one for one in reversed(self._report.figures)}
         pinned = self.grading.pool.described(HarnessPool).harness.figures
         return [_given(named, figures.get((named.name, *named.of))) for named in pinned]
 

@@ -99,8 +99,12 @@ def _whole(file: io.BufferedReader) -> bytes:
 
 
 def _with_printed(log: bytes, printed: bytes) -> bytes:
-    entry, both = tarfile.TarInfo(PRINTED_FILE), io.BytesIO(log)
-    entry.size = len(printed)
+    return with_file(log, PRINTED_FILE, printed)
+
+
+def with_file(log: bytes, name: str, data: bytes) -> bytes:
+    entry, both = tarfile.TarInfo(name), io.BytesIO(log)
+    entry.size = len(data)
     with tarfile.open(fileobj=both, mode="a" if log else "w") as archive:
-        archive.addfile(entry, io.BytesIO(printed))
+        archive.addfile(entry, io.BytesIO(data))
     return both.getvalue()

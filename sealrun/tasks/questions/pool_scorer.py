@@ -70,13 +70,18 @@ class ScorerFiles(PoolFiles):
 
     @classmethod
     def revealed_scorer(
-        cls, folder: Path, digest: str, allowed: Sequence[Path]
+        cls, folder: Path, digest: str, allowed: Sequence[Path] | None
     ) -> tuple[Bundle, BadInput | None]:
-        if (bundle := Bundle.revealed(folder, digest, list(map(read_bytes, allowed)))) is None:
+        files = folder.glob("scorer*.py") if allowed is None else allowed
+        if (bundle := Bundle.revealed(folder, digest, list(map(read_bytes, files)))) is None:
+            if allowed is None:
+                cause = f"lacks the pool's own scorer, with the sha256 {digest}"
+                hint = "Give the folder as `sealrun reveal` wrote it."
+                raise BadInput(cause, place=folder, hint=hint)
             raise BadInput(
                 f"the pool has a scorer of its own, with the sha256 {digest}",
-                hint="It is a program, and runs in a sandbox. To allow that, name the revealed "
-                "folder's scorer*.py with --scorer FILE.",
+                hint="It is a program, and runs in a sandbox. To allow that, give --run-task, or "
+                "name the revealed folder's scorer*.py with --scorer FILE.",
             )
         excuse = None
         if bundle.is_one_file:  # Format 2 pinned no packages.
