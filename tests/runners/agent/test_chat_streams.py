@@ -130,7 +130,7 @@ def reading(body):
 def test_events_that_are_alike_read_as_they_do_one_by_one(runs):
     body = b"".join(form % text for form, texts in runs for text in [b"a", *texts]) + DONE
     quickly = reading(body)
-    with mock.patch.object(completions, "_alike", return_value=None):
+    with mock.patch.object(completions, "events_alike", return_value=None):
         assert quickly == reading(body)
 
 

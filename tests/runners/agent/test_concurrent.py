@@ -21,7 +21,7 @@ from tests.parts import chat_server
 
 
 def body(text):
-    return json.dumps({"messages": [{"role": "user", "content": text}]}).encode()
+    return json.dumps({"messages": [{"role": "user", "content": text}], "stream": True}).encode()
 
 
 @contextmanager
