@@ -4,6 +4,7 @@ It sees this interpreter, the system's libraries, and what it is given. Its scri
 value from each line of stdin, and answers with one on stdout.
 """
 
+import ctypes
 import json
 import os
 import shutil
@@ -32,6 +33,10 @@ for limit, most in (("AS", {memory}), ("NPROC", {processes}), ("CORE", 0)):
     limit = getattr(resource, "RLIMIT_" + limit)
     hard = resource.getrlimit(limit)[1]
     resource.setrlimit(limit, (most if hard < 0 else min(most, hard),) * 2)
+if not hasattr(os, "memfd_create"):
+    import ctypes
+    _create = ctypes.CDLL(None).memfd_create
+    os.memfd_create = lambda name, flags=1: _create(name.encode(), flags)
 os.environ.clear()
 # OpenBLAS reserves memory for each core, so the limit would depend on the machine.
 os.putenv("OPENBLAS_NUM_THREADS", "1")
@@ -161,7 +166,8 @@ def _did_not_start(errors: IO[bytes]) -> StillNeeded:
 
 @contextmanager
 def in_memory(data: bytes) -> Iterator[IO[bytes]]:
-    with open(os.memfd_create("sealrun"), "w+b") as file:
+    # conda-forge's Python has no os.memfd_create. The flag is MFD_CLOEXEC.
+    with open(ctypes.CDLL(None).memfd_create(b"sealrun", 1), "w+b") as file:
         file.write(data)
         file.seek(0)
         yield file

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sealrun.manifests import sandboxed_python as sandboxing
 from sealrun.manifests.errors import BadInput, NotFetched
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.manifests.io.digests import sha256_file
@@ -24,6 +25,7 @@ from sealrun.tasks.harness.environment import installing, locking
 from sealrun.tasks.harness.environment.pins import TESTED, parse
 from sealrun.tasks.harness.environment.requirements import Wanted
 from tests.harness.parts import packages
+from tests.harness.scripted import QUESTIONS, TASKS_PY, jsonl, use_script, write
 from tests.marks import slow
 from tests.parts.needs import lacking, need_program, need_root
 from tests.parts.wheels import package_index, write_wheel
@@ -342,6 +344,33 @@ def test_pip_s_own_file_names_the_index(index, tmp_path, monkeypatch):
     monkeypatch.delenv("PIP_INDEX_URL")
     monkeypatch.delenv("PIP_EXTRA_INDEX_URL")
     assert (environment.installed(index.lock) / "openai").exists()
+
+
+def test_doctor_says_whether_a_pool_s_packages_are_installed(lab, index, monkeypatch):
+    install = environment.installed
+    use_script(monkeypatch)
+    monkeypatch.setattr(environment, "lock", lambda *_, **__: index.lock)
+    files = {"zq_tasks.py": TASKS_PY, "zq_data.jsonl": jsonl({"q": one} for one in QUESTIONS)}
+    lab.run("seal", write(lab.root / "benchmark", files), "--pool", "p", "--task", "inspect")
+
+    def states():
+        found = lab.run("doctor")["findings"]
+        return [(one["subject"], one["state"]) for one in found if "environment" in one["subject"]]
+
+    assert states() == [("pool p environment", "warning")]
+    assert not index.requests
+    install(index.lock)
+    assert states() == [("pool p environment", "ok")]
+
+
+def test_the_sandbox_works_with_a_python_that_lacks_memfd(monkeypatch):
+    need_program("bwrap")
+    lacks = "import os; vars(os).pop('memfd_create', None)"
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.setattr(sandboxing, "_START", lacks + sandboxing._START)
+    script = "import os; print(os.write(os.memfd_create('a'), open('/a', 'rb').read()), flush=True)"
+    with sandboxed_python(script, {"/a": b"abc"}, folder="/") as python:
+        assert python.read(60) == 3
 
 
 @pytest.fixture(scope="module")
