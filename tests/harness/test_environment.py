@@ -368,9 +368,9 @@ def test_the_sandbox_works_with_a_python_that_lacks_memfd(monkeypatch):
     lacks = "import os; vars(os).pop('memfd_create', None)"
     monkeypatch.delattr(os, "memfd_create", raising=False)
     monkeypatch.setattr(sandboxing, "_START", lacks + sandboxing._START)
-    script = "import os; print(os.write(os.memfd_create('a'), open('/a', 'rb').read()), flush=True)"
-    with sandboxed_python(script, {"/a": b"abc"}, folder="/") as python:
-        assert python.read(60) == 3
+    script = "import os; input(); print(os.write(os.memfd_create('a'), b'abc'), flush=True)"
+    with sandboxed_python(script, {}, folder="/") as python:
+        assert python.ask(None, 60) == 3
 
 
 @pytest.fixture(scope="module")
@@ -423,6 +423,7 @@ setuptools.setup(name="old", version="1.0", py_modules=["old"], install_requires
 )
 def test_a_real_harness_is_installed_with_its_bytecode(harness, modules):
     script = f"""import json, os, site, sys
+input()
 site.addsitedir("/packages")
 import {modules}
 cached = [vars(module).get("__cached__") for module in list(sys.modules.values())]
@@ -430,6 +431,6 @@ ours = [path for path in cached if path and path.startswith("/packages/")]
 print(json.dumps([len(ours), [path for path in ours if not os.path.exists(path)]]), flush=True)"""
     files = {"/packages": packages(harness)}
     with sandboxed_python(script, files, folder="/", scratch=["/tmp"]) as python:
-        count, uncompiled = python.read(120)
+        count, uncompiled = python.ask(None, 120)
     assert count > 2
     assert uncompiled == []
