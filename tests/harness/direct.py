@@ -12,7 +12,10 @@ TASKS = Path(__file__).parent / "tasks"
 
 def python_with(packages, script, *arguments, home, cwd=None, **variables):
     """What the script prints. It has these packages, and none of the tests'."""
-    start = f"import site; site.addsitedir({str(packages)!r})\n"
+    # Inspect and dill tell an installed package by this name.
+    if not (link := Path(home, "site-packages")).exists():
+        link.symlink_to(packages)
+    start = f"import site; site.addsitedir({str(link)!r})\n"
     command = [sys.executable, "-I", "-S", "-B", "-c", start + script, *map(str, arguments)]
     env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "HF_HUB_OFFLINE": "1"} | variables
     done = subprocess.run(command, env=env, cwd=cwd or home, capture_output=True, text=True)

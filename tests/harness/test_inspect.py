@@ -107,7 +107,7 @@ def test_several_turns_and_a_log_that_inspect_opens(tmp_path):
         log.extractall(tmp_path, filter="data")
     script = """
 from inspect_ai.log import list_eval_logs, read_eval_log
-(log,) = map(read_eval_log, list_eval_logs("."))
+(log,) = map(read_eval_log, list_eval_logs(".", recursive=False))
 print(log.status, len(log.samples), len(log.samples[0].messages))"""
     assert python_with(packages("inspect"), script, home=tmp_path) == "success 8 5\n"
 
@@ -259,7 +259,7 @@ def test_what_gets_no_score(entry, job, cause, hint):
     assert "zq-gold" not in run.sent("system")
 
 
-def test_the_systems_failure_leaves_no_score_and_is_not_retried():
+def test_the_systems_failure_leaves_no_score():
     def reply(query):
         return Served(500, b'{"error": "out of order"}', False) if query.item == "tool-3" else None
 

@@ -40,13 +40,12 @@ _YEAR_S = 365 * 86400
 _SHORTEST_TIMEOUT_S = 0.5
 _MOST_REQUESTS = 1000
 _JUDGE_HINT = "Name a hosted row as its judge, with --judge ROW."
-# Another try would get the same reply, and a wait at the relay is not the model's.
+# Nothing may hide or hold back a request, and a wait at the relay is not the model's.
 _FORCED = {
     "adaptive_connections": False,
     "attempt_timeout": None,
     "batch": None,
     "cache": None,
-    "max_retries": 0,
     "stream_idle_timeout": None,
     "timeout": None,
 }
@@ -89,6 +88,8 @@ def _relayed(name: str, url: str) -> Model:
 
     model = get_model(name, base_url=url, api_key="none", client_timeout=_YEAR_S)
     model.api.aclose = stay_open
+    # Another try would get the same reply.
+    model.api.should_retry = lambda error: False
     return model
 
 

@@ -12,7 +12,9 @@ ITEM_HEADER, REPEAT_HEADER = "X-Sealrun-Item", "X-Sealrun-Repeat"
 # The random tokens in a grading prompt, with spaces between them.
 TOKENS_HEADER = "X-Sealrun-Tokens"
 
-PACKAGES, FOLDER_TAR, ROW_FILES = "/packages", "/sealrun/task.tar", "/row"
+# Inspect and dill take a package for an installed one only below a folder of this name.
+PACKAGES = "/site-packages"
+FOLDER_TAR, ROW_FILES = "/sealrun/task.tar", "/row"
 # These are in memory. What the last one holds at the end is the run's log.
 FOLDER, HOME, LOGS = "/task", "/home/task", "/logs"
 # The dummy model puts this in its text and its tool arguments, so a trial shows where those go.

@@ -5,6 +5,7 @@ import uuid
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from functools import partialmethod
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,9 @@ def _lift_time_limits(models: Models) -> None:
 def _load(job: Job, models: Models) -> Any:
     tasks = load_tasks([job.entry], job.args)
     if not tasks:
+        # Inspect only warns of a package that it cannot import.
+        for point in entry_points(group="inspect_ai", name=job.entry.partition("/")[0]):
+            point.load()
         hint = "Name a function that has @task, as FILE.py@NAME, or an installed PACKAGE/NAME."
         raise Refused(f"{job.entry} is no Inspect task", hint)
     if len(tasks) > 1:
