@@ -36,6 +36,16 @@ def protocol_of(row: Row, pool: PoolRecord | None = None) -> AnyProtocol:
     return kind(row, PoolOutline(pool.sizes, pool.longest, pool.description))
 
 
+def smoke_check_names(row: Row) -> list[str]:
+    """For any pool that the row may be asked."""
+    own, tasks = protocol_of(row), map(load_task, own_tasks())
+    driven = (
+        t.driver.protocol for t in tasks if t.driver and type(own) is protocol_named(t.protocol)
+    )
+    protocols = [own, *(kind(row) for kind in dict.fromkeys(driven))]
+    return list(dict.fromkeys(name for one in protocols for name in one.gates.smoke_rules()))
+
+
 def unfit(row: Row, pool: PoolRecord) -> tuple[str, str] | None:
     """Why the row cannot be asked this pool's items, and the fix."""
     return protocol_of(row, pool).unfit_for(_protocol_wanted(pool))

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.evidence.node import StartedService
-from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.progress import Listener, WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.diagnosis import ending_words, likely_hint
 from sealrun.orchestrator.attempt.rent import ReadyNode
+from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.gates.checks import READ_THE_LOG
 from sealrun.orchestrator.plan.services import services_of
-from sealrun.orchestrator.prompting import protocol_of
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.isolation import Observation
@@ -47,11 +46,12 @@ def launch(
     return ready.sandbox.launch(sandbox_id, row, command, port, trees, ready.cards, attempt.canary)
 
 
-def await_ready(host: Host, row: Row, log: LogCopy, on_progress: Listener) -> None:
+def await_ready(host: Host, protocol: AnyProtocol, log: LogCopy, on_progress: Listener) -> None:
+    row = protocol.row
     # The last to start is the one that items go to.
     timeout, front = row.limits.start_timeout, services_of(row)[-1]
     deadline = time.monotonic() + timeout
-    while (start := _progress(host, row, front)).state != "ready":
+    while (start := _progress(host, protocol, front)).state != "ready":
         log.catch_up()
         on_progress(WaitingFor(log.after(f"the system to be ready on port {front.port}")))
         ports = ", ".join(start.listening)
@@ -72,11 +72,10 @@ def await_ready(host: Host, row: Row, log: LogCopy, on_progress: Listener) -> No
             )
 
 
-def _progress(host: Host, row: Row, front: StartedService) -> Start:
+def _progress(host: Host, protocol: AnyProtocol, front: StartedService) -> Start:
     start = host.agent.call(SandboxCalls.await_ready, front.port, front.ready, seconds=0.5)
     if start.state == "ready" and start.status and start.status // 100 != 2:
         # It has no health route, so only a real request can show that it is still loading.
-        protocol = protocol_of(row)
         body = protocol.gates.synthetic("Are you ready?").body
         head, _ = host.agent.call(SandboxCalls.request, front.port, "POST", protocol.route, body)
         if head.status == _LOADING:

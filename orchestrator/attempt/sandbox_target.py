@@ -105,7 +105,7 @@ class SandboxTarget(Target):
             self._spec, self._services = shell.launch(start, node.host.agent), [shell.SERVICE]
         else:
             self._spec, self._services = start(command_of(row)), services_of(row)
-            await_ready(node.host, row, self._log, attempt.on_progress)
+            await_ready(node.host, attempt.protocol, self._log, attempt.on_progress)
             self._log.catch_up()
 
     def _probe_isolation(self) -> list[Check]:

@@ -136,6 +136,8 @@ def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left:
         projection.silent_s = max(projection.silent_s, protocol.gates.silent_seconds(samples))
         if projection.unanswered or projection.seconds() > target.seconds_left:
             break  # More timing would cost money and change nothing.
+    # Requests that share a system each take that much longer.
+    projection.silent_s *= max(1, projection.at_once / projection.speedup)
     return projection
 
 

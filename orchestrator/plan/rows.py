@@ -7,13 +7,13 @@ from sealrun.manifests.inputs.row import ROW_FILE, Row, Waivers
 from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.workspace import Workspace, usable_name
 from sealrun.orchestrator.plan import bundled
-from sealrun.orchestrator.prompting import protocol_of
+from sealrun.orchestrator.prompting import smoke_check_names
 from sealrun.orchestrator.rows import read_row
 
 
 def load_row(workspace: Workspace, name: str) -> Row:
     row = read_row(path := row_folder(workspace, name) / ROW_FILE)
-    known = [*Waivers.model_fields, *protocol_of(row).gates.smoke_rules()]
+    known = [*Waivers.model_fields, *smoke_check_names(row)]
     for key in row.waivers.of_checks:
         if key not in known:
             cause = f"waivers.{key}: is no waiver, and no smoke check.{did_you_mean(key, known)}"

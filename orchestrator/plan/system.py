@@ -229,7 +229,7 @@ class System:
         )
 
     def terms(self, pool: PoolRecord) -> Terms:
-        rules = rules_of(self.row)
+        rules = rules_of(self.row, pool if pool.driven else None)
         return Terms(
             row=self.row.published(),
             pins=self.pins(pool),
@@ -274,6 +274,6 @@ class System:
         return replace(self, code=code, first_party=stored.first_party)
 
 
-def rules_of(row: Row) -> Rules:
+def rules_of(row: Row, driven: PoolRecord | None = None) -> Rules:
     sandboxed = inventory.rules(row) | gpu.rules(row) | isolation.RULES if row.serve else {}
-    return sandboxed | protocol_of(row).gates.smoke_rules() | timing.rules(row)
+    return sandboxed | protocol_of(row, driven).gates.smoke_rules() | timing.rules(row)

@@ -30,7 +30,6 @@ from sealrun.runners.agent.timing.client import NO_CONNECTION, RESET, TIMEOUT, E
 from sealrun.runners.agent.timing.replies import (
     EVENT_STREAM,
     LARGEST_PACKED,
-    LARGEST_REPLY,
     LARGEST_STREAM,
     MOST_ARRIVALS,
     Flow,
@@ -159,7 +158,7 @@ class Flight:
         rest += piece
         if self._packs and len(rest) >= _PACK_FROM:
             self._received = packed + gzip.compress(rest, 1), bytearray()
-        if self.size > (largest := LARGEST_STREAM if self.streams else LARGEST_REPLY):
+        if self.size > (largest := LARGEST_STREAM if self.streams else self.flow.largest_whole):
             return f"the reply is larger than {largest >> 20} MiB"
         if len(packed) > LARGEST_PACKED:
             return f"the reply is larger than {LARGEST_PACKED >> 20} MiB when compressed"
@@ -292,9 +291,11 @@ class HostedClient:
         return exchange._replace(sent_ns=sent_ns, held_ns=started_ns - sent_ns)
 
     def _with_extra(self, body: bytes) -> bytes:
-        if not self._api.extra:
-            return body
-        return b"%b,%b" % (json.dumps(self._api.extra).encode()[:-1], body[1:])
+        extra = self._api.extra
+        if any(f'"{key}":'.encode() in body for key in extra):  # What a task sets stands.
+            given = json.loads(body)
+            extra = {key: value for key, value in extra.items() if key not in given}
+        return b"%b,%b" % (json.dumps(extra).encode()[:-1], body[1:]) if extra else body
 
     def _serve(self, place: _Place, http: httpx.Client) -> None:
         with http:

@@ -3,6 +3,8 @@
 import random
 import re
 import secrets
+import struct
+import zlib
 
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
@@ -32,6 +34,17 @@ class Filler:
 
     def text(self, size: int) -> str:
         return " ".join(self._random.choices(WORDS, k=size // 2 + 1))[:size]
+
+
+def png(side: int, source: random.Random) -> bytes:
+    """Noise, which keeps its size when it is compressed."""
+    rows = b"".join(b"\0" + source.randbytes(3 * side) for _ in range(side))
+    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows, 0), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 def nonce() -> str:

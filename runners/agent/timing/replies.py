@@ -13,6 +13,8 @@ from sealrun.runners.agent.timing.arrival import receive
 
 LARGEST_HEAD = 2**16
 LARGEST_REPLY = 2**20
+# One that is generated and not streamed may have logprobs for each of its tokens, or its prompt's.
+LARGEST_GENERATED = 2**22
 # Each token of a stream comes in an event of some hundred bytes.
 LARGEST_STREAM = 2**24
 EVENT_STREAM = "text/event-stream"
@@ -30,7 +32,9 @@ _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,8})\s*(;.*)?")
 _USUAL_CHUNK = re.compile(rb"([1-9a-fA-F][0-9a-fA-F]{0,7})\r\n")
 # A bare line feed is allowed to end a line.
 _LINE_END, _HEAD_END = re.compile(rb"\r?\n"), re.compile(rb"\r?\n\r?\n")
-_SOME_TEXT = re.compile(rb'"(?:content|text|reasoning|reasoning_content|thinking)"\s*:\s*"[^"]')
+_SOME_TEXT = re.compile(
+    rb'"(?:content|text|reasoning|reasoning_content|thinking|arguments)"\s*:\s*"[^"]'
+)
 # Some gateways send a token letter by letter.
 _MOST_EVENTS_A_TOKEN = 4
 
@@ -44,6 +48,7 @@ class Flow:
 
     def __init__(self, timeout_s: float, most_tokens: int) -> None:
         self.timeout_s = timeout_s
+        self.largest_whole = LARGEST_GENERATED if most_tokens else LARGEST_REPLY
         self._events_left, self._looked_at = most_tokens * _MOST_EVENTS_A_TOKEN, 0
         self._set_aside = 0
 
@@ -91,7 +96,7 @@ class ReplyParser:
     def __init__(self, flow: Flow | None, *, packs: bool = False) -> None:
         self._flow, self._packs = flow, packs
         self._data, self._read, self._received = bytearray(), 0, 0
-        self._largest, self._is_closed = LARGEST_REPLY, False
+        self._largest, self._is_closed = flow.largest_whole if flow else LARGEST_REPLY, False
         self._body, self._packed = bytearray(), bytearray()
         self._notes_left = MOST_ARRIVALS
         self._steps = self._reply()

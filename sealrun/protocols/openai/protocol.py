@@ -34,14 +34,14 @@ from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Request, Synthetic
 
 # Enough to show a pace, and cheap.
-_SHORT, _TIMED = 16, 64
+SHORT, TIMED = 16, 64
 # The same for every row, so that their throughputs can be compared.
 _UNDER_LOAD = 128
-_GO_ON = "\n\nNow write a long story about this, of at least a thousand words."
+GO_ON = "\n\nNow write a long story about this, of at least a thousand words."
 # For a request with the pool's own limit, which it should not use up.
 _BE_BRIEF = "\n\nNow write two short sentences about this, and then stop."
 # Their answers show how long an item's is likely to be.
-_QUESTIONS = (
+QUESTIONS = (
     "A crate holds 24 bottles. How many are left of 7 crates after 59 are sold?",
     "Which is the larger planet, Neptune or Mars?",
 )
@@ -99,13 +99,13 @@ class ConversationGates(ChatGates[OpenAIChat]):
         messages.append({"role": "user", "content": text})
         return Synthetic(*self.protocol.limited(messages, sampling, limit))
 
-    def _asking(self, text: str, tokens: int | None = _SHORT, form: str = "") -> Synthetic:
+    def _asking(self, text: str, tokens: int | None = SHORT, form: str = "") -> Synthetic:
         """Without `tokens`, the limit is an item's."""
         sampling = self._sampling
         if tokens is None or self._needs_room:
             return self._with(text + _BE_BRIEF, sampling, form=form)
         return self._with(
-            text + _GO_ON, sampling, min(tokens, self.protocol.room(sampling).max_tokens), form
+            text + GO_ON, sampling, min(tokens, self.protocol.room(sampling).max_tokens), form
         )
 
     def synthetic(self, text: str, number: int = 0) -> Synthetic:
@@ -117,10 +117,10 @@ class ConversationGates(ChatGates[OpenAIChat]):
 
     def timed_requests(self, bucket: SizeBucket, size: int, count: int) -> list[Synthetic]:
         made = Filler(f"time {bucket.up_to}")
-        return [self._asking(made.text(size), _TIMED) for _ in range(count)]
+        return [self._asking(made.text(size), TIMED) for _ in range(count)]
 
     def load_requests(self, size: int, count: int) -> list[LoadRequest]:
-        made, ending = Filler(gates.nonce()), _BE_BRIEF if self._needs_room else _GO_ON
+        made, ending = Filler(gates.nonce()), _BE_BRIEF if self._needs_room else GO_ON
         texts = [f"{gates.nonce()} {made.text(max(20, size - len(ending)))}" for _ in range(count)]
         return [LoadRequest(self._asking(text, _UNDER_LOAD), text + ending) for text in texts]
 
@@ -140,7 +140,7 @@ class ConversationGates(ChatGates[OpenAIChat]):
     def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
         protocol = self.protocol
         made, parser, pool = Filler("smoke"), protocol.parser, self.pool
-        bucket = statistics.median_low(b.up_to for b in pool.sizes for _ in range(b.count))
+        bucket = statistics.median_low([b.up_to for b in pool.sizes for _ in range(b.count)] or [0])
         # At least half of the items are no longer than this.
         usual_size = min(pool.longest, bucket)
         protocol.habits = Habits(max_tokens=protocol.most_tokens())
@@ -162,14 +162,13 @@ class ConversationGates(ChatGates[OpenAIChat]):
             self._asking(part) for part in (text, text[len(text) // 10 :], made.text(80))
         )
         long_input, answered = smoke.long_input_checks(ask, protocol, long, shorter, short)
-        if answered and not self._needs_room and pool.longest > usual_size + _TIMED:
+        if answered and not self._needs_room and pool.longest > usual_size + TIMED:
             whole += sample(ask, [self._asking(text, None)])
-        plain = sample(ask, [self._with(question, self._sampling) for question in _QUESTIONS])
-        self._learn_habits(ask, self._sampling, [usual, *plain])
+        self._learn_habits(ask, usual)
         limit = protocol.most_tokens()
         return [
             *checks,
-            self._keeps_to_max_tokens(small, min(_SHORT, limit)),
+            self._keeps_to_max_tokens(small, min(SHORT, limit)),
             self._takes_max_tokens(whole, limit),
             *long_input,
         ]
@@ -192,7 +191,7 @@ class ConversationGates(ChatGates[OpenAIChat]):
         ):
             return
         # Without a limit, a server may stop at a small default of its own.
-        story = [{"role": "user", "content": made.text(80) + _GO_ON}]
+        story = [{"role": "user", "content": made.text(80) + GO_ON}]
         request = Synthetic(protocol.body(story, sampling.generation), {"most_tokens": limit})
         told = smoke.completion_of(sample(ask, [request])[0], parser)
         is_free = told and not (told.finish == "length" and tokens_written(told) < limit * 3 // 4)
@@ -200,8 +199,9 @@ class ConversationGates(ChatGates[OpenAIChat]):
             max_tokens=limit, shares_context=True, takes_no_limit=bool(is_free)
         )
 
-    def _learn_habits(self, ask: Ask, sampling: Sampling, asked: list[Sample]) -> None:
-        protocol = self.protocol
+    def _learn_habits(self, ask: Ask, usual: Sample) -> None:
+        protocol, sampling = self.protocol, self._sampling
+        asked = [usual, *sample(ask, [self._with(question, sampling) for question in QUESTIONS])]
         replies = [made for one in asked if (made := smoke.completion_of(one, protocol.parser))]
         habits = with_reasoning(protocol.room(sampling), replies)
         # The limit or a stop text may have kept a thought from ending.

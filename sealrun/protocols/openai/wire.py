@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -30,6 +29,10 @@ class ChatWire(Protocol[P]):
 
     @cached_property
     def route(self) -> str:
+        return self.declared_route
+
+    @property
+    def declared_route(self) -> str:
         declared = ChatTables.of(self.row).mapping.model_dump(exclude_defaults=True)
         return str(declared.get("route", "/v1/chat/completions"))
 
@@ -52,6 +55,13 @@ class ChatWire(Protocol[P]):
         return as_typed({k: v for k, v in request.items() if k not in omitted} | tables.chat.extra)
 
 
+class Pace(NamedTuple):
+    tokens: int
+    token_s: float
+    # Whether many of them were reasoning that the API does not stream.
+    is_hidden: bool
+
+
 Wire = TypeVar("Wire", bound=ChatWire[Any])
 
 
@@ -64,7 +74,7 @@ class ChatGates(ProtocolGates[Wire]):
 
     def _seconds_for(self, tokens: int, samples: Sequence[Sample]) -> float:
         """What was timed, corrected to an answer of this length at the pace that was seen."""
-        paces = [pace for one in samples if (pace := _pace(one))]
+        paces = [pace for one in samples if (pace := self._pace(one))]
         if not paces:
             return super().item_seconds(samples)
         # The longest sample shows the pace best. Among equals, a stall is the machine's.
@@ -73,8 +83,21 @@ class ChatGates(ProtocolGates[Wire]):
         return max(token_s, super().item_seconds(samples) + more * token_s)
 
     def silent_seconds(self, samples: Sequence[Sample]) -> float:
-        hides = any((pace := _pace(one)) and pace.is_hidden for one in samples)
+        hides = any((pace := self._pace(one)) and pace.is_hidden for one in samples)
         return self._seconds_for(self.protocol.most_tokens(), samples) if hides else 0
+
+    def _pace(self, one: Sample) -> Pace | None:
+        exchange, made = one.exchange, smoke.completion_of(one, self.protocol.parser)
+        if not (made and exchange.latency_ns):
+            return None
+        tokens = max(1, made.pieces, written_tokens(made.usage) if made.usage else 0)
+        shown = own_count_of_reply(made.reasoning + made.answer, tokens, made.pieces).likely
+        if not (made.streamed or made.usage):
+            tokens = max(tokens, min(shown, one.request.shape.get("most_tokens", shown)))
+        if made.first_token_at is None or tokens > 1.5 * shown + 4:
+            return Pace(tokens, exchange.latency_ns / 1e9 / tokens, is_hidden=True)
+        after_first_ns = exchange.latency_ns - exchange.arrival_ns(made.first_token_at)
+        return Pace(tokens, after_first_ns / 1e9 / max(1, tokens - 1), is_hidden=False)
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
         return smoke.reply_checks(sample(ask, self.warm_up()), self.protocol, self.too_long)
@@ -94,24 +117,3 @@ def tokens_written(made: Completion) -> int:
     unbounded = written_tokens(made.usage) - reported if made.usage else 0
     ours = own_count_of_reply(made.reasoning + made.answer, None, made.pieces).least
     return max(reported, ours - unbounded)
-
-
-class _Pace(NamedTuple):
-    tokens: int
-    token_s: float
-    # Whether many of them were reasoning that the API does not stream.
-    is_hidden: bool
-
-
-def _pace(one: Sample) -> _Pace | None:
-    exchange = one.exchange
-    if exchange.status == 200 and exchange.latency_ns:
-        with suppress(Invalid):
-            made = read_completion(exchange.body)
-            tokens = max(1, made.pieces, written_tokens(made.usage) if made.usage else 0)
-            shown = own_count_of_reply(made.reasoning + made.answer, tokens, made.pieces).likely
-            if made.first_token_at is None or tokens > 1.5 * shown + 4:
-                return _Pace(tokens, exchange.latency_ns / 1e9 / tokens, is_hidden=True)
-            after_first_ns = exchange.latency_ns - exchange.arrival_ns(made.first_token_at)
-            return _Pace(tokens, after_first_ns / 1e9 / max(1, tokens - 1), is_hidden=False)
-    return None

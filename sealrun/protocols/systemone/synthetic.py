@@ -3,14 +3,11 @@
 import base64
 import itertools
 import math
-import random
-import struct
-import zlib
 from collections.abc import Callable
 
 from sealrun.manifests.inputs.pools import SizeBucket
 from sealrun.orchestrator.contracts.protocol import LoadRequest, Protocol, ProtocolGates, Tried
-from sealrun.protocols.gates import WORDS, Filler, nonce
+from sealrun.protocols.gates import WORDS, Filler, nonce, png
 from sealrun.protocols.systemone.needs import MOST_LEVELS, DecisionNeeds
 from sealrun.protocols.systemone.prompts import Decision, Question
 from sealrun.protocols.systemone.tables import SystemOneTables
@@ -56,17 +53,6 @@ def _described(question: Question, text: Callable[[object], object]) -> Question
     return question.model_copy(update={"criteria": criteria})
 
 
-def _png(side: int, source: random.Random) -> bytes:
-    """Noise, which keeps its size when it is compressed."""
-    rows = b"".join(b"\0" + source.randbytes(3 * side) for _ in range(side))
-    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows, 0), b"IEND")
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )
-
-
 class Synthesizer(Filler):
     """Asks only what the pool does, of any protocol that takes a Decision."""
 
@@ -101,7 +87,7 @@ class Synthesizer(Filler):
     def assets(self, size: int = _SMALL_IMAGE) -> object:
         """One image that takes about this much of a request: a pixel is four bytes of base64."""
         side = max(32, math.isqrt(size // 4) - 1)
-        data = base64.b64encode(_png(side, self._random)).decode()
+        data = base64.b64encode(png(side, self._random)).decode()
         return {"photo": {"type": "image", "format": "png", "data_base64": data}}
 
     def usual_assets(self, number: int, count: int) -> object:

@@ -23,9 +23,8 @@ from sealrun.protocols.openai.parsing.completions import (
 from sealrun.protocols.openai.parsing.parser import ChatParser
 from sealrun.runners.agent.common import Json
 from sealrun.runners.agent.parsing import ENDS_EARLY, HAS_NO_CHOICE, Invalid, ParsedReply
+from sealrun.runners.agent.timing.replies import LARGEST_GENERATED, LARGEST_REPLY, LARGEST_STREAM
 
-# In bytes. A reply is kept whole, so a larger one fails.
-LARGEST_ERROR, LARGEST_WHOLE, LARGEST_STREAMED = 2**20, 2**22, 2**24
 _ROUNDING = 1e-3
 
 
@@ -37,11 +36,6 @@ class Choice(Completion):
     tokens: list[str] = field(default_factory=list)
     logprobs: list[float | None] = field(default_factory=list)
     likeliest: list[list[float]] = field(default_factory=list)
-
-    @property
-    def is_echo(self) -> bool:
-        """Nothing comes before a prompt's first token, so that has no logprob."""
-        return self.logprobs[:1] == [None]
 
 
 @dataclass
@@ -127,9 +121,11 @@ def read_choices(body: bytes) -> Choices:
 
 
 def _put_together(made: Choices) -> None:
+    in_all = made.usage["input_tokens"] + made.usage["output_tokens"] if made.usage else None
     for one in made.each:
-        if one.is_echo:
-            # The rest is the prompt's. And to end at the limit was all that was wanted.
+        # A prompt's first token has no logprob. An echo is not the system's own text, and to end
+        # at the limit was all that was wanted.
+        if one.logprobs[:1] == [None] or len(one.tokens) == in_all:
             written = made.usage["output_tokens"] // len(made.each) if made.usage else 1
             one.parts = [("".join(one.tokens[-written:] if written else ()), "")]
             one.finish = "stop" if one.finish == "length" else one.finish
@@ -150,11 +146,11 @@ class RelayedParser(ChatParser):
     """It keeps the body as it came, since the harness reads that, now and in every replay."""
 
     def parse(self, status: int | None, body: bytes, shape: Json) -> ParsedReply:
-        largest = LARGEST_STREAMED if is_stream(body) else LARGEST_WHOLE
-        if len(body) > (largest := largest if status == 200 else LARGEST_ERROR):
+        largest = LARGEST_STREAM if is_stream(body) else LARGEST_GENERATED
+        if len(body) > (largest := largest if status == 200 else LARGEST_REPLY):
             return ParsedReply("failed", f"the reply is larger than {largest >> 20} MiB")
         parsed = super().parse(status, body, shape)
-        is_kept = parsed.outcome != "failed" or len(body) <= LARGEST_ERROR
+        is_kept = parsed.outcome != "failed" or len(body) <= LARGEST_REPLY
         return replace(parsed, kept=body if is_kept else None)
 
     def read(self, body: bytes) -> Choices:

@@ -55,6 +55,15 @@ class RelayedNeeds(StoredModel):
     # Of each, the largest value.
     settings: dict[str, JsonValue] = Field(default_factory=dict)
 
+    @property
+    def only_streams(self) -> bool:
+        return "streamed" in self.forms and "not-streamed" not in self.forms
+
+    @property
+    def image_formats(self) -> list[str]:
+        """Any other is tried as the commonest."""
+        return sorted({kind.replace("other", "png") for kind in self.kinds("image-")})
+
     def kinds(self, prefix: str) -> list[str]:
         return [form.removeprefix(prefix) for form in self.forms if form.startswith(prefix)]
 
