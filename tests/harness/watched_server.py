@@ -22,7 +22,7 @@ seen, lock, in_flight = Counter(), threading.Lock(), []
 class Handler(chat_server.Handler):
     def do_POST(self):  # noqa: N802
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        if b"zq-sealed-text" not in body:
+        if b"-sealed-" not in body:
             return self._as_usual(body)
         with lock, open("/out/seen.jsonl", "a") as file:
             seen[body] += 1
