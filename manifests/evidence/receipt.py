@@ -105,12 +105,19 @@ class OlderAttempts(StoredModel):
     sha256: str
 
 
+_RESTS_ON_THE_TASK = (
+    "The task's own code decides what is sent, so it rests on the task that no gold answer or "
+    "item id reaches the system."
+)
+
+
 class Driven(StoredModel):
     """The pool's driver makes the requests, and the attempt's counts of items are of those."""
 
     # As many as the trial at `seal` made, and as many as earlier attempts of the run recorded.
     requests: int
     recorded: int = 0
+    not_promised: list[str] = Field(default_factory=lambda: [_RESTS_ON_THE_TASK])
 
 
 class RunConfig(upgrade.ReceiptFormat):

@@ -36,6 +36,8 @@ class StoredQuery(StoredModel):
     loose_key: str
     # Our own count of its tokens.
     tokens: OwnCount
+    # Whether it limited its answer itself.
+    has_limit: bool = False
 
 
 class ItemResult(upgrade.ResultFormat):

@@ -103,7 +103,11 @@ class _QueryWriter(ResultWriter):
         query = self._lane.query_at(result.position)
         tokens, _ = own_counts(query.prompt, result, "")
         keys = StoredQuery(
-            party=query.party, key=query.key, loose_key=query.loose_key, tokens=tokens
+            party=query.party,
+            key=query.key,
+            loose_key=query.loose_key,
+            tokens=tokens,
+            has_limit=query.prompt.own_limit is not None,
         )
         return result.model_copy(update={"query": keys})
 

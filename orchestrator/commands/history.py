@@ -16,7 +16,7 @@ from sealrun.orchestrator.attempt.determinism import paired
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
-from sealrun.orchestrator.results.spread import difference_interval
+from sealrun.orchestrator.results.spread import can_be_paired, difference_interval
 
 Listing = dict[str, Any]
 
@@ -101,6 +101,7 @@ def compare(workspace: Workspace, first: Path, second: Path, rules: Rules) -> Li
         "attempts": [str(first), str(second)],
         "same_pins": a.pins == b.pins,
         "same_pool": same_pool,
+        "driven": bool(a.driven),
         "differences": differences(*described),
         "compared": len(pairs),
         "flipped": len(flipped),
@@ -157,6 +158,7 @@ def _paired_differences(first: Run, second: Run, rules: Rules) -> dict[str, Any]
                 "second": b.values[name],
                 "difference": difference,
                 "interval": difference_interval(metric, difference, *spreads, level),
+                "paired": all(map(can_be_paired, spreads)),
                 "unit": metric.unit,
                 "better": metric.better,
             }

@@ -46,6 +46,11 @@ class Prompt(ABC):
         """If it is made of token ids. It then has no text."""
         return None
 
+    @property
+    def own_limit(self) -> int | None:
+        """The most tokens of an answer, if a driver's request says so itself."""
+        return None
+
     @abstractmethod
     def text(self, *, state_only: bool = False) -> str:
         """What a tokenizer should count."""

@@ -18,8 +18,14 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.ranking import Entry, Ranking
 from sealrun.orchestrator.render.report import Report, for_the_public, outline
-from sealrun.orchestrator.results.records import Rules
+from sealrun.orchestrator.results.records import Rules, why_ungraded
 from sealrun.orchestrator.results.runs import Run
+
+
+class _Ungraded(SealrunError):
+    """The board says so, and is whole without it."""
+
+    exit_status = 0
 
 
 @dataclass
@@ -40,7 +46,7 @@ class Board:
     @property
     def exit_status(self) -> int:
         """A failed check of evidence comes before any other cause."""
-        return min((one.exit_status for one in self.left_out), default=0)
+        return min(filter(None, (one.exit_status for one in self.left_out)), default=0)
 
     def named(self) -> dict[str, Ranking]:
         """Each ranking by a name for its files."""
@@ -124,6 +130,8 @@ def board_of_pool(workspace: Workspace, rules: Rules, pool_sha256: str) -> Board
 
 def entry_for(report: Report) -> Entry | None:
     """Without the run's items and results: a board holds hundreds of these."""
+    if report.run.is_ungraded:
+        raise _Ungraded(". ".join(why_ungraded(report.run)))
     if report.score is None:
         return None
     numbers = [note.replaces for note in report.run.verified.records(Replacement).values()]
@@ -147,6 +155,9 @@ def rank_instead(workspace: Workspace, path: Path, why: str) -> Replacement:
         run = Run.open(workspace, path, ledger)
         require_on_record(workspace, ledger, run.receipt.row)
         receipt = run.receipt
+        if run.is_ungraded:
+            cause, hint = why_ungraded(run)
+            raise BadInput(cause, place=path, hint=hint)
         if not (run.is_complete and run.folder.path.is_relative_to(workspace.runs)):
             hint = f"`sealrun attempts {receipt.row}` lists the row's attempts."
             raise BadInput("is not a complete run of this workspace", place=path, hint=hint)

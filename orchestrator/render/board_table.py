@@ -109,5 +109,6 @@ def legend(ranking: Ranking) -> list[str]:
         ties={step.tied for entry in entries for step in entry.steps.values()},
         has_doubts=any(doubt.figures for entry in entries for doubt in entry.report.doubts),
         tied=TIED,
+        not_promised=ranking.rests_on_the_task,
     )
     return lines(text)

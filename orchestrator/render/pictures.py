@@ -177,7 +177,7 @@ def _latency_distribution(timing: Timing, load: str) -> Picture:
         canvas.add("line", "guide", x1=x(span), x2=x(span), y1=4, y2=canvas.bottom)
         canvas.add("text", side, name, x=x(span) + (3 if side == "start" else -3), y=11)
     return canvas.picture(
-        "latency", f"Latency distribution{load}", "Items in each band, on a logarithmic scale."
+        "latency", f"Latency distribution{load}", "Requests in each band, on a logarithmic scale."
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sealrun.manifests.evidence.scores import Interval, Metric, Score, on_latency
+from sealrun.manifests.evidence.scores import DrivenScore, Interval, Metric, Score, on_latency
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
@@ -126,7 +126,7 @@ class Ranking:
         self.extras, self.names_profile = task.board(), task.pages.names_profile
         self.views = views_of(score)
         # Whether replies were streamed, and so have a first token.
-        self.streams = all(entry.score.generation for entry in entries)
+        self.streams = all(map(_is_streamed, entries))
         # The view of `rank` in board.json.
         lacking = on_latency(score.metrics) if score.is_under_load else []
         usable = (view for view in self.views if view.name not in lacking)
@@ -143,6 +143,11 @@ class Ranking:
     @property
     def sample(self) -> Score:
         return self.entries[0].score
+
+    @property
+    def rests_on_the_task(self) -> list[str]:
+        driven = self.entries[0].report.run.receipt.driven
+        return driven.not_promised if driven else []
 
     @property
     def title(self) -> str:
@@ -264,6 +269,7 @@ class Ranking:
         rest |= {
             **score.items.model_dump(include={"answered", "refused", "failed"}),
             **score.model_dump(include={"cut_off", "sent_again"}),
+            **(_driven_keys(score, score.driven) if score.driven else {}),
             "at_once": run.at_once,
             "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
             "priced_by": score.estimate.priced_by,
@@ -324,10 +330,24 @@ class Ranking:
         return {
             **self._pool_keys(),
             **self._kind_keys(),
-            "not_promised": hosted.not_promised if hosted else [],
+            "not_promised": (hosted.not_promised if hosted else []) + self.rests_on_the_task,
             "rows": [self.row_data(entry) for entry in self.entries],
             "neighbours": neighbours,
         }
+
+
+def _driven_keys(score: Score, driven: DrivenScore) -> dict[str, int]:
+    return {
+        "unscored": driven.unscored.get(score.headline.name, 0),
+        "requests": driven.requests.results,
+        "requests_refused": driven.requests.refused,
+        "requests_failed": driven.requests.failed,
+    }
+
+
+def _is_streamed(entry: Entry) -> bool:
+    made = entry.score.generation
+    return bool(made and (made.first_token or not entry.score.driven))
 
 
 def _paired(metric: Metric, first: Entry, second: Entry, difference: float) -> Interval | None:

@@ -123,8 +123,10 @@ def render(name: str, folder: Path | None = None, /, **values: Any) -> str:
 
 def render_run(name: str, task: str, /, **values: Any) -> str:
     """Lines about a run. `say` has the shared macros, and `task` those of the task's template."""
-    pages, macros = load_task(task).pages(), dict[str, Any].fromkeys(MACROS, str)
-    values |= {"pages": pages, "task": macros}
+    kind = load_task(task)
+    pages, macros = kind.pages(), dict[str, Any].fromkeys(MACROS, str)
+    # What a latency or a count of tokens is of.
+    values |= {"pages": pages, "task": macros, "asked": "request" if kind.driver else "item"}
     values["say"] = _environment(".lines", None).get_template("words.lines").make_module(values)
     with running(task):
         if path := pages.template:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
-from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.evidence.scores import DrivenScore, Score
 from sealrun.orchestrator.results.runs import Run
 
 # "results" stands for the answers, on which every rank rests.
@@ -48,6 +48,9 @@ def cost_of_disturbance(run: Run, score: Score) -> Literal["items", "the latency
 
 def doubts_of(run: Run, score: Score) -> list[Doubt]:
     found = [_unmeasured(run), _timing(run, score), _revealed(run), _short_of_room(run)]
+    if score.driven:
+        found += [_unscored(score, score.driven), _self_reported(run, score, score.driven)]
+        found.append(_unused(run))
     if upgrade.is_by_a_replaced_scorer(score):
         text = "scored by an earlier release; its replies are not at hand to correct that"
         found.append(Doubt("earlier-scorer", text, ("results",)))
@@ -66,13 +69,41 @@ def _unmeasured(run: Run) -> Doubt | None:
     return Doubt("unmeasured-items", text, ("results",)) if count else None
 
 
+def _unscored(score: Score, driven: DrivenScore) -> Doubt | None:
+    """A system may be able to answer so that a sample which it would get wrong is left out."""
+    headline = score.headline
+    worst = headline.bounds[headline.better == "lower"]
+    if not (count := driven.unscored.get(headline.name)) or headline.value in (None, worst):
+        return None
+    return Doubt("unscored-samples", f"samples left unscored: {count:,}", ("headline",))
+
+
+def _self_reported(run: Run, score: Score, driven: DrivenScore) -> Doubt | None:
+    is_authors = any(receipt.author_code_ran or receipt.hosted for receipt in run.receipts)
+    if not (is_authors and driven.self_reported):
+        return None
+    if (name := score.headline.name) in driven.self_reported:
+        return Doubt("self-reported", f"{name} is the system's own word", ("headline",))
+    return Doubt("self-reported", "some figures are the system's own word", ())
+
+
+def _unused(run: Run) -> Doubt | None:
+    """The harness asked otherwise after a resume, so some samples had a second try."""
+    stream = run.receipt.stream
+    if not (count := stream.driven.unused if stream and stream.driven else 0):
+        return None
+    text = f"recorded replies that the harness did not use: {count:,}"
+    return Doubt("unused-replies", text, ("results",))
+
+
 def _short_of_room(run: Run) -> Doubt | None:
     """A long item's limit is a guess of ours, or a default of the server's."""
     habits = run.protocol.habits
     if not (habits and habits.shares_context and run.cut_off):
         return None
     with suppress(BadInput):
-        used = (r.usage for r in run.stored_results if r.ending == "cut-off" and r.usage)
+        ours = (r for r in run.stored_results if not (r.query and r.query.has_limit))
+        used = (r.usage for r in ours if r.ending == "cut-off" and r.usage)
         room = habits.max_tokens * 3 // 4
         if not (count := sum(u["input_tokens"] + u["output_tokens"] < room for u in used)):
             return None

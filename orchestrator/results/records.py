@@ -7,6 +7,7 @@ from typing import Self
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.attempts import RUNS
 from sealrun.manifests.evidence.facts import FileFact, GapFrozen
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
@@ -131,7 +132,22 @@ def score_of(run: Run, method: Method, *, sign: bool = True) -> Scored:
     return _signed(run, made, None) if sign else Scored(made, "")
 
 
+def why_ungraded(run: Run) -> tuple[str, str]:
+    """The cause and what to do. Both may be published."""
+    receipt = run.receipt
+    cause = f"has no score: it ended as {receipt.status} before the harness had graded every sample"
+    resume = f"To go on: sealrun measure {receipt.row} --resume"
+    again = f"To measure afresh: sealrun measure {receipt.row} --again REASON"
+    if receipt.stream and receipt.stream.driven and receipt.stream.driven.ended == "failed":
+        folder = f"{RUNS}/{receipt.row}/{receipt.attempt:03}"
+        return cause, f"`sealrun harness-log {folder} --out DIR` shows why. {again}"
+    return cause, again if receipt.fault in ("system", "evidence") else resume
+
+
 def _require_results(run: Run) -> None:
+    if run.is_ungraded:
+        cause, hint = why_ungraded(run)
+        raise BadInput(cause, place=run.folder.path, hint=hint)
     if not run.has_results:
         receipt = run.receipt
         raise BadInput(

@@ -156,6 +156,11 @@ class BaseRun(ABC):
         )
 
     @property
+    def is_ungraded(self) -> bool:
+        """Whether a driver began it, and did not finish."""
+        return bool(self.receipt.driven and self.streams and not self.is_complete)
+
+    @property
     def registered(self) -> ScoringTerms:
         """As they stood before the run's first item."""
         return self.attempts[0].verified.registrations[-1].terms.scoring

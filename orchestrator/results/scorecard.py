@@ -106,7 +106,6 @@ def _notes(run: BaseRun, found: GradedRun, score: Score, departures: list[str]) 
     if thin > score.with_gold / 10 and any(
         metric.interval for metric in score.metrics if "answers" in metric.rests_on
     ):
-        notes.append(
-            "With so few items of each split, type and tier, the intervals are too narrow."
-        )
+        few = "samples" if score.driven else "items of each split, type and tier"
+        notes.append(f"With so few {few}, the intervals are too narrow.")
     return notes

@@ -80,6 +80,10 @@ def _stderr_of_difference(first: Sampled, second: Sampled) -> float | None:
     return math.hypot(*(a - b)) * widened
 
 
+def can_be_paired(spread: Spread) -> bool:
+    return not isinstance(spread, Sampled) or _pulls(spread.values) is not None
+
+
 def difference_interval(
     metric: Metric, difference: float, first: Spread | None, second: Spread | None, level: float
 ) -> Interval | None:

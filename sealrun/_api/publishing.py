@@ -63,7 +63,11 @@ def report(
 def _report_result(report: Report, folder: Path) -> Result:
     files = {kind: str(folder / f"report.{kind}") for kind in ("html", "md", "json")}
     files["disclosure"] = str(folder / "disclosure.md")
+    from sealrun.orchestrator.results.records import why_ungraded
+
     marks = [f"Marked: {mark.text}" for mark in report.marks]
+    if report.run.is_ungraded:
+        marks.append(f"It {'. '.join(why_ungraded(report.run))}")
     return Result(
         report.data() | {"files": files}, text=lambda: "\n".join([*marks, _written(files)])
     )

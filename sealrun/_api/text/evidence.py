@@ -1,5 +1,6 @@
 """What `verify`, `audit`, `compare` and `harness-log` print."""
 
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from sealrun.manifests.evidence.scores import Metric
@@ -122,8 +123,10 @@ def comparison_text(comparison: dict[str, Any]) -> str:
     label = "latency under load" if max(comparison["at_once"]) > 1 else "latency"
     parts: dict[str, Any] = {"latency_table": table([[label, *spans], *rows])}
     if paired := comparison["paired"]:
-        figures = [_paired_row(name, found) for name, found in paired["figures"].items() if found]
         level = w.interval_name(paired["level"])
         header = ["", "first", "second", "difference", f"paired {level}", "better is"]
-        parts["paired_table"] = table([header, *figures])
+        shown = {name: found for name, found in paired["figures"].items() if found}
+        parts["untested"] = comparison["driven"] and not all(f["interval"] for f in shown.values())
+        parts["independent"] = [n for n, f in shown.items() if f["interval"] and not f["paired"]]
+        parts["paired_table"] = table([header, *starmap(_paired_row, shown.items())])
     return render("compare.txt", **comparison, **parts)

@@ -17,6 +17,7 @@ from sealrun.tasks.harness.driver import HarnessDriver
 from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, Sample
 from sealrun.tasks.harness.grading import HarnessGrader
 from sealrun.tasks.harness.inside.messages import Harness
+from sealrun.tasks.harness.pages import HarnessPages
 
 
 class Options(UserModel):
@@ -45,6 +46,7 @@ class _HarnessTask(Task):
     item = Sample
     options = Options
     grader = HarnessGrader
+    pages = HarnessPages
     files = SealedFiles
     driver = HarnessDriver
 

@@ -706,6 +706,39 @@ def by_gpu_time(plain):
     yield unpriced, {"report.md": ["It has no price by GPU time: its tokens are not known."]}
 
 
+def driven(chat):
+    """tests/harness/test_scores.py reads the pages of whole runs."""
+    name = chat.score.headline.name
+    counts = {"total": 30, "released": 30, "answered": 27, "refused": 2, "failed": 1}
+    record = {"requests": counts, "unattributed": 1, "unscored": {name: 2}, "self_reported": [name]}
+    receipt = {"driven": {"requests": 30}, "stream": {"unnamed_refusals": 2}}
+    score = {"driven": record, "sent_again": 1, "items": {"answered": 1}}
+    score |= {"generation": {"first_token": None}}
+    score |= {"estimate": {"usd_per_1000": "0.5", "common": {"counted_input_tokens": 9}}}
+    yield (
+        altered(chat, receipt=receipt, score=score),
+        {
+            "disclosure.md": ["leaves out 2 samples", "that nothing checks", "rests on the task"],
+            "report.md": ["in 30 requests: 2 refused, 1 failed", "each counted as one: 1"],
+            "terminal": ["Samples: 1 of", "No reply was streamed", "from the"],
+        },
+    )
+    valueless = {"metrics": [chat.score.headline.replace(value=None)]}
+    yield (
+        altered(chat, receipt=receipt, score=score | valueless),
+        {"report.md": ["no finite value"]},
+    )
+    cut = receipt | {"status": "interrupted", "fault": "user"}
+    yield (
+        altered(chat, receipt=cut, scored=None),
+        {
+            "disclosure.md": ["has a score only once"],
+            "report.md": ["No sample has a score."],
+            "terminal": ["has a score only once", "by replaying"],
+        },
+    )
+
+
 def require(report, expected):
     found = outputs(report)
     for output, phrases in expected.items():
@@ -715,6 +748,8 @@ def require(report, expected):
 
 def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, monkeypatch):
     for case in (*cases(samples), *by_gpu_time(samples["decisions"]), *many_at_once(samples)):
+        require(*case)
+    for case in driven(samples["chat"]):
         require(*case)
     wordy = altered(samples["decisions"], row={"notes": ["word " * 70] * 12})
     require(wordy, {"report.html": ["For want of room"]})

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -134,8 +135,21 @@ def _figures_of(score: Any, values: Values, groups: _Groups) -> Iterator[Figure]
         yield Figure(key, of, value, stderr, not is_perplexity, is_perplexity, samples)
 
 
-def figures(log: Any, metadata: Mapping[str, Mapping[str, Any]]) -> list[Figure]:
-    """Inspect's own headline first. `metadata` is each sample's, by id."""
+def _unscored(score: Any, figure: Figure, ended: Sequence[Any]) -> int:
+    """In any epoch: a reducer leaves that one out, and keeps the others."""
+    values = [
+        (one.id, getattr((one.scores or {}).get(score.scorer), "value", None)) for one in ended
+    ]
+    keys = (score.name, figure.name, score.metrics[figure.name].params.get("key"))
+    dicts = [value for _, value in values if isinstance(value, dict)]
+    key = next((k for k in keys if isinstance(k, str) and any(k in one for one in dicts)), None)
+    parts = ((id_, v.get(key) if key and isinstance(v, dict) else v) for id_, v in values)
+    return len({id_ for id_, value in parts if not _is_scored(value)})
+
+
+def figures(log: Any, ended: Sequence[Any]) -> list[Figure]:
+    """Inspect's own headline first. `ended` has the summary of each sample in each epoch."""
+    metadata = {str(one.id): one.metadata for one in ended}
     reduced = {
         (one.scorer, one.reducer): {str(sample.sample_id): sample.value for sample in one.samples}
         for one in log.reductions or ()
@@ -147,5 +161,6 @@ def figures(log: Any, metadata: Mapping[str, Mapping[str, Any]]) -> list[Figure]
         unscored = {one for one, value in values.items() if not _is_scored(value)}
         scored = {one: metadata[one] for one in values or metadata if one not in unscored}
         for figure in _figures_of(score, values, _Groups(scored)):
-            found[score.scorer, score.name, score.reducer, figure.name] = figure
+            counted = replace(figure, unscored=_unscored(score, figure, ended))
+            found[score.scorer, score.name, score.reducer, figure.name] = counted
     return [found[key] for key in sorted(found, key=lambda key: key != first)]

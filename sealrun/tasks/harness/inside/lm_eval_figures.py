@@ -91,6 +91,7 @@ def _of_task(name: str, task: Any, results: dict[str, Any]) -> list[tuple[Figure
             figure,
             higher_is_better=directions.get(metric) is not False,
             is_self_reported=is_claimed and "generate_until" not in asks,
+            unscored=results["n-samples"][name]["original"] - len(values) if values else 0,
         )
         is_median = getattr(task.aggregation().get(metric), "__name__", "") == "median"
         found.append((full if is_median else _with_samples(full, values), len(values)))
@@ -113,6 +114,7 @@ def _of_group(
             figure,
             higher_is_better=any(part.higher_is_better for part in parts),
             is_self_reported=any(part.is_self_reported for part in parts),
+            unscored=sum(part.unscored for part in parts),
         )
         if all(part.samples for part in parts) and (is_weighted[full.name] or len({*counts}) == 1):
             full = _with_samples(full, {i: n for part in parts for i, n in part.samples.items()})

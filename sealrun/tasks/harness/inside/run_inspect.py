@@ -167,7 +167,7 @@ def run(job: Job) -> Report:
     ended = [one for one in read_eval_log_sample_summaries(log.location) if not one.error]
     if len(ended) != (planned := len(ids) * (task.epochs or 1)):
         raise Refused(f"only {len(ended):,} of the task's {planned:,} samples came to an end")
-    found = figures(log, {str(one.id): one.metadata for one in ended}) if log.results else []
+    found = figures(log, ended) if log.results else []
     if not found:
         hint = "Give it a scorer with a metric, such as accuracy(), over five samples or more."
         raise Refused("the task has no metric", hint)
