@@ -65,11 +65,12 @@ def test_secrets_results_and_clutter_are_left_out_and_all_but_clutter_is_named(t
         "out/m/samples_hard_2026-05-29T12-38-43.123456.jsonl": "",
     }
     clutter = {".git/HEAD": "", "data/__pycache__/a.pyc": "", "py/pyvenv.cfg": "", "py/a.py": ""}
-    write(root, named | clutter)
+    replies = ".cache/inspect_ai/generate"
+    write(root, named | clutter | {f"{replies}/model/0a": ""})
     (root / "py/python").symlink_to("/usr/bin/python3")
     os.mkfifo(root / "pipe")
     assert packed(root) == before
-    assert TaskFolder.listed(root).left_out.keys() == {*named, "py", "pipe"}
+    assert TaskFolder.listed(root).left_out.keys() == {*named, "py", "pipe", replies}
 
 
 @pytest.mark.parametrize("target", ["../gold.jsonl", "/etc/hostname", "data/../.."])

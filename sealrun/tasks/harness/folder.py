@@ -26,6 +26,7 @@ _CLUTTER = re.compile(
 _RESULTS = re.compile(
     r"/(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d[^/]*_[^/]+\.(eval|json)"
     r"|(results|samples_[^/]+)_\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d[\d.]*\.jsonl?)$"
+    r"|^/\.cache/inspect_ai/generate$"
 )
 _SECRETS = re.compile(
     r"/(\.env(rc|\.[^/]+)?|[^/]+\.env|\.(netrc|pypirc|git-credentials|ssh|aws|gnupg)"
