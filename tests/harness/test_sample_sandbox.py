@@ -106,7 +106,7 @@ def test_a_link_or_a_fifo_leads_nowhere(new, tmp_path):
 def test_the_models_code_cannot_end_or_enter_the_first_process(new):
     async def check():
         sandbox = new()
-        await sandbox.sh("kill -INT 1; kill -STOP 1; kill -KILL 1")
+        await sandbox.sh("kill -INT 1; kill -STOP 1; kill -KILL 1; prlimit --pid 1 --nofile=1")
         assert await sandbox.says("readlink /proc/1/fd/0; cat /proc/1/environ; echo on") == "on"
         assert (await sandbox.says("ls /proc/$$/fd; :")).split() == ["0", "1", "2"]
 
@@ -132,6 +132,8 @@ print(count)"""
         assert await sandbox.says("cat /proc/[0-9]*/comm | grep -c python") == "1"
         hog = "import time; held = b'a' * 2**27; time.sleep(10)"
         assert (await sandbox.sh(hog, program="python")).code == 137
+        for uncounted in ("os.memfd_create('a')", "os.write(0, b'a')"):
+            assert (await sandbox.sh(f"import os; {uncounted}", program="python")).code == 1
         assert (await sandbox.sh("for f in a b c; do head -c 4M /dev/zero > $f; done")).code
         assert (await sandbox.copy("d", b"a" * 2**16)).error == errno.ENOSPC
         assert await sandbox.says("rm a b; yes | head -c 20M; echo end", most=8) == "y\ny\nend"

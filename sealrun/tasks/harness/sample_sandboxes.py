@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sealrun.manifests import sandboxed_python as sandboxed
+from sealrun.tasks.harness import syscall_filter
 from sealrun.tasks.harness.inside import sample_init
 from sealrun.tasks.harness.inside.messages import LIBRARIES, WITH_LIBRARIES
 
@@ -86,6 +87,9 @@ class _Starter:
             for path, data in _FILES.items():
                 passed.append(opened.enter_context(sandboxed.in_memory(data)).fileno())
                 command += ["--perms", "0644", "--file", str(passed[-1]), path]
+            if program := syscall_filter.program():
+                passed.append(opened.enter_context(sandboxed.in_memory(program)).fileno())
+                command += ["--seccomp", str(passed[-1])]
             command += [*after, "--as-pid-1", "--", sandboxed.interpreter(), "-ISB", _INIT]
             if is_root:
                 ours, theirs = (opened.enter_context(end) for end in socket.socketpair())

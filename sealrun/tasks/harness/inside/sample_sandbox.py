@@ -1,6 +1,7 @@
 """The harness's end of a sample's sandbox."""
 
 import asyncio
+import fcntl
 import json
 import os
 import socket
@@ -12,6 +13,7 @@ from .messages import WITH_LIBRARIES, Refused
 from .sample_init import MOST_MEMORY, READY
 
 _START_SECONDS = 120
+_FLAGS = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
 _HINT = "That is a fault of this machine, not of the model. See that it has memory to spare."
 
 
@@ -46,7 +48,7 @@ def _pair(opened: ExitStack) -> tuple[socket.socket, socket.socket]:
 
 
 def _in_memory(opened: ExitStack, data: bytes) -> IO[bytes]:
-    file = opened.enter_context(open(os.memfd_create("call"), "w+b"))  # noqa: SIM115
+    file = opened.enter_context(open(os.memfd_create("call", _FLAGS), "w+b"))  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file
@@ -86,6 +88,7 @@ class SampleSandbox:
                     channel, (ours, theirs) = await self._started(), _pair(opened)
                     given = (json.dumps(request).encode(), stdin, b"", b"")
                     files = [_in_memory(opened, data) for data in given]
+                    fcntl.fcntl(files[1], fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
                     with theirs:
                         socket.send_fds(
                             channel, [b"!"], [theirs.fileno(), *(f.fileno() for f in files)]
