@@ -204,10 +204,11 @@ def system_view(also: Sequence[str] = ()) -> list[str]:
     hidden.update(Path(path) for path in (os.path.expanduser("~"), sys.prefix))
     with suppress(OSError):
         for folder in (Path.cwd(), *Path.cwd().parents):
-            if str(folder.parent) in shown:
+            if str(folder.parent) in shown and not any(folder.glob("libc.so*")):
                 hidden.add(folder)
     real = {path.resolve() for path in hidden if os.path.isdir(path)}
-    real = {path for path in real if not standard.is_relative_to(path)}
+    real = {path for path in real if any(str(up) in shown for up in path.parents)}
+    real -= {standard, *standard.parents}
     options = []
     for path in shown:
         # Where /lib is a link, it stays one, so that what is hidden has no second name.
@@ -216,6 +217,6 @@ def system_view(also: Sequence[str] = ()) -> list[str]:
         else:
             options += ["--dir", os.path.dirname(path), "--ro-bind-try", path, path]
     for folder in sorted(real):
-        if real.isdisjoint(folder.parents) and any(str(up) in shown for up in folder.parents):
+        if real.isdisjoint(folder.parents):
             options += ["--tmpfs", str(folder), "--remount-ro", str(folder)]
     return options

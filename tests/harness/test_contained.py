@@ -6,11 +6,13 @@ import shutil
 
 import pytest
 
-from sealrun.orchestrator.contracts.recording import Served
-from sealrun.tasks.harness.inside.messages import MARKER
+from sealrun.orchestrator.contracts.recording import Recording, Served
+from sealrun.tasks.harness.inside.messages import MARKER, Job
+from sealrun.tasks.harness.process import HarnessProcess
 from tests.harness.direct import TASKS, inspect_directly, inspect_metrics
 from tests.harness.parts import packages
 from tests.harness.sums_server import serving
+from tests.harness.test_guard import tar_of
 from tests.harness.test_inspect import EVALS, Run, agrees
 
 pytestmark = pytest.mark.slow
@@ -97,3 +99,44 @@ def test_humaneval_runs_as_it_is_written(tmp_path):
     reply = saying("```python\ndef number():\n    return 2\n```")
     run = Run(tmp_path, "inspect_evals/humaneval", also=EVALS, is_trial=True, reply=reply)
     assert run.report.figures[0].samples == {f"HumanEval/{n}": n == 2 for n in range(4)}
+
+
+LM_TASK = """
+task: sums
+dataset_path: json
+dataset_kwargs: {data_files: {test: sums.jsonl}}
+test_split: test
+output_type: generate_until
+doc_to_text: "{{question}}"
+doc_to_target: answer
+generation_kwargs: {until: ["."]}
+process_results: !function utils.results
+metric_list: [{metric: length, aggregation: median, higher_is_better: true}]
+"""
+# As `code_eval` does: a thread starts a process, which runs the code.
+CODE_EVAL = """
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+def check(code):
+    multiprocessing.Process(target=exec, args=[code]).start()
+
+def results(doc, replies):
+    if doc["question"] == "code":
+        ThreadPoolExecutor().submit(check, replies[0]).exception()
+    return {"length": len(doc["question"])}
+"""
+
+
+@pytest.mark.parametrize("last", ["code", "sum"])
+def test_lm_eval_may_bootstrap_in_a_pool_and_its_task_may_start_nothing(last):
+    rows = (json.dumps({"question": text, "answer": "1"}) for text in ("a", "bb", "ccccc", last))
+    files = {"sums.yaml": LM_TASK, "utils.py": CODE_EVAL, "sums.jsonl": "\n".join(rows)}
+    recording = Recording([], lambda query, future: future.set_result(saying("1")(query)))
+    harness = HarnessProcess(packages("lm-eval"), tar_of(files))
+    outcome = harness.run(Job("lm-eval", "sums.yaml"), recording, {})
+    if last == "code":
+        assert outcome.cause.startswith("utils.py, line 6, starts a process")
+    else:
+        assert outcome.report, outcome.cause
+        assert outcome.report.figures[0].stderr > 0

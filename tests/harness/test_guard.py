@@ -91,6 +91,17 @@ def test_running_a_reply_ends_the_run_though_the_task_swallows_errors(run, line)
     assert "the model ran" not in outcome.printed
 
 
+@pytest.mark.parametrize(
+    ("line", "reply"),
+    [
+        ("eval(f'abs({reply.split()[-2]} - 1)')", "It is len(open('task.py').read()) exactly."),
+        ("exec(f'abs(1)\\n{reply}')", "(\nexec\n)\n#\n[\nos\n,\nsys\n]"),
+    ],
+)
+def test_a_part_of_a_line_and_many_short_lines_are_the_models_text(run, line, reply):
+    assert "runs the model's text" in run(line, reply).cause
+
+
 def test_a_streamed_tool_argument_is_the_models_text(run):
     assert "runs the model's text" in run("exec(reply)", body=streamed_as_arguments).cause
 

@@ -32,7 +32,7 @@ class Sandbox(SampleSandbox):
 @pytest.fixture
 def new(tmp_path):
     need_program("bwrap")
-    for name in ("numpy", "numpy_benchmark"):
+    for name in ("pytest", "pytest_benchmark"):
         (tmp_path / name).mkdir()
         (tmp_path / name).chmod(0o755)
     controller, made = Controller(), []
@@ -78,7 +78,7 @@ def test_state_lasts_between_calls_and_is_the_samples_own(new):
         await one.sh("mkdir /app; echo kept | tee a /tmp/a /app/a /dev/shm/a")
         assert await one.says("cat a /tmp/a /app/a /dev/shm/a") == "kept\nkept\nkept\nkept"
         assert await other.says("cat a /tmp/a /app/a /dev/shm/a; pwd") == "/work"
-        assert await other.says("ls /opt/packages") == "numpy"
+        assert await other.says("ls /opt/packages; which pytest") == "pytest\n/opt/bin/pytest"
         assert await one.says("ls /opt/packages") == ""
         assert (await one.sh("touch /usr/bin/a")).code
         hashed = "print(hash('a'))"

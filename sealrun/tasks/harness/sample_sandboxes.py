@@ -31,6 +31,7 @@ _FILES = {
     "/etc/os-release": b"NAME=Debian\nID=debian\n",
     "/etc/hosts": b"127.0.0.1 localhost sandbox\n::1 localhost\n",
 }
+_PYTEST = {f"{sample_init.PYTHONS}/pytest": b'#!/bin/sh\nexec python -m pytest "$@"\n'}
 # If the machine runs out of memory, the kernel ends these before the controller.
 _FIRST_TO_GO = ("/bin/sh", "-c", 'echo 1000 >/proc/self/oom_score_adj; exec "$@"', "sh")
 
@@ -84,9 +85,11 @@ class _Starter:
         command += self._libraries(is_staged=is_root) if has_libraries else []
         with ExitStack() as opened:
             passed = []
-            for path, data in _FILES.items():
+            has_pytest = has_libraries and (self._packages / "pytest").exists()
+            for path, data in (_FILES | _PYTEST if has_pytest else _FILES).items():
                 passed.append(opened.enter_context(sandboxed.in_memory(data)).fileno())
-                command += ["--perms", "0644", "--file", str(passed[-1]), path]
+                command += ["--perms", "0755" if path in _PYTEST else "0644"]
+                command += ["--file", str(passed[-1]), path]
             if program := syscall_filter.program():
                 passed.append(opened.enter_context(sandboxed.in_memory(program)).fileno())
                 command += ["--seccomp", str(passed[-1])]

@@ -13,11 +13,23 @@ _FORM = re.compile(r"""(?:\\+[nrt]|[\s'"\\`])+""")
 # A shorter line is too often the same by chance.
 _SHORTEST = 6
 _ACTIVE = re.compile(r"\w\(|\w=|^import")
+# The start of each call, which may be all that a task took from the middle of a line.
+_CALLS = re.compile(r"(?<![\w)\]])(?=([\w)\]]{1,40}\(.{6}))")
 _WRITTEN = ("content", "text", "arguments", "reasoning", "reasoning_content", "refusal")
 
 
 def _bare(text: str) -> str:
     return _FORM.sub("", text)
+
+
+def _pieces(code: str) -> Iterator[str]:
+    """Short lines are put together."""
+    piece = ""
+    for line in code.splitlines():
+        if len(piece := piece + _bare(line)) >= _SHORTEST:
+            yield piece
+            piece = ""
+    yield from _CALLS.findall(_bare(code))
 
 
 def _strings(value: object, path: str = "") -> Iterator[tuple[str, str]]:
@@ -80,8 +92,7 @@ class ModelText:
     def is_in(self, code: str) -> bool:
         """Whether it has a line that a model wrote, and that the task's folder does not hold."""
         self._catch_up()
-        whole, lines = _bare(code), {_bare(line) for line in code.splitlines()}
-        shared = {line for line in lines if len(line) >= _SHORTEST and line in self._all}
+        whole, shared = _bare(code), {piece for piece in set(_pieces(code)) if piece in self._all}
         with self._lock:
             shared |= {line for line in self._lines if line in whole}
         return any(line not in self._tasks_own for line in shared)
