@@ -1,5 +1,6 @@
 """A sealed folder's harness, as the driver of a run."""
 
+import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -7,17 +8,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sealrun.manifests.errors import BadEvidence
+from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.contracts.driver import PROBLEM_FILE, Driver, Ending
 from sealrun.orchestrator.contracts.recording import Recording
 from sealrun.protocols.openai.relayed import RelayedChat
 from sealrun.tasks.harness.formats import FOLDER_FILE, LOCK_FILE, HarnessPool, Sample
-from sealrun.tasks.harness.inside.messages import Job
+from sealrun.tasks.harness.inside.messages import TOKENIZER_SETTINGS, Job
 
 if TYPE_CHECKING:
     from sealrun.tasks.harness.process import HarnessProcess
+
+_TOKENIZER = re.compile(r"tok[^/]*(?<!config)(?<!_map)(?<!_tokens)\.json$")
 
 
 class HarnessDriver(Driver):
@@ -46,6 +49,25 @@ class HarnessDriver(Driver):
 
         self._pinned(FOLDER_FILE, self._terms.folder_sha256)
         return environment.is_installed(self._lock())
+
+    def row_files(self, pinned: Sequence[str]) -> list[str]:
+        if not self._terms.needs_tokenizer:
+            return []
+        # The one that a row names comes first, and need not be called tokenizer.json.
+        named = [name for name in pinned[:1] if _TOKENIZER.search(name)]
+        found = named or [name for name in pinned if name.endswith("/tokenizer.json")]
+        if not found:
+            cause = (
+                f"the pool {self.pool.name!r} sends token ids, as for log-likelihoods, "
+                "and this row pins no tokenizer.json"
+            )
+            hint = (
+                "Include the model's tokenizer.json and tokenizer_config.json in the row's "
+                "[[weights]], and pin it again."
+            )
+            raise BadInput(cause, hint=hint)
+        beside = (f"{found[0].rpartition('/')[0]}/{name}" for name in TOKENIZER_SETTINGS)
+        return [found[0], *(name for name in beside if name in pinned)]
 
     def install(self) -> None:
         # Every command loads the tasks, and few need an HTTP server.

@@ -81,9 +81,12 @@ class Llama:
         return adapter
 
     def next_logits(
-        self, ids: Sequence[int], adapter: Adapter, cache: Cache | None = None
+        self, ids: Sequence[int], adapter: Adapter, cache: Cache | None = None, each: bool = False
     ) -> Array:
-        """With a cache, `ids` follow the tokens that it has, and are added to it."""
+        """After the last token, or after each.
+
+        With a cache, `ids` follow the tokens that it has, and are added to it.
+        """
 
         def project(x: Array, module: str) -> Array:
             result = x @ self._weights[f"{module}.weight"].T
@@ -113,6 +116,8 @@ class Llama:
                 up *= gate / (1 + np.exp(-gate))
             hidden = hidden + project(up, f"{layer}.mlp.down_proj")
         head = self._weights.get("lm_head.weight", self._embeddings)
+        if each:
+            return self._normalise(hidden, "model.norm") @ head.T
         return head @ self._normalise(hidden[-1], "model.norm")
 
     def _normalise(self, x: Array, module: str) -> Array:

@@ -1,4 +1,4 @@
-"""A small chat engine for a CPU: OpenAI's chat completions, from a Llama model in numpy.
+"""A small chat engine for a CPU: OpenAI's chat and plain completions, from a Llama in numpy.
 
 python3 chat.py --model /models/base
 """
@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,8 @@ _SETTINGS: dict[str, tuple[type | tuple[type, ...], float, float, Any]] = {
     "top_logprobs": (int, 0, 100, 0),
     "seed": (int, 0, 2**63, None),
 }
+# Of a prompt's tokens. Each has a logit for the whole vocabulary.
+_SCORED_AT_ONCE = 128
 
 
 class BadRequest(Refusal):
@@ -58,12 +61,10 @@ def _read(body: bytes) -> Json:
             request[name] = default
         elif not (isinstance(value, kind) and least <= request[name] <= most):
             raise BadRequest(f"{name} must be a number from {least} to {most}")
-    stop, messages = request.get("stop") or [], request.get("messages")
+    stop = request.get("stop") or []
     request["stop"] = stop if isinstance(stop, list) else [stop]
     if not all(isinstance(text, str) and text for text in request["stop"]):
         raise BadRequest("stop must be texts")
-    if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
-        raise BadRequest("messages must be a list, each with a role and a text as its content")
     return request
 
 
@@ -94,10 +95,17 @@ class ChatEngine:
         self._one_at_a_time = threading.Lock()
 
     def routes(self) -> Routes:
-        return {("GET", "/health"): health, ("POST", "/v1/chat/completions"): self.complete}
+        return {
+            ("GET", "/health"): health,
+            ("POST", "/v1/chat/completions"): self.complete,
+            ("POST", "/v1/completions"): self.complete_plainly,
+        }
 
     def complete(self, body: bytes) -> Json | Iterator[Json]:
         request = _read(body)
+        messages = request.get("messages")
+        if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
+            raise BadRequest("messages must be a list, each with a role and a text as its content")
         try:
             text = self._template.render(
                 messages=request["messages"], add_generation_prompt=True, **self._special
@@ -130,10 +138,7 @@ class ChatEngine:
             with self._one_at_a_time:
                 logits = self._llama.next_logits(written[-1:] or prompt, {}, cache)
             written.append(_draw(logits, request, random))
-            text = self._tokenizer.decode(written)
-            stops = [text.index(stop) for stop in request["stop"] if stop in text]
-            if stops or written[-1] == self._end:
-                text, finish = text[: min(stops, default=len(text))], "stop"
+            text, finish = self._ending(written, request)
             # Held back: half a character, and what may turn out to start a stop text.
             held = max((len(stop) - 1 for stop in request["stop"]), default=0)
             ready = max(sent, len(text.rstrip("\ufffd")) - held)
@@ -155,6 +160,92 @@ class ChatEngine:
 
         top = [entry(one) for one in np.argsort(-logits)[: request["top_logprobs"]]]
         return {"content": [entry(token) | {"top_logprobs": top}]}
+
+    def complete_plainly(self, body: bytes) -> Json:
+        """With `echo` and `logprobs` as vLLM gives them, and never streamed."""
+        request = _read(body)
+        if request.get("stream") or request.get("logprobs") not in (None, *range(21)):
+            raise BadRequest("plain completions are not streamed, and logprobs must be 0 to 20")
+        given = request.get("prompt")
+        is_batch = isinstance(given, list) and given and isinstance(given[0], (str, list))
+        prompts = [self._ids(one) for one in (given if is_batch else [given]) or ()]
+        made = [self._continued(prompt, request) for prompt in prompts]
+        usage = {
+            "prompt_tokens": sum(map(len, prompts)),
+            "completion_tokens": sum(n for _, n in made),
+        }
+        return {
+            "id": f"cmpl-{secrets.token_hex(8)}",
+            "object": "text_completion",
+            "created": int(time.time()),
+            "model": str(request.get("model")),
+            "choices": [{"index": index} | choice for index, (choice, _) in enumerate(made)],
+            "usage": usage | {"total_tokens": sum(usage.values())},
+        }
+
+    def _ids(self, prompt: object) -> list[int]:
+        ids = self._tokenizer.encode(prompt).ids if isinstance(prompt, str) else prompt
+        known = range(self._tokenizer.get_vocab_size())
+        if not (isinstance(ids, list) and ids and all(type(n) is int and n in known for n in ids)):
+            raise BadRequest("prompt must be a text or token ids, or a list of either")
+        if len(ids) >= self._max_length:
+            raise BadRequest(f"over the maximum context length of {self._max_length} tokens")
+        return ids
+
+    def _continued(self, prompt: list[int], request: Json) -> tuple[Json, int]:
+        """A choice, and how many tokens were written for it."""
+        count, echo = request.get("logprobs"), bool(request.get("echo"))
+        # For each token shown: its log-probability, and those of the likeliest and itself.
+        scores: list[tuple[float | None, Json | None]] = [(None, None)] * echo
+        cache: Cache = {}
+        read = len(prompt) - 1 if echo and count is not None else 0
+        for start in range(0, read, _SCORED_AT_ONCE):
+            end = min(start + _SCORED_AT_ONCE, read)
+            with self._one_at_a_time:
+                rows = self._llama.next_logits(prompt[start:end], {}, cache, each=True)
+            scores += [self._scored(row, prompt[n], count) for n, row in enumerate(rows, start + 1)]
+        random, finish, text = np.random.default_rng(request["seed"]), "length", ""
+        written: list[int] = []
+        room = min(request["max_tokens"], self._max_length - len(prompt))
+        while finish == "length" and len(written) < room:
+            with self._one_at_a_time:
+                logits = self._llama.next_logits(written[-1:] or prompt[read:], {}, cache)
+            written.append(_draw(logits, request, random))
+            scores.append(self._scored(logits, written[-1], count))
+            text, finish = self._ending(written, request)
+        choice = {
+            "text": "".join([self._shown(prompt)] * echo + [text]),
+            "logprobs": None,
+            "finish_reason": finish,
+        }
+        if count is None:
+            return choice, len(written)
+        tokens = [self._shown([token]) for token in prompt * echo + written]
+        logprobs = {
+            "text_offset": list(accumulate(map(len, tokens[:-1]), initial=0)),
+            "token_logprobs": [own for own, _ in scores],
+            "tokens": tokens,
+            "top_logprobs": [top for _, top in scores],
+        }
+        return choice | {"logprobs": logprobs}, len(written)
+
+    def _shown(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def _scored(self, logits: Any, token: int, count: int | None) -> tuple[float, Json]:
+        shifted = logits.astype(float) - logits.max()
+        logprobs = shifted - np.log(np.exp(shifted).sum())
+        top = {token, *np.argpartition(-logits, count or 0)[: count or 0].tolist()}
+        # Where two tokens read alike, the likelier one stays.
+        ranked = sorted(top, key=logprobs.__getitem__)
+        return float(logprobs[token]), {self._shown([one]): float(logprobs[one]) for one in ranked}
+
+    def _ending(self, written: list[int], request: Json) -> tuple[str, str]:
+        """The text so far, and the reason to give if it ends here."""
+        text = self._tokenizer.decode(written)
+        stops = [text.index(stop) for stop in request["stop"] if stop in text]
+        finish = "stop" if stops or written[-1] == self._end else "length"
+        return text[: min(stops, default=len(text))], finish
 
 
 def _whole(chunks: list[Json]) -> Json:

@@ -17,6 +17,7 @@ from urllib.parse import quote, urlsplit
 
 from lm_eval.models.openai_completions import LocalChatCompletion, LocalCompletionsAPI
 
+from .lm_eval_network import asking
 from .messages import ITEM_HEADER, REPEAT_HEADER, SYSTEM_URL, Refused
 
 # By default lm-eval drops the start of a prompt of over 2,047 tokens, whatever the model can read.
@@ -58,12 +59,12 @@ class _Relayed(LocalCompletionsAPI):
         super().__init__(
             model="sealed", base_url=SYSTEM_URL + self.route, max_retries=1, **settings
         )
-        self._at_once, self._asking = at_once, threading.local()
+        self._at_once = at_once
 
     def _each(self, ask: Callable[[list[Any]], list[Any]], requests: list[Any]) -> list[Any]:
         def one(request: Any, repeat: int) -> Any:
-            self._asking.item = sample_id(request.task_name, request.doc_id)
-            self._asking.repeat = f"{request.idx}.{repeat}"
+            asking.item = sample_id(request.task_name, request.doc_id)
+            asking.repeat = f"{request.idx}.{repeat}"
             return ask([request])[0]
 
         threads, seen, replies = ThreadPoolExecutor(self._at_once), Counter[int](), []
@@ -94,11 +95,11 @@ class _Relayed(LocalCompletionsAPI):
             seed=self._seed,
             eos=self.eos_string,
         )
-        item, address = self._asking.item, urlsplit(self.base_url)
+        item, address = asking.item, urlsplit(self.base_url)
         headers = {
             "Content-Type": "application/json",
             ITEM_HEADER: quote(item),
-            REPEAT_HEADER: self._asking.repeat,
+            REPEAT_HEADER: asking.repeat,
         }
         # No timeout: the first requests wait until a machine is rented and has passed its gates.
         connection = HTTPConnection(address.netloc, timeout=None)

@@ -1,12 +1,13 @@
 """What a trial says of lm-eval's documents."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lm_eval.utils import hash_dict_images
 
+from .lm_eval_figures import FEWEST
 from .lm_eval_models import sample_id
-from .messages import Described
+from .messages import Described, Figure
 
 # How many of a task's documents are probed for the fields that its prompts read.
 _PROBED = 20
@@ -71,9 +72,37 @@ def described(name: str, task: Any) -> Iterator[Described]:
         yield Described(sample_id(name, doc_id), texts or [_shown(task, doc)], choices, str(target))
 
 
-def shows_others_gold(task: Any) -> bool:
+def _shows_others_gold(task: Any) -> bool:
     """Whether the few-shot examples are drawn from the documents that are scored."""
     if not task.config.num_fewshot:
         return False
     scored = {repr(request.doc) for request in task.instances}
     return any(repr(doc) in scored for doc in getattr(getattr(task, "sampler", None), "df", ()))
+
+
+def told(tasks: dict[str, Any], headline: Figure, *, is_cut: bool) -> Iterator[str]:
+    def those(test: Callable[[Any], bool]) -> str:
+        names = [name for name, task in tasks.items() if test(task)]
+        return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+
+    if names := those(_shows_others_gold):
+        yield (
+            f"The few-shot examples of {names} come from the samples that are scored, so prompts "
+            "carry other items' gold. Give them a split of their own, as fewshot_split."
+        )
+    if names := those(lambda task: task.OUTPUT_TYPE in ("loglikelihood", "loglikelihood_rolling")):
+        yield (
+            f"The system is sent the targets of {names}, and says itself how likely they are. "
+            "Those figures are self-reported."
+        )
+    if not is_cut and (names := those(lambda task: task.OUTPUT_TYPE == "loglikelihood_rolling")):
+        yield f"Each text of {names} is sent whole. The argument max_length cuts it into windows."
+    if len(tasks) == 1:
+        return
+    if names := those(lambda task: len(task.eval_docs) < FEWEST):
+        yield f"{names}: no figure is given, as one of under {FEWEST} samples may betray an item."
+    if headline.of and headline.of[0] in tasks:
+        yield (
+            f"The headline is that of {headline.of[0]} alone. "
+            "For one over all the tasks, name a group that has an aggregate_metric_list."
+        )

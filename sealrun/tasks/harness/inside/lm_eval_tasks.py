@@ -19,6 +19,7 @@ from .messages import FOLDER, Refused
 
 _BUILT_IN = Path(lm_eval.tasks.__file__).parent
 _NAMING_LINE = re.compile(rb"""^(?:["']?(?:task|group|tag)["']? *:|[ ]*- )(.*)""", re.MULTILINE)
+_CODE_EVAL = re.compile(rb"""load\w*\(\s*["'][^"']*code_eval""")
 _RUNS_CODE = "Use an Inspect task, whose sandbox() gives each sample's code a sandbox of its own."
 
 
@@ -95,14 +96,21 @@ def _with_built_in(name: str, own: dict[str, Any]) -> dict[str, Any]:
     return index
 
 
+def _loads_code_eval(metric: object) -> bool:
+    """Until it is loaded, a `!function` is the path of its module and its name."""
+    module = Path(f"{str(metric).rpartition('.')[0]}.py")
+    return module.is_file() and bool(_CODE_EVAL.search(module.read_bytes()))
+
+
 def _refuse_code(name: str, config: dict[str, Any]) -> None:
     """Before the task is loaded, since its module may try the metric as it is imported."""
-    metrics = [
+    metrics = [config.get("process_results")]
+    metrics += [
         one.get("metric") for one in config.get("metric_list") or () if isinstance(one, dict)
     ]
     for what, is_there in (
         ("is marked unsafe_code", config.get("unsafe_code")),
-        ("has the metric code_eval", "code_eval" in metrics),
+        ("has the metric code_eval", "code_eval" in metrics or any(map(_loads_code_eval, metrics))),
     ):
         if is_there:
             cause = f"the task {name} {what}: lm-eval would run a model's code beside the gold"
@@ -123,6 +131,14 @@ def _name_in(path: Path, own: dict[str, Any]) -> str:
     own.pop(name, None)
     TaskIndex.process_cfg(config, path, own)
     return name
+
+
+def check(name: str, task: Any) -> None:
+    """Of a loaded task, whose class may set what no file shows."""
+    _refuse_code(name, {"unsafe_code": getattr(task, "UNSAFE_CODE", False)})
+    if task.config.doc_to_audio:
+        cause = f"the task {name} has doc_to_audio, and lm-eval sends no audio to a server"
+        raise Refused(cause, "Use a task of text or images.")
 
 
 def find(entry: str, metadata: dict[str, Any]) -> tuple[Any, str]:

@@ -15,6 +15,8 @@ TOKENS_HEADER = "X-Sealrun-Tokens"
 # Inspect and dill take a package for an installed one only below a folder of this name.
 PACKAGES = "/site-packages"
 FOLDER_TAR, ROW_FILES = "/sealrun/task.tar", "/row"
+# Of a row's files, the harness gets these beside the tokenizer.json itself.
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 # These are in memory. What the last one holds at the end is the run's log.
 FOLDER, HOME, LOGS = "/task", "/home/task", "/logs"
 # The dummy model puts this in its text and its tool arguments, so a trial shows where those go.

@@ -2,7 +2,10 @@
 
 import os
 import random
+import sys
+import traceback
 from argparse import Namespace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -10,18 +13,22 @@ from typing import Any
 os.environ.update(TQDM_DISABLE="1", TOKENIZERS_PARALLELISM="false")
 
 import numpy as np
+from jinja2 import UndefinedError
 from lm_eval import simple_evaluate
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.config.evaluate_config import EvaluatorConfig
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.utils import set_torch_seed
 
-from . import lm_eval_samples
+from .inspect_errors import failure
 from .lm_eval_figures import figures, sample_ids
 from .lm_eval_models import Chat, Completions
-from .lm_eval_tasks import find
-from .messages import LOGS, Job, Refused, Report
-from .row_tokenizer import TrialTokenizer
+from .lm_eval_network import block_connections, scoring
+from .lm_eval_samples import described, told
+from .lm_eval_tasks import check, find
+from .messages import FOLDER, LOGS, Job, Refused, Report
+from .row_tokenizer import TrialTokenizer, row_tokenizer
+from .seeding import make_repeatable
 
 # What the command line would set: by a flag of that name, or in --model_args.
 _FLAGS: dict[str, tuple[type, ...]] = {
@@ -83,9 +90,23 @@ def _has_likelihoods(task: Any) -> bool:
     return any(request.request_type != "generate_until" for request in requests)
 
 
-def _evaluate(model: Any, manager: Any, top: list[Any], settings: Any) -> dict[str, Any]:
-    is_chat, tracker = isinstance(model, Chat), EvaluationTracker(output_path=LOGS)
-    results: dict[str, Any] = simple_evaluate(
+def _model(job: Job, tasks: dict[str, Any], model_args: dict[str, Any]) -> Chat | Completions:
+    has_likelihoods = any(map(_has_likelihoods, tasks.values()))
+    if job.args.get("apply_chat_template", not has_likelihoods):
+        if has_likelihoods:
+            cause = "with log-likelihoods, apply_chat_template would run the row's own template"
+            raise Refused(f"{cause} beside the gold", "Leave that argument out.")
+        return Chat(job.at_once, **model_args)
+    if shown := [name for name, task in tasks.items() if task.config.doc_to_image]:
+        cause = f"the task {shown[0]} has images, which plain completions cannot carry"
+        raise Refused(cause, "Seal it as a generate_until task, apart from any log-likelihood.")
+    tokenizer = TrialTokenizer() if job.is_trial else row_tokenizer()
+    return Completions(job.at_once, tokenizer, **model_args)
+
+
+def _evaluate(model: Any, manager: Any, top: list[Any], settings: Any, tracker: Any) -> Any:
+    is_chat = isinstance(model, Chat)
+    results = simple_evaluate(
         model=model,
         model_args={"model": model.model, **settings.model_args},
         tasks=top,
@@ -103,35 +124,67 @@ def _evaluate(model: Any, manager: Any, top: list[Any], settings: Any) -> dict[s
     )
     seeds = ("random_seed", "numpy_seed", "torch_seed", "fewshot_seed")
     results["config"].update(zip(seeds, settings.seed, strict=True))
-    return results | {"tracker": tracker}
+    return results
 
 
-def _save(results: dict[str, Any]) -> None:
+def _save(results: dict[str, Any], tracker: Any) -> None:
     """Last of all, since it turns the samples' values into text."""
-    tracker, samples = results.pop("tracker"), results.pop("samples")
+    samples = results.pop("samples")
     tracker.save_results_aggregated(results=results, samples=samples)
     for name, rows in samples.items():
         tracker.save_results_samples(task_name=name, samples=rows)
 
 
-def run(job: Job) -> Report:
-    settings = _settings(job.args)
+def _run(job: Job) -> Report:
+    settings, tracker = _settings(job.args), EvaluationTracker(output_path=LOGS)
     manager, name = find(job.entry, settings.metadata)
     _seed(*settings.seed[:3])
     loaded = manager.load([name])
     tasks = loaded["tasks"]
-    has_likelihoods = any(map(_has_likelihoods, tasks.values()))
-    is_chat = job.args.get("apply_chat_template", not has_likelihoods)
-    model = (
-        Chat(job.at_once, **settings.model_args)
-        if is_chat
-        else Completions(job.at_once, TrialTokenizer(), **settings.model_args)
-    )
+    for each in tasks.items():
+        check(*each)
+    model = _model(job, tasks, settings.model_args)
     top = [loaded["groups"][name]] if name in loaded["groups"] else list(tasks.values())
-    results = _evaluate(model, manager, top, settings)
-    ids, found = sample_ids(results), figures(name, loaded, results)
-    _save(results)
+    with scoring():
+        results = _evaluate(model, manager, top, settings, tracker)
+    try:
+        ids = sample_ids(results)
+        report = Report(version("lm_eval"), figures(name, loaded, results), ids)
+    finally:
+        _save(results, tracker)
     if not job.is_trial:
-        return Report(version("lm_eval"), found, ids)
-    described = [one for each in tasks.items() for one in lm_eval_samples.described(*each)]
-    return Report(version("lm_eval"), found, ids, described, needs_tokenizer=not is_chat)
+        return report
+    return replace(
+        report,
+        described=[one for each in tasks.items() for one in described(*each)],
+        needs_tokenizer=isinstance(model, Completions),
+        told=list(told(tasks, report.figures[0], is_cut="max_length" in job.args)),
+    )
+
+
+def _explained(entry: str, error: Exception) -> Refused:
+    text = "".join(traceback.format_exception(error))
+    print(text, file=sys.stderr)
+    found = failure(f"lm-eval failed on {entry}", f"{type(error).__name__}: {error}", text)
+    if found.hint:
+        return found
+    if isinstance(error, FileNotFoundError):
+        hint = "Put the file in the folder, and give its path from the folder's top."
+    elif isinstance(error, UndefinedError | KeyError):
+        hint = "Make each split, field and function that the task's YAML names match its data."
+    else:
+        hint = "Correct the task until `lm_eval --include_path .` runs it, in its folder."
+    return Refused(found.cause, hint)
+
+
+def run(job: Job) -> Report:
+    # As under `python -m lm_eval`, but behind the pinned packages.
+    sys.path.append(FOLDER)
+    make_repeatable()
+    block_connections()
+    try:
+        return _run(job)
+    except Refused:
+        raise
+    except Exception as error:
+        raise _explained(job.entry, error) from error
