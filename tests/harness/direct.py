@@ -54,3 +54,34 @@ def inspect_metrics(log):
         for score in log["results"]["scores"]
         for name, metric in score["metrics"].items()
     }
+
+
+def lm_eval_directly(packages, folder, name, url, *options, model="model", tokenizer=None, args=""):
+    """The results of `lm_eval`, with each task's "samples". The address ends in /v1.
+
+    `name` is a task's, a group's or a YAML file's. Given the folder of a tokenizer, it asks for
+    plain completions. `args` go into --model_args.
+    """
+    if tokenizer:
+        options += ("--model", "local-completions")
+        own = f"base_url={url}/completions,max_length=1000000000"
+        own += f",tokenizer={tokenizer},tokenizer_backend=huggingface"
+    else:
+        options += ("--model", "local-chat-completions", "--apply_chat_template")
+        own = f"base_url={url}/chat/completions"
+    with tempfile.TemporaryDirectory() as home:
+        copy, logs = shutil.copytree(folder, Path(home, "task")), Path(home, "logs")
+        python_with(
+            packages,
+            "from lm_eval.__main__ import cli_evaluate; cli_evaluate()",
+            *("--include_path", ".", "--tasks", name, "--output_path", logs, "--log_samples"),
+            *("--model_args", f"model={model},{own},{args}", *options),
+            home=home,
+            cwd=copy,
+            XDG_CACHE_HOME=str(copy / ".cache"),
+        )
+        (path,) = logs.glob("*/results_*.json")
+        results, end = json.loads(path.read_text()), path.stem.removeprefix("results") + ".jsonl"
+        files = {task: path.with_name(f"samples_{task}{end}") for task in results["configs"]}
+        lines = {task: file.read_bytes().splitlines() for task, file in files.items()}
+    return results | {"samples": {task: list(map(json.loads, of)) for task, of in lines.items()}}

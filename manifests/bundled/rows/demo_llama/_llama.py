@@ -115,7 +115,7 @@ class Llama:
             with np.errstate(over="ignore"):  # Infinity gives the right limit, zero.
                 up *= gate / (1 + np.exp(-gate))
             hidden = hidden + project(up, f"{layer}.mlp.down_proj")
-        head = self._weights.get("lm_head.weight", self._embeddings)
+        head: Array = self._weights.get("lm_head.weight", self._embeddings)
         if each:
             return self._normalise(hidden, "model.norm") @ head.T
         return head @ self._normalise(hidden[-1], "model.norm")

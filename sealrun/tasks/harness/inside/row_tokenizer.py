@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 import zlib
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -60,14 +61,14 @@ def _copy(file: Path, folder: Path) -> None:
 
 def row_tokenizer() -> Any:
     """From a copy that is data alone: a stranger wrote these files, and the gold lies near."""
-    from transformers import AutoTokenizer
-
     files = [path for path in sorted(Path(ROW_FILES).rglob("*")) if path.is_file()]
     with tempfile.TemporaryDirectory() as folder:
         try:
             for file in files:
                 _copy(file, Path(folder))
-            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            return import_module("transformers").AutoTokenizer.from_pretrained(
+                folder, trust_remote_code=False
+            )
         except Exception as error:
             names = ", ".join(str(file.relative_to(ROW_FILES)) for file in files)
             cause = f"the row's tokenizer ({names}) does not load: {type(error).__name__}: {error}"
