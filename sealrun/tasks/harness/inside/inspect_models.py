@@ -20,7 +20,7 @@ from inspect_ai._sentinel._scope import current_origin
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
 
-from .inspect_errors import place
+from .failures import place
 from .messages import (
     HOME,
     ITEM_HEADER,

@@ -1,7 +1,6 @@
 """lm-eval's results as figures."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +13,6 @@ from .messages import Figure, Refused
 
 # The figure of fewer could give an item away.
 FEWEST = 5
-_CLAIMED = re.compile(r"perplexity|bits_per|likelihood|log_?prob|(\b|_)(ppl|bpb|nll)(\b|_)")
 
 
 def _number(value: Any) -> float | None:
@@ -40,16 +38,23 @@ def sample_ids(results: dict[str, Any]) -> list[str]:
     return ids
 
 
-def _rests_on_greedy(task: Any, rows: list[dict[str, Any]]) -> set[str]:
-    """The metrics that change if a system claims that each choice is what it would have written."""
+def _differ(one: Any, other: Any) -> bool:
+    first, second = _finite(one), _finite(other)
+    if first is None or second is None:
+        return repr(one) != repr(other)
+    return not math.isclose(first, second, abs_tol=1e-9)
+
+
+def _claimable(task: Any, rows: list[dict[str, Any]]) -> set[str]:
+    """The metrics that a system moves by calling every choice likely, without picking one."""
     found = set[str]()
     for row in rows[:FEWEST]:
         with suppress(Exception):
-            no, yes = (
-                task.process_results(row["doc"], [(n, claim) for n, _ in row["filtered_resps"]])
-                for claim in (False, True)
+            low, high = (
+                task.process_results(row["doc"], [claim] * len(row["filtered_resps"]))
+                for claim in ((-32.0, False), (-1 / 64, True))
             )
-            found |= {metric for metric in no if repr(no[metric]) != repr(yes[metric])}
+            found |= {metric for metric in low if _differ(low[metric], high[metric])}
     return found
 
 
@@ -78,7 +83,7 @@ def _of_task(name: str, task: Any, results: dict[str, Any]) -> list[tuple[Figure
     rows, directions, found = results["samples"][name], task.higher_is_better(), []
     asks = {request.request_type for request in task.instances}
     has_choices = asks == {"loglikelihood"} and any(request.idx for request in task.instances)
-    greedy = _rests_on_greedy(task, rows) if has_choices else set()
+    claimable = _claimable(task, rows) if has_choices else set()
     for figure in _given(name, results):
         metric = figure.name
         values = {
@@ -86,7 +91,7 @@ def _of_task(name: str, task: Any, results: dict[str, Any]) -> list[tuple[Figure
             for row in rows
             if [row["filter"]] == figure.of and metric in row["metrics"]
         }
-        is_claimed = not has_choices or metric in greedy or bool(_CLAIMED.search(metric.lower()))
+        is_claimed = not has_choices or metric in claimable
         full = replace(
             figure,
             higher_is_better=directions.get(metric) is not False,

@@ -22,6 +22,10 @@ from .messages import ITEM_HEADER, REPEAT_HEADER, SYSTEM_URL, Refused
 
 # By default lm-eval drops the start of a prompt of over 2,047 tokens, whatever the model can read.
 NO_CUT = 1_000_000_000
+_TOO_LONG = (
+    "If the prompt is too long, serve a longer context. "
+    "A prompt is cut only in a pool that was sealed with the argument max_length."
+)
 
 
 def sample_id(task: str, doc_id: int) -> str:
@@ -61,11 +65,11 @@ class _Relayed(LocalCompletionsAPI):
         )
         self._at_once = at_once
 
-    def _each(self, ask: Callable[[list[Any]], list[Any]], requests: list[Any]) -> list[Any]:
+    def _each(self, ask: Callable[..., list[Any]], requests: list[Any]) -> list[Any]:
         def one(request: Any, repeat: int) -> Any:
             asking.item = sample_id(request.task_name, request.doc_id)
             asking.repeat = f"{request.idx}.{repeat}"
-            return ask([request])[0]
+            return ask([request], disable_tqdm=True)[0]
 
         threads, seen, replies = ThreadPoolExecutor(self._at_once), Counter[int](), []
         try:
@@ -110,7 +114,9 @@ class _Relayed(LocalCompletionsAPI):
         finally:
             connection.close()
         if response.status != 200:
-            raise Refused(f"sample {item} got HTTP {response.status}: {text[:500]}")
+            is_uncut = response.status == 400 and self.max_length == NO_CUT - 1
+            cause = f"sample {item} got HTTP {response.status}: {text[:500]}"
+            raise Refused(cause, _TOO_LONG * is_uncut)
         try:
             reply = json.loads(text)
         except ValueError:

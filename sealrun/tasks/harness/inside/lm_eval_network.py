@@ -7,11 +7,10 @@ for a wrong answer, and at the relay's port it would show the gold to the model 
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from .inspect_errors import place
+from .failures import place
+from .guard import Guard
 from .messages import Refused
 
 _HINT = (
@@ -21,12 +20,7 @@ _HINT = (
 
 # Its `item` is set in the threads that ask the system.
 asking = threading.local()
-_calls = list[Refused]()
-_is_scoring = threading.Event()
-
-
-class _Stopped(BaseException):
-    """It passes through the task's `except Exception`, and its client's retries."""
+is_scoring = threading.Event()
 
 
 def _watch(event: str, args: tuple[Any, ...]) -> None:
@@ -35,24 +29,12 @@ def _watch(event: str, args: tuple[Any, ...]) -> None:
     address = args[1] if event == "socket.connect" else args
     if not isinstance(address, tuple) or address[1] is None:
         return
-    if not _is_scoring.is_set():
+    if not is_scoring.is_set():
         # A task may try a download as it is loaded, and then do without.
         raise OSError(f"Network is unreachable: {address[0]}")
-    stack = "".join(traceback.format_stack())
-    _calls.append(Refused(f"the task calls {address[0]}:{address[1]}{place(stack)}", _HINT))
-    raise _Stopped
+    where = place("".join(traceback.format_stack()))
+    Guard.installed.end(Refused(f"the task calls {address[0]}:{address[1]}{where}", _HINT))
 
 
 def block_connections() -> None:
     sys.addaudithook(_watch)
-
-
-@contextmanager
-def scoring() -> Iterator[None]:
-    """Within it, one try at a connection costs the run its score."""
-    _is_scoring.set()
-    try:
-        yield
-    finally:
-        if _calls:
-            raise _calls[0]

@@ -76,6 +76,9 @@ def _shows_others_gold(task: Any) -> bool:
     """Whether the few-shot examples are drawn from the documents that are scored."""
     if not task.config.num_fewshot:
         return False
+    split = getattr(getattr(task, "fewshot_cfg", None), "split", None)
+    if split and split == (task.config.test_split or task.config.validation_split):
+        return True
     scored = {repr(request.doc) for request in task.instances}
     return any(repr(doc) in scored for doc in getattr(getattr(task, "sampler", None), "df", ()))
 

@@ -16,7 +16,7 @@ from inspect_ai._util.registry import registry_params
 from inspect_ai.log import read_eval_log_sample_summaries
 from inspect_ai.util import time_limit, working_limit
 
-from .inspect_errors import failure
+from .failures import failure
 from .inspect_figures import figures
 from .inspect_models import Models, current_sample
 from .inspect_sandbox import contain

@@ -20,10 +20,10 @@ from lm_eval.config.evaluate_config import EvaluatorConfig
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.utils import set_torch_seed
 
-from .inspect_errors import failure
+from .failures import failure
 from .lm_eval_figures import figures, sample_ids
 from .lm_eval_models import Chat, Completions
-from .lm_eval_network import block_connections, scoring
+from .lm_eval_network import block_connections, is_scoring
 from .lm_eval_samples import described, told
 from .lm_eval_tasks import check, find
 from .messages import FOLDER, LOGS, Job, Refused, Report
@@ -145,8 +145,8 @@ def _run(job: Job) -> Report:
         check(*each)
     model = _model(job, tasks, settings.model_args)
     top = [loaded["groups"][name]] if name in loaded["groups"] else list(tasks.values())
-    with scoring():
-        results = _evaluate(model, manager, top, settings, tracker)
+    is_scoring.set()
+    results = _evaluate(model, manager, top, settings, tracker)
     try:
         ids = sample_ids(results)
         report = Report(version("lm_eval"), figures(name, loaded, results), ids)

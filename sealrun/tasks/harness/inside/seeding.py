@@ -89,7 +89,7 @@ def _own(name: str) -> random.Random:
     return generator
 
 
-def _seed_python() -> None:
+def _seed_python(*, has_scopes: bool) -> None:
     def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
         origin = _origin_of(self)
         self = _copy(origin, _own, to_seed=True) or self
@@ -107,6 +107,8 @@ def _seed_python() -> None:
     methods = {"seed": seed} | {
         name: by_scope(getattr(random.Random, name))
         for name in ("random", "getrandbits", "gauss", "getstate", "setstate")
+        # lm-eval's bootstrap draws a hundred thousand times for each sample.
+        if has_scopes
     }
     shared = vars(random)["_inst"]
     for name, method in methods.items():
@@ -164,10 +166,10 @@ def _seed_uuids() -> None:
     uuid.uuid4 = uuid4
 
 
-def make_repeatable(current: Callable[[], Scope | None] = lambda: None) -> None:
+def make_repeatable(current: Callable[[], Scope | None] | None = None) -> None:
     """Call it once, before the task is loaded. `current` gives the sample that is running."""
     global _current
-    _current = current
-    _seed_python()
+    _current = current or (lambda: None)
+    _seed_python(has_scopes=current is not None)
     _seed_numpy()
     _seed_uuids()

@@ -1,10 +1,12 @@
-"""Why an Inspect task failed. Its log has only the text of a traceback, so that is what is read."""
+"""Why a task failed. Inspect's log has only the text of a traceback, so that is what is read."""
 
 import re
 
 from .messages import FOLDER, PACKAGES, Refused
 
-_OWN_FRAME = re.compile(rf'File "(?:{FOLDER}/|{PACKAGES}/(?=inspect_evals/))([^"]+)", line (\d+)')
+_OWN_FRAME = re.compile(
+    rf'File "(?:{FOLDER}/|{PACKAGES}/(?=inspect_evals/|lm_eval/tasks/\w+/))([^"]+)", line (\d+)'
+)
 _NO_NETWORK = re.compile(
     r"gaierror|name resolution|Name or service not known|Network is unreachable"
     r"|OfflineModeIsEnabled|LocalEntryNotFoundError|Offline mode is enabled"
