@@ -21,7 +21,9 @@ from sealrun.manifests.inputs.plain_format import validate_as_typed
 from sealrun.manifests.inputs.pools import (
     LONG_OVER_BYTES,
     RECORD_FILE,
+    JudgeTerms,
     Pool,
+    PoolJudge,
     PoolRecord,
     SizeBucket,
     lines_of,
@@ -29,6 +31,7 @@ from sealrun.manifests.inputs.pools import (
     size_bucket,
     write_sealed,
 )
+from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.manifests.io.parsing import did_you_mean, keys_of
@@ -37,7 +40,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator import tasks
 from sealrun.orchestrator.contracts.driver import Driver, TriedFolder
 from sealrun.orchestrator.contracts.task import PoolFiles
-from sealrun.orchestrator.prompting import needs_of, require_repeatable
+from sealrun.orchestrator.prompting import needs_of, protocol_of_judge, require_repeatable
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,9 @@ class Source:
     # Without one, it is that of sealrun's own tasks which takes the options and knows the file.
     task: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    has_judge: bool = False
+    # A row's name, and that row once it is checked.
+    judge: str | None = None
+    judge_row: Row | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class ReadItems:
     reader: ItemFormat[Any] | TriedFolder
     items: Items
     assumed: Assumed
+    judge: PoolJudge | None = None
 
 
 class SourceReader:
@@ -94,8 +100,9 @@ class SourceReader:
                 pin = tasks.installed_pin(name)
                 if task.driver:
                     folder, secret = source.files[0], self._in_folder
-                    tried = task.try_folder(folder, options, secret, has_judge=source.has_judge)
-                    return ReadItems(pin, tried, tried.items, assumed)
+                    digest = judge_terms(source.judge_row).sha256 if source.judge_row else None
+                    tried = task.try_folder(folder, options, secret, judge_sha256=digest)
+                    return ReadItems(pin, tried, tried.items, assumed, _judge(source, pin, tried))
                 self._readers[name] = task.reader(pin, options, fields)
             name, items = read_items(
                 self._readers,
@@ -109,6 +116,27 @@ class SourceReader:
         if name not in tasks.own_tasks():
             require_repeatable(name, items)
         return ReadItems(tasks.installed_pin(name), self._readers[name], items, assumed)
+
+
+def judge_terms(row: Row) -> JudgeTerms:
+    api, mapping = row.api, row.tables.get("mapping", {})
+    assert api
+    omit = sorted(set(api.omit))
+    return JudgeTerms(url=api.url, model=api.model, extra=api.extra, omit=omit, mapping=mapping)
+
+
+def _judge(source: Source, task: TaskPin, tried: TriedFolder) -> PoolJudge | None:
+    if not (source.judge and source.judge_row):
+        return None
+    prompts, protocol = tried.judge_prompts, protocol_of_judge(source.judge_row, task)
+    limits = (protocol.request(prompt).shape["most_tokens"] for prompt in prompts)
+    return PoolJudge(
+        row=source.judge,
+        terms=judge_terms(source.judge_row),
+        requests=len(prompts),
+        request_bytes=rounded_up(sum(prompt.size for prompt in prompts)),
+        most_tokens=max(limits, default=0),
+    )
 
 
 def is_driven(source: Source) -> bool:
@@ -128,14 +156,14 @@ def _require_fitting(source: Source) -> None:
     """A task with a driver takes one folder, and any other takes files."""
     first, *others = source.files
     if not is_driven(source):
-        folder = next(filter(Path.is_dir, source.files), None)
-        if folder or source.has_judge or ("entry" in source.options and not source.task):
+        folder, has_judge = next(filter(Path.is_dir, source.files), None), source.judge is not None
+        if folder or has_judge or ("entry" in source.options and not source.task):
             names = [name for name in tasks.own_tasks() if tasks.load_task(name).driver]
             flags = " or ".join(f"--task {name}" for name in names)
             if folder:
                 hint = f"Give {flags} if it holds such a task. Otherwise name the files in it."
                 raise BadInput("is a folder", place=folder, hint=hint)
-            cause = f"{'--judge' if source.has_judge else '--entry'} is only for a task's folder"
+            cause = f"{'--judge' if has_judge else '--entry'} is only for a task's folder"
             raise BadInput(cause, hint=f"Leave it out, or give the folder with {flags}.")
         return
     if others or not first.is_dir():
@@ -212,7 +240,8 @@ def write_pool(
     }
     if (folder / RECORD_FILE).exists():
         pool = Pool.load(folder)
-        if pool.record.model_dump(include=set(terms)) != terms:
+        judges = {judge and judge.row for judge in (pool.record.judge, read.judge)}
+        if pool.record.model_dump(include=set(terms)) != terms or len(judges) > 1:
             hint = "A sealed pool never changes. Choose another name with --pool."
             raise BadInput("a different pool has this name", place=folder, hint=hint)
         read.reader.save(folder, recipient, items, pool.record)
@@ -230,6 +259,7 @@ def write_pool(
         sizes=[SizeBucket(up_to=up_to, count=count) for up_to, count in buckets],
         longest=rounded_up(max(sizes)),
         driven=isinstance(tried, TriedFolder),
+        judge=read.judge,
         description=description,
         **terms,
     )

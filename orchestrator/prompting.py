@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.items import Item, Items
 from sealrun.manifests.inputs.pools import PoolRecord
@@ -44,6 +45,15 @@ def smoke_check_names(row: Row) -> list[str]:
     )
     protocols = [own, *(kind(row) for kind in dict.fromkeys(driven))]
     return list(dict.fromkeys(name for one in protocols for name in one.gates.smoke_rules()))
+
+
+def protocol_of_judge(row: Row, task: TaskPin) -> AnyProtocol:
+    """It knows nothing of the pool, whose limits are for the system."""
+    driver = task_of(task).driver
+    assert driver
+    protocol = driver.protocol(row)
+    protocol.adds_a_limit = False
+    return protocol
 
 
 def unfit(row: Row, pool: PoolRecord) -> tuple[str, str] | None:

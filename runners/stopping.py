@@ -25,6 +25,15 @@ def stopped_by(*stops: threading.Event | None) -> Iterator[None]:
         _current.stops = ()
 
 
+@contextmanager
+def also_stopped_by(stop: threading.Event) -> Iterator[None]:
+    _current.stops += (stop,)
+    try:
+        yield
+    finally:
+        _current.stops = tuple(other for other in _current.stops if other is not stop)
+
+
 def check() -> None:
     """Raises once, so that clean-up on the way out is not stopped too."""
     if any(stop.is_set() for stop in _current.stops):

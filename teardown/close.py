@@ -267,6 +267,7 @@ def enter_end(
         reached=receipt.furthest_of(receipt.items.released) if trusted else None,
         replaces=receipt.links.replaces,
         usd=receipt.cost.usd,
+        judge_usd=receipt.cost.judge_usd,
         charged_usd=receipt.teardown.charged_usd,
         machine=receipt.rental.offer.machine if receipt.rental.offer else None,
         node_at_fault=receipt.node_at_fault,

@@ -1,6 +1,7 @@
 """What a line of the ledger can say."""
 
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -38,12 +39,20 @@ class Opened(AboutAttempt):
     # So that its machine can be released if its folder is lost. None if not known.
     node: str | None = None
     account: str | None = None
+    # Booked beside the worst case.
+    judge_usd: Usd = Decimal(0)
 
 
 class Reentered(AboutAttempt):
     """The ledger had lost this attempt, and `reap --reenter` put it back from its receipt."""
 
     step = "reentered"
+
+
+class ExposedJudge(StoredModel):
+    row: str
+    provider: str
+    identities: list[str]
 
 
 class Exposed(AboutAttempt):
@@ -61,6 +70,8 @@ class Exposed(AboutAttempt):
     # Two exposures are of one system if they share any of these.
     identities: list[str] = Field(default_factory=list)
     concurrency: int = 1
+    # Its provider gets the items too, and their gold.
+    judge: ExposedJudge | None = None
 
 
 class Closed(AboutAttempt):
@@ -77,6 +88,8 @@ class Closed(AboutAttempt):
     replaces: int | None = None
     usd: Usd
     charged_usd: Usd | None
+    # The part of `usd` that is not the rental's.
+    judge_usd: Usd = Decimal(0)
     left_trace: bool | None = None
     # The rented one, so that later plans can avoid it if it failed.
     machine: str | None = None
@@ -224,10 +237,16 @@ def opening_of(journal: Journal) -> Opened:
         plan_sha256=journal.hashes[1],
         node=config.rental.node,
         account=config.rental.account,
+        judge_usd=config.judge.booked_usd if config.judge else Decimal(0),
     )
 
 
 def exposure_of(config: RunConfig, identities: list[str]) -> Exposed:
+    judge = config.judge and ExposedJudge(
+        row=config.judge.row,
+        provider=config.judge.hosted.provider,
+        identities=config.judge.identities,
+    )
     return Exposed(
         row=config.row,
         attempt=config.attempt,
@@ -241,4 +260,5 @@ def exposure_of(config: RunConfig, identities: list[str]) -> Exposed:
         again=config.again,
         identities=identities,
         concurrency=config.concurrency,
+        judge=judge,
     )

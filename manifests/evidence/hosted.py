@@ -4,13 +4,17 @@ from decimal import Decimal
 
 from pydantic import Field
 
-from sealrun.manifests.fields import StoredModel
+from sealrun.manifests.fields import Name, StoredModel, Usd
 from sealrun.manifests.inputs.prices import Rates, written_tokens
 
 _NOT_PROMISED = (
     "What ran is not pinned: the provider may serve any model under this name.",
     "The system is not cut off: it runs on the provider's machines.",
     "The provider may keep the items, and write them to its disks.",
+)
+NOT_PROMISED_OF_A_JUDGE = (
+    "The judge's provider is sent items, gold and answers, and may keep them.",
+    "The judge is not pinned beyond its name: the provider may serve any model under it.",
 )
 _BYTES_PER_TOKEN = 3
 # Where a record names a node, an API has this before its host. No node's name can have a colon.
@@ -53,3 +57,17 @@ class Hosted(StoredModel):
         read = (usage and usage["input_tokens"]) or request_bytes // _BYTES_PER_TOKEN
         written = (usage and written_tokens(usage)) or pieces
         return (read * rates.input + written * rates.output) / 10**6
+
+
+class Judge(StoredModel):
+    """The hosted row that the pool's driver may ask, to grade the system's answers."""
+
+    row: Name
+    hosted: Hosted
+    # Of its provider, as in an exposure.
+    identities: list[str]
+    # Its row's `untrusted_host`.
+    waiver: str | None
+    at_once: int
+    # Beside the rental's worst case. That of a hosted system is the whole budget already.
+    booked_usd: Usd

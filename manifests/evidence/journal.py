@@ -248,7 +248,18 @@ class Journal(Chain):
             for a, b in pairwise(entered)
         ]
 
+    def _spent(self, *on: str) -> Decimal:
+        latest = {spent.on: spent.usd for spent in self.all(steps.SPENT) if spent.on in on}
+        return sum(latest.values(), Decimal(0)).quantize(Decimal("0.0001"), ROUND_UP)
+
     def cost(self, until: datetime) -> Cost:
+        cost = self._cost_of_target(until)
+        if not self.config.judge:
+            return cost
+        usd = self._spent("judge", "judged")
+        return cost.replace(usd=cost.usd + usd, row_usd=cost.row_usd + usd, judge_usd=usd)
+
+    def _cost_of_target(self, until: datetime) -> Cost:
         """On a kept node this covers the wait since the attempt before."""
         earlier, rental = self.config.earlier_attempts, self.config.rental
         before_on_row = sum((attempt.usd for attempt in earlier), Decimal(0))
@@ -256,8 +267,7 @@ class Journal(Chain):
         if older := self.config.older_attempts:
             before_on_row, before = before_on_row + older.usd, before + older.rental_usd
         if self.config.hosted:
-            usd = sum({s.on: s.usd for s in self.all(steps.SPENT)}.values(), Decimal(0))
-            usd = usd.quantize(Decimal("0.0001"), ROUND_UP)
+            usd = self._spent("gates", "items")
             return Cost(usd=usd, rental_usd=usd, row_usd=before_on_row + usd)
         taken_over = self.last(steps.TAKEN_OVER)
         asked = [e.at for e in self.entries_of(steps.CREATE) if self._kind(e) == "instance"]

@@ -281,7 +281,7 @@ class Ledger(Chain):
         """What was spent, with each open rental counted at its worst case."""
         spent: dict[str, Decimal] = defaultdict(Decimal)
         for closed in self.facts(Closed):
-            spent[closed.tag] += closed.usd
+            spent[closed.tag] += closed.usd - closed.judge_usd
         for confirmed in self.facts(Confirmed):
             spent[confirmed.tag] += confirmed.further_usd or 0
         for closed in self.facts(Closed):
@@ -295,6 +295,8 @@ class Ledger(Chain):
             *(f for f in self.facts(Opened) if f.key not in ended),
         ):
             spent[one.tag] = max(spent[one.tag], one.worst_case_usd)
+        for opened in self.facts(Opened):
+            spent[opened.tag] += (ended.get(opened.key) or opened).judge_usd
         rows = {f.tag: f.row for f in self.facts(Opened) if campaign in (None, f.campaign)}
         by_row: dict[str, Decimal] = defaultdict(Decimal)
         for tag, row in rows.items():

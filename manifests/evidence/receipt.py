@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import Fault
-from sealrun.manifests.evidence.hosted import Hosted
+from sealrun.manifests.evidence.hosted import Hosted, Judge
 from sealrun.manifests.evidence.node import (
     Built,
     Conditions,
@@ -27,7 +27,7 @@ from sealrun.manifests.inputs.kinds import SandboxChoice
 
 Mode = Literal["measure", "smoke", "probe", "shell", "throughput"]
 Status = Literal["complete", "passed", "refused", "failed", "interrupted"]
-GateName = Literal["inventory", "isolation", "smoke", "probe", "time-gate", "hold"]
+GateName = Literal["judge", "inventory", "isolation", "smoke", "probe", "time-gate", "hold"]
 TeardownStatus = Literal["confirmed", "unconfirmed", "kept"]
 
 
@@ -162,6 +162,7 @@ class RunConfig(upgrade.ReceiptFormat):
     earlier_attempts: list[EarlierAttempt]
     older_attempts: OlderAttempts | None = None
     hosted: Hosted | None = None
+    judge: Judge | None = None
     # The public files with which the attempt's folder was made, by hash.
     files: dict[str, str] = Field(default_factory=dict)
 
@@ -294,6 +295,8 @@ class DriverEnd(StoredModel):
     met_a_failure: bool = False
     # Recorded replies that it did not ask for again. A task that is repeatable leaves none.
     unused: int = 0
+    # How many requests the judge answered in this attempt.
+    judged: int = 0
 
 
 class Stream(StoredModel):
@@ -369,6 +372,8 @@ class Cost(StoredModel):
     usd: Usd = Decimal(0)
     rental_usd: Usd = Decimal(0)
     row_usd: Usd = Decimal(0)
+    # By the judge's tariff. It is part of `usd` and `row_usd`.
+    judge_usd: Usd = Decimal(0)
 
 
 class StageTime(StoredModel):

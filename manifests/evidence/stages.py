@@ -50,6 +50,8 @@ class Stage:
 
 
 STAGES = (
+    # Before anything is rented. It is the one gate that is not the target's.
+    Stage(steps.JUDGE, ["measure"], None, "the judge to answer"),
     Stage(steps.RENT, _ALL, "boot", "the node to answer", needs_sandbox=True),
     Stage(steps.STAGING, _ALL, "files", "the image and the files to arrive", needs_sandbox=True),
     Stage(steps.INVENTORY, _ALL, "files", "the files' hashes", needs_sandbox=True),
@@ -89,6 +91,7 @@ def stages_of(config: RunConfig, mode: Mode | None = None) -> list[Stage]:
         and (has_sandbox or not stage.needs_sandbox)
         # A driver's requests are not kept, and it chooses how their answers are sampled.
         and not (config.driven and stage.step is steps.DETERMINISM)
+        and (config.judge or stage.step is not steps.JUDGE)
         and (config.with_throughput or stage.step is not steps.THROUGHPUT)
     ]
 

@@ -57,13 +57,14 @@ class Streaming(StoredModel):
 class Spent(StoredModel):
     """At a hosted API, so far."""
 
-    # "gates" is all but the items' last tries.
-    on: Literal["gates", "items"]
+    # "gates" is all but the items' last tries, and "judge" all but the judge's stored answers.
+    on: Literal["gates", "items", "judge", "judged"]
     usd: Usd
 
 
 # The stages, which stages.py puts in order.
 PLAN = Step("plan", receipt.RunConfig)
+JUDGE = Step("judge", Nothing)
 RENT = Step("rent", Nothing)
 STAGING = Step("stage", Nothing)
 INVENTORY = Step("inventory", Nothing)

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, model_validator
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.scores import Basis, TaskPin
-from sealrun.manifests.fields import Sha256, StoredModel
+from sealrun.manifests.fields import Name, Sha256, StoredModel
 from sealrun.manifests.inputs.age import decrypt, encrypted_pieces
 from sealrun.manifests.inputs.items import Items, Line
 from sealrun.manifests.io.digests import sha256, sha256_file, sha256_json
@@ -56,6 +56,29 @@ def rounded_up(size: int) -> int:
     return math.ceil(size / step) * step
 
 
+class JudgeTerms(StoredModel):
+    """What of a hosted row decides its answers."""
+
+    url: str
+    model: str
+    extra: dict[str, Any]
+    omit: list[str]
+    mapping: dict[str, str]
+
+    @property
+    def sha256(self) -> str:
+        return sha256_json(self.model_dump(mode="json"))
+
+
+class PoolJudge(StoredModel):
+    row: Name
+    terms: JudgeTerms
+    # In the trial at `seal`: its requests, their size in all, and the longest answer one allows.
+    requests: int
+    request_bytes: int
+    most_tokens: int
+
+
 class PoolRecord(upgrade.PoolFormat):
     name: str
     sealed_at: datetime
@@ -77,6 +100,7 @@ class PoolRecord(upgrade.PoolFormat):
     throughput: bool = False
     # Whether its task has a driver. Then `sizes` counts the requests of a trial run.
     driven: bool = False
+    judge: PoolJudge | None = None
     # The keys by which scores are broken down, beside `family`.
     breakdowns: list[str] = Field(default_factory=list)
     # What its task says of the items.

@@ -96,7 +96,7 @@ class Asking:
             projection.alone = before.stream.unmeasured
         repeats = any(stage.step is steps.DETERMINISM for stage in stages_of(config, "measure"))
         seconds = projection.with_repeats() if repeats and left else projection.seconds()
-        seconds = (seconds + load_s) * row.limits.time_margin
+        seconds = (max(seconds, self._others_seconds()) + load_s) * row.limits.time_margin
         spent, usd = target.costs(seconds, projection.request_bytes)
         return timing.time_checks(
             projection,
@@ -104,6 +104,10 @@ class Asking:
             seconds=(seconds, target.seconds_left),
             usd=(usd, plan.placement.budget_usd - spent),
         )
+
+    def _others_seconds(self) -> float:
+        """For how long the scored pass must wait for others than the system."""
+        return 0
 
     def _hold(self) -> list[Check]:
         # Every request has the canary in a header. This one is for whatever logs only bodies.
@@ -136,7 +140,8 @@ class Asking:
     def _open_stream(self) -> Streaming:
         """What may fail without costing the pool an exposure comes before that is entered."""
         target, folder, journal = self._target, self._attempt.folder, self._journal
-        self._clearance = Clearance(gates_before_items(journal.config), self._attempt.passed)
+        own = [gate for gate in gates_before_items(journal.config) if gate != "judge"]
+        self._clearance = Clearance(own, [p for p in self._attempt.passed if p.gate != "judge"])
         scored = self._scored_pass()
         window = target.window(scored.at_once)
         self._log = ResultLog(folder, journal, window=window, at_once=scored.at_once)

@@ -181,6 +181,7 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         earlier_attempts=listed,
         older_attempts=older,
         hosted=plan.hosted,
+        judge=plan.judge and plan.judge.record(plan.placement),
     )
 
 

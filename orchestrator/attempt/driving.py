@@ -7,7 +7,10 @@
 """
 
 import base64
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from sealrun.manifests.errors import LeaseEnded, NodeFailed, SystemFailed
 from sealrun.manifests.evidence import steps
@@ -17,10 +20,11 @@ from sealrun.manifests.io.files import write_file
 from sealrun.manifests.progress import Advanced
 from sealrun.orchestrator.attempt.asking import Asking
 from sealrun.orchestrator.attempt.context import Attempt
+from sealrun.orchestrator.attempt.judging import JudgeTarget
 from sealrun.orchestrator.attempt.running_driver import DriverFailed, RunningDriver, see_the_log
 from sealrun.orchestrator.contracts.driver import Ending
 from sealrun.orchestrator.contracts.protocol import sample
-from sealrun.orchestrator.contracts.target import Target
+from sealrun.orchestrator.contracts.target import Target, Work
 from sealrun.orchestrator.plan.tokens import TokenCounter
 from sealrun.runners import stopping
 from sealrun.runners.agent.timing.scheduler import STOPPED_ANSWERING
@@ -38,6 +42,16 @@ class DrivenAsking(Asking):
         # Failures that may be the node's, and when the last of them ended. An API's are confirmed.
         self._held: list[ItemResult] = []
         self._failed_at_ns = 0
+        judge = attempt.plan.judge
+        self._judge = judge and JudgeTarget(attempt, judge, driver.lanes["judge"])
+
+    def work(self) -> Mapping[steps.Step[Any], Work]:
+        if not (judge := self._judge):
+            return super().work()
+        return {**super().work(), steps.JUDGE: Work(judge.checks, target_id=judge.id)}
+
+    def _others_seconds(self) -> float:
+        return self._judge.least_seconds if self._judge else 0
 
     def _stream(self) -> None:
         target, log, driver = self._target, self._log, self._driver
@@ -49,7 +63,8 @@ class DrivenAsking(Asking):
         }
         try:
             log.append([], notes=[Note(note="row-files", files=files)] if files else [])
-            early = target.stream(self._lane, log.most_sent, self._take)
+            ask = partial(target.stream, self._lane, log.most_sent, self._take)
+            early = self._judge.beside(ask, self._clearance, log) if self._judge else ask()
             # The pass was stopped on them. The teardown asks the node whose fault that was.
             log.append(self._held)
             self._held = []

@@ -6,6 +6,8 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from pathlib import Path
+from typing import Literal
 
 from sealrun.manifests.errors import BudgetSpent, LeaseEnded, ProviderFailed, SealrunError
 from sealrun.manifests.evidence import steps
@@ -13,12 +15,11 @@ from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Stream
 from sealrun.manifests.evidence.results import may_be_billed
 from sealrun.manifests.fields import now
-from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.progress import WaitingFor
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.hosted_load import CONTROL, Asked, Load, Width
 from sealrun.orchestrator.attempt.retries import HostedReply, Retries, Tally
-from sealrun.orchestrator.contracts.protocol import excerpt
+from sealrun.orchestrator.contracts.protocol import AnyProtocol, excerpt
 from sealrun.orchestrator.contracts.target import ScoredPass, Target
 from sealrun.runners import stopping
 from sealrun.runners.agent.parsing import BROKE_OFF
@@ -33,7 +34,7 @@ from sealrun.runners.client.hosted import (
     many_connections,
 )
 from sealrun.runners.client.passes import NOT_SENT, Take
-from sealrun.runners.client.requests import Sendable, has_more, require_cleared
+from sealrun.runners.client.requests import Sendable, Synthetic, has_more, require_cleared
 from sealrun.runners.client.result_writer import ResultWriter
 from sealrun.runners.client.scored_pass import settle
 
@@ -44,11 +45,18 @@ _Give = Callable[[Mapping[int, HostedReply]], int]
 
 
 class HostedTarget(Target):
-    def __init__(self, attempt: Attempt, api: Api, hosted: Hosted) -> None:
-        self.attempt, self.id = attempt, api.url
-        system = attempt.plan.system
-        self._timeout_s = system.row.limits.request_timeout
-        self._client = HostedClient(api, system.folder, attempt.protocol.path, self._check_time)
+    # As the journal and the progress name them.
+    _spends_on: Literal["gates", "judge"] = "gates"
+    _provider = "the provider"
+
+    def __init__(
+        self, attempt: Attempt, protocol: AnyProtocol, row_folder: Path, hosted: Hosted
+    ) -> None:
+        api = protocol.row.api
+        assert api
+        self.attempt, self.id, self._protocol = attempt, api.url, protocol
+        self._budget, self._timeout_s = attempt.budget, protocol.row.limits.request_timeout
+        self._client = HostedClient(api, row_folder, protocol.path, self._check_time)
         self._hosted, self._key_env = hosted, api.key_env
         # All of it; what the items' last tries took of it; and what the last request took.
         self._spent = self._on_results = self._last_usd = self._recorded = Decimal(0)
@@ -78,10 +86,10 @@ class HostedTarget(Target):
 
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:
         """The last item is sent only if its longest answer fits too."""
-        protocol = self.attempt.protocol
+        protocol = self._protocol
         items = self.attempt.journal.config.items_to_ask
         tokens = (items - 1) * protocol.gates.likely_tokens() + protocol.most_tokens()
-        return self._spent, self._as_so_far(request_bytes) + self._for_output(tokens)
+        return self._budget.spent, self._as_so_far(request_bytes) + self._for_output(tokens)
 
     def _for_output(self, tokens: int) -> Decimal:
         return self._hosted.charge({"input_tokens": 0, "output_tokens": tokens}, 0)
@@ -97,38 +105,45 @@ class HostedTarget(Target):
             self._last_usd,
         )
 
-    def _require_budget(self, request: Sendable) -> None:
-        budget = self.attempt.plan.placement.budget_usd
-        if self._spent + self._worst_case(request) > budget:
-            cause = f"the next request could pass the budget of USD {budget:f}"
+    def _may_send(self, request: Sendable) -> bool:
+        """False while the budget is held for those in flight, which may be another target's."""
+        budget, usd = self._budget, self._worst_case(request)
+        if budget.hold(self.id, self._spent, self._reserved_usd, usd):
+            return True
+        if not self._reserved and budget.spent + usd > budget.usd:
+            cause = f"the next request could pass the budget of USD {budget.usd:f}"
             if request.shape.get("most_tokens"):
                 cause += ", with the longest answer that it allows"
             raise BudgetSpent(cause, hint="Give a larger --budget.")
+        return False
 
     def _send(self, request: Sendable, number: int | None = None) -> HostedReply:
         """Once, and alone. `number` is an item's, in this attempt."""
         require_cleared([request], self.id)
         stopping.pause(min(self._client.wait_s, self.seconds_left))
         self._check_time()
-        self._require_budget(request)
+        while not self._may_send(request):
+            stopping.pause(LOOK_EVERY_S)
+            self._check_time()
         self._items_sent = max(self._items_sent, 0 if number is None else number + 1)
         most_tokens = request.shape.get("most_tokens", 0)
         return self._paid(request, self._client.request(request.body, self._timeout_s, most_tokens))
 
     def _paid(self, request: Sendable, exchange: Exchange) -> HostedReply:
-        parsed = request.parsed(self.attempt.protocol.parser, exchange)
+        parsed = request.parsed(self._protocol.parser, exchange)
         if exchange.span_ns is not None and may_be_billed(exchange.status, parsed.ending):
             is_cut_off = parsed.ending == "cut-off"
             written = request.shape.get("most_tokens", 0) if is_cut_off else parsed.pieces
             self._last_usd = self._hosted.charge(parsed.usage, len(request.body), written)
             self._spent += self._last_usd
             self._sent_bytes += len(request.body)
+        self._budget.hold(self.id, self._spent, self._reserved_usd)
         # Some APIs never say why an answer ended. One that does, and now does not, was cut off.
         self._says_finish |= parsed.is_completion and not parsed.lacks_finish
         broke_off = parsed.error in BROKE_OFF or (parsed.lacks_finish and self._says_finish)
         reply = HostedReply(exchange, parsed, is_whole=exchange.status == 200 and not broke_off)
         self.attempt.on_progress(
-            WaitingFor("answers" if reply.is_own else "the provider to recover")
+            WaitingFor("answers" if reply.is_own else f"{self._provider} to recover")
         )
         return reply
 
@@ -139,11 +154,12 @@ class HostedTarget(Target):
             self._spent += max(self._hosted.charge(None, size, events), self._as_so_far(size))
             self._sent_bytes += size
         self._reserved, self._reserved_usd = {}, Decimal(0)
+        self._budget.hold(self.id, self._spent, self._reserved_usd)
 
-    def _new_control(self) -> Sendable:
+    def _new_control(self) -> Synthetic:
         """Never the same text twice, so that no cache can answer for a provider that is down."""
         text = f"Ticket {secrets.token_hex(6)}"
-        return self.attempt.protocol.gates.synthetic(text, self._control_type)
+        return self._protocol.gates.synthetic(text, self._control_type)
 
     def _control(self) -> HostedReply:
         reply = self._send(self._new_control())
@@ -161,8 +177,8 @@ class HostedTarget(Target):
         elif self._client.wait_s >= self.seconds_left:
             hint = f"It asks for a wait of {self._client.wait_s:,.0f} s, which outlasts the lease."
         hint = f"It says: {self._said}\n{hint}" if self._said else hint
-        path, why = self.attempt.protocol.path, parsed.error or "the stream was ended early"
-        cause = f"the provider keeps failing POST {path}: {why}"
+        path, why = self._protocol.path, parsed.error or "the stream was ended early"
+        cause = f"{self._provider} keeps failing POST {path}: {why}"
         return ProviderFailed(cause, hint=hint)
 
     def _own_result(
@@ -189,7 +205,8 @@ class HostedTarget(Target):
     def _record_spending(self) -> None:
         """What the stored results cost is worked out from them."""
         if (usd := self._spent - self._on_results) != self._recorded:
-            self.attempt.journal.record_if_possible(steps.SPENT, steps.Spent(on="gates", usd=usd))
+            spent = steps.Spent(on=self._spends_on, usd=usd)
+            self.attempt.journal.record_if_possible(steps.SPENT, spent)
             self._recorded = usd
 
     def _run(
@@ -263,15 +280,12 @@ class HostedTarget(Target):
     def _begin(self, request: Sendable, number: int) -> Flight | None:
         """None while the budget is held for those in flight. Only an item's number is not -1."""
         require_cleared([request], self.id)
-        usd, budget = self._worst_case(request), self.attempt.plan.placement.budget_usd
-        if not self._reserved:
-            self._require_budget(request)
-        elif self._spent + self._reserved_usd + usd > budget:
+        if not self._may_send(request):
             return None
         self._items_sent = max(self._items_sent, number + 1)
         most_tokens = request.shape.get("most_tokens", 0)
         flight = self._client.begin(request.body, self._timeout_s, most_tokens, packs=True)
-        self._reserved[flight] = usd
+        usd = self._reserved[flight] = self._worst_case(request)
         self._reserved_usd += usd
         return flight
 

@@ -136,11 +136,11 @@ def _with_score(workspace: Workspace, finished: Finished, on_progress: Listener)
 
 
 def _target(attempt: Attempt) -> Target:
-    plan, api = attempt.plan, attempt.plan.system.row.api
+    plan = attempt.plan
     if plan.node:
         return SandboxTarget(attempt, plan.node)
-    assert api and plan.hosted
-    return HostedTarget(attempt, api, plan.hosted)
+    assert plan.hosted
+    return HostedTarget(attempt, attempt.protocol, plan.system.folder, plan.hosted)
 
 
 def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None:
@@ -154,7 +154,8 @@ def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None
         attempt.on_progress(StageStarted(stage.step.name))
         checks = [check for part in work for check in part.run() or ()]
         if stage.gate:
-            attempt.passed.append(pass_gate(journal, target.id, stage.gate, checks))
+            tried = work[0].target_id or target.id
+            attempt.passed.append(pass_gate(journal, tried, stage.gate, checks))
             if stage.gate == gates_before_items(journal.config)[-1]:
                 pin_packages(attempt)
 

@@ -33,6 +33,8 @@ class RunningDriver:
         read = partial(pool.sealed_file, key_file=workspace.pool_key)
         self._driver = driver_of(pool.record, open_pool(workspace, pool), read)
         self._at_once = queries_at_once(pool.record)
+        # Or those that wait for the judge would take the system's places.
+        self._at_once += plan.judge.at_once if plan.judge else 0
         earlier = before and Run.open(workspace, workspace.attempt(before.row, before.attempt).path)
         recorded = earlier.recorded() if earlier else []
         judged = [r.position for r in recorded if r.query and r.query.party == "judge"]

@@ -13,7 +13,13 @@ from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Mode, Receipt
-from sealrun.manifests.evidence.results import charge_for, read_results
+from sealrun.manifests.evidence.results import (
+    charge_for,
+    is_note,
+    parse_note,
+    read_lines,
+    read_results,
+)
 from sealrun.manifests.evidence.stages import STAGE_NAMES
 from sealrun.manifests.fields import Usd
 from sealrun.manifests.workspace import Workspace
@@ -69,8 +75,12 @@ def _active_attempt(workspace: Workspace, folder: AttemptFolder) -> ActiveAttemp
         state = "kept" if release.kept_until else "unconfirmed"
         live = LiveStatus(stage="", waiting_for="its next attempt" if release.kept_until else "")
     on_items = Decimal(0)
-    if config.hosted and journal.has(steps.STREAM) and not journal.has(steps.STREAMED):
-        on_items = charge_for(read_results(folder.raw_file), config.hosted)
+    if journal.has(steps.STREAM) and not journal.has(steps.STREAMED):
+        if config.hosted:
+            on_items += charge_for(read_results(folder.raw_file), config.hosted)
+        if config.judge:
+            notes = map(parse_note, filter(is_note, read_lines(folder.raw_file)))
+            on_items += charge_for([n.result for n in notes if n.result], config.judge.hosted)
     return ActiveAttempt(
         **dict(live),
         row=config.row,
@@ -79,7 +89,7 @@ def _active_attempt(workspace: Workspace, folder: AttemptFolder) -> ActiveAttemp
         mode=config.mode,
         node=config.rental.node,
         minutes=round((until - journal.entries[0].at).total_seconds() / 60, 2),
-        usd=cost.rental_usd + on_items,
+        usd=cost.rental_usd + cost.judge_usd + on_items,
         usd_per_hour=cost.usd_per_hour,
         until=(release and release.kept_until) or journal.lease_ends_at,
     )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from sealrun.manifests.inputs.items import Items
 from sealrun.manifests.inputs.pools import PoolRecord, write_sealed_file
+from sealrun.orchestrator.contracts.prompt import Prompt
 from sealrun.orchestrator.contracts.protocol import AnyProtocol
 from sealrun.orchestrator.contracts.recording import Recording
 
@@ -37,6 +38,7 @@ class TriedFolder:
     first_request: tuple[str, dict[str, Any]]
     # What `seal` adds to its result. It is not stored.
     told: dict[str, Any]
+    judge_prompts: Sequence[Prompt] = ()
 
     def save(self, folder: Path, recipient: Path, items: Items, record: PoolRecord) -> None:
         for name, data in self.files.items():

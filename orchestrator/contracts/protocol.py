@@ -91,6 +91,8 @@ class Protocol(ABC, Generic[P]):
         self.row, self.pool = row, pool or PoolOutline()
         # Set by the smoke gate, or from the record of it.
         self.habits: Habits | None = None
+        # Whether a request without a limit of tokens gets one. A judge's does not.
+        self.adds_a_limit = True
 
     @property
     @abstractmethod

@@ -22,6 +22,8 @@ class Work(NamedTuple):
     run: Callable[[], Iterable[Check] | None]
     # Gives the data with which the stage is entered in the journal.
     prepare: Callable[[], object] = Nothing
+    # Of a gate that tries another target than the attempt's.
+    target_id: str | None = None
 
 
 class ScoredPass(NamedTuple):

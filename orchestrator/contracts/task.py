@@ -125,9 +125,12 @@ class Task(ABC):
 
     @classmethod
     def try_folder(
-        cls, folder: Path, options: Any, secret: list[Path], *, has_judge: bool
+        cls, folder: Path, options: Any, secret: list[Path], *, judge_sha256: str | None
     ) -> "TriedFolder":
-        """With a driver, in place of `reader`. It first adds to `secret` what git must not take."""
+        """With a driver, in place of `reader`. It first adds to `secret` what git must not take.
+
+        The items must hold the hash of the judge's terms, so that the pool's hash covers them.
+        """
         raise TypeError("only a task with a driver is sealed from a folder")
 
     @classmethod

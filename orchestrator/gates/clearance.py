@@ -35,6 +35,8 @@ class GateRefused(SealrunError):
         # What the node does not let us see is no fault of the system's either.
         if all(c.name in _ABOUT_THE_NODE or c.evidence.get("unknown") for c in gate.failed):
             self.fault, self.node_at_fault = "infrastructure", True
+        if gate.name == "judge":
+            self.fault = "infrastructure"
         super().__init__(f"the {gate.name} gate refused: {', '.join(c.name for c in gate.failed)}")
 
 

@@ -46,6 +46,9 @@ class ExposureHistory:
             if fact.key in self._closed and not self._closed[fact.key].streamed:
                 continue
             matches = not {*fact.identities}.isdisjoint(self.identities)
+            if fact.judge and not {*fact.judge.identities}.isdisjoint(self.identities):
+                self.facts.append(fact)
+                continue
             if not matches and upgrade.has_full_identities(fact):
                 continue
             if matches and (fact.row == system.name or ours.row.api):
@@ -147,6 +150,9 @@ def check_exposure(
         f"in attempt {last.attempt} of {last.row}" + ("" if same_pool else " or before")
     )
     hint = "To show it the pool again, give --again REASON, which is recorded."
+    if last.judge and {*last.judge.identities} & {*history.identities} and last.row != system.name:
+        gold = f"It was sent the gold too, since it hosts the judge {last.judge.row}."
+        raise BadInput(f"this {who} {cause}", hint=f"{gold} {hint}")
     if identical:
         if system.row.variant_of and last.key in history.differences:
             hint = f"It is no variant: the two run the same. {hint}"

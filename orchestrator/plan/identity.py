@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.model_manifest import ModelManifest, Snapshot
 from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.inputs.weight_files import TENSOR_SUFFIXES
@@ -80,6 +81,12 @@ def text_hashes(code: Mapping[str, Path], hashes: Mapping[str, str]) -> dict[str
     return {name: digest for name, digest in found.items() if digest != sha256(b"")}
 
 
+def provider_identities(api: Api) -> list[str]:
+    """Whoever hosts one model can show the items to any other."""
+    names = {api.host, api.provider or api.host}
+    return [sha256_json(["provider", name.casefold()]) for name in sorted(names)]
+
+
 @dataclass(frozen=True)
 class Pinned:
     """What runs, from a row's folder or from an attempt's pins."""
@@ -105,9 +112,7 @@ class Pinned:
         """Two rows that share one of these may be the same system. The ledger keeps them."""
         row, snapshots = self.row, self.manifest.snapshots
         if api := row.api:
-            # Whoever hosts one model can show the items to any other.
-            names = {api.host, api.provider or api.host}
-            return [sha256_json(["provider", name.casefold()]) for name in sorted(names)]
+            return provider_identities(api)
         shared = {weights.name for weights in row.weights if weights.shared}
         own = _weights(snapshot for snapshot in snapshots if snapshot.name not in shared)
         # These stay the same if `shared` is merely switched on or off.

@@ -40,6 +40,12 @@ class Placement:
     image_variables: dict[str, str] | None = None
     # The attempt for whose sake the best offer was passed over.
     avoided: Closed | None = None
+    # What the judge may cost beside the rental.
+    judge_usd: Decimal = Decimal(0)
+
+    @property
+    def worst_case_usd(self) -> Decimal:
+        return self.rental.worst_case_usd + self.judge_usd
 
 
 def choose_node(workspace: Workspace, row: Row, flag: str | None) -> Node:
@@ -185,8 +191,10 @@ def place(
 
 
 def check_workspace_cap(workspace: Workspace, ledger: Ledger, placement: Placement) -> None:
-    worst, cap = placement.rental.worst_case_usd, workspace.settings.budget.total_usd
-    if worst and not placement.kept_by and (committed := ledger.committed_usd()) + worst > cap:
+    # A kept node is booked already.
+    worst = placement.judge_usd if placement.kept_by else placement.worst_case_usd
+    cap = workspace.settings.budget.total_usd
+    if worst and (committed := ledger.committed_usd()) + worst > cap:
         raise OverBudget(
             f"USD {committed:.2f} are spent or booked, so a worst case of USD {worst:.2f} would "
             f"pass the workspace's cap of USD {cap:.2f}",

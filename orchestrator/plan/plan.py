@@ -18,6 +18,7 @@ from sealrun.orchestrator.gates.clearance import SealedItems
 from sealrun.orchestrator.plan.bundled import pool_named
 from sealrun.orchestrator.plan.history import after_disturbed_run, check_history
 from sealrun.orchestrator.plan.hosted import NO_TARIFF, place_at_api, plan_hosted
+from sealrun.orchestrator.plan.judge import JudgeRow, judge_warnings, plan_judge, with_judge
 from sealrun.orchestrator.plan.needs import needs_of
 from sealrun.orchestrator.plan.offers import failed_machines
 from sealrun.orchestrator.plan.placement import (
@@ -56,6 +57,7 @@ class Plan:
     placement: Placement
     warnings: list[str]
     hosted: Hosted | None
+    judge: JudgeRow | None = None
 
     @property
     def with_throughput(self) -> bool:
@@ -95,6 +97,7 @@ class Planner:
         self.sandbox: SandboxChoice | None = None
         self.placement: Placement | None = None
         self.hosted: Hosted | None = None
+        self.judge: JudgeRow | None = None
         self.warnings: list[str] = []
         self.still_needed: list[StillNeeded] = []
 
@@ -130,6 +133,10 @@ class Planner:
             if record and record.concurrency > 1:
                 lacks = lacks_under_load(task_of(record.task).grader.metrics)
                 self.warnings += [lacks] if lacks else []
+        if self.pool and self.pool.record.judge and request.mode == "measure":
+            with self._step():
+                self.judge = plan_judge(workspace, self.pool.record, request.row, row)
+                self.warnings += judge_warnings(self.judge, row)
         with self._step():
             if row.api:
                 self._place_at_api(row, row.api)
@@ -148,6 +155,7 @@ class Planner:
             self.placement,
             self.warnings,
             self.hosted,
+            self.judge,
         )
 
     def _load_system(self) -> None:
@@ -212,7 +220,8 @@ class Planner:
         def placed(failed: dict[str, Closed]) -> Placement:
             terms = kept, request.lease_s, request.budget_usd, failed
             size = self.weight_bytes(row)
-            return place(workspace, node, row, *terms, packages=self.packages, download_bytes=size)
+            found = place(workspace, node, row, *terms, packages=self.packages, download_bytes=size)
+            return with_judge(found, self.judge) if self.judge else found
 
         placement = placed(failed_machines(ledger, request.row))
         try:
@@ -263,7 +272,7 @@ def check_budgets(
     workspace: Workspace, ledger: Ledger, request: RunRequest, placement: Placement
 ) -> None:
     check_workspace_cap(workspace, ledger, placement)
-    worst, budget = placement.rental.worst_case_usd, request.campaign_usd
+    worst, budget = placement.worst_case_usd, request.campaign_usd
     if (
         worst
         and budget is not None

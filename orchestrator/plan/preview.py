@@ -29,6 +29,7 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         likely = estimate(workspace, request.row, row, pool.record, node, placement, size)
         if likely.minutes * 60 > lease_s:
             planner.warnings.append(f"The estimate is longer than the lease. {LONGER_LEASE}")
+    judge = planner.judge.record(placement) if planner.judge and placement else None
     image = placement.image_variables if placement else None
     needs = needs_of(row, image, planner.packages, rented=bool(node and node.is_rented))
     return {
@@ -43,6 +44,7 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         "cuda": needs.cuda,
         "compute_capability": {"least": needs.least_capability, "below": needs.too_new_capability},
         "hosted": planner.hosted and planner.hosted.model_dump(mode="json"),
+        "judge": judge and judge.model_dump(mode="json"),
         "image": row.image,
         "weights": [weights.model_dump(exclude_defaults=True) for weights in row.weights],
         "node": where,
@@ -50,7 +52,7 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
         "lease_s": lease_s,
         "offer": rental.get("offer"),
         "estimate": likely and likely.model_dump(mode="json"),
-        "worst_case_usd": rental.get("worst_case_usd"),
+        "worst_case_usd": placement and f"{placement.worst_case_usd:f}",
         "worst_case_assumes": placement and worst_case_assumption(workspace, node),
         "budget_usd": placement and f"{placement.budget_usd:f}",
         "kept_by_attempt": placement and placement.kept_by and placement.kept_by.attempt,

@@ -138,7 +138,8 @@ def _timeline(receipt: Receipt) -> Picture:
         # A kept node was billed from before this attempt began.
         until = (receipt.teardown.at - receipt.started_at).total_seconds()
         bars.append(("billed", until - billed, billed))
-        caption = f"Billed for {duration(billed)}: about USD {receipt.cost.usd:.2f}."
+        usd = receipt.cost.usd - receipt.cost.judge_usd
+        caption = f"Billed for {duration(billed)}: about USD {usd:.2f}."
     canvas = Canvas(_WIDTH, 52 + 16 * len(bars), left=76)
     canvas.right -= 34
     x, (unit, name) = (

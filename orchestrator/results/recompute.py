@@ -152,6 +152,7 @@ def recompute(
     shown = [int(m[1]) for file in verified.public_files if (m := _OTHER_RECEIPT.fullmatch(file))]
     pairs = map(_receipt_figures, run.attempts, run.results_by_attempt)
     compared = [pair for of_one in pairs for pair in of_one]
+    compared += _judged_counts(run)
     newest = list(scores)[-1]
     for name, signed in scores.items():
         task = _signers_task(run.pool.task, signed.task)
@@ -247,6 +248,14 @@ def _receipt_figures(attempt: VerifiedAttempt, own: list[ItemResult]) -> Iterato
         for name, signed in stream.latency or ():
             ours = int(getattr(latency, name)) / 1e9 if latency else None
             yield f"{place}.latency.{name}", int(signed) / 1e9, ours
+
+
+def _judged_counts(run: BaseRun) -> Iterator[Pair]:
+    for attempt in run.attempts:
+        receipt = attempt.receipt
+        if receipt.judge and receipt.stream and (driven := receipt.stream.driven):
+            count = sum(note.note == "judged" for note in run.notes([attempt]))
+            yield f"attempt {receipt.attempt}.driven.judged", driven.judged, count
 
 
 def _figures(signed: object, ours: object, path: str = "") -> Iterator[Pair]:

@@ -55,6 +55,9 @@ def settle(
     if hosted := config.hosted:
         spent = steps.Spent(on="items", usd=charge_for(results, hosted))
         journal.record_if_possible(steps.SPENT, spent)
+    if judge := config.judge:
+        spent = steps.Spent(on="judged", usd=charge_for(log.judged, judge.hosted))
+        journal.record_if_possible(steps.SPENT, spent)
     hashes = [writer and account and writer.sha256_of_first(released), account and account.sha256]
     if released < config.pool_items or config.driven:
         # The plain hash of a few requests would confirm a guess at them.
@@ -75,7 +78,7 @@ def settle(
         conditions=account and conditions_of(account, results, is_under_load=opened.at_once > 1),
         seconds=account.span_ns / 1e9 if account else None,
         projected_seconds=opened.projected_seconds,
-        driven=_driver_end(log.ended) if config.driven else None,
+        driven=_driver_end(log.ended).replace(judged=len(log.judged)) if config.driven else None,
     )
 
 

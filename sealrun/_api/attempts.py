@@ -86,6 +86,7 @@ def _attempt_result(finished: Finished) -> Result:
         "refusals": stream and stream.refusals.model_dump(),
         "unnamed_refusals": stream and stream.unnamed_refusals,
         "refused_by": [check.model_dump() for gate in receipt.gates for check in gate.failed],
+        "judge": receipt.judge and receipt.judge.model_dump(mode="json"),
         "mend": finished.hint,
         "score": finished.score and score_data(finished.score),
     }

@@ -36,6 +36,10 @@ def exposures(*, workspace: AnyPath | None) -> Result:
     def text() -> str:
         short = [seen | {"at": seen["at"][:16], "system": seen["system"][:12]} for seen in found]
         columns = "at pool system row attempt node provider again"
+        if any(seen["judge"] for seen in found):
+            columns += " judge"
+            for seen in short:
+                seen["judge"] = seen["judge"] and "{row} at {provider}".format(**seen["judge"])
         return _listing(columns, short) or "No pool has been shown yet."
 
     found = list_exposures(find_workspace(workspace))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sealrun._api.arguments import (
@@ -56,7 +57,7 @@ def seal(
     from sealrun._api.text.seal import dry_run_text, sealed_text
     from sealrun.manifests.workspace import Workspace
     from sealrun.orchestrator.commands import seal as sealing
-    from sealrun.orchestrator.pools import Source
+    from sealrun.orchestrator.pools import Source, is_driven
 
     flags: dict[str, object] = {
         "entry": entry,
@@ -84,8 +85,13 @@ def seal(
         as_names(skip),
         task,
         given,
-        has_judge=judge is not None,
+        judge,
     )
+    if judge is not None and is_driven(source):
+        from sealrun.orchestrator.plan.judge import load_judge
+
+        row = load_judge(find_workspace(workspace), judge, is_public=public)
+        source = replace(source, judge_row=row)
     by = [by] if isinstance(by, str) else list(by)
     if dry_run:
         warn_of_overdue(workspace)

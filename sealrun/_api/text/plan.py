@@ -30,6 +30,10 @@ def _money(shown: dict[str, Any]) -> Rows:
         rows.append(("", f"It assumes that {shown['worst_case_assumes']}."))
     elif shown["node"]:
         rows.append(("Worst case", "nothing is rented"))
+    if judge := shown["judge"]:
+        who = f"{judge['row']}: {judge['hosted']['model']} at {judge['hosted']['provider']}"
+        usd = float(judge["booked_usd"])
+        rows.append(("Judge", f"{who}, for at most USD {usd:.2f} of the budget" if usd else who))
     return rows
 
 

@@ -71,6 +71,11 @@ def sealed_text(sealed: Mapping[str, Any]) -> str:
         lines.append(f"  task: {sealed['task']['name']}, pinned as {package}")
     if sealed["concurrency"] > 1:
         lines.append(f"  every row may see {sealed['concurrency']:,} items at once")
+    if judge := sealed["judge"]:
+        lines.append(
+            f"  judge: {judge['row']}, pinned as {judge['terms']['model']} at "
+            f"{judge['terms']['url']}; each measurement sends it items, gold and answers"
+        )
     if sealed["throughput"]:
         lines.append("  each measurement on a node ends with a throughput pass")
     if types := sealed.get("types"):

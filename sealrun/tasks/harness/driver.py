@@ -32,6 +32,9 @@ class HarnessDriver(Driver):
     ) -> None:
         super().__init__(pool, items, read)
         self._terms = items[0].sealrun
+        if self._terms.judge_sha256 != (pool.judge and pool.judge.terms.sha256):
+            cause = f"the judge in pool.json is not the one that the pool {pool.name!r} pins"
+            raise BadEvidence(cause, hint="Restore the pool's folder from a copy.")
 
     def _pinned(self, name: str, digest: str) -> bytes:
         if sha256(data := self.read(name)) != digest:

@@ -24,7 +24,12 @@ class Terms(StoredModel):
     folder_sha256: Sha256
     lock_sha256: Sha256
     needs_tokenizer: bool = False
-    has_judge: bool = False
+    # Of the judge's terms in pool.json.
+    judge_sha256: Sha256 | None = None
+
+    @property
+    def has_judge(self) -> bool:
+        return self.judge_sha256 is not None
 
 
 class Sample(Item):

@@ -39,7 +39,7 @@ def try_folder(
     entry: str | None,
     args: dict[str, Any],
     max_tokens: int | None,
-    has_judge: bool,
+    judge_sha256: str | None,
 ) -> TriedFolder:
     folder = TaskFolder.listed(root)
     secret += [root / name for name in folder.files if not _ANYBODYS.fullmatch(name)]
@@ -47,7 +47,7 @@ def try_folder(
     _say_what_is_left_out(folder)
     entry = entries.chosen(harness, folder, entry)
     packed, lock = folder.packed(), environment.lock(harness, root)
-    job = Job(harness, entry, args, has_judge=has_judge)
+    job = Job(harness, entry, args, has_judge=judge_sha256 is not None)
     trial = tried(job, environment.installed(lock), packed, root)
     if (report := trial.report).needs_tokenizer:
         lock = environment.lock(harness, root, also=("transformers",))
@@ -59,11 +59,11 @@ def try_folder(
         folder_sha256=sha256(packed),
         lock_sha256=sha256(lock.encode()),
         needs_tokenizer=report.needs_tokenizer,
-        has_judge=has_judge,
+        judge_sha256=judge_sha256,
     )
     samples = _samples(report, folder, terms)
     figures, notes = metrics.named(report, root)
-    if has_judge and not trial.judge_requests:
+    if job.has_judge and not trial.judge_prompts:
         notes.append("The task never asked the judge. Unless it needs one, leave --judge out.")
     public = PublicTerms(
         name=harness, version=report.version, lock_sha256=terms.lock_sha256, figures=figures
@@ -78,7 +78,7 @@ def try_folder(
         "bytes": sum(folder.files.values()),
         "left_out": folder.left_out,
         "requests": len(sized),
-        "judge_requests": trial.judge_requests,
+        "judge_requests": len(trial.judge_prompts),
         "max_tokens": max_tokens,
         "metrics": [
             {"name": one.metric.name, "given_as": [one.name, *one.of]} for one in public.figures
@@ -92,6 +92,7 @@ def try_folder(
         files={FOLDER_FILE: packed, LOCK_FILE: lock.encode()},
         first_request=(trial.prompts[0].route, trial.prompts[0].body),
         told={"trial": told},
+        judge_prompts=trial.judge_prompts,
     )
 
 

@@ -52,11 +52,11 @@ class _HarnessTask(Task):
 
     @classmethod
     def try_folder(
-        cls, folder: Path, options: Options, secret: list[Path], *, has_judge: bool
+        cls, folder: Path, options: Options, secret: list[Path], *, judge_sha256: str | None
     ) -> TriedFolder:
         from sealrun.tasks.harness.sealing import try_folder
 
-        return try_folder(cls.harness, folder, secret, has_judge=has_judge, **dict(options))
+        return try_folder(cls.harness, folder, secret, judge_sha256=judge_sha256, **dict(options))
 
     def prompt(self, item: Sample) -> NoReturn:
         raise TypeError("a harness makes its own requests")

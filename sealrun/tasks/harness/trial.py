@@ -13,6 +13,7 @@ from pathlib import Path
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.io.json_text import as_typed
 from sealrun.manifests.progress import Counted, current_listener
+from sealrun.orchestrator.contracts.prompt import Prompt
 from sealrun.orchestrator.contracts.recording import Query, Recording, Served
 from sealrun.protocols.openai.relayed import Relayed
 from sealrun.runners.threads import run_parallel
@@ -34,7 +35,7 @@ class Trial:
     report: Report
     # What the system was asked, in the order of the samples.
     prompts: list[Relayed]
-    judge_requests: int
+    judge_prompts: list[Prompt]
 
 
 class _Run:
@@ -105,7 +106,8 @@ def tried(job: Job, packages: Path, folder_tar: bytes, place: Path) -> Trial:
     _require_no_date(prompts, folder_tar, place)
     if Counter(one.ids) != Counter(other.ids):
         raise BadInput("two runs of the task had different samples", place=place, hint=_SEED_IT)
-    return Trial(_with_steady_figures(one, other, place), prompts, len(queries) - len(prompts))
+    judged = [query.prompt for query in queries if query.party == "judge"]
+    return Trial(_with_steady_figures(one, other, place), prompts, judged)
 
 
 def _require_one_route(prompts: list[Relayed], place: Path) -> None:

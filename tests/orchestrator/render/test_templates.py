@@ -19,7 +19,7 @@ from jinja2 import nodes
 from sealrun._api.text.attempt import attempt_summary
 from sealrun._api.text.scores import score_text
 from sealrun.manifests.evidence.facts import Exposed
-from sealrun.manifests.evidence.hosted import not_promised
+from sealrun.manifests.evidence.hosted import NOT_PROMISED_OF_A_JUDGE, not_promised
 from sealrun.manifests.evidence.receipt import Confirmation
 from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.fields import StoredModel
@@ -525,6 +525,21 @@ def cases(samples):
             "terminal": ["Latency: unadjusted, timed from Helsinki"],
         },
     )
+
+    judge = {"row": "grader", "identities": [], "waiver": None, "at_once": 8, "booked_usd": "1"}
+    for tariff, whose in ((RATES, "its"), (None, "an assumed")):
+        hosted = HOSTED | {"tariff": tariff, "not_promised": NOT_PROMISED_OF_A_JUDGE}
+        judged = {
+            "judge": judge | {"hosted": hosted},
+            "stream": {"driven": {"ended": "graded", "judged": 8}},
+            "cost": {"usd": "0.5", "judge_usd": "0.5"},
+        }
+        said = f"grader (m-1 at Example), which answered 8 requests for USD 0.500000 by {whose} "
+        said += "tariff; its provider saw items, gold and answers"
+        yield (
+            altered(chat, receipt=judged),
+            {"disclosure.md": [said], "terminal": [said], "report.md": [said, "may keep them"]},
+        )
 
     shim = {"model": "m", "tokenizer": "base", "context_limit": 2000}
     counts = {"reconciliation": COUNTS | {"agrees": True}}

@@ -106,6 +106,8 @@ class RelayedChat(OpenAIChat):
         given = [n for n in (prompt.own_limit, self.asked.chat.max_tokens) if n is not None]
         if given:
             return min(given), max(1, min(given))
+        if not self.adds_a_limit:
+            return None, MOST_ANSWER_TOKENS
         room = self.habits or Habits(max_tokens=MOST_ANSWER_TOKENS)
         size = room.shares_context and prompt.size + _MOST_TOKENS_AN_IMAGE * len(prompt.images)
         limit = limit_for(room, size)
