@@ -410,11 +410,14 @@ setuptools.setup(name="old", version="1.0", py_modules=["old"], install_requires
     assert "called" not in [name for *_, name in index.requests]
 
     write_source("old", setup + "\n# Changed.")
-    with pytest.raises(NotFetched, match=r"old 1\.0 .* pinned source"):
+    with pytest.raises(NotFetched, match="pinned source") as refused:
         environment.installed(lock + "\n")
+    assert "old 1.0" in refused.value.mend
+    assert "old" not in str(refused.value)
     write_source("broken", "raise SystemExit('no compiler')")
-    with pytest.raises(BadInput, match=r"broken 1\.0 has no wheel.*no compiler"):
+    with pytest.raises(BadInput, match="could not be built") as refused:
         locked(folder, "broken")
+    assert re.search(r"broken 1\.0.*SystemExit: no compiler", refused.value.mend)
 
 
 @pytest.mark.parametrize(

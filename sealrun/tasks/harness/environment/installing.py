@@ -1,7 +1,9 @@
 """The cache of installed locks. A folder counts only while it matches the stamp beside it."""
 
+import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput, NotFetched
@@ -16,13 +19,21 @@ from sealrun.manifests.io.digests import sha256, sha256_file, sha256_json
 from sealrun.manifests.io.files import locked, write_file
 from sealrun.manifests.progress import waiting_for, warn
 from sealrun.runners.staging.wheels import cache_folder
+from sealrun.runners.threads import run_parallel
 from sealrun.tasks.harness.environment.pins import Pin, for_this_machine
 from sealrun.tasks.harness.environment.resolver import WITHOUT_WHEELS, Resolver, Unsolvable
 from sealrun.tasks.harness.environment.sdists import built
 
 _PACKAGES, _STAMP = "packages", "stamp"
 # Half of all the code. Without bytecode a module still works.
-_NEVER_IMPORTED = r"/tests/|/transformers/models/\w+/(modeling|modular)_(?!auto)"
+_NEVER_IMPORTED = re.compile(r"/tests/|/transformers/models/\w+/(modeling|modular)_(?!auto)")
+# A file that does not compile fails when it is imported.
+_COMPILE = """
+import contextlib, json, py_compile, sys
+for path in json.load(sys.stdin):
+    with contextlib.suppress(Exception):
+        py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+"""
 
 
 def _home(lock: str) -> Path:
@@ -55,10 +66,9 @@ def writing_in(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise BadInput(
-            f"the harness's packages cannot be kept here: {error.strerror}",
-            place=cache_folder("harnesses"),
-            hint="They take about 1 GB. Make room, or name another folder with XDG_CACHE_HOME. "
-            "What is in this one may be deleted, and is installed again when it is needed.",
+            f"the harness's packages cannot be kept in the cache: {error.strerror}",
+            hint=f"They take about 1 GB in {cache_folder('harnesses')}. Make room, or name another "
+            "cache with XDG_CACHE_HOME. What is there may be deleted: it is installed when needed.",
         ) from error
 
 
@@ -105,10 +115,21 @@ def _install(pins: list[Pin], resolver: Resolver, target: Path) -> None:
 
 
 def _compile(folder: Path) -> None:
-    """The sandbox cannot keep bytecode. A file that does not compile fails when it is imported."""
-    command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-j0", "-x", _NEVER_IMPORTED]
-    command += ["--invalidation-mode=unchecked-hash", folder.name]
-    subprocess.run(command, cwd=folder.parent, stdin=subprocess.DEVNULL, capture_output=True)
+    """The sandbox cannot keep bytecode. compileall's own workers would outlive a stop."""
+    paths = [str(path) for path in folder.rglob("*.py")]
+    paths = [path for path in paths if not _NEVER_IMPORTED.search(path, len(str(folder)))]
+
+    def compile_share(share: list[str]) -> None:
+        command = [sys.executable, "-I", "-S", "-c", _COMPILE]
+        if subprocess.run(
+            command, input=json.dumps(share).encode(), capture_output=True
+        ).returncode:
+            raise NotFetched(
+                "the install of the harness's packages was cut short", hint="Try again."
+            )
+
+    count = min(len(os.sched_getaffinity(0)), 8)
+    run_parallel([partial(compile_share, paths[n::count]) for n in range(count)], workers=count)
 
 
 def _is_whole(home: Path) -> bool:

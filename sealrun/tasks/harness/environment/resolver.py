@@ -118,8 +118,8 @@ class Sources:
                     reply = client.get(found.link.normalized)
                     yield found.link.filename, reply.raise_for_status().content
         except Exception as error:  # unearth's releases differ in their HTTP library.
-            hint = f"{INDEX_HINT} The error: {_without_logins(str(error))}"
-            raise NotFetched(f"{name} {version} could not be fetched", hint=hint) from error
+            hint = f"{INDEX_HINT} For {name} {version}: {_without_logins(str(error))}"
+            raise NotFetched("a package could not be fetched", hint=hint) from error
 
 
 class Resolver:

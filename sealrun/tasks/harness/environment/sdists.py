@@ -34,8 +34,8 @@ def _source(pin: Pin, resolver: Resolver) -> tuple[str, bytes]:
     for name, data in resolver.sources.files_of(pin.name, pin.version, wheels=False):
         if sha256(data) in pin.hashes:
             return name, data
-    cause = f"no index has a wheel of {pin.name} {pin.version} for here, or its pinned source"
-    raise NotFetched(cause, hint=INDEX_HINT)
+    cause = "no index has a package's wheel for this machine, or its pinned source"
+    raise NotFetched(cause, hint=f"It is {pin.name} {pin.version}. {INDEX_HINT}")
 
 
 def built(pin: Pin, resolver: Resolver) -> Path:
@@ -56,9 +56,9 @@ def built(pin: Pin, resolver: Resolver) -> Path:
         wheel.write_bytes(base64.b64decode(content))
     except (EOFError, TimeoutError, ValueError, TypeError) as error:
         raise BadInput(
-            f"{pin.name} {pin.version} has no wheel for this machine, and its build failed: "
-            f"{str(error)[:300] or 'it was too slow or too large'!r}",
-            hint="It is built with setuptools, and with no network or compiler. Name a version "
-            "that has a wheel in requirements.txt, or use a Python for which this one has.",
+            "a package has no wheel for this machine, and could not be built",
+            hint=f"It is {pin.name} {pin.version}, and setuptools has no network or compiler here. "
+            "Name a version that has a wheel in requirements.txt, or use a Python for which this "
+            f"one has. The build said: {str(error)[:300] or 'nothing in time'!r}",
         ) from error
     return wheel
