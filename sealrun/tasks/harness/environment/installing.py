@@ -116,19 +116,19 @@ def _install(pins: list[Pin], resolver: Resolver, target: Path) -> None:
 
 def _compile(folder: Path) -> None:
     """The sandbox cannot keep bytecode. compileall's own workers would outlive a stop."""
-    paths = [str(path) for path in folder.rglob("*.py")]
-    paths = [path for path in paths if not _NEVER_IMPORTED.search(path, len(str(folder)))]
+    paths = [str(path.relative_to(folder.parent)) for path in folder.rglob("*.py")]
+    paths = [path for path in paths if not _NEVER_IMPORTED.search(path)]
 
     def compile_share(share: list[str]) -> None:
         command = [sys.executable, "-I", "-S", "-c", _COMPILE]
         if subprocess.run(
-            command, input=json.dumps(share).encode(), capture_output=True
+            command, cwd=folder.parent, input=json.dumps(share).encode(), capture_output=True
         ).returncode:
             raise NotFetched(
                 "the install of the harness's packages was cut short", hint="Try again."
             )
 
-    count = min(len(os.sched_getaffinity(0)), 8)
+    count = min(os.cpu_count() or 1, 8)
     run_parallel([partial(compile_share, paths[n::count]) for n in range(count)], workers=count)
 
 
