@@ -167,7 +167,7 @@ def test_a_name_belongs_to_one_package(site):
 def test_a_pool_says_what_to_install(site):
     pin = TaskPin(name="spelling", package="speller 0.9")
     said = refusal(tasks.task_of, pin)
-    assert "Install the package speller 0.9" in said and "jevbench, questions" in said
+    assert "Install the package speller 0.9" in said and "lm-eval, questions" in said
     site.install(SPELLING + "    version = 2\n")
     assert "of version 1 of the task 'spelling', but speller 1.0 has" in refusal(tasks.task_of, pin)
 
