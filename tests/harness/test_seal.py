@@ -241,6 +241,21 @@ def test_a_metric_that_is_unsteady_or_tells_of_an_item_is_left_out(lab, monkeypa
     assert "zq" not in (lab.root / "pools/p/pool.json").read_text()
 
 
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_a_judge_that_is_never_asked_is_said_so(lab, monkeypatch, is_asked):
+    def script(job, ask):
+        if is_asked and job.has_judge:
+            ask(query(says("Right?"), party="judge")).result()
+        return asks_each(job, ask)
+
+    use_script(monkeypatch, script)
+    row = 'protocol = "chat"\n[api]\nurl = "https://127.0.0.1:1/v1"\nmodel = "big"\n'
+    write(lab.root, {"rows/grader/row.toml": row})
+    said = seal(lab, "--judge", "grader", "--public", as_json=False).stdout
+    assert ("never asked the judge" not in said) == ("and 1 to the judge" in said) == is_asked
+    assert lab.workspace.pool("p").record.requests == 6
+
+
 def test_metrics_get_the_plainest_names_that_tell_them_apart():
     given = {
         "exact_match": Figure("exact_match", ["strict-match"], 0.5),
