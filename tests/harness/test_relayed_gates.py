@@ -19,7 +19,10 @@ from sealrun.orchestrator.prompting import smoke_check_names
 from sealrun.protocols.openai.relayed import COMPLETIONS, RelayedChat, synthetic
 from sealrun.protocols.openai.relayed.features import FEATURES
 from sealrun.runners.agent.timing.client import Exchange
+from tests.harness import program
+from tests.harness.rows import watched_row
 from tests.harness.test_relayed import HELLO, IMAGE, MARK, RICH, SCORED, SERVE, protocol_for, whole
+from tests.marks import slow
 from tests.parts import chat_server
 
 TOOLS = HELLO | {"tools": RICH["tools"]}
@@ -169,6 +172,18 @@ def test_the_new_checks_are_for_driven_pools_alone():
     assert not set(FEATURES) & set(smoke_check_names(Row(serve=SERVE)))
     rules = set(protocol_for(SCORED).gates.smoke_rules())
     assert "gives-log-likelihoods" in rules and not rules & {"answers-chat", "streams-events"}
+
+
+@slow
+def test_a_need_is_registered_and_can_be_waived(lab, monkeypatch):
+    program.use(monkeypatch)
+    program.seal(lab, count=4)
+    watched_row(lab, "refuses=stream", tables='[waivers]\nreplies-whole = "Why not."')
+    attempt = lab.run("measure", "toy").attempt
+    checks = {check["name"] for gate in attempt.receipt["gates"] for check in gate["checks"]}
+    (registered,) = lab.root.glob("**/toy/task/*.md")
+    assert "replies-whole" in checks and "replies-whole" in registered.read_text()
+    assert "streams-events" not in checks and "streams-events" not in registered.read_text()
 
 
 @pytest.mark.parametrize(

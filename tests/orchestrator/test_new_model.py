@@ -20,7 +20,7 @@ from sealrun.orchestrator.plan.pin import pin
 from sealrun.orchestrator.rows import read_row
 from sealrun.runners.agent.staging.triage import look_through
 from tests.parts.mirror import HubMirror
-from tests.parts.model_families import FAMILIES, TENSORS, repository
+from tests.parts.model_families import FAMILIES, PLAIN, TENSORS, repository
 
 COMMIT = "c0ffee" + "0" * 34
 WORDS = ["!", " the", "\n\n", "é", "\x7f\xad"]
@@ -57,6 +57,21 @@ def write(mirror, tmp_path, monkeypatch):
         )
 
     return write
+
+
+@pytest.mark.parametrize(
+    ("call", "parser"),
+    [
+        (r"""{{ "<tool_call>\n{\"name\": NAME, \"arguments\": {}}" }}""", "hermes"),
+        ("<tool_call><function=NAME><parameter=KEY>", "qwen3_coder"),
+        ("<tool_call>NAME(KEY=VALUE)", None),
+        ("[TOOL_CALLS] that is no token", None),
+    ],
+)
+def test_tool_calls_are_parsed_as_the_template_writes_them(write, call, parser):
+    flags = write(repository("qwen2", call + PLAIN)).flags
+    assert flags.get("--tool-call-parser") == parser
+    assert ("--enable-auto-tool-choice" in flags) == bool(parser)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

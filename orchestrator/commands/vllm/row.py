@@ -11,6 +11,7 @@ from sealrun.orchestrator.commands.vllm import harmony
 from sealrun.orchestrator.commands.vllm.hardware import SLOTS, hardware_for, text_config
 from sealrun.orchestrator.commands.vllm.model import Model
 from sealrun.orchestrator.commands.vllm.reasoning import reasoning_parser
+from sealrun.orchestrator.commands.vllm.tools import tool_parser
 from sealrun.orchestrator.plan.bundled import ROWS
 from sealrun.orchestrator.rows import read_row
 
@@ -129,6 +130,8 @@ def _command(model: Model, context: int, gpus: int) -> list[list[str]]:
         lines.append("--trust-remote-code")
     if parser := reasoning_parser(model):
         lines.append(f"--reasoning-parser {parser}")
+    if parser := tool_parser(model):
+        lines.append(f"--enable-auto-tool-choice --tool-call-parser {parser}")
     return [line.split() for line in lines]
 
 

@@ -50,7 +50,11 @@ def test_it_streams_stops_and_refuses_as_our_parser_expects(tmp_path):
         whole, streamed = (read_completion(ask(stream=s).body) for s in (False, True))
         stop = " " + whole.answer.split()[3]
         stopped, long = read_completion(ask(stream=True, stop=stop).body), ask("w1 " * 20)
+        parts = read_completion(ask([{"type": "text", "text": t} for t in ("w5", "w9")]).body)
+        cut = read_completion(ask(stop=["x", stop]).body)
+        image = ask([{"type": "image_url", "image_url": {"url": "data:,"}}])
         server.shutdown()
+    assert (parts.answer, cut.answer, image.status) == (whole.answer, stopped.answer, 400)
     assert (streamed.streamed, streamed.answer, streamed.finish) == (True, whole.answer, "length")
     assert whole.usage == {"input_tokens": 2, "output_tokens": 6}
     assert (stopped.answer, stopped.finish) == (whole.answer.partition(stop)[0], "stop")

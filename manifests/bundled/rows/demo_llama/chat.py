@@ -30,7 +30,7 @@ else:  # In a sandbox, the files lie side by side.
 
 # Each setting's type, range and default.
 _SETTINGS: dict[str, tuple[type | tuple[type, ...], float, float, Any]] = {
-    "max_tokens": (int, 1, 2**20, 256),
+    "max_tokens": (int, 1, 2**20, 2**20),
     "temperature": ((int, float), 0, 2, 1),
     "top_p": ((int, float), 0, 1, 1),
     "top_logprobs": (int, 0, 100, 0),
@@ -68,9 +68,15 @@ def _read(body: bytes) -> Json:
     return request
 
 
-def _is_message(given: object) -> bool:
-    keys = ("role", "content")
-    return isinstance(given, dict) and all(isinstance(given.get(key), str) for key in keys)
+def _message(given: object) -> Json | None:
+    """Parts of text are joined as vLLM joins them."""
+    if not (isinstance(given, dict) and isinstance(given.get("role"), str)):
+        return None
+    content = given.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
+    texts: list[Any] = [part.get("text") if isinstance(part, dict) else None for part in parts]
+    is_text = all(isinstance(text, str) for text in texts)
+    return given | {"content": "\n".join(texts)} if is_text else None
 
 
 def _draw(logits: Any, request: Json, random: np.random.Generator) -> int:
@@ -103,12 +109,13 @@ class ChatEngine:
 
     def complete(self, body: bytes) -> Json | Iterator[Json]:
         request = _read(body)
-        messages = request.get("messages")
-        if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
+        given = request.get("messages")
+        messages = [*map(_message, given if isinstance(given, list) else ())]
+        if not (messages and all(messages)):
             raise BadRequest("messages must be a list, each with a role and a text as its content")
         try:
             text = self._template.render(
-                messages=request["messages"], add_generation_prompt=True, **self._special
+                messages=messages, add_generation_prompt=True, **self._special
             )
         except TemplateError:
             raise BadRequest("the chat template does not take these messages") from None
