@@ -73,6 +73,8 @@ def own_counts(prompt: Prompt, result: ItemResult, written: str) -> tuple[OwnCou
         counted=result.counted_tokens,
         essential=essential,
     )
+    if ids := prompt.token_count:
+        sent = OwnCount(ids, ids)
     return sent, own_count_of_reply(
         written, usage.get("output_tokens"), result.pieces, result.counted_output_tokens
     )

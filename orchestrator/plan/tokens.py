@@ -59,7 +59,8 @@ class TokenCounter:
         # A stranger's tokenizer that fails on a text must not end the run.
         with suppress(BadInput):
             if whole is None:
-                (whole,) = _lengths(self._tokenizer, [prompt().text()])
+                made = prompt()
+                whole = made.token_count or sum(_lengths(self._tokenizer, [made.text()]))
             counts["counted_tokens"] = whole
             if parsed.usage and parsed.usage["input_tokens"] < whole:
                 essential, _ = prompt().words()

@@ -1,6 +1,7 @@
 """A harness's request as it is passed on, and the reply as it is read."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -8,14 +9,19 @@ from hypothesis import strategies as st
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.receipt import Habits
+from sealrun.manifests.evidence.results import ItemResult
+from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.pools import SizeBucket
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import PoolOutline
+from sealrun.orchestrator.token_counts import own_counts
 from sealrun.protocols.openai.parsing.relayed import RelayedParser
 from sealrun.protocols.openai.relayed import CHAT, COMPLETIONS, Relayed, RelayedChat
 from sealrun.runners.agent.parsing import parser_for
 from sealrun.runners.agent.timing.replies import BadReply, Flow, ReplyParser
+from sealrun.runners.client.hosted import HostedClient
 from tests.parts.chat_server import event
+from tests.parts.hosted import hosted_api
 
 MARK = "zq-private"
 SERVE = {"command": ["x"], "port": 8000, "model": "base"}
@@ -82,6 +88,15 @@ class TestRequests:
         assert (body["top_k"], body["cache_prompt"]) == (5, False)
         api = {"url": "https://api.example/v1", "omit": ["seed"]}
         assert "seed" not in sent(HELLO | {"seed": 1}, api=api)
+
+    def test_a_hosted_rows_extra_repeats_no_field_of_the_task(self, tmp_path):
+        with hosted_api(tmp_path / "api") as server:
+            bodies, extra = [], {"top_k": 1, "min_p": 0}
+            server.fault = lambda body: bodies.append(body) or 400
+            api = Api(url=server.url, certificate="api.pem", extra=extra)
+            with closing(HostedClient(api, tmp_path / "api", CHAT, lambda: None)) as client:
+                client.request(b'{"top_k":5}', 10, 0)
+        assert bodies == [b'{"min_p": 0,"top_k":5}']
 
     @pytest.mark.parametrize("name", ["tools", "response_format", "echo", "prompt"])
     def test_a_row_may_not_add_to_what_is_asked(self, name):
@@ -163,6 +178,9 @@ class TestPrompts:
     def test_token_ids_are_counted(self, ids, count):
         made = prompt({"prompt": ids})
         assert (made.token_count, made.text()) == (count, "" if count else ids)
+        fields = {"ok": True, "outcome": "answered", "error": None, "request_bytes": 400}
+        read, _ = own_counts(made, ItemResult(position=1, task_id="a", **fields), "")
+        assert read == (count, count) if count else read.likely == 100
 
     def test_needs_have_forms_and_sizes_and_no_word_of_the_task(self):
         needs = protocol_for(RICH, HELLO | {"stream": True, "max_tokens": 7}).asked
@@ -178,6 +196,9 @@ class TestPrompts:
     def test_one_request_that_generates_is_not_rounded_away(self):
         needs = protocol_for(*[SCORED] * 999, {"prompt": "a", "max_tokens": 9}).asked
         assert (needs.route, needs.log_likelihood_share) == (COMPLETIONS, 0.99)
+
+    def test_a_number_that_json_lacks_is_the_servers_to_refuse(self):
+        assert sent(HELLO | {"temperature": float("inf")})["temperature"] == float("inf")
 
     def test_a_pool_has_one_route(self):
         with pytest.raises(BadInput, match="both"):

@@ -80,7 +80,8 @@ def words_of(request, text, cue, habits):
 
 
 def events(request, text, cue="", habits=()):
-    yield event({"role": "assistant", "content": None})
+    head = {"id": "cmpl-0", "object": "chat.completion.chunk", "created": 0, "model": "base"}
+    yield event({"role": "assistant", "content": None}, **head)
     while cue in ("endless", "drips"):
         yield event({"content": "more " * 9000}) if cue == "endless" else b": wait\n\n"
         time.sleep(0.05 if cue == "drips" else 0)
@@ -90,13 +91,13 @@ def events(request, text, cue="", habits=()):
     words, finish = words_of(request, text, cue, habits)
     for word in words:
         time.sleep(0.08 if cue == "trickles" else 0)
-        yield event({"content": word}, padding="x" * 200)
+        yield event({"content": word}, padding="x" * 120, **head)
     time.sleep(0.3 if cue == "slow" else 0)
     if cue == "malformed":
         yield b'data: {"choices": [{"del\n\n'
     if cue != "unfinished":
-        yield event({}, finish)
-        yield event(usage=usage_of(request, len(words), habits)) + b"data: [DONE]\n\n"
+        yield event({}, finish, **head)
+        yield event(usage=usage_of(request, len(words), habits), **head) + b"data: [DONE]\n\n"
 
 
 def features_of(path, request):

@@ -16,7 +16,7 @@ from sealrun.protocols.openai import smoke
 from sealrun.protocols.openai.parsing.relayed import Choice, Choices
 from sealrun.protocols.openai.relayed import synthetic
 from sealrun.protocols.openai.relayed.prompts import CHAT, RelayedNeeds
-from sealrun.protocols.openai.relayed.synthetic import CITY, TOOL, TOOLS
+from sealrun.protocols.openai.relayed.synthetic import CITY, TOOL
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Synthetic
 
@@ -110,7 +110,7 @@ class Prober:
 
     def _tools(self, choice: object = "auto") -> Json:
         given = {k: v for k, v in self._asked.settings.items() if k == "parallel_tool_calls"}
-        return {"tools": TOOLS, "tool_choice": choice} | given
+        return {"tools": synthetic.tools(self._asked), "tool_choice": choice} | given
 
     def _choices_of_tool(self) -> dict[str, object]:
         named = {"type": "function", "function": {"name": TOOL}}
@@ -283,7 +283,7 @@ FEATURES = {
         lambda asked: asked.kinds("response-format-"),
         Prober.response_format,
         "with a `response_format`, an answer that ends by itself is JSON",
-        "The server must enforce `response_format`, as vLLM and llama.cpp do.",
+        "The server must enforce `response_format`, as vLLM does.",
     ),
     "takes-token-ids": Feature(
         lambda asked: "token-ids" in asked.forms,

@@ -86,12 +86,17 @@ def _texts(given: object) -> Iterator[str]:
             left += reversed(one.values() if isinstance(one, dict) else one)
 
 
+def as_sent(given: object) -> bytes:
+    """Whatever Python's json read, even NaN, goes on."""
+    text = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
 def _bytes_in(given: object) -> int:
     try:
-        text = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
+        return len(as_sent(given))
     except RecursionError:
-        text = "".join(_texts(given))
-    return len(text.encode(errors="backslashreplace"))
+        return len(as_sent([*_texts(given)]))
 
 
 def _count(value: object, least: int = 1) -> int | None:
@@ -204,6 +209,10 @@ class Relayed(Prompt):
             "assistant-last": roles[-1:] == ["assistant"],
             "tool-results": "tool" in roles,
             "tools": body.get("tools"),
+            "strict-tools": any(
+                _inner(tool.get("function"), "strict") is True
+                for tool in _objects(body.get("tools"))
+            ),
         }
         if body.get("tools"):
             choice = body.get("tool_choice") or "auto"

@@ -5,7 +5,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sealrun.manifests.evidence.receipt import Habits
-from sealrun.manifests.io.json_text import as_typed
 from sealrun.orchestrator.contracts.protocol import Protocol
 from sealrun.protocols.openai.habits import limit_for
 from sealrun.protocols.openai.parsing.relayed import RelayedParser
@@ -24,6 +23,7 @@ from sealrun.protocols.openai.relayed.prompts import (
     LIMIT_FIELDS,
     Relayed,
     RelayedNeeds,
+    as_sent,
 )
 from sealrun.protocols.openai.tables import ChatTables
 from sealrun.runners.agent.common import Json
@@ -99,7 +99,7 @@ class RelayedChat(OpenAIChat):
             body["stream_options"] = body.get("stream_options") or {"include_usage": True}
         for name in row.api.omit if row.api else ():
             body.pop(name, None)
-        return as_typed(body | {k: v for k, v in tables.chat.extra.items() if k not in body})
+        return as_sent(body | {k: v for k, v in tables.chat.extra.items() if k not in body})
 
     def _limit(self, prompt: Relayed) -> tuple[int | None, int]:
         """The one to send, and the most that one answer may then have."""

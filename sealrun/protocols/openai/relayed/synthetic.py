@@ -36,9 +36,12 @@ CITY = {
     "additionalProperties": False,
 }
 _ABOUT = "Gives the present weather in a city: the temperature, the wind, the clouds and any rain."
-TOOLS = [
-    {"type": "function", "function": {"name": TOOL, "description": _ABOUT, "parameters": CITY}}
-]
+
+
+def tools(asked: RelayedNeeds) -> list[Json]:
+    function = {"name": TOOL, "description": _ABOUT, "parameters": CITY}
+    strict = {"strict": True} if "strict-tools" in asked.forms else {}
+    return [{"type": "function", "function": function | strict}]
 
 
 def request(protocol: "RelayedChat", body: Json, limit: int) -> Synthetic:
