@@ -145,13 +145,19 @@ def test_gsm8k_with_an_argument(tmp_path):
 def test_inspect_evals_with_data_in_a_folder_of_the_data_sets_name(tmp_path):
     write_sums(tmp_path / "openai/gsm8k/main/test.jsonl", 9)
     write_sums(tmp_path / "openai/gsm8k/main/train.jsonl", 12)
-    agrees(tmp_path, "inspect_evals/gsm8k", also=EVALS)
+    run = agrees(tmp_path, "inspect_evals/gsm8k", also=EVALS)
+
+    # Inspect's own cache then does without them, though the task pins a revision.
+    script, cache = "from inspect_evals.gsm8k import gsm8k; gsm8k()", tmp_path / "cached/.cache"
+    python_with(packages("inspect", EVALS), script, home=tmp_path, XDG_CACHE_HOME=str(cache))
+    replayed(run, cache.parent, "inspect_evals/gsm8k", also=EVALS)
 
 
 def test_inspect_evals_with_data_in_the_folders_cache(tmp_path):
     """The cache is as `datasets` leaves it after a download."""
     script = """
 import datasets
+from datasets.packaged_modules.parquet.parquet import Parquet
 rows = [
     {
         "id": f"arc-{n}",
@@ -162,13 +168,15 @@ rows = [
     for n in range(9)
 ]
 datasets.Dataset.from_list(rows).to_parquet("test.parquet")
-datasets.packaged_modules.parquet.parquet.Parquet(
-    repo_id="allenai/ai2_arc", dataset_name="ai2_arc", config_name="ARC-Easy", hash="0" * 40,
-    data_files={"test": "test.parquet"}, config_id="ARC-Easy",
+Parquet(
+    dataset_name="ai2_arc", config_name="ARC-Easy", config_id="ARC-Easy",
+    data_files={"test": "test.parquet"},
 ).download_and_prepare()"""
     folder = tmp_path / "task"
     cache = {"XDG_CACHE_HOME": str(folder / ".cache")}
     python_with(packages("inspect", EVALS), script, home=tmp_path, **cache)
+    built = folder / ".cache/huggingface/datasets/ai2_arc"
+    built.rename(built.with_name("allenai___ai2_arc"))
     run = agrees(folder, "inspect_evals/arc_easy", also=EVALS)
     assert run.report.described[0].choices == ["0", "1", "2", "3"]
 
@@ -265,4 +273,4 @@ def test_the_systems_failure_leaves_no_score():
 
     run = Run("inspect_tool", "tasks.py", reply=reply)
     assert run.outcome.report is None
-    assert "out of order" in run.outcome.cause
+    assert "500" in run.outcome.cause

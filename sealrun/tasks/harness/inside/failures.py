@@ -9,7 +9,7 @@ _OWN_FRAME = re.compile(
 )
 _NO_NETWORK = re.compile(
     r"gaierror|name resolution|Name or service not known|Network is unreachable"
-    r"|OfflineModeIsEnabled|LocalEntryNotFoundError|Offline mode is enabled"
+    r"|OfflineModeIsEnabled|LocalEntryNotFoundError|Offline mode is enabled|find cache for"
 )
 _DOWNLOAD_HINT = (
     "Put the data in the task's folder. Its .cache is the harness's ~/.cache, so run the task once "

@@ -4,7 +4,6 @@ Inspect's hooks can neither stop nor redirect a request, so `get_model` and `Mod
 wrapped. Both models are its own `openai-api` provider, and write what that writes.
 """
 
-import os
 import secrets
 import sys
 import time
@@ -22,7 +21,6 @@ from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
 
 from .failures import place
 from .messages import (
-    HOME,
     ITEM_HEADER,
     JUDGE_URL,
     REPEAT_HEADER,
@@ -102,7 +100,6 @@ class Models:
         self.gave_up: Refused | None = None
         self.told: set[str] = set()
         self.has_lifted_time_limit = False
-        os.environ.setdefault("TIKTOKEN_CACHE_DIR", f"{HOME}/.cache/tiktoken")
         self.system, self._judge = _relayed(_SYSTEM, SYSTEM_URL), _relayed(_JUDGE, JUDGE_URL)
         self.roles = {GRADER: self._judge} if job.has_judge else None
         self._get_model = get_model

@@ -17,6 +17,7 @@ from inspect_ai.log import read_eval_log_sample_summaries
 from inspect_ai.util import time_limit, working_limit
 
 from .failures import failure
+from .inspect_data import use_cached_data
 from .inspect_figures import figures
 from .inspect_models import Models, current_sample
 from .inspect_sandbox import contain
@@ -157,6 +158,7 @@ def _described(task: Any) -> Iterator[Described]:
 
 def run(job: Job) -> Report:
     make_repeatable(current_sample)
+    use_cached_data()
     models = Models(job)
     _lift_time_limits(models)
     entry = _Entry(job, models)
