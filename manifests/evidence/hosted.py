@@ -21,8 +21,10 @@ _BYTES_PER_TOKEN = 3
 _PREFIX = "api:"
 
 
-def not_promised(concurrency: int) -> list[str]:
-    items = "one item at a time" if concurrency == 1 else f"up to {concurrency:,} items at once"
+def not_promised(concurrency: int, noun: str = "item") -> list[str]:
+    items = (
+        f"one {noun} at a time" if concurrency == 1 else f"up to {concurrency:,} {noun}s at once"
+    )
     last = f"It gets {items}, and again after an error. Nothing shows who or what answers."
     return [*_NOT_PROMISED, last]
 

@@ -55,7 +55,11 @@ def hand_over_log(workspace: Workspace, path: Path, out: Path) -> HandedLog:
 
 def _require_a_log(run: Run) -> None:
     if not (run.receipt.driven and run.streams):
-        why = "it sent no request of one" if run.receipt.driven else "its pool has none"
+        why = (
+            "it ended before the harness's first request"
+            if run.receipt.driven
+            else "its pool has none"
+        )
         hint = f"`sealrun logs {run.receipt.row}` shows what the system printed."
         raise BadInput(f"has no harness's log: {why}", place=run.folder.path, hint=hint)
 

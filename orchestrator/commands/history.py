@@ -41,7 +41,7 @@ def list_attempts(workspace: Workspace, row: str | None) -> list[Listing]:
 def _listing(workspace: Workspace, folder: AttemptFolder, confirmed: set[str]) -> Listing:
     listing: Listing = {"row": folder.key[0], "attempt": folder.key[1], "dir": str(folder.path)}
     listing |= dict.fromkeys(
-        ("mode", "pool", "node", "items", "teardown", "minutes", "usd", "links")
+        ("mode", "pool", "node", "items", "teardown", "minutes", "usd", "links", "driven")
     )
     listing |= {"status": "missing", "reason": "its folder was removed", "failed_checks": []}
     try:
@@ -67,6 +67,8 @@ def _listing(workspace: Workspace, folder: AttemptFolder, confirmed: set[str]) -
 def _totals(receipt: Receipt) -> Listing:
     return {
         "node": receipt.rental.node,
+        # Then `items` counts requests.
+        "driven": bool(receipt.driven),
         "teardown": receipt.teardown.status,
         "minutes": round(max(0, (receipt.ended_at - receipt.started_at).total_seconds()) / 60, 2),
         "usd": f"{receipt.cost.usd:f}",

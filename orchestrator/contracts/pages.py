@@ -45,6 +45,8 @@ class Pages:
     noun: ClassVar[str] = "item"
     # Whether the score's profile defines the metrics, so that pages name it.
     names_profile: ClassVar[bool] = False
+    # How many metrics the board's table, the disclosure and a summary show, if not all.
+    most_metrics: ClassVar[int | None] = None
 
     def figures(self, score: Score) -> list[Metric]:
         """The rows of the table of results."""

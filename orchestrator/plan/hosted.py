@@ -41,7 +41,9 @@ def place_at_api(workspace: Workspace, request: RunRequest, row: Row, api: Api) 
     return Placement([], new_rental(workspace, name, "api", provider, lease_s, budget), budget)
 
 
-def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api, concurrency: int) -> Hosted:
+def plan_hosted(
+    workspace: Workspace, name: str, row: Row, api: Api, concurrency: int, noun: str = "item"
+) -> Hosted:
     api_key(api)
     tls_context(api, workspace.rows / name)
     pricing = pricing_of(name, row)
@@ -56,7 +58,7 @@ def plan_hosted(workspace: Workspace, name: str, row: Row, api: Api, concurrency
         requests_per_minute=api.requests_per_minute,
         tariff=tariff,
         assumed_tariff=_ASSUMED if not tariff and _may_bill(api) else None,
-        not_promised=not_promised(concurrency),
+        not_promised=not_promised(concurrency, noun),
         omit=list(api.omit),
         through_proxy=proxy_for(api) is not None,
     )

@@ -244,7 +244,8 @@ class Planner:
         self._require_waiver(row, cause, "Use a public pool")
         with self._step():
             concurrency = self.pool.record.concurrency if self.pool else 1
-            self.hosted = plan_hosted(workspace, request.row, row, api, concurrency)
+            noun = "request" if self.pool and self.pool.record.driven else "item"
+            self.hosted = plan_hosted(workspace, request.row, row, api, concurrency, noun)
             self.sandbox = "none"
             if self.hosted.assumed_tariff:
                 self.warnings.append(NO_TARIFF)

@@ -35,6 +35,7 @@ def preview(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
     return {
         "row": request.row,
         "pool": pool and pool.record.model_dump(include={"name", "items", "public", "sha256"}),
+        "requests": pool.record.requests if pool and pool.record.driven else None,
         "pins": system.pins(pool.record).model_dump() if system and pool else None,
         "expected_refusals": planner.expected_refusals,
         "services": [service.model_dump() for service in services_of(row)],

@@ -64,7 +64,7 @@ def cells(ranking: Ranking, entry: Entry) -> list[tuple[Cell, str]]:
         if view.name in entry.ranks
     }
     found = []
-    for metric in score.metrics:
+    for metric in score.metrics[: ranking.most_metrics]:
         texts = w.metric_value(metric, metric.value), w.metric_interval(metric, metric.interval)
         cell = Cell(w.metric_label(metric), metric.value, *texts, metric.better)
         found.append((cell, ranks.get(metric.name, "")))

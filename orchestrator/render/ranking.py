@@ -124,6 +124,7 @@ class Ranking:
         score = entries[0].score
         task = load_task(score.task.name)
         self.extras, self.names_profile = task.board(), task.pages.names_profile
+        self.most_metrics = task.pages.most_metrics
         self.views = views_of(score)
         # Whether replies were streamed, and so have a first token.
         self.streams = all(map(_is_streamed, entries))

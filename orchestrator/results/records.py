@@ -136,7 +136,7 @@ def why_ungraded(run: Run) -> tuple[str, str]:
     """The cause and what to do. Both may be published."""
     receipt = run.receipt
     cause = f"has no score: it ended as {receipt.status} before the harness had graded every sample"
-    resume = f"To go on: sealrun measure {receipt.row} --resume"
+    resume = f"To go on, if no later attempt has: sealrun measure {receipt.row} --resume"
     again = f"To measure afresh: sealrun measure {receipt.row} --again REASON"
     if receipt.stream and receipt.stream.driven and receipt.stream.driven.ended == "failed":
         folder = f"{RUNS}/{receipt.row}/{receipt.attempt:03}"

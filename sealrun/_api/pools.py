@@ -151,6 +151,7 @@ def reveal(pool: str, out: Path, *, workspace: AnyPath | None, include_shared: b
         f"{len(done.runs):,} attempts to {shown_path(done.folder)}.",
         *(f"{count:,} items of the pool {n} are public too." for n, count in done.shared.items()),
         *(f"NOT WRITTEN: {name} is on record as having lost its replies." for name in done.missing),
-        "Anyone can now recompute a bundle: sealrun verify BUNDLE --key K --revealed DIR",
+        "Anyone can now recompute a bundle: sealrun verify BUNDLE --key K --revealed DIR"
+        + (" --run-task" if done.pool.record.driven else ""),
     ]
     return Result(data, text=lambda: "\n".join(lines))

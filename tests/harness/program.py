@@ -103,7 +103,9 @@ def _run(self, job, recording, row_files, *_, **__):
         elif not waited.not_done:
             report, cause = _report(job, task, [done.result() for done in jobs]), ""
         workers.shutdown(wait=False, cancel_futures=True)
-    return process.Outcome(report, cause, "", cause, process._with_printed(b"", cause.encode()))
+    return process.Outcome(
+        report, cause, "", cause, process.with_file(b"", "printed.txt", cause.encode())
+    )
 
 
 def use(patch):

@@ -211,6 +211,7 @@ def test_metrics_of_every_shape():
         for (of, name), (error, count) in expected.items()
     ]
     assert [(one.of, one.samples) for one in found if one.value is None] == [(["none"], {})]
+    assert {one.of[-1]: one.unscored for one in found if one.unscored} == {"some": 7, "none": 13}
 
 
 def test_every_grader_is_the_judge():

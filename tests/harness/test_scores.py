@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import pytest
 
-from sealrun.tasks.harness.inside.messages import Figure
+from sealrun.tasks.harness.inside.messages import Figure, Report
 from tests.harness import program
 from tests.harness.program import GOLD, scripted, seal  # noqa: F401
 from tests.harness.rows import watched_row
@@ -96,6 +96,24 @@ def test_the_score_has_the_pools_figures_and_the_pages_only_numbers(lab, monkeyp
         data = with_payload(path) if path.is_file() else b""
         for word in (SECRET, GOLD, "zq-id", "zq_chosen", "tasks.py", "task.json", "@scripted"):
             assert word.encode() not in data, (path, word)
+
+
+@pytest.mark.slow
+def test_a_run_whose_resume_leaves_replies_unused_has_no_rank(lab, monkeypatch):
+    seal(lab)
+    watched_row(lab)
+    credit = program._credit
+    with monkeypatch.context() as patch:
+        patch.setattr(program, "_report", lambda *_: Report("0.0", [], []))
+        lab.run("measure", "toy", expect=4)
+
+    def otherwise(port, task, sample, epoch):
+        return credit(port, task, sample | {"turns": [f"Now {sample['turns'][0]}"]}, epoch)
+
+    monkeypatch.setattr(program, "_credit", otherwise)
+    assert lab.run("measure", "toy", "--resume")["score"]["items"]["total"] == 12
+    (row,) = lab.run("report")["rankings"][0]["rows"]
+    assert row["rank"] is None and "unused-replies" in row["marks"]
 
 
 @pytest.mark.slow

@@ -109,6 +109,9 @@ def test_an_own_scorer_is_pinned_and_runs_for_a_stranger_only_when_named(lab, tm
     verify = "verify", attempt.path, "--revealed", tmp_path / "open"
     assert "--scorer FILE" in lab.run(*verify, expect=2).text
     assert lab.run(*verify, "--scorer", tmp_path / "open" / "scorer.py")["score_recomputed"]
+    assert lab.run(*verify, "--run-task")["score_recomputed"]
+    (tmp_path / "open" / "scorer.py").write_text("def even(a, t): return True")
+    assert "lacks the pool's own scorer" in lab.run(*verify, "--run-task", expect=2).text
 
 
 def test_reap_knows_the_limit_with_which_the_items_were_sent(lab):

@@ -69,6 +69,8 @@ def plan_summary(shown: dict[str, Any]) -> str:
     if pool:
         kind = "public" if pool["public"] else "sealed"
         rows.append(("Pool", f"{pool['name']}: {pool['items']:,} {kind} items, {pool['sha256']}"))
+    if requests := shown["requests"]:
+        rows.append(("Requests", f"about {requests:,}, as at `seal`; the harness decides how many"))
     if shown["expected_refusals"] is not None:
         rows.append(("Refusals", f"{len(shown['expected_refusals'])} expected"))
     if node:

@@ -8,3 +8,4 @@ from sealrun.orchestrator.contracts.pages import Pages
 class HarnessPages(Pages):
     template = Path(__file__).with_name("pages.lines")
     noun = "sample"
+    most_metrics = 6

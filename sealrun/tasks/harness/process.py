@@ -79,7 +79,7 @@ class HarnessProcess:
         except ValueError:
             said, log = {"cause": "it ended before it had a result, as when memory runs out"}, b""
         report = TypeAdapter(Report).validate_python(said["report"]) if "report" in said else None
-        text, log = printed.decode(errors="replace"), _with_printed(log, printed)
+        text, log = printed.decode(errors="replace"), with_file(log, PRINTED_FILE, printed)
         return Outcome(report, said.get("cause", ""), said.get("hint", ""), text, log)
 
 
@@ -96,10 +96,6 @@ def _tell_the_guard(replies: int, body: bytes) -> None:
 def _whole(file: io.BufferedReader) -> bytes:
     file.seek(0, os.SEEK_SET)
     return file.read()
-
-
-def _with_printed(log: bytes, printed: bytes) -> bytes:
-    return with_file(log, PRINTED_FILE, printed)
 
 
 def with_file(log: bytes, name: str, data: bytes) -> bytes:
