@@ -166,12 +166,15 @@ def run_campaign(
     retry: bool = False,
 ) -> Campaign:
     """`request` holds what all the rows share, and the budget of them all. No rows means all."""
+    takes_all = rows is None
     if not (rows := _all_rows(workspace) if rows is None else rows):
         hint = "Start one with `sealrun new NAME`, or name a demo."
         raise BadInput("holds no row of your own", place=workspace.rows, hint=hint)
     if not 1 <= parallel <= _MAX_PARALLEL:
         raise BadInput(f"`parallel` is {parallel}", hint=f"Give 1 to {_MAX_PARALLEL}.")
     pool = workspace.pool(request.pool or "")
+    if takes_all and (judge := pool.record.judge):
+        rows = [row for row in rows if row != judge.row] or rows
     request = replace(
         request, campaign=pool.record.sha256, campaign_usd=request.budget_usd, budget_usd=None
     )

@@ -137,7 +137,7 @@ def test_a_system_is_never_its_own_judge(lab, judge):
     assert judge.server.requests == []
 
 
-@pytest.mark.parametrize("status", [401, 404])
+@pytest.mark.parametrize("status", [401, slow(404)])
 def test_a_judge_that_does_not_answer_costs_no_rental(lab, judge, status):
     judge.seal()
     watched_row(lab)
@@ -146,6 +146,9 @@ def test_a_judge_that_does_not_answer_costs_no_rental(lab, judge, status):
     assert (ran["fault"], ran.attempt.receipt["node_at_fault"]) == ("infrastructure", False)
     assert ran["failed_checks"] == ["judge-answers"] and "rent" not in ran.attempt.steps
     assert (judge.sent, lab.run("exposures")["exposures"]) == ({}, [])
+    claims = lab.run("report", ran.attempt.path)["claims"]
+    assert "FAILED" in claims["judge"]["lines"][-1]
+    assert "gold" not in claims["judged_by"]["lines"][0]
 
 
 def test_a_budget_without_room_for_the_judge_costs_no_rental(lab, judge):
@@ -244,7 +247,8 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("how", ["error", *map(slow, [*FAILURES][1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("how", FAILURES)
 def test_its_failure_is_never_the_models_and_a_resume_asks_again(lab, judge, how, tmp_path):
     judge.seal(forgives=True)
     watched_row(lab)
@@ -276,6 +280,14 @@ def test_its_failure_does_not_wait_for_the_systems_queue(lab, judge):
     watched_row(lab, "pause=0.2")
     judge.on_gradings(lambda number, request: error(400, "no"))
     assert lab.run("measure", "toy", expect=4)["items"]["answered"] < 12
+
+
+@pytest.mark.slow
+def test_a_campaign_of_all_rows_leaves_the_judge_out(lab, judge):
+    judge.seal()
+    watched_row(lab)
+    ran = lab.run("campaign", "--all", "--pool", "task")
+    assert [(row["row"], row["status"]) for row in ran["rows"]] == [("toy", "complete")]
 
 
 @pytest.mark.slow

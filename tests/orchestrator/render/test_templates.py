@@ -541,6 +541,9 @@ def cases(samples):
             {"disclosure.md": [said], "terminal": [said], "report.md": [said, "may keep them"]},
         )
 
+    unanswered = judged | {"stream": {"driven": {"ended": None}}}
+    yield altered(chat, receipt=unanswered), {"disclosure.md": ["provider may have seen items"]}
+
     shim = {"model": "m", "tokenizer": "base", "context_limit": 2000}
     counts = {"reconciliation": COUNTS | {"agrees": True}}
     with_shim = altered(plain, receipt=counts, row={"shim": shim})
