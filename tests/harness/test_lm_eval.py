@@ -17,7 +17,7 @@ from sealrun.manifests.bundled.rows.demo_llama.chat import ChatEngine
 from sealrun.orchestrator.contracts.recording import Recording, Served
 from sealrun.protocols.openai.relayed import CHAT
 from sealrun.runners.servers._http import JsonServer
-from sealrun.tasks.harness import dummy
+from sealrun.tasks.harness import dummy, inside
 from sealrun.tasks.harness.folder import TaskFolder
 from sealrun.tasks.harness.inside.messages import Described, Job
 from sealrun.tasks.harness.process import HarnessProcess
@@ -48,10 +48,10 @@ def answers(routes):
 
 
 class Run:
-    def __init__(self, folder, entry, answer=dummy.reply_to, row_files=(), **job):
+    def __init__(self, folder, entry, answer=dummy.reply_to, row_files=(), also=(), **job):
         self._row_files, self.exchanges = dict(row_files), []
-        own = packages("lm-eval", ("transformers",) if row_files else ())
-        self._process = HarnessProcess(own, TaskFolder.listed(folder).packed())
+        self.packages = packages("lm-eval", ("transformers",) if row_files else also)
+        self._process = HarnessProcess(self.packages, TaskFolder.listed(folder).packed())
         self._entry, self._args = entry, job.get("args", {})
 
         def ask(query, reply):
@@ -100,9 +100,8 @@ def served(routes):
 
 
 def check_against_direct(run, routes, folder, name, *options, **more):
-    own = packages("lm-eval", ("transformers",) if "tokenizer" in more else ())
     with served(routes) as (url, bodies):
-        direct = lm_eval_directly(own, folder, name, url, *options, model="sealed", **more)
+        direct = lm_eval_directly(run.packages, folder, name, url, *options, model="sealed", **more)
     assert run.bodies == sorted(bodies)
     rows = [(task, row) for task, of in direct["samples"].items() for row in of]
     assert set(run.report.ids) == {f"{task}/{row['doc_id']}" for task, row in rows}
@@ -276,6 +275,49 @@ def test_a_built_in_task_with_its_data_in_the_folders_cache(tmp_path):
     check_against_direct(run, routes, folder, "gsm8k")
 
 
+def test_the_search_for_a_built_in_name_finds_all_that_the_whole_index_has(tmp_path):
+    script = f"""
+import sys; sys.path.append({str(Path(inside.__file__).parents[1])!r})
+from inside import lm_eval_tasks as own
+whole = own.TaskManager().task_index
+for name, entry in whole.items():
+    paths = [entry.yaml_path] if entry.yaml_path else [whole[one].yaml_path for one in entry.tags]
+    folders = {{path.relative_to(own._BUILT_IN).parts[0] for path in paths if path}}
+    assert folders <= own._folders_by_name()[name.partition(" ")[0]], name
+found = own._with_built_in("mmlu", {{}})
+assert own._reached("mmlu", found) == own._reached("mmlu", whole) and len(found) < len(whole) / 4
+"""
+    python_with(packages("lm-eval"), script, home=tmp_path)
+
+
+def test_a_metric_that_a_system_could_claim_is_known_by_what_moves_it(tmp_path):
+    folder = copied("lm_choices", tmp_path)
+    with (folder / "facts.yaml").open("a") as file:
+        file.write("process_results: !function own.score\n")
+    (folder / "own.py").write_text(
+        "import numpy\n"
+        "def score(doc, results):\n"
+        "    odds = numpy.exp([number for number, _ in results])\n"
+        "    return {'share': odds[doc['right']] / odds.sum(), 'odds': odds[doc['right']]}\n"
+    )
+    figures = Run(folder, "facts").report.figures
+    assert [(f.name, f.is_self_reported) for f in figures] == [("share", False), ("odds", True)]
+
+
+def test_images_are_sent_and_tell_samples_apart(tmp_path):
+    folder, routes = copied("lm_few_shot", tmp_path), {("POST", CHAT): guessing}
+    with (folder / "sums.yaml").open("a") as file:
+        file.write("num_fewshot: 0\ndoc_to_text: How many?\ndoc_to_image: !function own.draw\n")
+    (folder / "own.py").write_text(
+        "from PIL import Image\ndef draw(doc): return [Image.new('RGB', (int(doc['answer']), 2))]\n"
+    )
+    run = Run(folder, "sums", answers(routes), also=("pillow",))
+
+    check_against_direct(run, routes, folder, "sums")
+    assert "data:image/png" in run.bodies[0]
+    assert len({str(one.texts) for one in run.report.described}) == 6
+
+
 def scored_by(*lines):
     code = "def score(doc, results):\n" + "".join(f"    {line}\n" for line in lines)
     return {"sums.yaml": "process_results: !function own.score", "own.py": code}
@@ -291,6 +333,7 @@ CODE_EVAL = {
     "sums.yaml": "metric_list: [{metric: !function own.passes}]",
     "own.py": "import evaluate\npasses = evaluate.load('code_eval')",
 }
+UNKNOWN_METRIC = "metric_list: [{metric: rouge, aggregation: mean, higher_is_better: true}]"
 BROKEN = {
     "no-file": ("other.yaml", {}, "no file other.yaml", "--entry"),
     "no-name": ("sumz", {}, "task, group or tag 'sumz'", "--entry"),
@@ -306,6 +349,7 @@ BROKEN = {
     ),
     "download": ("arc_easy", {}, "tries to download", ".cache"),
     "no-package": ("sums.yaml", scored_by("import absent"), "own.py, line 2", "requirements.txt"),
+    "no-metric": ("sums", {"sums.yaml": UNKNOWN_METRIC}, "the metric rouge", "!function"),
     "unsafe": ("humaneval", {}, "humaneval is marked unsafe_code", "Inspect"),
     "code-eval": ("sums.yaml", CODE_EVAL, "has the metric code_eval", "Inspect"),
     "judge": ("sums.yaml", JUDGED, "calls 127.0.0.1:8000 (own.py, line 3)", "--judge"),

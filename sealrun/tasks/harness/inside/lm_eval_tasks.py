@@ -11,6 +11,7 @@ from typing import Any
 
 import lm_eval.tasks
 import yaml
+from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import TaskIndex
 from lm_eval.tasks._yaml_loader import load_yaml
@@ -18,8 +19,14 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from .messages import FOLDER, Refused
 
 _BUILT_IN = Path(lm_eval.tasks.__file__).parent
-_NAMING_LINE = re.compile(rb"""^(?:["']?(?:task|group|tag)["']? *:|[ ]*- )(.*)""", re.MULTILINE)
+_NAMING_LINE = re.compile(r"""^(?:["']?(?:task|group|tag)["']? *:|[ ]*- )(.*)""", re.MULTILINE)
+_WORD = re.compile(r"""[^\s,"'\[\]]+""")
+_OTHER_FOLDER = re.compile(r"\.\./([\w-]+)/")
 _CODE_EVAL = re.compile(rb"""load\w*\(\s*["'][^"']*code_eval""")
+_NO_METRIC = (
+    "Correct its name, or make it a !function. For one of Hugging Face's evaluate, run the task "
+    "once yourself with XDG_CACHE_HOME=FOLDER/.cache, and name its packages in requirements.txt."
+)
 _RUNS_CODE = "Use an Inspect task, whose sandbox() gives each sample's code a sandbox of its own."
 
 
@@ -44,16 +51,19 @@ def _read(path: Path) -> dict[str, Any]:
 @cache
 def _folders_by_name() -> dict[str, set[str]]:
     """Of lm-eval's own tasks. To parse them all would take many times as long as this search."""
-    found = defaultdict[str, set[str]](set)
+    found, includers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for top in filter(Path.is_dir, _BUILT_IN.iterdir()):
         for folder, _, names in os.walk(top):
             for name in names:
                 if not name.endswith((".py", ".pyc", ".md", ".json")):
                     with open(f"{folder}/{name}", "rb") as file:
-                        lines = b" ".join(_NAMING_LINE.findall(file.read()))
-                    for word in re.findall(r"""[^\s,"'\[\]]+""", lines.decode(errors="replace")):
+                        text = file.read().decode(errors="replace")
+                    for word in _WORD.findall(" ".join(_NAMING_LINE.findall(text))):
                         found[word].add(top.name)
-    return found
+                    for other in _OTHER_FOLDER.findall(text):
+                        includers[other].add(top.name)
+    # A file gets the tags of one that it includes.
+    return {word: tops.union(*(includers[top] for top in tops)) for word, tops in found.items()}
 
 
 def _members(config: dict[str, Any]) -> Iterator[str]:
@@ -136,6 +146,12 @@ def _name_in(path: Path, own: dict[str, Any]) -> str:
 def check(name: str, task: Any) -> None:
     """Of a loaded task, whose class may set what no file shows."""
     _refuse_code(name, {"unsafe_code": getattr(task, "UNSAFE_CODE", False)})
+    is_plain = type(task) is ConfigurableTask and not task.config.process_results
+    if is_plain and task.OUTPUT_TYPE == "generate_until":
+        # lm-eval only logs this, and fails once every reply is in.
+        for metric in (key for key, function in task._metric_fn_list.items() if function is None):
+            cause = f"the task {name} has the metric {metric}, which is not lm-eval's own"
+            raise Refused(cause, _NO_METRIC)
     if task.config.doc_to_audio:
         cause = f"the task {name} has doc_to_audio, and lm-eval sends no audio to a server"
         raise Refused(cause, "Use a task of text or images.")

@@ -28,6 +28,7 @@ _VARIABLES = {
     # So that a download fails at once, or is found in the folder's own cache.
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
+    "HF_EVALUATE_OFFLINE": "1",
 }
 
 
