@@ -169,7 +169,7 @@ rows = [
 ]
 datasets.Dataset.from_list(rows).to_parquet("test.parquet")
 Parquet(
-    dataset_name="ai2_arc", config_name="ARC-Easy", config_id="ARC-Easy",
+    dataset_name="ai2_arc", config_name="ARC-Easy", config_id="ARC-Easy", hash="0" * 40,
     data_files={"test": "test.parquet"},
 ).download_and_prepare()"""
     folder = tmp_path / "task"
@@ -257,6 +257,8 @@ def test_agents_that_hand_over():
         ("one_fails", {"args": {"levle": 1}}, "no argument levle", "spelling"),
         ("impatient", {"wait": lambda q: 2 * ("time" in str(q.prompt.body))}, "gave up", "timeout"),
         ("downloads", {}, "tries to download", ".cache"),
+        ("stops_early", {}, "has early_stopping", "Remove"),
+        ("no_metric", {}, "has no metric", "scorer"),
         ("missing", {}, "missing", ""),
     ],
 )

@@ -95,3 +95,13 @@ def impatient():
 def downloads():
     # As a name's look-up fails in the sandbox.
     raise socket.gaierror(-3, "Temporary failure in name resolution")
+
+
+@task
+def stops_early():
+    return Task(SUMS, scorer=match(), early_stopping=object())
+
+
+@task
+def no_metric():
+    return Task(SUMS)
