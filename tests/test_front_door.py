@@ -12,7 +12,7 @@ import sealrun
 from sealrun.cli import app
 from tests.lab import CHECKOUT, Lab
 
-COMMANDS = [command.callback.__name__ for command in app.registered_commands]
+COMMANDS = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
 HELP_AND_THEN_MODULES = """
 import sys
 from sealrun.cli import app

@@ -37,7 +37,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _a_plain_task(monkeypatch):
-    plain = SimpleNamespace(board=BoardExtras, pages=Pages)
+    plain = SimpleNamespace(board=BoardExtras, pages=Pages, driver=None)
     for module in (ranking, templating):
         monkeypatch.setattr(module, "load_task", lambda _: plain)
 
@@ -184,11 +184,11 @@ def test_the_page_sorts_the_best_first(model, tmp_path):
 def test_compare_gives_each_metrics_unit_and_direction():
     def figure(better, *interval):
         numbers = {"first": 1.0, "second": 3.0, "difference": -2.0, "interval": interval}
-        return numbers | {"unit": "nats", "better": better}
+        return numbers | {"unit": "nats", "better": better, "paired": True}
 
     figures = {"loss": figure("lower", -3, -1), "hits": figure("higher", -3, -1), "gone": None}
     same = {"same_pins": True, "same_pool": False, "differences": [], "attempts": [], "latency": []}
-    same |= {"at_once": [1, 1], "latency_comparable": True}
+    same |= {"at_once": [1, 1], "latency_comparable": True, "driven": False}
     paired = {"paired": {"level": 0.9, "figures": figures}, "largest_probability_difference": None}
     *_, loss, hits, _ = comparison_text(same | paired).splitlines()
     assert " ".join(loss.split()) == "loss 1 nats 3 nats -2 nats -3 nats to -1 nats lower"

@@ -105,5 +105,11 @@ def made_run(results, model=None, *, gb=None, card=CARD, at_once=1):
     )
     pool = SimpleNamespace(long_positions=[])
     return SimpleNamespace(
-        results=results, receipt=receipt, receipts=[receipt], pool=pool, row=_row(), at_once=at_once
+        results=results,
+        receipt=receipt,
+        receipts=[receipt],
+        pool=pool,
+        row=_row(),
+        at_once=at_once,
+        samples=None,
     )
