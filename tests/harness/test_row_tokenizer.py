@@ -4,7 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.tasks.harness.driver import HarnessDriver
+from sealrun.tasks.harness.formats import Terms
 from sealrun.tasks.harness.inside import row_tokenizer
 from sealrun.tasks.harness.inside.messages import Refused
 
@@ -13,8 +15,9 @@ OTHERS = ["base/chat_template.jinja", "base/own.py", "lora/special_tokens_map.js
 
 
 def row_files(pinned, needs_tokenizer=True):
-    sample = SimpleNamespace(sealrun=SimpleNamespace(needs_tokenizer=needs_tokenizer))
-    return sorted(HarnessDriver(SimpleNamespace(name="p"), [sample], bytes).row_files(pinned))
+    terms = Terms.model_construct(needs_tokenizer=needs_tokenizer)
+    pool = PoolRecord.model_construct(name="p")
+    return sorted(HarnessDriver(pool, [SimpleNamespace(sealrun=terms)], bytes).row_files(pinned))
 
 
 def test_a_harness_gets_one_tokenizer_with_its_settings():
