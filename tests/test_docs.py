@@ -57,5 +57,7 @@ def test_the_source_points_at_pages_that_exist():
 
 
 def test_every_command_is_listed():
-    listed = set(re.findall(r"`(\w+)", (CHECKOUT / "docs" / "commands.md").read_text()))
-    assert {command.callback.__name__ for command in app.registered_commands} <= listed
+    listed = set(re.findall(r"`([\w-]+)", (CHECKOUT / "docs" / "commands.md").read_text()))
+    assert {
+        command.callback.__name__.replace("_", "-") for command in app.registered_commands
+    } <= listed
