@@ -25,3 +25,10 @@ def packages(harness, also=()):
             return environment.installed(environment.lock(harness, Path(empty), also))
         except NotFetched as error:
             return lacking(f"no package index gives {harness}: {error} {error.mend}")
+
+
+def gsm8k():
+    """A folder with gsm8k-test.jsonl, and the solutions that OpenAI published beside it."""
+    if not (folder := os.environ.get("GSM8K_DIR")):
+        lacking("GSM8K_DIR names no folder with GSM8K and its published solutions")
+    return Path(folder)

@@ -75,7 +75,7 @@ class Sums:
 
 
 @contextmanager
-def serving(reply):
+def serving(reply, port=0):
     """Gives its address. The judge is below /judge."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -94,7 +94,7 @@ def serving(reply):
     class Server(ThreadingHTTPServer):
         request_queue_size = 256
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

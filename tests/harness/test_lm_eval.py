@@ -26,7 +26,6 @@ from tests.harness.parts import packages
 from tests.runners.servers.test_chat import byte_llama
 
 pytestmark = pytest.mark.slow
-GSM8K = [folder / "shared/data" for folder in Path(__file__).parents]
 
 
 def saying(text):
@@ -230,28 +229,6 @@ def test_a_trial_of_log_likelihoods_needs_no_transformers():
     # SmolLM2's tokenizer makes 13 or 14 of each.
     sizes = {len(q.prompt.body["prompt"][0]) for q, _ in run.exchanges if q.item == "facts/0"}
     assert sizes <= set(range(12, 17))
-
-
-def test_gsm8k_on_the_published_solutions(tmp_path):
-    data = next((folder for folder in GSM8K if (folder / "gsm8k-test.jsonl").exists()), None)
-    if data is None:
-        pytest.skip("GSM8K's published solutions are not beside this checkout")
-    folder = copied("lm_gsm8k", tmp_path)
-    shutil.copyfile(data / "gsm8k-test.jsonl", folder / "test.jsonl")
-    lines = map(json.loads, (data / "gsm8k-solutions.jsonl").read_bytes().splitlines())
-    published = {line["question"]: line["175b_verification"] for line in lines}
-
-    def solving(body):
-        return saying(published[json.loads(body)["messages"][-1]["content"]]["solution"])
-
-    routes = {("POST", CHAT): solving}
-    run = Run(folder, "gsm8k.yaml", answers(routes), at_once=64)
-
-    (figure,) = run.report.figures
-    assert figure.value == 742 / 1319
-    assert list(figure.samples.values()) == [one["is_correct"] for one in published.values()]
-    check_against_direct(run, routes, folder, "gsm8k.yaml")
-    run.check_replay()
 
 
 def test_a_built_in_task_with_its_data_in_the_folders_cache(tmp_path):
