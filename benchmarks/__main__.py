@@ -6,7 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import at_once, first_token, rehearsal, scale, staging, throughput, timer, weights
+from benchmarks import (
+    at_once,
+    first_token,
+    harness,
+    rehearsal,
+    scale,
+    staging,
+    throughput,
+    timer,
+    weights,
+)
 from benchmarks.rig import Bench
 from sealrun.runners.agent.probes import machine
 
@@ -21,6 +31,7 @@ SUBJECTS = {
         at_once.at_once_64,
         at_once.at_once_256,
         at_once.tokens,
+        harness.harness,
         throughput.plateau,
         throughput.plateau_llama,
         weights.inventory,

@@ -1,4 +1,5 @@
-"""A chat server that batches: slot_server.py SLOTS SECONDS_PER_TOKEN [whole] [uneven] [core=N].
+"""A chat server that batches: slot_server.py SLOTS SECONDS_PER_TOKEN [whole] [uneven] [core=N]
+[port=N].
 
 It writes as many tokens as the prompt names, one to an event, for up to SLOTS requests at once.
 The rest wait in line. Its clock is a schedule, so a late wake-up delays no later token or request,
@@ -18,6 +19,7 @@ from collections import deque
 
 SLOTS, TOKEN_S = int(sys.argv[1]), float(sys.argv[2])
 HABITS = dict(argument.partition("=")[::2] for argument in sys.argv[3:])
+PORT = int(HABITS.get("port", 8000))
 USUAL_TOKENS, WORD = 8, "word "
 LENGTH, WANTED = re.compile(rb"ength: (\d+)", re.I), re.compile(rb"Write (\d+) words")
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -111,5 +113,5 @@ class Connection(asyncio.Protocol):
 
 if "core" in HABITS:
     os.sched_setaffinity(0, {int(HABITS["core"])})
-loop.run_until_complete(loop.create_server(Connection, "127.0.0.1", 8000, backlog=4096))
+loop.run_until_complete(loop.create_server(Connection, "127.0.0.1", PORT, backlog=4096))
 loop.run_forever()

@@ -104,7 +104,6 @@ class Case:
         assert ran["score"]["stderr"][headline["name"]] == pytest.approx(direct[1], abs=1e-12)
         bundle, revealed = lab.root.with_name("bundle"), lab.root.with_name("revealed")
         lab.run("export", ran.attempt.path, "--out", bundle)
-        lab.run("audit")
         lab.run("reveal", "task", "--out", revealed)
         key = shutil.copy(lab.root / "keys/signing.pub", bundle.parent)
         shutil.rmtree(lab.root / "keys")
@@ -133,6 +132,7 @@ def test_a_task_leaves_its_items_nowhere_in_the_clear(lab, tmp_path, name, entry
     case.exam_row()
     ran = lab.run("measure", "toy")
     lab.run("report")
+    lab.run("audit")
     lines = (case.folder / "sums.jsonl").read_text().splitlines()
     questions = [next(v for v in json.loads(one).values() if "?" in v).encode() for one in lines]
     commit(lab)
