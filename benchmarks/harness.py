@@ -77,13 +77,14 @@ def _directly(name, folder, token_s, home):
         script, options = {
             "inspect": (
                 "from inspect_ai._cli.main import main; main()",
-                f"eval bench.py --model openai-api/local/bench --model-base-url {url} --display none "
-                f"--max-connections {AT_ONCE} --log-dir {home} --env LOCAL_API_KEY=unused",
+                f"eval bench.py --model openai-api/local/bench --model-base-url {url} "
+                f"--max-connections {AT_ONCE} --log-dir {home} --display none "
+                "--env LOCAL_API_KEY=unused",
             ),
             "lm-eval": (
                 "from lm_eval.__main__ import cli_evaluate; cli_evaluate()",
                 "--model local-chat-completions --apply_chat_template --tasks bench.yaml "
-                f"--model_args model=bench,base_url={url}/chat/completions,num_concurrent={AT_ONCE} "
+                f"--model_args model=m,base_url={url}/chat/completions,num_concurrent={AT_ONCE} "
                 f"--output_path {home} --log_samples",
             ),
         }[name]
