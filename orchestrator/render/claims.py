@@ -19,7 +19,7 @@ from sealrun.orchestrator.render import pictures
 from sealrun.orchestrator.render.templating import lines as lines_of
 from sealrun.orchestrator.render.templating import render_run
 from sealrun.orchestrator.render.view import RunView
-from sealrun.orchestrator.results.runs import VerifiedAttempt
+from sealrun.orchestrator.results.chains import VerifiedAttempt
 
 _NOTHING = ["None."]
 

@@ -38,9 +38,10 @@ from sealrun.orchestrator.render.disclosure import PARTS, disclosure
 from sealrun.orchestrator.render.files import Files, Locate, board_files, place_of, report_files
 from sealrun.orchestrator.render.ranking import Entry, Ranking, views_of
 from sealrun.orchestrator.render.report import Report, filled_in, outline
+from sealrun.orchestrator.results.chains import VerifiedAttempt
 from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.records import Rules
-from sealrun.orchestrator.results.runs import Run, VerifiedAttempt
+from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.rows import read_row
 from sealrun.orchestrator.tasks import json_from, running
 

@@ -16,10 +16,11 @@ from sealrun.orchestrator.render.claims import Section, sections_of
 from sealrun.orchestrator.render.marks import Mark, marks_of
 from sealrun.orchestrator.render.view import Attempts, RunView
 from sealrun.orchestrator.results.amendments import Amended
+from sealrun.orchestrator.results.chains import VerifiedAttempt, verified_attempt
 from sealrun.orchestrator.results.doubts import Doubt, doubts_of
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.records import Rules, Scored, score_of
-from sealrun.orchestrator.results.runs import Run, VerifiedAttempt, verified_attempt
+from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.tasks import load_task
 
 # By view of the board: the run's rank, and of how many.

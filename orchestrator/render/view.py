@@ -16,7 +16,7 @@ from sealrun.manifests.evidence.scores import Replacement, Score
 from sealrun.manifests.evidence.stages import WORDS, seconds_by_phase
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.render.wording import filled_pairs
-from sealrun.orchestrator.results.runs import VerifiedAttempt
+from sealrun.orchestrator.results.chains import VerifiedAttempt
 
 if TYPE_CHECKING:
     from sealrun.orchestrator.render.report import Report

@@ -25,8 +25,9 @@ from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.manifests.inputs.gpu_time import GpuTimeRules
 from sealrun.manifests.inputs.prices import Price, Rates
 from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.results.chains import VerifiedAttempt, verified_attempt
 from sealrun.orchestrator.results.cost import tokens_of, usage_of, usd_per_1000
-from sealrun.orchestrator.results.runs import BaseRun, Run, VerifiedAttempt, verified_attempt
+from sealrun.orchestrator.results.runs import BaseRun, Run
 from sealrun.orchestrator.weights import pinned_file, shape_of
 
 _LARGEST_CONFIG = 2**24

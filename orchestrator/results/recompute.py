@@ -23,11 +23,12 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import read_bytes
 from sealrun.orchestrator.contracts.grader import DriverGrader
 from sealrun.orchestrator.pools import driver_of, items_of
+from sealrun.orchestrator.results.chains import VerifiedAttempt, chain_to
 from sealrun.orchestrator.results.gpu_time import GpuEvidence, pinned_configs
 from sealrun.orchestrator.results.grading import grader_for
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.replay import Replayed, replay
-from sealrun.orchestrator.results.runs import BaseRun, VerifiedAttempt, chain_to
+from sealrun.orchestrator.results.runs import BaseRun
 from sealrun.orchestrator.results.scorecard import make_score
 from sealrun.orchestrator.tasks import installed_pin, task_of
 

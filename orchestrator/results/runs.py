@@ -1,4 +1,4 @@
-"""A run as its evidence shows it: an attempt and those that it goes on from, all verified."""
+"""A run's items and replies, read as they were signed and parsed again."""
 
 import base64
 import io
@@ -10,11 +10,9 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from sealrun.manifests.differences import require_as_entered
 from sealrun.manifests.errors import BadEvidence, BadInput
-from sealrun.manifests.evidence.attempts import RAW_FILE, AttemptFolder
+from sealrun.manifests.evidence.attempts import RAW_FILE
 from sealrun.manifests.evidence.ledger import Ledger
-from sealrun.manifests.evidence.receipt import Counts, Receipt, Stream
 from sealrun.manifests.evidence.results import (
     ItemResult,
     Note,
@@ -23,13 +21,8 @@ from sealrun.manifests.evidence.results import (
     parse_note,
     parse_result,
 )
-from sealrun.manifests.evidence.scores import ScoringTerms
-from sealrun.manifests.evidence.verify import Verified, verify
 from sealrun.manifests.inputs.items import Item
-from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE, ModelManifest
-from sealrun.manifests.inputs.pools import Pool, PoolRecord
-from sealrun.manifests.inputs.prices import Pricing
-from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.io.digests import new_sha256
 from sealrun.manifests.progress import counted
 from sealrun.manifests.replies import raw_file_of
@@ -41,8 +34,14 @@ from sealrun.orchestrator.contracts.recording import Served
 from sealrun.orchestrator.pools import files_of, open_pool
 from sealrun.orchestrator.prompting import Prompter, prompter, protocol_of
 from sealrun.orchestrator.results.amendments import Amended, amended
+from sealrun.orchestrator.results.chains import (
+    RESTORE,
+    Chain,
+    VerifiedAttempt,
+    chain_to,
+    verified_attempt,
+)
 from sealrun.orchestrator.results.figures import GradedRun
-from sealrun.orchestrator.results.terms import pricing_of
 from sealrun.orchestrator.token_counts import own_count_of_reply, own_counts
 from sealrun.runners.agent.parsing import ParsedReply
 from sealrun.runners.agent.timing.client import Exchange
@@ -52,86 +51,11 @@ from sealrun.runners.client.result_writer import result_fields
 from sealrun.teardown.faults import own_results
 
 Line = TypeVar("Line")
-_RESTORE = "Do not rely on this attempt. If it is yours, restore the folder from a copy."
 
 
 @dataclass(frozen=True)
-class VerifiedAttempt:
-    folder: AttemptFolder
-    verified: Verified
-
-    @property
-    def receipt(self) -> Receipt:
-        return self.verified.receipt
-
-
-def verified_attempt(workspace: Workspace, ledger: Ledger, path: Path) -> VerifiedAttempt:
-    """An attempt in the workspace's own runs/ must also be all that the ledger says it is."""
-    verified = verify(path, workspace.public_key, workspace.timestamp_roots())
-    receipt = verified.receipt
-    folder = workspace.attempt(receipt.row, receipt.attempt)
-    if path.absolute() != folder.path and path.absolute().parent.parent == workspace.runs:
-        cause = f"holds attempt {receipt.attempt} of {receipt.row}, which belongs elsewhere"
-        raise BadEvidence(cause, place=path, hint=_RESTORE)
-    if path.resolve() != folder.path.resolve():
-        return VerifiedAttempt(AttemptFolder(path.resolve()), verified)
-    require_as_entered(workspace, ledger, verified)
-    return VerifiedAttempt(folder, verified)
-
-
-@dataclass(frozen=True)
-class BaseRun(ABC):
-    """A run, wherever its items and replies are kept."""
-
-    attempts: list[VerifiedAttempt]
-
-    @property
-    def folder(self) -> AttemptFolder:
-        return self.attempts[-1].folder
-
-    @property
-    def verified(self) -> Verified:
-        return self.attempts[-1].verified
-
-    @property
-    def receipt(self) -> Receipt:
-        return self.verified.receipt
-
-    @property
-    def is_complete(self) -> bool:
-        return self.receipt.status == "complete"
-
-    @property
-    def counts(self) -> Counts:
-        parts = [receipt.items for receipt in self.receipts]
-        sums = {name: sum(getattr(part, name) for part in parts) for name in Counts.model_fields}
-        total = sums["released"] if self.receipt.driven else self.receipt.pool_items
-        # An item without a result is released a second time.
-        released = min(total, sums["released"])
-        failed = sums["failed"] - len(self._superseded)
-        return Counts(**sums | {"total": total, "released": released, "failed": failed})
-
-    @property
-    def samples(self) -> int | None:
-        """The pool's items, if a driver makes any number of requests of them."""
-        return self.receipt.pool_items if self.receipt.driven else None
-
-    @property
-    def receipts(self) -> list[Receipt]:
-        return [attempt.receipt for attempt in self.attempts]
-
-    @property
-    def streams(self) -> list[Stream]:
-        return [receipt.stream for receipt in self.receipts if receipt.stream]
-
-    @cached_property
-    def _superseded(self) -> set[int]:
-        """Positions that counted as failed before version 3, and that a later attempt asks."""
-        return {position for receipt in self.receipts for position in receipt.asked_again}
-
-    @property
-    def cut_off(self) -> int:
-        return sum(stream.generation.cut_off for stream in self.streams if stream.generation)
+class BaseRun(Chain, ABC):
+    """With its items and replies, wherever those are kept."""
 
     @property
     def sent_again(self) -> int:
@@ -145,42 +69,6 @@ class BaseRun(ABC):
             again.update(left[: receipt.stream.unmeasured if receipt.stream else 0])
             measured |= own
         return sum(result.tries > 1 or result.position in again for result in self.results)
-
-    @property
-    def has_results(self) -> bool:
-        receipt = self.receipt
-        if receipt.driven:  # Its grades come all at once.
-            return self.is_complete
-        return (
-            receipt.fault != "evidence" and receipt.stream is not None and self.counts.results > 0
-        )
-
-    @property
-    def is_ungraded(self) -> bool:
-        """Whether a driver began it, and did not finish."""
-        return bool(self.receipt.driven and self.streams and not self.is_complete)
-
-    @property
-    def registered(self) -> ScoringTerms:
-        """As they stood before the run's first item."""
-        return self.attempts[0].verified.registrations[-1].terms.scoring
-
-    @cached_property
-    def pool(self) -> PoolRecord:
-        return self.folder.pool()
-
-    @cached_property
-    def row(self) -> Row:
-        """As it stood before the run's first item."""
-        return self.attempts[0].folder.row()
-
-    @property
-    def manifest(self) -> ModelManifest:
-        return ModelManifest.load(self.attempts[0].folder.pins / MANIFEST_FILE, self.row)
-
-    @cached_property
-    def pricing(self) -> Pricing:
-        return pricing_of(self.receipt.row, self.row)
 
     @cached_property
     def protocol(self) -> AnyProtocol:
@@ -222,7 +110,7 @@ class BaseRun(ABC):
                 if line.endswith(b"\n"):
                     yield line
         if signed and digest.finalize().hex() != signed:
-            raise BadEvidence("is not the file that was signed", place=path, hint=_RESTORE)
+            raise BadEvidence("is not the file that was signed", place=path, hint=RESTORE)
 
     def _stored(self, attempt: VerifiedAttempt) -> Iterator[ItemResult]:
         """Without those at the end of the file that a failing node caused."""
@@ -248,7 +136,7 @@ class BaseRun(ABC):
             return None
         ended = [note.grades for note in self.notes(self.attempts[-1:]) if note.note == "ended"]
         if not (self.is_complete and ended and ended[-1]):
-            raise BadEvidence("holds no grades", place=self.folder.raw_file, hint=_RESTORE)
+            raise BadEvidence("holds no grades", place=self.folder.raw_file, hint=RESTORE)
         return ended[-1]
 
     def recorded(self) -> list[ItemResult]:
@@ -296,11 +184,6 @@ class BaseRun(ABC):
     def results(self) -> list[ItemResult]:
         """One for each position that has one, in order."""
         return self._counting(self.results_by_attempt)
-
-    @property
-    def at_once(self) -> int:
-        """The most items that any of its attempts allowed in flight."""
-        return max((stream.at_once for stream in self.streams), default=1)
 
     @property
     def unmeasured(self) -> list[int]:
@@ -386,22 +269,7 @@ def _parsed(parse: Callable[[bytes], Line], line: bytes, path: Path) -> Line:
     try:
         return parse(line)
     except (ValueError, RecursionError):
-        raise BadEvidence("holds a line that is no result", place=path, hint=_RESTORE) from None
-
-
-def chain_to(
-    last: VerifiedAttempt, find: Callable[[int], VerifiedAttempt]
-) -> list[VerifiedAttempt]:
-    """An attempt, after those that it goes on from."""
-    chain = [last]
-    while before := (receipt := chain[0].receipt).links.resumes:
-        attempt = find(before)
-        named = {earlier.receipt_sha256 for earlier in receipt.earlier_attempts}
-        if attempt.verified.receipt_sha256 not in named:
-            cause = f"is not the attempt that attempt {receipt.attempt} went on from"
-            raise BadEvidence(cause, place=attempt.folder.path, hint=_RESTORE)
-        chain.insert(0, attempt)
-    return chain
+        raise BadEvidence("holds a line that is no result", place=path, hint=RESTORE) from None
 
 
 @dataclass(frozen=True)
