@@ -419,6 +419,11 @@ class Receipt(RunConfig, Outcome, Signed):
         built = self.build.packages_sha256 if self.build and self.build.packages else None
         return self.pins.model_copy(update={"packages": self.pins.packages or built})
 
+    @property
+    def unused_replies(self) -> int:
+        """Recorded ones that a driver did not take."""
+        return self.stream.driven.unused if self.stream and self.stream.driven else 0
+
 
 class Confirmation(Signed):
     """A teardown that came after the receipt, or for a rental known only by its tag."""

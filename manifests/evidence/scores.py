@@ -262,6 +262,8 @@ class DrivenScore(StoredModel):
     unattributed: int
     # By metric: the samples that it leaves out, for want of a grade.
     unscored: dict[str, int]
+    # As many as the headline left out for the dummy model are taken to be the task's design.
+    unscored_at_seal: int = 0
     # The metrics that rest on a number which only the system vouches for.
     self_reported: list[str]
 

@@ -30,8 +30,10 @@ class Verification:
                 " counts, latencies and scores follow from them to 1e-9."
             )
             if self.verified.receipt.driven:
+                unused = self.verified.receipt.unused_replies
+                asked = f"all but {unused:,}, as the receipt says," if unused else "each of them"
                 found.append(
-                    "The pinned harness ran here on those replies. It asked for each of them and "
+                    f"The pinned harness ran here on those replies. It asked for {asked} and "
                     "for no other, and graded every sample as was stored."
                 )
             estimate = self.recomputed.estimate
@@ -53,6 +55,9 @@ class Verification:
             said.append("What became of the node, and what it cost.")
         if receipt.stream:
             said.append("That the replies and their latencies are the system's own.")
+            said += ["That the judge's replies are its own."] if receipt.judge else []
+        if receipt.driven:
+            said.append("That the task's code grades fairly. A revealed pool has it, to be read.")
         said.append("What the system had seen before, and that no other attempt is left out.")
         # A timestamp shows that a document existed by then, and not when the attempt began.
         is_vouched = verified.timestamped_at and self.authority_checked

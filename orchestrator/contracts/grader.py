@@ -150,6 +150,8 @@ class Given:
     unscored: int = 0
     # Whether it rests on a number that only the system vouches for.
     is_self_reported: bool = False
+    # How many it left out at `seal`, unless that was all of them.
+    unscored_at_seal: int = 0
 
 
 class DriverGrader(Grader):

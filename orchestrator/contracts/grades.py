@@ -25,6 +25,8 @@ Member = TypeVar("Member")
 
 # No published figure stands for fewer items.
 SMALLEST_GROUP = 5
+# A total over fewer items than this would be little else than their own results.
+SMALLEST_TOTAL = 3
 
 
 def merged(binned: Iterable[tuple[int, Member]]) -> list[list[Member]]:

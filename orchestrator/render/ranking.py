@@ -10,6 +10,7 @@ from sealrun.manifests.evidence.scores import DrivenScore, Interval, Metric, Sco
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
+from sealrun.orchestrator.results.doubts import count_unscored, unscored
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.spread import Spread, difference_interval
 from sealrun.orchestrator.tasks import json_from, load_task, running
@@ -132,6 +133,7 @@ class Ranking:
         lacking = on_latency(score.metrics) if score.is_under_load else []
         usable = (view for view in self.views if view.name not in lacking)
         self.main = next((v for v in usable if v.name == self.extras.rank_by), self.views[0])
+        _doubt_what_another_row_had_scored(entries)
         self.entries = sorted(entries, key=_best_first([self.main]))
         for view in self.views:
             self._rank(view)
@@ -337,9 +339,22 @@ class Ranking:
         }
 
 
+def _doubt_what_another_row_had_scored(entries: list[Entry]) -> None:
+    """Then the replies leave those samples out, as the dummy's did, and not the task's design."""
+    fewest = min(count_unscored(entry.score) for entry in entries)
+    for entry in entries:
+        if (doubt := unscored(entry.score, fewest)) and doubt not in entry.report.doubts:
+            mark = Mark(name=doubt.name, text=doubt.text)
+            report = entry.report
+            entry.marks = [*entry.marks, mark]
+            entry.report = replace(
+                report, doubts=[*report.doubts, doubt], marks=[*report.marks, mark]
+            )
+
+
 def _driven_keys(score: Score, driven: DrivenScore) -> dict[str, int]:
     return {
-        "unscored": driven.unscored.get(score.headline.name, 0),
+        "unscored": count_unscored(score),
         "requests": driven.requests.results,
         "requests_refused": driven.requests.refused,
         "requests_failed": driven.requests.failed,

@@ -49,7 +49,10 @@ def cost_of_disturbance(run: Run, score: Score) -> Literal["items", "the latency
 def doubts_of(run: Run, score: Score) -> list[Doubt]:
     found = [_unmeasured(run), _timing(run, score), _revealed(run), _short_of_room(run)]
     if score.driven:
-        found += [_unscored(score, score.driven), _self_reported(run, score, score.driven)]
+        found += [
+            unscored(score, score.driven.unscored_at_seal),
+            _self_reported(run, score, score.driven),
+        ]
         found.append(_unused(run))
     if upgrade.is_by_a_replaced_scorer(score):
         text = "scored by an earlier release; its replies are not at hand to correct that"
@@ -69,11 +72,15 @@ def _unmeasured(run: Run) -> Doubt | None:
     return Doubt("unmeasured-items", text, ("results",)) if count else None
 
 
-def _unscored(score: Score, driven: DrivenScore) -> Doubt | None:
+def count_unscored(score: Score) -> int:
+    return score.driven.unscored.get(score.headline.name, 0) if score.driven else 0
+
+
+def unscored(score: Score, by_design: int) -> Doubt | None:
     """A system may be able to answer so that a sample which it would get wrong is left out."""
     headline = score.headline
     worst = headline.bounds[headline.better == "lower"]
-    if not (count := driven.unscored.get(headline.name)) or headline.value in (None, worst):
+    if (count := count_unscored(score)) in (0, by_design) or headline.value in (None, worst):
         return None
     return Doubt("unscored-samples", f"samples left unscored: {count:,}", ("headline",))
 
@@ -89,8 +96,7 @@ def _self_reported(run: Run, score: Score, driven: DrivenScore) -> Doubt | None:
 
 def _unused(run: Run) -> Doubt | None:
     """The harness asked otherwise after a resume, so some samples had a second try."""
-    stream = run.receipt.stream
-    if not (count := stream.driven.unused if stream and stream.driven else 0):
+    if not (count := run.receipt.unused_replies):
         return None
     text = f"recorded replies that the harness did not use: {count:,}"
     return Doubt("unused-replies", text, ("results",))

@@ -15,6 +15,7 @@ from sealrun.manifests.progress import counted
 from sealrun.orchestrator.contracts.grader import DriverGrader, Grader, Grading, Reply
 from sealrun.orchestrator.contracts.grades import (
     SMALLEST_GROUP,
+    SMALLEST_TOTAL,
     Cell,
     GradeTable,
     GroupName,
@@ -26,9 +27,6 @@ from sealrun.orchestrator.results.figures import GradedRun
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.runs import BaseRun
 from sealrun.orchestrator.tasks import running, task_of
-
-# A total over fewer items than this would be little else than their own results.
-_SMALLEST_TOTAL = 3
 
 
 def grader_for(run: BaseRun, method: Method) -> Grader:
@@ -59,7 +57,8 @@ def graded(run: BaseRun, method: Method) -> GradedRun:
 
 def _graded(run: BaseRun, method: Method, grader: Grader) -> GradedRun:
     if isinstance(grader, DriverGrader):
-        return GradedByDriver(grader, [item.id for item in run.items])
+        ids = [item.id for item in run.items]
+        return GradedByDriver(grader, ids, shows_answers=len(ids) >= SMALLEST_TOTAL)
     # Whether a group's name is safe to publish depends on the whole pool.
     breakdowns, results = groups_of(run.items, run.pool.breakdowns), method.results(run)
     price = method.price(run)
@@ -70,7 +69,7 @@ def _graded(run: BaseRun, method: Method, grader: Grader) -> GradedRun:
 
 
 def _may_show_answers(run: BaseRun, table: GradeTable) -> bool:
-    if table.is_graded.sum() < _SMALLEST_TOTAL:
+    if table.is_graded.sum() < SMALLEST_TOTAL:
         return False
     if run.is_complete:
         return True

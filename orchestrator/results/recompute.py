@@ -89,9 +89,11 @@ class RevealedRun(BaseRun):
                 hint="That says nothing for or against the signer. Try it with more memory, or "
                 "with the Python that the pool was sealed with.",
             )
-        if found.unused:
+        # Those that the receipt owns up to have cost the run its rank.
+        if found.unused != (signed := self.receipt.unused_replies):
             raise BadEvidence(
-                f"recorded replies that the harness never asked for: {found.unused:,}"
+                f"recorded replies that the harness never asked for: {found.unused:,}, "
+                f"where the receipt says {signed:,}"
             )
         return found.ending.grades
 
@@ -153,7 +155,7 @@ def recompute(
     shown = [int(m[1]) for file in verified.public_files if (m := _OTHER_RECEIPT.fullmatch(file))]
     pairs = map(_receipt_figures, run.attempts, run.results_by_attempt)
     compared = [pair for of_one in pairs for pair in of_one]
-    compared += _judged_counts(run)
+    compared += _driven_counts(run)
     newest = list(scores)[-1]
     for name, signed in scores.items():
         task = _signers_task(run.pool.task, signed.task)
@@ -177,6 +179,8 @@ def recompute(
         stored = signed.model_dump(mode="json", exclude_unset=True)
         # A key that is left out of these would be read as its default.
         stored |= signed.model_dump(mode="json", include={"task", "metrics", "group_metrics"})
+        if made.driven:
+            stored |= signed.model_dump(mode="json", include={"driven", "items"})
         found = list(_figures(stored, made.model_dump(mode="json")))
         found += _gpu_sources(signed, made)
         found += _samples_graded_otherwise(run, method)
@@ -251,7 +255,9 @@ def _receipt_figures(attempt: VerifiedAttempt, own: list[ItemResult]) -> Iterato
             yield f"{place}.latency.{name}", int(signed) / 1e9, ours
 
 
-def _judged_counts(run: BaseRun) -> Iterator[Pair]:
+def _driven_counts(run: BaseRun) -> Iterator[Pair]:
+    if run.samples is not None:  # A cost is divided by it.
+        yield "pool_items", run.samples, len(run.items)
     for attempt in run.attempts:
         receipt = attempt.receipt
         if receipt.judge and receipt.stream and (driven := receipt.stream.driven):
@@ -283,6 +289,7 @@ def is_same(first: Score, second: Score) -> bool:
 
 def differ(signed: object, ours: object) -> bool:
     if isinstance(signed, float) and isinstance(ours, float):
-        # One nanosecond is the tolerance itself, so a rounding needs room.
-        return not math.isclose(signed, ours, rel_tol=0, abs_tol=TOLERANCE * 1.001)
+        # One nanosecond is the tolerance itself, so a rounding needs room. So does the last bit
+        # of a large figure, such as a perplexity, on another machine.
+        return not math.isclose(signed, ours, rel_tol=1e-14, abs_tol=TOLERANCE * 1.001)
     return signed != ours

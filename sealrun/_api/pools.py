@@ -141,6 +141,7 @@ def gap(pool: str, *, workspace: AnyPath | None = None, freeze: bool = False) ->
 
 def reveal(pool: str, out: Path, *, workspace: AnyPath | None, include_shared: bool) -> Result:
     from sealrun.orchestrator.commands.reveal import reveal
+    from sealrun.orchestrator.render.wording import counted
 
     done = reveal(find_workspace(workspace), pool, out, include_shared=include_shared)
     items = done.pool.record.items
@@ -148,7 +149,7 @@ def reveal(pool: str, out: Path, *, workspace: AnyPath | None, include_shared: b
     data |= {"missing": done.missing, "shared": done.shared}
     lines = [
         f"The pool {pool} is public from now on. Wrote its {items:,} items and the replies of "
-        f"{len(done.runs):,} attempts to {shown_path(done.folder)}.",
+        f"{counted(len(done.runs), 'attempt')} to {shown_path(done.folder)}.",
         *(f"{count:,} items of the pool {n} are public too." for n, count in done.shared.items()),
         *(f"NOT WRITTEN: {name} is on record as having lost its replies." for name in done.missing),
         "Anyone can now recompute a bundle: sealrun verify BUNDLE --key K --revealed DIR"

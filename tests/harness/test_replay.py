@@ -13,10 +13,14 @@ import pytest
 
 import sealrun
 from sealrun.manifests.errors import BadEvidence, NotFetched
+from sealrun.manifests.evidence import verify as evidence
+from sealrun.manifests.evidence.attempts import AttemptFolder
+from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.commands.harness_log import _plain_files
 from sealrun.orchestrator.results import replay
 from sealrun.tasks.harness import environment, process
+from tests.formats.test_edited_scores import Unchecked
 from tests.harness import program
 from tests.harness.direct import TASKS
 from tests.harness.parts import SHARED_CACHE, packages
@@ -88,6 +92,19 @@ def test_a_stranger_recomputes_the_score_and_notices_each_change(lab, tmp_path, 
             patch.setattr(module, name, other)
             assert words in verify(lab, given, "--run-task", expect=status)
     (tmp_path / "away").rename(lab.root / "keys")
+
+
+@pytest.mark.usefixtures("scripted")
+def test_a_signer_cannot_leave_out_what_would_cost_the_rank(lab, tmp_path):
+    seal(lab)
+    watched_row(lab)
+    lab.run("measure", "toy")
+    given = published(lab, tmp_path)
+    given.folder = shutil.copytree(lab.workspace.runs / "toy", tmp_path / "toy") / "001"
+    signed = evidence.verify(given.folder, lab.workspace.public_key, []).records(Score)
+    score = [*signed.values()][-1].model_dump(mode="json", exclude={"driven"})
+    AttemptFolder(given.folder).add_later(Unchecked(**score), lab.workspace.signer)
+    assert ".driven: signed None" in verify(lab, given, "--run-task", expect=1)
 
 
 @pytest.mark.parametrize("files", [{"w/tokenizer.json": b"other"}, {"../sealrun/task.tar": b"{}"}])

@@ -5,15 +5,19 @@ import csv
 import json
 from dataclasses import replace
 from pathlib import Path
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 import pytest
 
+from sealrun.manifests.evidence.scores import Metric
+from sealrun.orchestrator.contracts.grader import Given
+from sealrun.orchestrator.results.driven import _telling
 from sealrun.tasks.harness.inside.messages import Figure, Report
 from tests.harness import program
 from tests.harness.program import GOLD, scripted, seal  # noqa: F401
 from tests.harness.rows import watched_row
-from tests.lab import SECRET
+from tests.harness.test_replay import published, verify
+from tests.lab import SECRET, wait_for
 from tests.marks import slow
 
 pytestmark = pytest.mark.usefixtures("scripted")
@@ -99,7 +103,7 @@ def test_the_score_has_the_pools_figures_and_the_pages_only_numbers(lab, monkeyp
 
 
 @pytest.mark.slow
-def test_a_run_whose_resume_leaves_replies_unused_has_no_rank(lab, monkeypatch):
+def test_a_run_whose_resume_leaves_replies_unused_has_no_rank(lab, monkeypatch, tmp_path):
     seal(lab)
     watched_row(lab)
     credit = program._credit
@@ -114,6 +118,7 @@ def test_a_run_whose_resume_leaves_replies_unused_has_no_rank(lab, monkeypatch):
     assert lab.run("measure", "toy", "--resume")["score"]["items"]["total"] == 12
     (row,) = lab.run("report")["rankings"][0]["rows"]
     assert row["rank"] is None and "unused-replies" in row["marks"]
+    assert "all but 12" in verify(lab, published(lab, tmp_path, 2), "--run-task", expect=0)
 
 
 @pytest.mark.slow
@@ -153,6 +158,92 @@ def test_a_headline_that_is_doubted_or_missing_has_no_rank(lab, monkeypatch, cha
     lab.run("measure", "toy")
     (row,) = lab.run("report")["rankings"][0]["rows"]
     assert row["rank"] is None and mark in (None, *row["marks"])
+
+
+def mean_of(name, samples, unscored=0):
+    return Figure(name, [], fmean(samples.values()), 0.1, samples=samples, unscored=unscored)
+
+
+def part(name, figure, start, end):
+    return mean_of(name, dict([*figure.samples.items()][start:end]))
+
+
+def test_a_group_that_the_total_would_leave_a_few_samples_of_is_withheld(lab, monkeypatch):
+    def figures(whole, _):
+        return [whole, part("small", whole, 1, 6), part("big", whole, 6, 12)]
+
+    give(monkeypatch, figures)
+    seal(lab)
+    watched_row(lab)
+    score = lab.run("measure", "toy")["score"]
+    assert [one["value"] for one in score["metrics"]] == [0.75, None, 4 / 6]
+    assert (score["stderr"]["small"], score["metrics"][1]["interval"]) == (None, None)
+    assert "withheld" in score["notes"][0]
+
+
+def test_a_pool_of_two_samples_shows_no_figure(lab):
+    seal(lab, count=2)
+    watched_row(lab)
+    score = lab.run("measure", "toy")["score"]
+    assert (score["metrics"][0]["value"], score["stderr"]) == (None, {"accuracy": None})
+
+
+@pytest.mark.parametrize(
+    ("spans", "withheld"),
+    [
+        ([(0, 20), (0, 5), (5, 20), (5, 20)], []),
+        ([(0, 20), (0, 19)], [1]),
+        ([(0, 20), (0, 10), (0, 9)], [2]),
+        ([(0, 10), (10, 19)], [1]),
+        ([(0, 18), (0, 20)], [1]),
+        # Totals that leave samples unscored.
+        ([(0, 20), (0, 19, 1)], []),
+        ([(0, 12, 8), (0, 11, 8)], [1]),
+        ([(0, 20), (0, 2, 18)], [1]),
+    ],
+)
+def test_which_means_are_withheld(spans, withheld):
+    def given(number, start, end, unscored=0):
+        samples = {str(n): n % 2 for n in range(start, end)}
+        return Given(Metric(name=f"m{number}", better="higher"), 0.5, None, samples, unscored)
+
+    figures = [given(number, *span) for number, span in enumerate(spans)]
+    assert _telling(figures, frozenset(map(str, range(20)))) == {f"m{n}" for n in withheld}
+
+
+def test_samples_that_the_task_leaves_out_for_every_row_cost_no_rank(lab, monkeypatch):
+    left_out = [2]
+
+    def figures(whole, _):
+        return [replace(part("accuracy", whole, left_out[0], 12), unscored=left_out[0])]
+
+    def ranks():
+        rows = lab.run("report")["rankings"][0]["rows"]
+        assert all(("unscored-samples" in row["marks"]) == (not row["rank"]) for row in rows)
+        return {row["row"]: row["rank"] for row in rows}
+
+    def measure(name, count):
+        left_out[0] = count
+        watched_row(lab, f"pause=0.00{count}", name=name)
+        lab.run("measure", name)
+
+    give(monkeypatch, figures)
+    seal(lab, "--public")
+    measure("same", 2)
+    measure("more", 3)
+    assert ranks() == {"same": 1, "more": None}
+    measure("none", 0)
+    assert ranks() == {"none": 1, "same": None, "more": None}
+
+
+def test_status_counts_the_requests_of_a_run_that_is_under_way(lab):
+    seal(lab, cues=dict.fromkeys(range(3, 13), "!stalls"))
+    watched_row(lab)
+    env = {"KILL_AT": "after:0"}
+    process = lab.start("measure", "toy", module="tests.harness.program", env=env)
+    wait_for(lambda: " of 12 requests" in lab.run("status", as_json=False).text, "its progress")
+    lab.run("stop", "toy")
+    lab.finish(process, 130)
 
 
 def test_a_failed_run_has_no_score_and_every_command_says_why(lab, tmp_path):

@@ -58,6 +58,8 @@ class NamedFigure(StoredModel):
     # As in `Figure`.
     name: str
     of: list[str]
+    # How many samples it left out on the dummy's replies, unless that was all of them.
+    unscored: int = 0
 
 
 class PublicTerms(StoredModel):

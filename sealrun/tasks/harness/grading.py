@@ -27,6 +27,7 @@ def _given(named: NamedFigure, figure: Figure | None) -> Given:
         figure.samples if all(map(math.isfinite, figure.samples.values())) else {},
         figure.unscored,
         figure.is_self_reported,
+        named.unscored,
     )
 
 
@@ -50,5 +51,9 @@ class HarnessGrader(DriverGrader):
         harness = self.grading.pool.described(HarnessPool).harness
         return {
             "harness": harness.model_dump(include={"name", "version", "lock_sha256"}),
-            "stderr": {one.metric.name: one.stderr for one in self.given},
+            "stderr": {
+                # That of a withheld figure would give it away.
+                one.metric.name: one.stderr if one.metric.name in figures.values else None
+                for one in self.given
+            },
         }

@@ -56,10 +56,10 @@ def named(report: Report, place: Path) -> tuple[list[NamedFigure], list[str]]:
     notes = []
     if count := len(report.figures) - len(figures):
         notes.append(f"Metrics that are named after a sample or a reply are left out: {count:,}.")
-    return _named(figures), notes
+    return _named(figures, len(report.ids)), notes
 
 
-def _named(figures: Sequence[Figure]) -> list[NamedFigure]:
+def _named(figures: Sequence[Figure], samples: int) -> list[NamedFigure]:
     # A group's figures are stored under their names, beside its own keys.
     taken, found = Counter(list(Group.model_fields)), list[NamedFigure]()
     for figure in figures:
@@ -77,5 +77,6 @@ def _named(figures: Sequence[Figure]) -> list[NamedFigure]:
             ranks=not found,
             bounds=(0, 1) if is_share else (None, None),
         )
-        found.append(NamedFigure(metric=metric, name=figure.name, of=figure.of))
+        unscored = figure.unscored if figure.unscored < samples else 0
+        found.append(NamedFigure(metric=metric, name=figure.name, of=figure.of, unscored=unscored))
     return found

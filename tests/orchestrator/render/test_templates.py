@@ -738,7 +738,7 @@ def driven(chat):
         {
             "disclosure.md": ["leaves out 2 samples", "that nothing checks", "rests on the task"],
             "report.md": ["in 30 requests: 2 refused, 1 failed", "each counted as one: 1"],
-            "terminal": ["Samples: 1 of", "No text was streamed", "from the"],
+            "terminal": ["Samples: 1 of", "No text was streamed"],
         },
     )
     habits = {"habits": {"shares_context": True}}
@@ -746,7 +746,7 @@ def driven(chat):
     valueless = {"metrics": [chat.score.headline.replace(value=None)]}
     yield (
         altered(chat, receipt=receipt, score=score | valueless),
-        {"report.md": ["no finite value"]},
+        {"report.md": ["no value that is finite"]},
     )
     failed = receipt | {"status": "failed", "fault": "system"}
     yield altered(chat, receipt=failed, scored=None), {"terminal": ["toy --again REASON"]}
