@@ -71,9 +71,10 @@ class JudgeTarget(HostedTarget):
         except ProviderFailed as error:
             return check(name, [error.cause], "", error.mend)
         parsed = tried.parsed(self._protocol.parser)
-        if parsed.outcome == "answered" or parsed.ending == "cut-off":
+        if parsed.outcome != "answered" and parsed.ending != "cut-off":
+            problem = f"POST {self._protocol.path} got no answer: {parsed.error}"
+        elif not (problem := self._protocol.gates.unreadable(tried)):
             return check(name, [], f"{self._judge.name} answered a synthetic request")
-        problem = f"POST {self._protocol.path} got no answer: {parsed.error}"
         return check(name, [problem], "", hint, exchange=tried.shown())
 
     @property

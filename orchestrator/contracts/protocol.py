@@ -174,6 +174,10 @@ class ProtocolGates(ABC, Generic[Tried]):
         """For how long a system like this may reason before it sends anything."""
         return 0
 
+    def unreadable(self, answered: Sample) -> str:
+        """Why a driver could not use this answer, if it could not."""
+        return ""
+
     @abstractmethod
     def smoke_rules(self) -> Rules: ...
 

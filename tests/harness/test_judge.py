@@ -15,8 +15,7 @@ from tests.harness import program
 from tests.harness.program import GOLD, SHOWN, scripted, seal  # noqa: F401
 from tests.harness.rows import answers_in, watched_row
 from tests.lab import SECRET, wait_for
-from tests.marks import slow
-from tests.parts.chat_api import asked, chat_api, error, honest, stream
+from tests.parts.chat_api import asked, chat_api, error, honest, stream, whole
 
 pytestmark = pytest.mark.usefixtures("scripted", "short_waits")
 
@@ -137,11 +136,20 @@ def test_a_system_is_never_its_own_judge(lab, judge):
     assert judge.server.requests == []
 
 
-@pytest.mark.parametrize("status", [401, slow(404)])
-def test_a_judge_that_does_not_answer_costs_no_rental(lab, judge, status):
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda: error(401, "no"),
+        pytest.param(lambda: error(404, "no"), marks=pytest.mark.slow),
+        lambda: whole("A tale.", None, model=None),
+        pytest.param(lambda: stream("A tale."), marks=pytest.mark.slow),
+    ],
+    ids=["401", "404", "no model", "a stream unasked"],
+)
+def test_a_judge_that_does_not_answer_costs_no_rental(lab, judge, reply):
     judge.seal()
     watched_row(lab)
-    judge.server.answer = lambda request: error(status, "no")
+    judge.server.answer = lambda request: reply()
     ran = lab.run("measure", "toy", expect=3)
     assert (ran["fault"], ran.attempt.receipt["node_at_fault"]) == ("infrastructure", False)
     assert ran["failed_checks"] == ["judge-answers"] and "rent" not in ran.attempt.steps

@@ -5,7 +5,9 @@ import http.client
 import json
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import getitem
 from types import SimpleNamespace
 
 import pytest
@@ -18,11 +20,11 @@ from sealrun.orchestrator.plan.system import rules_of
 from sealrun.orchestrator.prompting import smoke_check_names
 from sealrun.protocols.openai.relayed import COMPLETIONS, RelayedChat, synthetic
 from sealrun.protocols.openai.relayed.features import FEATURES
+from sealrun.protocols.openai.relayed.readable import lack_of
 from sealrun.runners.agent.timing.client import Exchange
 from tests.harness import program
 from tests.harness.rows import watched_row
 from tests.harness.test_relayed import HELLO, IMAGE, MARK, RICH, SCORED, SERVE, protocol_for, whole
-from tests.marks import slow
 from tests.parts import chat_server
 
 TOOLS = HELLO | {"tools": RICH["tools"]}
@@ -152,6 +154,87 @@ def test_logprobs_that_the_harness_would_misread_are_refused(spoil):
     assert failed(protocol_for(SCORED), change=change) == ["gives-log-likelihoods"]
 
 
+def without(*path):
+    def change(reply):
+        with suppress(KeyError):
+            del reduce(getitem, path[:-1], reply)[path[-1]]
+
+    return change
+
+
+def with_message(**fields):
+    return lambda reply: reply["choices"][0]["message"].update(fields)
+
+
+CALL = "choices", 0, "message", "tool_calls", 0
+
+
+@pytest.mark.parametrize(
+    ("body", "change", "unread_by"),
+    [
+        (HELLO, without("model"), "inspect"),
+        (HELLO, without("usage", "total_tokens"), "inspect"),
+        (HELLO, lambda reply: reply.update(id=7), "inspect"),
+        (HELLO, without("choices", 0, "message"), "inspect lm-eval"),
+        (HELLO, with_message(content=[{"text": "Hello"}]), "inspect lm-eval"),
+        (HELLO, without("choices", 0, "index"), "lm-eval"),
+        (GENERATES, without("choices", 0, "index"), "inspect lm-eval"),
+        (FORCED, without(*CALL, "id"), "inspect"),
+        (FORCED, without(*CALL, "type"), "inspect"),
+        (HELLO, lambda reply: [reply.pop(name) for name in ("id", "object", "created")], ""),
+        (HELLO, without("choices", 0, "message", "role"), ""),
+        (GENERATES, without("model"), ""),
+    ],
+)
+@pytest.mark.parametrize("client", ["inspect", "lm-eval"])
+def test_a_reply_is_refused_just_if_that_harness_cannot_read_it(body, change, unread_by, client):
+    protocol = protocol_for(body)
+    protocol.asked = protocol.asked.replace(client=client)
+    assert failed(protocol, change=change) == ["replies-are-readable"] * (client in unread_by)
+
+
+def test_a_stream_must_name_its_model_and_index_its_choices():
+    asked = protocol_for(STREAMS).asked
+    first, done = chat_server.event({"content": "A"}, model="base"), b"data: [DONE]\n\n"
+    assert lack_of(first + chat_server.event({}, "stop") + done, asked) == ""
+    assert lack_of(chat_server.event({}, "stop") + done, asked) == "`model` is missing"
+    unindexed = b'data: {"choices": [{"delta": {}}]}\n\n'
+    assert lack_of(first + unindexed + done, asked) == "`choices.index` is missing"
+
+
+def test_reasoning_that_uses_up_the_limit_may_leave_no_message():
+    body = b'{"model": "base", "choices": [{"index": 0, "finish_reason": "length"}]}'
+    assert lack_of(body, protocol_for(HELLO).asked) == ""
+
+
+@pytest.mark.parametrize("body", [TOOLS, SEES, GENERATES])
+def test_a_constant_count_is_no_sign_that_anything_was_dropped(body):
+    def constant(reply):
+        reply["usage"] = {"prompt_tokens": 100, "completion_tokens": 1, "total_tokens": 101}
+
+    assert failed(protocol_for(body), change=constant) == []
+
+
+def test_a_count_of_the_text_alone_can_be_declared_or_outweighed_by_a_call():
+    protocol = protocol_for(SEES)
+    with asking(protocol.path, "ignores=images") as ask:
+        (refusal,) = [one for one in protocol.gates.smoke_checks(ask, None) if not one.passed]
+    assert 'usage = "absent"' in refusal.mend and "takes-images = " in refusal.mend
+    assert "image_url" in refusal.evidence["exchange"]["request"]
+    assert failed(protocol_for(SEES, mapping={"usage": "absent"}), "ignores=images") == []
+    call = {"id": "1", "type": "function", "function": {"name": "get_weather", "arguments": "{}"}}
+    assert (
+        failed(protocol_for(TOOLS), "ignores=tools", change=with_message(tool_calls=[call])) == []
+    )
+
+
+def test_a_server_that_knows_no_limit_is_told_how_to_waive_that():
+    protocol = protocol_for(HELLO)
+    with asking(protocol.path, "unlimited", "says=" + "word " * 40) as ask:
+        (refusal,) = [one for one in protocol.gates.smoke_checks(ask, None) if not one.passed]
+    assert 'keeps-to-max-tokens = "<why>"' in refusal.mend
+
+
 def test_the_tasks_own_limit_must_fit_the_context():
     assert failed(protocol_for(HELLO | {"max_tokens": 5000}), "context=4096") == [
         "takes-max-tokens"
@@ -174,7 +257,7 @@ def test_the_new_checks_are_for_driven_pools_alone():
     assert "gives-log-likelihoods" in rules and not rules & {"answers-chat", "streams-events"}
 
 
-@slow
+@pytest.mark.slow
 def test_a_need_is_registered_and_can_be_waived(lab, monkeypatch):
     program.use(monkeypatch)
     program.seal(lab, count=4)

@@ -29,6 +29,13 @@ def stream(*words, finish="stop", usage=None, done=True):
     return 200, {"Content-Type": "text/event-stream"}, events()
 
 
+def whole(text, usage, finish="stop", **more):
+    choice = {"index": 0, "message": {"content": text}, "finish_reason": finish}
+    usage = usage and {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]} | usage
+    reply = {"model": "base", "choices": [choice], "usage": usage} | more
+    return 200, {"Content-Type": "application/json"}, [json.dumps(reply).encode()]
+
+
 def error(status, message, headers=None, **more):
     return status, headers or {}, [json.dumps({"error": {"message": message, **more}}).encode()]
 
@@ -41,7 +48,8 @@ def honest(request, **options):
     """Says what follows `say:`."""
     words = [asked(request).partition("say:")[2] or "A tale."]
     usage = {"prompt_tokens": len(str(request["messages"])) // 4, "completion_tokens": 3}
-    return stream(*words, **{"usage": usage} | options)
+    options = {"usage": usage} | options
+    return (stream if request.get("stream") else whole)(*words, **options)
 
 
 class _Handler(BaseHTTPRequestHandler):

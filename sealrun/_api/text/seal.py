@@ -8,7 +8,7 @@ from sealrun.manifests.io.terminal_text import shown_path
 from sealrun.orchestrator.render.wording import counted
 
 _MOST_NAMED = 12
-_OWN_LIMIT = "  a reply may be as long as the task allows, up to 32,768 tokens"
+_OWN_LIMIT = "  a reply may be as long as the task allows, or else up to 32,768 tokens"
 
 
 def _some(names: list[str]) -> str:

@@ -224,7 +224,8 @@ class ConversationGates(ChatGates[OpenAIChat]):
         if made is None:
             return check(name, [], f"not tried: it took no limit of {allowed}", tried=False)
         seen = f"it wrote {tokens_written(made):,} tokens, where {allowed} were allowed"
-        hint = "If it knows the limit by the other name, set `max_tokens_field` under [chat]."
+        hint = "If it knows the limit by the other name, set `max_tokens_field` under [chat]. "
+        hint += gates.how_to_waive(name)
         return check(name, [seen] if tokens_written(made) > allowed else [], seen, hint)
 
     def _takes_max_tokens(self, samples: list[Sample], limit: int) -> Check:

@@ -69,7 +69,7 @@ def try_folder(
         name=harness, version=report.version, lock_sha256=terms.lock_sha256, figures=figures
     )
     sized = [(prompt, prompt.size) for prompt in trial.prompts]
-    description = Relayed.needs_of(sized).model_dump(mode="json")
+    description = Relayed.needs_of(sized).replace(client=harness).model_dump(mode="json")
     description["chat"] = description.get("chat", {}) | {"max_tokens": max_tokens}
     told = {
         "harness": f"{harness} {report.version}",

@@ -17,6 +17,7 @@ from sealrun.protocols.openai.parsing.relayed import Choice, Choices
 from sealrun.protocols.openai.relayed import synthetic
 from sealrun.protocols.openai.relayed.prompts import CHAT, RelayedNeeds
 from sealrun.protocols.openai.relayed.synthetic import CITY, TOOL
+from sealrun.protocols.openai.tables import ChatTables
 from sealrun.runners.agent.common import Json
 from sealrun.runners.client.requests import Synthetic
 
@@ -25,11 +26,12 @@ if TYPE_CHECKING:
 
 _HELLO, _WEATHER = "Say hello.", "What is the weather in Oslo? Use the tool."
 _FEW = 16
+_ONLY_THE_COUNT = 'If only its count is at fault, declare usage = "absent" under [mapping].'
 _CALL_AS_TEXT = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
 class _Lacking(Exception):
-    """What was seen, in the last exchange. It never quotes what a model wrote."""
+    """What was seen in the last exchange, and any further hint. It never quotes a model."""
 
 
 class _NotTried(Exception):
@@ -70,8 +72,9 @@ class Prober:
             return check(name, [], "not tried: reasoning used up the limit", tried=False)
         except _Lacking as lacking:
             assert self._last
-            hint = f"{feature.hint} {gates.how_to_waive(name)}"
-            return check(name, [str(lacking)], "", hint, exchange=smoke.shown(self._last))
+            seen, *more = lacking.args
+            hint = " ".join([feature.hint, *more, gates.how_to_waive(name)])
+            return check(name, [seen], "", hint, exchange=smoke.shown(self._last))
         return check(name, [], "held")
 
     def _reply_to(self, what: str, request: Synthetic) -> Choices:
@@ -89,9 +92,19 @@ class Prober:
 
     def _reads(self, what: str, without: Json, fields: Json, text: str = _HELLO) -> None:
         before, after = (self._reply(what, one, text).usage for one in (without, fields))
-        if before and after and (tokens := before["input_tokens"]):
+        if before and after and after["input_tokens"] <= (tokens := before["input_tokens"]):
             seen = f"it reports {tokens:,} prompt tokens without {what}, and no more with"
-            _require(after["input_tokens"] > tokens, f"{seen}, so the model is not shown that")
+            self._blame_its_count(f"{seen}, so the model seems not to be shown that")
+
+    def _blame_its_count(self, seen: str) -> None:
+        """A count that does not follow the text shows nothing."""
+        if ChatTables.of(self.protocol.row).mapping.usage == "absent":
+            return
+        last, texts = self._last, (_HELLO, Filler("count").text(200))
+        short, long = (self._reply("text", {}, text).usage for text in texts)
+        self._last = last
+        if short and long and long["input_tokens"] > short["input_tokens"]:
+            raise _Lacking(seen, _ONLY_THE_COUNT)
 
     def streams(self) -> None:
         reply = self._reply("`stream`", {"stream": True})
@@ -120,13 +133,14 @@ class Prober:
         choices = self._choices_of_tool()
         # A call that is forced may be cut off, and an engine may drop tools that are forbidden.
         if "auto" in choices:
-            self._reads("tools", {}, self._tools())
             (one, *_) = self._reply("tools", self._tools(), _WEATHER, self.room).each
             calls = [text for text in _CALL_AS_TEXT.findall(one.answer) if _is_json(text)]
             is_unread = not one.calls_a_tool and any(
                 json.loads(c).get("name") == TOOL for c in calls
             )
             _require(not is_unread, "the model called a tool, and the server gave that as text")
+            if not one.calls_a_tool:
+                self._reads("tools", {}, self._tools())
         tools = self._tools("auto" if "auto" in choices else "none")
         short, long = (synthetic.tool_turns("Rain. " * count) for count in (1, 20))
         self._reads("a tool's result", tools | {"messages": short}, tools | {"messages": long})
@@ -188,7 +202,8 @@ class Prober:
         usage = self._reply("token ids", {"prompt": [ids]}).usage
         read = usage["input_tokens"] if usage else 0
         # It may put a token of its own first.
-        _require(read <= len(ids) + 1, f"it read {len(ids)} token ids as {read} tokens")
+        if read > len(ids) + 1:
+            self._blame_its_count(f"it read {len(ids)} token ids as {read} tokens")
 
     def log_likelihoods(self) -> None:
         made, asked = Filler("echo"), self._asked
@@ -250,8 +265,8 @@ FEATURES = {
     "takes-tools": Feature(
         lambda asked: "tools" in asked.forms,
         Prober.tools,
-        "it answers with tools and their results, reports more prompt tokens for each, and leaves "
-        "no well-formed call as text",
+        "it answers with tools and their results, calls one or reports more prompt tokens for "
+        "them, reports more for a result, and leaves no well-formed call as text",
         _TOOL_FLAGS,
     ),
     "obeys-tool-choice": Feature(

@@ -1,5 +1,6 @@
 """The gates for a harness's requests: those for conversations, in the pool's form, and more."""
 
+import json
 import math
 import statistics
 from collections.abc import Sequence
@@ -10,15 +11,17 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.pools import SizeBucket
 from sealrun.orchestrator.contracts.protocol import Ask, Call, Sample, sample
-from sealrun.orchestrator.gates.checks import Rules, rule
+from sealrun.orchestrator.gates.checks import Rules, check, rule
 from sealrun.protocols.gates import Filler
 from sealrun.protocols.openai import smoke
+from sealrun.protocols.openai.parsing.completions import is_stream
 from sealrun.protocols.openai.prompts import Sampling
 from sealrun.protocols.openai.protocol import GO_ON, QUESTIONS, SHORT, TIMED, ConversationGates
-from sealrun.protocols.openai.relayed import synthetic
+from sealrun.protocols.openai.relayed import readable, synthetic
 from sealrun.protocols.openai.relayed.features import FEATURES, Prober
 from sealrun.protocols.openai.relayed.prompts import CHAT
 from sealrun.protocols.openai.wire import Pace
+from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.requests import Synthetic
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ _SLOWDOWN = 4
 # Enough for a model to think before it calls a tool.
 _ROOM_FOR_A_FEATURE = 2**10
 _EARLY_STOPS = [" ", "\n"]
+_READABLE = "replies-are-readable"
 
 
 class RelayedGates(ConversationGates):
@@ -55,28 +59,52 @@ class RelayedGates(ConversationGates):
             for name, feature in FEATURES.items()
             if not self.pool.needs or feature.is_needed(asked)
         }
+        rules[_READABLE] = rule("each reply has the fields that the harness's client needs")
         return ({} if self.pool.needs and asked.route == CHAT else plain) | rules | features
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
         return self._in_our_terms(super().probe(ask, journal))
 
     def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
-        protocol = self.protocol
+        protocol, seen = self.protocol, list[Sample]()
+
+        def noting(requests: Sequence[Synthetic]) -> list[Exchange]:
+            seen.extend(samples := sample(ask, requests))
+            return [one.exchange for one in samples]
+
         if not protocol.asked.only_streams and protocol.asked.log_likelihood_share < 1:
             self._prepare_for_silence(ask)
-        checks = self._in_our_terms(super().smoke_checks(ask, call))
+        checks = self._in_our_terms(super().smoke_checks(noting, call))
         self._stops_at_once = False
         if len(checks) > 1:
             limit = min(_ROOM_FOR_A_FEATURE, protocol.most_tokens(), self._affordable)
-            checks += Prober(protocol, ask, limit).checks()
+            checks += Prober(protocol, noting, limit).checks()
+            # A reply of the other form has a check of its own.
+            checks.append(self._are_readable([one for one in seen if _has_its_form(one)]))
         self._lacks = frozenset(one.name for one in checks if not one.passed)
         return checks
+
+    def _are_readable(self, samples: list[Sample]) -> Check:
+        for one in samples:
+            if problem := self.unreadable(one):
+                hint = "The server must give that field as OpenAI's API does."
+                return check(_READABLE, [problem], "", hint, exchange=smoke.shown(one))
+        return check(_READABLE, [], "held")
+
+    def unreadable(self, answered: Sample) -> str:
+        if not answered.parsed(self.protocol.parser).is_completion:
+            return ""
+        lack = readable.lack_of(answered.exchange.body, self.protocol.asked)
+        lack = lack if _has_its_form(answered) else "it does not follow the request's `stream`"
+        return lack and f"the harness could not read a reply: {lack}"
 
     def _in_our_terms(self, checks: list[Check]) -> list[Check]:
         first, *rest = (one for one in checks if one.name != "streams-events")
         hint = first.mend.replace("stream chat completions", "answer")
         if hint and self.protocol.asked.route != CHAT:
             hint = f"The task needs plain completions, which vLLM serves. {hint}"
+        if hint and not rest:
+            hint += " It must answer any made-up text: that tells an outage from its own failure."
         return [first.replace(name=self._answers, mend=hint), *rest]
 
     def _prepare_for_silence(self, ask: Ask) -> None:
@@ -185,6 +213,10 @@ class RelayedGates(ConversationGates):
         token_s = self._token_s or min(paces, default=0)
         tokens = self.protocol.most_tokens() * self._sequences
         return max(map(_seconds, samples)) + tokens * token_s * _SLOWDOWN
+
+
+def _has_its_form(one: Sample) -> bool:
+    return is_stream(one.exchange.body) == bool(json.loads(one.request.body).get("stream"))
 
 
 def _seconds(one: Sample) -> float:

@@ -36,6 +36,8 @@ class RelayedNeeds(StoredModel):
     """It is public, so it has numbers and our own words, and none of the task's."""
 
     route: str = CHAT
+    # Whose client reads the replies. Only Inspect has judges.
+    client: str = "inspect"
     forms: list[str] = Field(default_factory=list)
     chat: PoolLimit = PoolLimit()
     # The largest limit that a request which generates has of its own, and whether one has none.
