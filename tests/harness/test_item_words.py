@@ -109,6 +109,16 @@ def test_choices_count_in_the_order_of_the_data(tmp_path, how):
     assert as_harness(tmp_path, files, texts, choices) == as_questions(tmp_path, WITH_CHOICES)
 
 
+@pytest.mark.parametrize("name", ["gpqa.csv", "tasks.py"])
+def test_a_shuffle_of_choices_that_are_no_list_in_the_data_makes_no_difference(tmp_path, name):
+    texts, choices = [one["input"] for one in WITH_CHOICES], [o["choices"] for o in WITH_CHOICES]
+    rows = "".join(f'"{one["input"]}",{",".join(one["choices"])}\n' for one in WITH_CHOICES)
+    text = f"question,right,wrong,worse\n{rows}" if name == "gpqa.csv" else f"X = {WITH_CHOICES}"
+    found = as_harness(tmp_path, {name: text}, texts, [one[::-1] for one in choices])
+    assert found == as_harness(tmp_path, {name: text}, texts, choices)
+    assert found == as_questions(tmp_path, WITH_CHOICES)
+
+
 def test_a_passage_and_its_question(tmp_path):
     records = [
         {"passage": f"Station {n // 7} lies at the far end of a long and winding line.", **item}

@@ -19,7 +19,7 @@ import numpy as np
 from inside.seeding import Scope, make_repeatable
 
 now = None
-make_repeatable(lambda: now)
+make_repeatable(sys.argv[2], lambda: now)
 found = {"loading": [random.random(), random.Random().random(), np.random.default_rng().random()]}
 found["secret"] = secrets.token_hex()
 shared = [random, random.Random(), np.random, np.random.default_rng()]
@@ -40,8 +40,8 @@ print(json.dumps(found))
 """
 
 
-def draws(order):
-    command = [sys.executable, "-c", DRAWS, order]
+def draws(order, salt="one"):
+    command = [sys.executable, "-c", DRAWS, order, salt]
     return json.loads(subprocess.check_output(command, cwd=Path(inside.__file__).parents[1]))
 
 
@@ -56,6 +56,13 @@ def test_chance_is_the_same_in_any_order_of_replies_and_given_seeds_hold():
         [python.random(), numpy.random()] for _ in "abc"
     ]
     assert one["own seeds"] == [[random.Random(7).random(), np.random.RandomState(7).rand()]] * 3
+
+
+def test_only_the_seeds_that_a_task_gives_can_be_known_without_the_salt():
+    one, other = draws("abc"), draws("abc", "other")
+    for name in ("loading", *"abc"):
+        assert set(one[name]).isdisjoint(other[name])
+    assert (one["start a"], one["own seeds"]) == (other["start a"], other["own seeds"])
 
 
 def query(party, token, answer="4"):

@@ -159,6 +159,18 @@ def _outermost(strings: Sequence[str]) -> list[str]:
     return [one for one in strings if not any(one in other != one for other in strings)]
 
 
+def _written_choices(paths: Sequence[Path]) -> dict[tuple[str, ...], list[str]]:
+    """The lists of strings in the code, by their sorted form."""
+    found = {}
+    for path in (path for path in paths if path.suffix == ".py"):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                if isinstance(node, ast.List | ast.Tuple):
+                    one = [str(part.value) for part in node.elts if isinstance(part, ast.Constant)]
+                    found[tuple(sorted(one))] = one
+    return found
+
+
 def _of_record(sample: Described, record: object, *, has_fixed_choices: bool) -> Described:
     """In the form that the task `questions` would make of the record."""
     text, strings = _input(sample), list(dict.fromkeys(_strings(record)))
@@ -171,8 +183,9 @@ def _of_record(sample: Described, record: object, *, has_fixed_choices: bool) ->
         if sorted(one) == given or all(_occurs(c, rest) or c in shown for c in one)
     ]
     choices = max(lists, key=lambda one: len("".join(one)), default=None)
-    if choices is None and not has_fixed_choices:
-        choices = sample.choices
+    if choices is None and not has_fixed_choices and sample.choices:
+        places = {string: place for place, string in enumerate(strings)}
+        choices = sorted(sample.choices, key=lambda one: places.get(_spaced(one), len(places)))
     # The gold and the id may be in the template by chance.
     apart = [_spaced(sample.target), sample.id, *(c for one in lists for c in one), *given]
     images = [one for one in sample.texts if _IMAGE_HASH.fullmatch(one)]
@@ -191,6 +204,14 @@ def _is_conversation(sample: Described, record: object) -> bool:
 
 def in_own_words(harness: Harness, samples: list[Described], files: list[Path]) -> list[Described]:
     """lm-eval's texts are fields of a document. Inspect's are messages, whose order counts."""
+    # A task may shuffle choices, and its seed changes with every edit of the folder.
+    written = _written_choices(files) if any(sample.choices for sample in samples) else {}
+    samples = [
+        replace(s, choices=written.get(tuple(sorted(s.choices)), sorted(s.choices)))
+        if s.choices
+        else s
+        for s in samples
+    ]
     inputs = [_input(sample) for sample in samples]
     data = _Search(inputs, _records(files, of_code=False))
     code = _Search(inputs, _records(files if harness == "inspect" else [], of_code=True))

@@ -9,12 +9,13 @@ import tarfile
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.sandboxed_python import sandboxed_python
 from sealrun.orchestrator.contracts.recording import Recording
 from sealrun.tasks.harness import inside
@@ -58,6 +59,8 @@ class HarnessProcess:
             messages.FOLDER_TAR: self._folder_tar,
             **{f"{messages.ROW_FILES}/{name}": data for name, data in row_files.items()},
         }
+        # The pool pins this hash, and does not publish it.
+        job = replace(job, salt=sha256(self._folder_tar))
         _allow_open_files()
         with ExitStack() as held:
             with sandboxed_python(

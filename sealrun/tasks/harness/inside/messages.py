@@ -43,6 +43,8 @@ class Job:
     has_judge: bool = False
     # At `seal`, against the dummy model. Then the report describes each sample.
     is_trial: bool = False
+    # Goes into every seed that the task does not give. `HarnessProcess` sets it.
+    salt: str = ""
 
 
 class Refused(Exception):

@@ -157,7 +157,7 @@ def _described(task: Any) -> Iterator[Described]:
 
 
 def run(job: Job) -> Report:
-    make_repeatable(current_sample)
+    make_repeatable(job.salt, current_sample)
     use_cached_data()
     models = Models(job)
     _lift_time_limits(models)

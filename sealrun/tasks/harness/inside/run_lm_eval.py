@@ -180,7 +180,7 @@ def _explained(entry: str, error: Exception) -> Refused:
 def run(job: Job) -> Report:
     # As under `python -m lm_eval`, but behind the pinned packages.
     sys.path.append(FOLDER)
-    make_repeatable()
+    make_repeatable(job.salt)
     block_connections()
     try:
         return _run(job)

@@ -1,6 +1,7 @@
 """Makes a task's chance the same in every run, so that every row gets the same requests.
 
-1. A generator without a seed gets one, from the function that makes it and a count.
+1. A generator without a seed gets one, from the function that makes it, a count and a secret.
+   Without the secret, a system could work out a shuffle of choices from the order of requests.
 2. Samples run side by side, so each draws from its own copy of a generator that they share.
 3. A seed that the task gives holds. Samples start in order, so they share its generator until
    they have waited for a reply. From then on the order is the replies', and rule 2 applies.
@@ -40,6 +41,7 @@ class _Origin:
 
 _OUTSIDE = Scope("")
 _current: Callable[[], Scope | None]
+_salt: str
 _seed = random.Random.seed
 
 
@@ -55,7 +57,7 @@ def _new_name() -> str:
 
 def _named(name: str) -> random.Random:
     generator = random.Random.__new__(random.Random)
-    _seed(generator, name)
+    _seed(generator, _salt + name)
     return generator
 
 
@@ -94,7 +96,7 @@ def _seed_python(*, has_scopes: bool) -> None:
         origin = _origin_of(self)
         self = _copy(origin, _own, to_seed=True) or self
         _origin_of(self).is_seeded = a is not None
-        _seed(self, _new_name() if a is None else a, version)
+        _seed(self, _salt + _new_name() if a is None else a, version)
 
     def by_scope(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
@@ -166,10 +168,10 @@ def _seed_uuids() -> None:
     uuid.uuid4 = uuid4
 
 
-def make_repeatable(current: Callable[[], Scope | None] | None = None) -> None:
+def make_repeatable(salt: str, current: Callable[[], Scope | None] | None = None) -> None:
     """Call it once, before the task is loaded. `current` gives the sample that is running."""
-    global _current
-    _current = current or (lambda: None)
+    global _current, _salt
+    _current, _salt = current or (lambda: None), salt
     _seed_python(has_scopes=current is not None)
     _seed_numpy()
     _seed_uuids()
