@@ -12,6 +12,7 @@ import pytest
 from sealrun.orchestrator.contracts.recording import Recording, Served
 from sealrun.tasks.harness import process
 from sealrun.tasks.harness.inside.messages import MARKER, Job
+from tests.harness.scripted import write
 from tests.marks import slow
 from tests.parts.needs import need_program
 
@@ -60,11 +61,10 @@ def run(monkeypatch):
     need_program("bwrap")
     monkeypatch.setattr(process, "_SCRIPT", LAUNCH)
 
-    def run(code, reply=CODE, *, is_trial=False, body=whole):
+    def run(code, reply=CODE, *, is_trial=False, body=whole, packages=None):
         task = "import ast, os, subprocess, sys\ndef score(reply):\n" + textwrap.indent(code, " ")
-        harness = process.HarnessProcess(
-            Path(sysconfig.get_path("purelib")), tar_of({"runner.py": RUNNER, "task.py": task})
-        )
+        packages = packages or Path(sysconfig.get_path("purelib"))
+        harness = process.HarnessProcess(packages, tar_of({"runner.py": RUNNER, "task.py": task}))
         served = Served(200, body(reply).encode())
         recording = Recording([], lambda query, future: future.set_result(served))
         return harness.run(Job("inspect", "", {"reply": reply}, is_trial=is_trial), recording, {})
@@ -144,6 +144,25 @@ ast.literal_eval(reply.splitlines()[0])
 def test_what_runs_nothing_of_the_models_goes_on(run, is_trial):
     outcome = run(ORDINARY, f"[10, 20, 30]\n{CODE}\nself.a = a\n{MARKER}", is_trial=is_trial)
     assert outcome.report, outcome.cause
+
+
+LIBRARY = """
+def own():
+    exec("def double(x):\\n    return max(x * 2, 0)")
+def given(text):
+    exec(text)
+"""
+
+
+def test_a_librarys_own_code_is_not_the_models_though_a_model_wrote_the_same(run, tmp_path):
+    reply = "def twice(x):\n    return max(x * 2, 0)"
+    asks = "import subprocess\ndef ask():\n subprocess.run('true', shell=True)"
+    write(tmp_path, {"library.py": LIBRARY, "torch/utils/collect_env.py": asks})
+    code = "import library, torch.utils.collect_env as env\nlibrary.own()\n"
+    outcome = run(f"{code}try: env.ask()\nexcept OSError: pass", reply, packages=tmp_path)
+    assert outcome.report, outcome.cause
+    outcome = run(f"{code}library.given(reply)", reply, packages=tmp_path)
+    assert outcome.cause.startswith("task.py, line 5, runs the model's text")
 
 
 FORMULAS = """

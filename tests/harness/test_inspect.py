@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealrun.orchestrator.contracts.recording import Recording, Served
+from sealrun.tasks.harness.failures import explained
 from sealrun.tasks.harness.inside.messages import Job
 from sealrun.tasks.harness.process import HarnessProcess
 from tests.harness.direct import TASKS, inspect_directly, inspect_metrics, python_with
@@ -184,7 +185,7 @@ Parquet(
 def test_a_data_set_that_is_not_there_is_a_download(tmp_path):
     outcome = Run(tmp_path, "inspect_evals/arc_easy", also=EVALS).outcome
     assert "tries to download" in outcome.cause
-    assert "~/.cache" in outcome.hint
+    assert "~/.cache" in explained(outcome, tmp_path).mend
 
 
 def test_metrics_of_every_shape():
@@ -240,6 +241,12 @@ def test_neither_chance_nor_time_nor_a_cache_changes_the_requests():
     replayed(run, "inspect_chance", "tasks.py@chance")
 
 
+def test_prompts_that_quote_changing_output_replay():
+    run = Run("inspect_chance", "tasks.py@quoting", has_judge=True)
+    assert all("The clock says" in run.sent(party) for party in ("system", "judge"))
+    replayed(run, "inspect_chance", "tasks.py@quoting", has_judge=True)
+
+
 def test_agents_that_hand_over():
     agrees("inspect_chance", "tasks.py@agents")
 
@@ -250,13 +257,16 @@ def test_agents_that_hand_over():
         ("no_grader", {}, "would be sent the gold", "--judge ROW"),
         ("swallowed", {"has_judge": True}, "sent the gold (tasks.py, line 22)", 'role="grader"'),
         ("scored_early", {}, "would be sent the gold", "--judge ROW"),
+        ("scored_by_hand", {}, "would be sent the gold", "--judge ROW"),
+        ("judged_early", {}, "would be sent the gold", "--judge ROW"),
+        ("past_the_model", {}, "would be sent the gold", "--judge ROW"),
         ("own_model", {}, "names its own model", "Remove model="),
         ("other_model", {"has_judge": True}, "mockllm/model, which is not", "get_model()"),
         ("own_provider", {}, "Oracle, which is not", "get_model()"),
         ("one_fails", {}, "(tasks.py, line 84): ZeroDivisionError", ""),
         ("one_fails", {"args": {"levle": 1}}, "no argument levle", "spelling"),
         ("impatient", {"wait": lambda q: 2 * ("time" in str(q.prompt.body))}, "gave up", "timeout"),
-        ("downloads", {}, "tries to download", ".cache"),
+        ("downloads", {}, "tries to download", ""),
         ("stops_early", {}, "has early_stopping", "Remove"),
         ("no_metric", {}, "has no metric", "scorer"),
         ("missing", {}, "missing", ""),

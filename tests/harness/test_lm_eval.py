@@ -19,6 +19,7 @@ from sealrun.protocols.openai.relayed import CHAT
 from sealrun.runners.servers._http import JsonServer
 from sealrun.tasks.harness import dummy, inside
 from sealrun.tasks.harness.folder import TaskFolder
+from sealrun.tasks.harness.failures import explained
 from sealrun.tasks.harness.inside.messages import Described, Job
 from sealrun.tasks.harness.process import HarnessProcess
 from tests.harness.direct import TASKS, lm_eval_directly, python_with
@@ -349,7 +350,7 @@ def test_a_broken_task_gets_its_cause_and_fix(tmp_path, entry, added, cause, hin
 
     assert run.outcome.report is None
     assert cause in run.outcome.cause
-    assert hint in run.outcome.hint
+    assert hint in explained(run.outcome, folder).mend
     assert all(query.item for query, _ in run.exchanges)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sealrun.protocols.openai.relayed import CHAT
 from sealrun.tasks.harness import inside
-from sealrun.tasks.harness.inside.messages import TOKENS_HEADER
+from sealrun.tasks.harness.inside.messages import ITEM_HEADER, OUTPUT_HEADER, TOKENS_HEADER
 from sealrun.tasks.harness.relay import query_of
 
 DRAWS = """
@@ -63,6 +63,19 @@ def test_only_the_seeds_that_a_task_gives_can_be_known_without_the_salt():
     for name in ("loading", *"abc"):
         assert set(one[name]).isdisjoint(other[name])
     assert (one["start a"], one["own seeds"]) == (other["start a"], other["own seeds"])
+
+
+def test_only_what_may_quote_a_tool_is_left_out_of_the_loose_key():
+    def loose(party, *texts, headers=(ITEM_HEADER, OUTPUT_HEADER)):
+        turns = zip(("user", "assistant", "user"), texts, strict=False)
+        body = {"messages": [{"role": role, "content": text} for role, text in turns]}
+        return query_of(party, CHAT, dict.fromkeys(headers, "1"), body).loose_key
+
+    assert loose("judge", "0.1 s") == loose("judge", "0.2 s")
+    assert loose("system", "Q", "A", "0.1 s") == loose("system", "Q", "A", "0.2 s")
+    others = [("Q",), ("R",), ("Q", "A", "0.1 s"), ("Q", "B", "0.1 s")]
+    assert len({loose("system", *texts) for texts in others}) == 4
+    assert len({loose("judge", text, headers=[ITEM_HEADER]) for text in "AB"}) == 2
 
 
 def query(party, token, answer="4"):

@@ -5,22 +5,17 @@ import shlex
 from pathlib import Path
 
 from sealrun.manifests.errors import BadInput
+from sealrun.tasks.harness.inside.failures import DOWNLOAD
 from sealrun.tasks.harness.inside.messages import FOLDER
 from sealrun.tasks.harness.process import Outcome
 
 _LONGEST_CAUSE = 1500
 _OWN_FRAME = re.compile(rf'File "{FOLDER}/([^"]+)", line (\d+)')
-_DOWNLOAD = re.compile(
-    r"OfflineMode|offline mode|LocalEntryNotFound|Couldn't reach|tries to download"
-    r"|Network is unreachable"
-    r"|name resolution|NameResolutionError|Name or service not known",
-    re.IGNORECASE,
-)
 _NO_MODULE = re.compile(r"No module named '([\w-]+)")
 
 
 def _hint(outcome: Outcome, root: Path) -> str:
-    if _DOWNLOAD.search(outcome.cause) or (not outcome.hint and _DOWNLOAD.search(outcome.printed)):
+    if DOWNLOAD.search(outcome.cause) or (not outcome.hint and DOWNLOAD.search(outcome.printed)):
         cache = shlex.quote(str(root.resolve() / ".cache"))
         return (
             "A sealed task has no network. Put its data into the folder, and read it from there. "

@@ -17,7 +17,12 @@ from sealrun.manifests.inputs.item_format import LARGEST_REQUEST
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.contracts.recording import Query, Recording, Served
 from sealrun.protocols.openai.relayed import CHAT, COMPLETIONS, Relayed
-from sealrun.tasks.harness.inside.messages import ITEM_HEADER, REPEAT_HEADER, TOKENS_HEADER
+from sealrun.tasks.harness.inside.messages import (
+    ITEM_HEADER,
+    OUTPUT_HEADER,
+    REPEAT_HEADER,
+    TOKENS_HEADER,
+)
 
 _ROUTES: dict[str, tuple[Party, str]] = {
     CHAT: ("system", CHAT),
@@ -40,6 +45,16 @@ def _without_tool_output(body: dict[str, Any]) -> dict[str, Any]:
     return body if len(kept) == len(messages) else body | {"messages": kept}
 
 
+def _without_quotes(party: Party, body: dict[str, Any]) -> dict[str, Any]:
+    """A task may quote such output anywhere to the judge, and in its answers to the system."""
+    kept, may_quote = [], party == "judge"
+    for message in body.get("messages") or ():
+        is_reply = message["role"] == "assistant"
+        kept.append(message["role"] if may_quote and not is_reply else message)
+        may_quote |= is_reply
+    return body | {"messages": kept}
+
+
 def _without_tokens(body: dict[str, Any], tokens: list[str]) -> dict[str, Any]:
     """Each grading prompt has a new one, so that an answer cannot forge the prompt's markers."""
     text = json.dumps(body)
@@ -56,6 +71,8 @@ def query_of(party: Party, route: str, headers: Mapping[str, str], body: dict[st
     key = _key(about, steady)
     # Without an id, it might be another item's.
     loose = _without_tool_output(steady) if item else steady
+    if OUTPUT_HEADER in headers:
+        loose = _without_quotes(party, loose)
     loose_key = key if loose is steady else _key(about, loose)
     return Query(party, item, key, loose_key, Relayed(route, body))
 

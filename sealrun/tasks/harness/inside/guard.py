@@ -30,13 +30,16 @@ _READ_ONLY = (*_STANDARD, PACKAGES + "/", _OURS)
 _TASKS = (f"{PACKAGES}/lm_eval/tasks/", f"{PACKAGES}/inspect_evals/")
 # Of the standard library, these run the text that they are given. The rest write their own.
 _RUNNERS = {"bdb", "cProfile", "code", "codeop", "doctest", "pdb", "profile", "runpy", "timeit"}
-_WRITERS = {"attr", "decorator", "jinja2", "numpy", "pydantic", "scipy", "typing_extensions"}
+_WRITERS = {"attr", "decorator", "jinja2", "mpmath", "networkx", "nltk", "numpy", "pydantic"}
+_WRITERS |= {"scipy", "typing_extensions", "typing_inspection", "wrapt"}
 _NEW_PROCESS = {"subprocess.Popen", "_posixsubprocess.fork_exec"} | {
     f"os.{name}" for name in ("system", "exec", "posix_spawn", "spawn", "fork", "forkpty")
 }
 # With these, libraries ask about the machine. The sandbox has none of them.
 _PROBES = {"file", "gcc", "git", "ld", "ldconfig", "lscpu", "nvidia-smi", "objdump", "uname"}
 _PROBERS = {"ctypes", "platform", "uuid"}
+# It asks through a shell, for lm-eval's results.
+_TORCHS_PROBER = f"{PACKAGES}/torch/utils/collect_env.py"
 _BOOTSTRAP = f"{PACKAGES}/lm_eval/api/metrics.py"
 # SymPy's parsers end in `eval`. No formula has one of these names.
 _NO_FORMULA = re.compile(
@@ -144,7 +147,7 @@ class Guard:
             if "/parsing/" in own:
                 _require_formula(text)
         elif (self.is_trial and MARKER in text) or (
-            not self._is_loading(stack) and self.said.is_in(text) and not _is_inert(text)
+            not self._is_loading(stack) and self.said.is_in(text, own) and not _is_inert(text)
         ):
             self._refuse("runs the model's text", stack)
 
@@ -178,7 +181,10 @@ class Guard:
             None,
         )
         if starter and not _is_tasks(starter):
-            if event == "subprocess.Popen" and os.path.basename(str(args[0])) in _PROBES:
+            if event == "subprocess.Popen" and (
+                os.path.basename(str(args[0])) in _PROBES
+                or starter.f_code.co_filename == _TORCHS_PROBER
+            ):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), args[0])
             # As when a data set is prepared. A copy of this process keeps the hook.
             if not self.said.exists():

@@ -4,13 +4,16 @@ Inspect's hooks can neither stop nor redirect a request, so `get_model` and `Mod
 wrapped. Both models are its own `openai-api` provider, and write what that writes.
 """
 
+import re
 import secrets
 import sys
 import time
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from inspect import unwrap
 from traceback import format_stack, walk_stack
+from types import CodeType
 from typing import Any
 from urllib.parse import quote
 
@@ -18,11 +21,13 @@ import anyio
 from inspect_ai._sentinel._scope import current_origin
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
+from inspect_ai.scorer import _scorer
 
 from .failures import place
 from .messages import (
     ITEM_HEADER,
     JUDGE_URL,
+    OUTPUT_HEADER,
     REPEAT_HEADER,
     SYSTEM_URL,
     TOKENS_HEADER,
@@ -32,6 +37,8 @@ from .messages import (
 from .seeding import Scope
 
 GRADER = "grader"
+# A role of such a name may be shown the gold, even by a solver or a tool.
+_GRADES = re.compile("grade|grading|judg|scor", re.IGNORECASE)
 _SYSTEM, _JUDGE = "openai-api/sealed/model", "openai-api/judge/model"
 _YEAR_S = 365 * 86400
 # A sample that is cancelled for another's sake gives up a request sooner than any timeout would.
@@ -48,6 +55,7 @@ _FORCED = {
     "timeout": None,
 }
 _headers = ContextVar[dict[str, str] | None]("headers", default=None)
+_scorers = set[CodeType | None]()
 
 
 @dataclass(eq=False)
@@ -55,6 +63,7 @@ class _Sample(Scope):
     item: str = ""
     epoch: int = 0
     has_limit: bool = False
+    has_output: bool = False
     requests: int = 0
     # Random ones, such as that of each grading prompt.
     tokens: list[str] = field(default_factory=list)
@@ -76,8 +85,21 @@ def current_sample() -> _Sample | None:
 
 def _is_scoring() -> bool:
     """Inspect does not mark a scorer that a solver calls itself, or within another mark."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
-    return current_origin() == "scorer" or any(m.startswith("inspect_ai.scorer.") for m in modules)
+    return current_origin() == "scorer" or any(
+        frame.f_globals.get("__name__", "").startswith("inspect_ai.scorer.")
+        or frame.f_code in _scorers
+        for frame, _ in walk_stack(sys._getframe())
+    )
+
+
+def _note_scorers() -> None:
+    tag = _scorer.registry_tag
+
+    def noted(maker: Any, made: Any, /, *args: Any, **options: Any) -> None:
+        _scorers.add(getattr(unwrap(made), "__code__", None))
+        tag(maker, made, *args, **options)
+
+    _scorer.registry_tag = noted
 
 
 def _relayed(name: str, url: str) -> Model:
@@ -104,9 +126,16 @@ class Models:
         self.roles = {GRADER: self._judge} if job.has_judge else None
         self._get_model = get_model
         self._wrap()
+        _note_scorers()
 
     def _wrap(self) -> None:
         generate, resolve, token_hex = Model.generate, Model._resolve_config, secrets.token_hex
+        provider = self.system.api.generate
+
+        async def directly(*args: Any, **options: Any) -> Any:
+            if _headers.get() is None:
+                self._route(self.system)
+            return await provider(*args, **options)
 
         async def routed(
             model: Model,
@@ -121,6 +150,7 @@ class Models:
             is_nested = _headers.get() is not None
             reset = _headers.set(_headers_of(sample, input))
             sample.has_waited, began = True, float("inf")
+            sample.has_output |= bool(tools)
             try:
                 async with nullcontext() if is_nested else sample.turn:
                     began = time.monotonic()
@@ -146,6 +176,7 @@ class Models:
             return token
 
         Model.generate, Model._resolve_config, secrets.token_hex = routed, forced, noted
+        self.system.api.generate = directly
         for name, module in list(sys.modules.items()):
             if name.startswith("inspect_") and vars(module).get("get_model") is self._get_model:
                 vars(module)["get_model"] = self._model_for
@@ -203,7 +234,7 @@ class Models:
         wanted = getattr(model, "stands_for", None)
         if model.api is not self._judge.api:
             wanted = f"of the class {type(model.api).__name__}"
-        elif model.role == GRADER or _is_scoring():
+        elif _GRADES.search(model.role or "") or _is_scoring():
             is_named = isinstance(wanted, str)
             who = f"the model {wanted}" if is_named else f"the role {model.role}"
             if not self._job.has_judge:
@@ -223,6 +254,8 @@ class Models:
 
 def _headers_of(sample: _Sample, messages: Any) -> dict[str, str]:
     headers = {ITEM_HEADER: quote(sample.item), REPEAT_HEADER: str(sample.epoch)}
+    if sample.has_output:
+        headers[OUTPUT_HEADER] = "1"
     if sample.tokens:
         text = messages if isinstance(messages, str) else " ".join(m.text for m in messages)
         headers[TOKENS_HEADER] = " ".join(token for token in sample.tokens if token in text)

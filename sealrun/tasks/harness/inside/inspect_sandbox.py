@@ -20,6 +20,7 @@ from inspect_ai.util import (
 from inspect_ai.util._sandbox import environment as contract
 
 from .guard import Guard
+from .inspect_models import current_sample
 from .messages import FOLDER, PACKAGES, Refused
 from .sample_init import WORK
 from .sample_sandbox import Controller, Result, SampleSandbox
@@ -84,6 +85,8 @@ class SealedSandbox(SandboxEnvironment):
         self._sandbox.close()
 
     async def _call(self, request: dict[str, Any], stdin: bytes, *, waits: bool = True) -> Result:
+        if sample := current_sample():
+            sample.has_output = True
         try:
             result = await self._sandbox.call(request, stdin, waits=waits)
         except Refused as refused:

@@ -11,6 +11,8 @@ SYSTEM_URL, JUDGE_URL = f"http://127.0.0.1:{PORT}/v1", f"http://127.0.0.1:{PORT}
 ITEM_HEADER, REPEAT_HEADER = "X-Sealrun-Item", "X-Sealrun-Repeat"
 # The random tokens in a grading prompt, with spaces between them.
 TOKENS_HEADER = "X-Sealrun-Tokens"
+# Sent once the sample has had tools or a sandbox, since any later prompt may quote their output.
+OUTPUT_HEADER = "X-Sealrun-After-Output"
 
 # Inspect and dill take a package for an installed one only below a folder of this name.
 PACKAGES = "/site-packages"

@@ -6,7 +6,9 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
+
+from .messages import PACKAGES
 
 # What differs when code is indented, quoted or kept as JSON.
 _FORM = re.compile(r"""(?:\\+[nrt]|[\s'"\\`])+""")
@@ -20,6 +22,12 @@ _WRITTEN = ("content", "text", "arguments", "reasoning", "reasoning_content", "r
 
 def _bare(text: str) -> str:
     return _FORM.sub("", text)
+
+
+@cache
+def _bare_file(path: str) -> str:
+    with open(path, "rb") as file:
+        return _bare(file.read().decode(errors="ignore"))
 
 
 def _pieces(code: str) -> Iterator[str]:
@@ -70,11 +78,6 @@ class ModelText:
     def exists(self) -> bool:
         return os.fstat(self._replies).st_size > 0
 
-    @cached_property
-    def _tasks_own(self) -> str:
-        with open(self._folder_tar, "rb") as file:
-            return _bare(file.read().decode(errors="ignore"))
-
     def _catch_up(self) -> None:
         with self._lock:
             unread = os.fstat(self._replies).st_size - self._read
@@ -89,10 +92,12 @@ class ModelText:
         self._catch_up()
         return word in self._all
 
-    def is_in(self, code: str) -> bool:
-        """Whether it has a line that a model wrote, and that the task's folder does not hold."""
+    def is_in(self, code: str, compiler: str) -> bool:
+        """Whether it has a model's line that is neither in the folder nor in the compiling file."""
         self._catch_up()
         whole, shared = _bare(code), {piece for piece in set(_pieces(code)) if piece in self._all}
         with self._lock:
             shared |= {line for line in self._lines if line in whole}
-        return any(line not in self._tasks_own for line in shared)
+        is_pinned = compiler.startswith(f"{PACKAGES}/") and os.path.isfile(compiler)
+        own = [self._folder_tar, *[compiler] * is_pinned]
+        return any(all(line not in _bare_file(file) for file in own) for line in shared)

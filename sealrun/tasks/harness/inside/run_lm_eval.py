@@ -20,7 +20,7 @@ from lm_eval.config.evaluate_config import EvaluatorConfig
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.utils import set_torch_seed
 
-from .failures import failure
+from .failures import DOWNLOAD, failure
 from .lm_eval_figures import figures, sample_ids
 from .lm_eval_models import Chat, Completions
 from .lm_eval_network import block_connections, is_scoring
@@ -166,7 +166,7 @@ def _explained(entry: str, error: Exception) -> Refused:
     text = "".join(traceback.format_exception(error))
     print(text, file=sys.stderr)
     found = failure(f"lm-eval failed on {entry}", f"{type(error).__name__}: {error}", text)
-    if found.hint:
+    if DOWNLOAD.search(text) or "No module named" in found.cause:
         return found
     if isinstance(error, FileNotFoundError):
         hint = "Put the file in the folder, and give its path from the folder's top."

@@ -6,10 +6,10 @@ import numpy as np
 from inspect_ai import Task, task
 from inspect_ai.agent import as_solver, handoff, react
 from inspect_ai.dataset import MemoryDataset, Sample
-from inspect_ai.model import GenerateConfig, get_model
-from inspect_ai.scorer import choice, match
+from inspect_ai.model import ChatMessageUser, GenerateConfig, get_model
+from inspect_ai.scorer import choice, match, model_graded_qa
 from inspect_ai.solver import multiple_choice, solver
-from inspect_ai.util import collect, time_limit
+from inspect_ai.util import collect, sandbox, time_limit
 
 SHARED = random.Random()
 
@@ -48,6 +48,27 @@ def chance():
         config=GenerateConfig(max_connections=1, batch=True, cache=True, attempt_timeout=1),
         time_limit=1,
         working_limit=1,
+    )
+
+
+@solver
+def with_feedback():
+    async def solve(state, generate):
+        state = await generate(state)
+        clock = await sandbox().exec(["date", "+The clock says %N."])
+        state.messages.append(ChatMessageUser(content=clock.stdout))
+        return await generate(state)
+
+    return solve
+
+
+@task
+def quoting():
+    return Task(
+        dataset=[Sample(f"What is {n} + 1?", target=str(n + 1)) for n in range(5)],
+        solver=with_feedback(),
+        scorer=model_graded_qa(include_history=True),
+        sandbox="local",
     )
 
 

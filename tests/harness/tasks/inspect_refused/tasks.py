@@ -103,5 +103,28 @@ def stops_early():
 
 
 @task
+def scored_by_hand():
+    return acting(lambda state: forgiving()(state, state.target))
+
+
+@task
+def judged_early():
+    return acting(lambda state: get_model(role="judge").generate(state.target.text))
+
+
+@task
+def past_the_model():
+    @scorer(metrics=[accuracy()])
+    def raw():
+        async def grade(state, target):
+            model, gold = get_model(), state.messages[0].model_copy(update={"content": target.text})
+            await model.api.generate([gold], [], "none", model.config)
+
+        return grade
+
+    return Task(SUMS, scorer=raw())
+
+
+@task
 def no_metric():
     return Task(SUMS)
