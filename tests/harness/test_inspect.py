@@ -247,6 +247,13 @@ def test_prompts_that_quote_changing_output_replay():
     replayed(run, "inspect_chance", "tasks.py@quoting", has_judge=True)
 
 
+def test_a_right_answer_does_not_make_the_tasks_own_data_the_models_text():
+    reply = {"choices": [{"index": 0, "message": {"role": "assistant", "content": "max(10, 20)"}}]}
+    served = Served(200, json.dumps(reply | {"model": "m"}).encode())
+    run = Run("inspect_chance", "tasks.py@formulas", reply=lambda _: served)
+    assert run.report.figures[0].value == 1
+
+
 def test_agents_that_hand_over():
     agrees("inspect_chance", "tasks.py@agents")
 
@@ -260,6 +267,7 @@ def test_agents_that_hand_over():
         ("scored_by_hand", {}, "would be sent the gold", "--judge ROW"),
         ("judged_early", {}, "would be sent the gold", "--judge ROW"),
         ("past_the_model", {}, "would be sent the gold", "--judge ROW"),
+        ("own_client", {"is_trial": True}, "calls 127.0.0.2:443", "--judge"),
         ("own_model", {}, "names its own model", "Remove model="),
         ("other_model", {"has_judge": True}, "mockllm/model, which is not", "get_model()"),
         ("own_provider", {}, "Oracle, which is not", "get_model()"),

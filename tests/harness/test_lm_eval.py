@@ -18,8 +18,8 @@ from sealrun.orchestrator.contracts.recording import Recording, Served
 from sealrun.protocols.openai.relayed import CHAT
 from sealrun.runners.servers._http import JsonServer
 from sealrun.tasks.harness import dummy, inside
-from sealrun.tasks.harness.folder import TaskFolder
 from sealrun.tasks.harness.failures import explained
+from sealrun.tasks.harness.folder import TaskFolder
 from sealrun.tasks.harness.inside.messages import Described, Job
 from sealrun.tasks.harness.process import HarnessProcess
 from tests.harness.direct import TASKS, lm_eval_directly, python_with
@@ -171,6 +171,14 @@ def test_equal_requests_keep_their_own_replies_and_chance_repeats(tmp_path):
 
     assert len({query.key for query, _ in run.exchanges}) == 7 + 3 + 7 * 3 > len(set(run.bodies))
     run.check_replay()
+
+
+def test_the_order_of_requests_is_the_folders_secret(tmp_path):
+    folder, orders = copied("lm_few_shot", tmp_path), set()
+    for note in "ab":
+        (folder / "note.txt").write_text(note)
+        orders.add(tuple(one.item for one, _ in Run(folder, "sums.yaml", at_once=1).exchanges))
+    assert len(orders) == 2
 
 
 def test_it_keeps_as_many_requests_open_as_it_is_told():

@@ -6,8 +6,9 @@ the tokenizer's end of text out of `stop`, and knows no sample.
 
 import json
 import math
+import random
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from copy import deepcopy
@@ -17,8 +18,8 @@ from urllib.parse import quote, urlsplit
 
 from lm_eval.models.openai_completions import LocalChatCompletion, LocalCompletionsAPI
 
-from .lm_eval_network import asking
 from .messages import ITEM_HEADER, REPEAT_HEADER, SYSTEM_URL, Refused
+from .network import asking
 
 # By default lm-eval drops the start of a prompt of over 2,047 tokens, whatever the model can read.
 NO_CUT = 1_000_000_000
@@ -30,6 +31,16 @@ _TOO_LONG = (
 
 def sample_id(task: str, doc_id: int) -> str:
     return f"{task}/{doc_id}"
+
+
+def _secret_order(requests: list[Any]) -> list[int]:
+    """lm-eval's default seed is public, so a document's place would tell how its choices lie.
+
+    What shares a prefix stays together, for the server's cache.
+    """
+    ranks = defaultdict[tuple[str, int], float](random.Random().random)
+    keys = [(one.task_name, ranks[one.task_name, one.doc_id]) for one in requests]
+    return sorted(range(len(requests)), key=keys.__getitem__)
 
 
 def _has_echo(choice: dict[str, Any], prompt: list[int]) -> bool:
@@ -71,16 +82,16 @@ class _Relayed(LocalCompletionsAPI):
             asking.repeat = f"{request.idx}.{repeat}"
             return ask([request], disable_tqdm=True)[0]
 
-        threads, seen, replies = ThreadPoolExecutor(self._at_once), Counter[int](), []
+        threads, seen, replies = ThreadPoolExecutor(self._at_once), Counter[int](), {}
         try:
-            for request in requests:
-                seen[id(request)] += 1
-                replies.append(threads.submit(one, request, seen[id(request)]))
-            for reply in as_completed(replies):
+            for place in _secret_order(requests):
+                seen[id(request := requests[place])] += 1
+                replies[place] = threads.submit(one, request, seen[id(request)])
+            for reply in as_completed(replies.values()):
                 reply.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
-        return [reply.result() for reply in replies]
+        return [replies[place].result() for place in range(len(requests))]
 
     def generate_until(self, requests: list[Any]) -> list[Any]:
         return self._each(super().generate_until, requests)

@@ -4,9 +4,9 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 
 from .messages import PACKAGES
 
@@ -74,9 +74,15 @@ class ModelText:
         self._read, self._lock = 0, threading.RLock()
         self._all = ""
         self._lines: set[str] = set()
+        # The task's samples, once they are loaded. Its files may hold them compressed.
+        self.data: Callable[[], Iterable[object]] = tuple
 
     def exists(self) -> bool:
         return os.fstat(self._replies).st_size > 0
+
+    @cached_property
+    def _data(self) -> str:
+        return _bare("".join(map(repr, self.data())))
 
     def _catch_up(self) -> None:
         with self._lock:
@@ -93,11 +99,12 @@ class ModelText:
         return word in self._all
 
     def is_in(self, code: str, compiler: str) -> bool:
-        """Whether it has a model's line that is neither in the folder nor in the compiling file."""
+        """Whether it has a model's line that is neither the task's nor in the compiling file."""
         self._catch_up()
         whole, shared = _bare(code), {piece for piece in set(_pieces(code)) if piece in self._all}
         with self._lock:
             shared |= {line for line in self._lines if line in whole}
         is_pinned = compiler.startswith(f"{PACKAGES}/") and os.path.isfile(compiler)
         own = [self._folder_tar, *[compiler] * is_pinned]
-        return any(all(line not in _bare_file(file) for file in own) for line in shared)
+        foreign = (line for line in shared if all(line not in _bare_file(file) for file in own))
+        return any(line not in self._data for line in foreign)

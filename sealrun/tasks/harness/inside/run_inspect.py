@@ -17,11 +17,13 @@ from inspect_ai.log import read_eval_log_sample_summaries
 from inspect_ai.util import time_limit, working_limit
 
 from .failures import failure
+from .guard import Guard
 from .inspect_data import use_cached_data
 from .inspect_figures import figures
 from .inspect_models import Models, current_sample
 from .inspect_sandbox import contain
 from .messages import LOGS, Described, Job, Refused, Report
+from .network import block_connections, is_scoring
 from .seeding import make_repeatable
 
 _TIME_LIMITS = "Time limits do not apply, since a wait at the relay is not the model's."
@@ -64,6 +66,11 @@ def _load(job: Job, models: Models) -> Any:
     # A resume replays the recorded replies instead.
     task.checkpoint = None
     contain(task)
+    Guard.installed.said.data = lambda: ((s.input, s.target, s.metadata) for s in task.dataset)
+    if job.is_trial:
+        # Not later, when it might be an address that the model gave a tool.
+        is_scoring.set()
+        block_connections(allowed="127.0.0.1")
     return task
 
 

@@ -21,12 +21,13 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.utils import set_torch_seed
 
 from .failures import DOWNLOAD, failure
+from .guard import Guard
 from .lm_eval_figures import figures, sample_ids
 from .lm_eval_models import Chat, Completions
-from .lm_eval_network import block_connections, is_scoring
 from .lm_eval_samples import described, told
 from .lm_eval_tasks import check, find
 from .messages import FOLDER, LOGS, Job, Refused, Report
+from .network import block_connections, is_scoring
 from .row_tokenizer import TrialTokenizer, row_tokenizer
 from .seeding import make_repeatable
 
@@ -145,6 +146,7 @@ def _run(job: Job) -> Report:
         check(*each)
     model = _model(job, tasks, settings.model_args)
     top = [loaded["groups"][name]] if name in loaded["groups"] else list(tasks.values())
+    Guard.installed.said.data = lambda: (doc for task in tasks.values() for doc in task.eval_docs)
     is_scoring.set()
     results = _evaluate(model, manager, top, settings, tracker)
     try:

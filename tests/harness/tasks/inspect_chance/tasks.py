@@ -7,7 +7,7 @@ from inspect_ai import Task, task
 from inspect_ai.agent import as_solver, handoff, react
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import ChatMessageUser, GenerateConfig, get_model
-from inspect_ai.scorer import choice, match, model_graded_qa
+from inspect_ai.scorer import Score, accuracy, choice, match, model_graded_qa, scorer
 from inspect_ai.solver import multiple_choice, solver
 from inspect_ai.util import collect, sandbox, time_limit
 
@@ -70,6 +70,19 @@ def quoting():
         scorer=model_graded_qa(include_history=True),
         sandbox="local",
     )
+
+
+@task
+def formulas():
+    @scorer(metrics=[accuracy()])
+    def worked_out():
+        async def grade(state, target):
+            return Score(value=str(eval(target.text)) in state.output.completion)
+
+        return grade
+
+    # As if from a compressed file: the folder does not hold the target letter for letter.
+    return Task([Sample("Which is more?", target=f"max{10, 20}")], scorer=worked_out())
 
 
 @task

@@ -126,5 +126,14 @@ def past_the_model():
 
 
 @task
+def own_client():
+    async def act(state):
+        with suppress(OSError):
+            await asyncio.open_connection("127.0.0.2", 443)
+
+    return acting(act)
+
+
+@task
 def no_metric():
     return Task(SUMS)
