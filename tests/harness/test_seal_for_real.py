@@ -104,6 +104,32 @@ def test_the_same_items_are_no_new_showing_however_they_are_asked(lab):
     assert lab.workspace.pool("chooses").record.requests == 2 * len(RECORDS)
 
 
+SHUFFLED = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample, json_dataset
+from inspect_ai.scorer import choice
+from inspect_ai.solver import multiple_choice
+
+def sample(r):
+    return Sample(r["question"], choices=[r["answer"], "None", "Many"], target="A")
+
+@task
+def pens():
+    dataset = json_dataset("data.jsonl", sample, shuffle=True, shuffle_choices=True)
+    return Task(dataset, solver=multiple_choice(), scorer=choice())
+"""
+
+
+def test_an_edited_comment_changes_the_shuffle_and_makes_no_new_showing(lab):
+    golds = set()
+    for name in ("one", "other"):
+        lab.run(*arguments(lab, name, "inspect", {"tasks.py": f"# {name}{SHUFFLED}"}))
+        samples = open_pool(lab.workspace, lab.workspace.pool(name))
+        golds.add(tuple(one.expected for one in samples))
+    assert len(golds) == 2
+    assert seen(lab, "one") == seen(lab, "other")
+
+
 @pytest.mark.parametrize(
     ("harness", "files", "said"),
     [
