@@ -169,6 +169,9 @@ class Closing:
         journal, streams = self._journal, self._journal.all(steps.STREAMED)
         if not journal.node_folder or len(streams) != 1 or not streams[0].items.failed:
             return False
+        # A driver gets a failure only once the node has shown itself sound.
+        if streams[0].driven and streams[0].driven.ended == "graded":
+            return False
         results = read_results(self._folder.raw_file, streams[0].items.results)
         if (count := own_results(results, streams[0], outcome)) == len(results):
             return False

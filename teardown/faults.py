@@ -27,7 +27,11 @@ _DIED_TOGETHER = "the system and the node's agent died together"
 def explain(host: Host | None, journal: Journal, outcome: Outcome) -> Outcome:
     """The outcome, with what the node knows. It stands if the node cannot say."""
     stream, again = journal.last(steps.STREAMED), journal.last(steps.REPEATED)
-    if stream and stream.stopped_by == DIED and not (host and host.facts.has_sandbox):
+    has_died = stream and stream.stopped_by == DIED
+    if stream and stream.driven and not stream.driven.ended:
+        # Between a driver's requests, no next one comes to find the system dead.
+        has_died = has_died or outcome.fault == "system"
+    if has_died and not (host and host.facts.has_sandbox):
         # A node that shuts down may end the system a moment before the agent.
         return node_failed(_DIED_TOGETHER)
     is_complete, loaded = outcome.status == "complete", journal.last(steps.LOADED)

@@ -60,6 +60,9 @@ class Asking:
             steps.THROUGHPUT: Work(self._throughput.run),
         }
 
+    def before_stage(self) -> None:
+        """Raises if going on would be of no use."""
+
     def _probe(self) -> list[Check]:
         return self._protocol.gates.probe(self._target.ask, self._journal)
 

@@ -22,7 +22,6 @@ from sealrun.orchestrator.attempt.asking import Asking
 from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.judging import JudgeTarget
 from sealrun.orchestrator.attempt.running_driver import DriverFailed, RunningDriver, see_the_log
-from sealrun.orchestrator.contracts.driver import Ending
 from sealrun.orchestrator.contracts.protocol import sample
 from sealrun.orchestrator.contracts.target import Target, Work
 from sealrun.orchestrator.plan.tokens import TokenCounter
@@ -50,6 +49,9 @@ class DrivenAsking(Asking):
             return super().work()
         return {**super().work(), steps.JUDGE: Work(judge.checks, target_id=judge.id)}
 
+    def before_stage(self) -> None:
+        self._driver.require_no_failure("the harness failed before its first request was sent")
+
     def _others_seconds(self) -> float:
         return self._judge.least_seconds if self._judge else 0
 
@@ -68,8 +70,6 @@ class DrivenAsking(Asking):
             # The pass was stopped on them. The teardown asks the node whose fault that was.
             log.append(self._held)
             self._held = []
-            if driver.ending.done():
-                log.append([], notes=[self._ending_note(driver.ending.result())])
         except _Unanswered:
             log.append(self._held)
             self._held = []
@@ -77,7 +77,7 @@ class DrivenAsking(Asking):
         finally:
             # The teardown goes on from the last stored result, and would take those for results.
             self.writer = None if self._held else writer
-            self._keep_log()
+            self._keep_ending()
         self._journal.record(steps.STREAMED, stream := target.close_stream(writer))
         if (outcome := outcome_of(self._journal.config, stream)) is None:
             raise early or NodeFailed("the scored pass ended before the harness did")
@@ -88,20 +88,20 @@ class DrivenAsking(Asking):
         if outcome.status != "complete":
             raise (SystemFailed if outcome.fault == "system" else NodeFailed)(outcome.reason)
 
-    def _ending_note(self, ending: Ending) -> Note:
-        recording = self._driver.recording
-        return Note(
-            note="ended",
-            grades=ending.grades,
-            unused=recording.unused,
-            met_a_failure=recording.has_given_a_failure,
-        )
-
-    def _keep_log(self) -> None:
-        folder, ending = self._attempt.folder, self._driver.ending
-        self._driver.stop()
-        if not ending.exception():
-            log = encrypt(ending.result().log, folder.recipient_file)
+    def _keep_ending(self) -> None:
+        """Its grades stand, whatever ended the pass. Not what it makes of being stopped."""
+        driver, folder = self._driver, self._attempt.folder
+        if driver.ending.done():
+            note = Note(
+                note="ended",
+                grades=driver.ending.result().grades,
+                unused=driver.recording.unused,
+                met_a_failure=driver.recording.has_given_a_failure,
+            )
+            self._log.append([], notes=[note])
+        driver.stop()
+        if not driver.ending.exception():
+            log = encrypt(driver.ending.result().log, folder.recipient_file)
             with suppress(OSError):  # A replay makes it again.
                 write_file(folder.driver_log, log, mode=0o600)
 
@@ -114,7 +114,8 @@ class DrivenAsking(Asking):
                 self._held.append(result)
                 self._failed_at_ns = max(self._failed_at_ns, exchange.ended_ns)
                 continue
-            if self._held and exchange.sent_ns >= self._failed_at_ns:
+            # A server whose engine is gone may still refuse.
+            if self._held and result.ok and exchange.sent_ns >= self._failed_at_ns:
                 own, self._held = own + self._held, []
             own.append(result)
         self._answer(own)

@@ -149,6 +149,7 @@ def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None
     for stage in stages_of(journal.config):
         if stage.closes:
             return
+        asking.before_stage()
         work = [of[stage.step] for of in parts if stage.step in of]
         journal.record(stage.step, work[0].prepare())
         attempt.on_progress(StageStarted(stage.step.name))

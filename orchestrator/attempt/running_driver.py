@@ -2,15 +2,16 @@
 
 import shlex
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.errors import BadInput, SealrunError
 from sealrun.manifests.evidence.results import Party
-from sealrun.manifests.io.files import read_bytes
+from sealrun.manifests.io.files import MIB, read_bytes
 from sealrun.manifests.progress import Listener, StageStarted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.lanes import Lane
@@ -21,6 +22,11 @@ from sealrun.orchestrator.pools import driver_of, open_pool
 from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.weights import pinned_file
 from sealrun.runners import stopping
+
+# A program that was told of a failure takes a moment to end, and may ask for more meanwhile.
+_TO_FAIL_S = 5
+# They are held in memory and stored with the replies. The largest known tokenizers have half of it.
+_MOST_ROW_BYTES = 64 * MIB
 
 
 class DriverFailed(SealrunError):
@@ -44,6 +50,8 @@ class RunningDriver:
         }
         self._replayed = earlier.folder.path if earlier else None
         self.recording = Recording(recorded, self._add)
+        ended = before and before.stream and before.stream.driven and before.stream.driven.ended
+        self._may_fail = ended == "failed" or not all(Served.of(r).is_answer for r in recorded)
         self._row_files = earlier.row_files() if earlier else {}
         # Those that no attempt of the run has stored yet.
         self.new_row_files = {} if self._row_files else _row_files(self._driver, plan)
@@ -72,10 +80,23 @@ class RunningDriver:
         while not (self.ending.done() or any(lane.items for lane in self.lanes.values())):
             wait([self.ending], 0.02)
             stopping.check()
+        if self._may_fail:
+            self._await_end_of_replay()
+        self.require_no_failure("the harness failed, and nothing was rented")
+
+    def _await_end_of_replay(self) -> None:
+        unused, since = self.recording.unused, time.monotonic()
+        while time.monotonic() - since < _TO_FAIL_S and not wait([self.ending], 0.1).done:
+            stopping.check()
+            if (left := self.recording.unused) != unused:
+                unused, since = left, time.monotonic()
+
+    def require_no_failure(self, cause: str) -> None:
+        """For as long as none of its queries has been released."""
         if self.ending.done() and (ending := self.ending.result()).grades is None:
             # What it says of a reply may quote an item.
             hint = see_the_log(self._replayed) if self._replayed else ending.problem
-            raise DriverFailed("the harness failed, and nothing was rented", hint=hint)
+            raise DriverFailed(cause, hint=hint)
 
     def stop(self) -> None:
         self._driver.stop()
@@ -102,6 +123,14 @@ def see_the_log(attempt: Path) -> str:
 def _row_files(driver: Driver, plan: Plan) -> dict[str, bytes]:
     system = plan.system
     row, manifest = system.row, system.manifest
-    pinned = [f"{one.name}/{file.path}" for one in manifest.snapshots for file in one.files]
-    names = driver.row_files(sorted(pinned, key=lambda name: name != row.tokenizer))
-    return {name: read_bytes(pinned_file(row, manifest, system.folder, name)) for name in names}
+    sizes = {f"{one.name}/{f.path}": f.size for one in manifest.snapshots for f in one.files}
+    names = driver.row_files(sorted(sizes, key=lambda name: name != row.tokenizer))
+    if sum(sizes[name] for name in names) > _MOST_ROW_BYTES:
+        raise BadInput(
+            f"the harness needs these files, which may have {_MOST_ROW_BYTES // MIB} MiB in all",
+            place=", ".join(names),
+            hint="Pin the model's own tokenizer, without other data in its files.",
+        )
+    paths = {name: pinned_file(row, manifest, system.folder, name) for name in names}
+    # The manifest's sizes are its author's word.
+    return {name: read_bytes(path, most=sizes[name]) for name, path in paths.items()}

@@ -334,6 +334,12 @@ class _Scheduler:
             yield
 
 
+def _goes_on(workspace: Workspace, last: Receipt) -> bool:
+    if last.driven and last.fault == "system":  # Its replay would meet the same failure.
+        return goes_on_after_a_crash(last)
+    return left_to_ask_again(workspace, run_to_resume(workspace, last)) is not None
+
+
 def _next_step(
     workspace: Workspace, request: RunRequest, pool: Pool, *, retry: bool
 ) -> RunRequest | Receipt:
@@ -362,9 +368,7 @@ def _next_step(
         if r.mode != "probe" and r.preregistration and system.ran_in(r, pool.record)
     ]
     streamed = next((receipt for receipt in tries if receipt.stream), None)
-    goes_on = (
-        streamed and left_to_ask_again(workspace, run_to_resume(workspace, streamed)) is not None
-    )
+    goes_on = streamed and _goes_on(workspace, streamed)
     if streamed and not goes_on:
         if not request.again:
             return streamed

@@ -105,7 +105,9 @@ class Projection:
 def project(target: Target, protocol: AnyProtocol, pool: PoolRecord, items_left: int) -> Projection:
     target.ask(protocol.gates.warm_up())
     projection, usual_s = Projection(items_left, pool.requests), 0.0
-    at_once = min(pool.concurrency, protocol.row.limits.concurrency or pool.concurrency, items_left)
+    # A driver may have far more left to ask than its trial suggests.
+    most = pool.requests if pool.driven else items_left
+    at_once = min(pool.concurrency, protocol.row.limits.concurrency or pool.concurrency, most)
     waived = protocol.row.waivers.of_checks
     if (api := protocol.row.api) and api.requests_per_minute:
         # A burst of short requests would take long, and show nothing but that pace.

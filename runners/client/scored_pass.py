@@ -50,7 +50,9 @@ def settle(
     results = log.results
     most = min(log.most_sent, config.items_to_ask) if sent is None else sent
     if config.driven and sent is None:
-        most = max(log.most_sent, len(results))
+        # One that has its grades was waiting for no reply.
+        is_graded = log.ended and log.ended.grades is not None
+        most = len(results) if is_graded else max(log.most_sent, len(results))
     released, started = (account.received, account.started) if account else (most, most)
     if hosted := config.hosted:
         spent = steps.Spent(on="items", usd=charge_for(results, hosted))

@@ -4,14 +4,20 @@ import json
 import os
 import shutil
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sealrun.manifests.errors import LeaseEnded
+from sealrun.orchestrator.attempt import running_driver
+from sealrun.orchestrator.attempt.driving import DrivenAsking
 from sealrun.orchestrator.attempt.lanes import Lane
 from sealrun.tasks.harness import environment
+from sealrun.tasks.harness.driver import HarnessDriver
 from tests.evidence.operator import clean, commit, committed
+from tests.harness import program
 from tests.harness.program import GOLD, SHOWN, scripted, seal  # noqa: F401
 from tests.harness.rows import answers_in, last_turns, seen_in, watched_row
 from tests.lab import SECRET, Lab, wait_for
@@ -94,6 +100,113 @@ def test_a_retry_gets_no_second_answer_and_the_failed_run_no_score(lab, cue, at_
     # A resume replays the failure, and so ends before it rents.
     assert "nothing was rented" in lab.run("measure", "toy", "--resume", expect=4).text
     assert not lab.attempt(2).path.exists()
+
+
+@pytest.mark.slow
+def test_a_resume_that_meets_a_stored_failure_rents_nothing_for_other_requests(lab, monkeypatch):
+    seal(lab, cues={1: "!always"}, count=40)
+    watched_row(lab)
+    first = lab.run("campaign", "toy", "--pool", "task", expect=4)["rows"][0]
+    credit = program._credit
+
+    def slow_to_end(*given):
+        try:
+            return credit(*given)
+        except program.Failed:
+            time.sleep(1)
+            raise
+
+    monkeypatch.setattr(program, "_credit", slow_to_end)
+    assert "nothing was rented" in lab.run("measure", "toy", "--resume", expect=4).text
+    assert not lab.attempt(2).path.exists()
+
+    # For a campaign the row is settled, and a reason starts it afresh.
+    again = lab.run("campaign", "toy", "--pool", "task", expect=4)["rows"][0]
+    assert again["reason"] == first["reason"]
+    lab.run("campaign", "toy", "--pool", "task", "--again", "It may pass now.", expect=4)
+    assert lab.attempt(2).receipt["links"]["resumes"] is None
+
+
+@pytest.mark.slow
+def test_a_harness_that_fails_during_the_gates_costs_no_showing(lab, monkeypatch):
+    seal(lab)
+    watched_row(lab)
+    credit = program._credit
+
+    def fails_later(port, task, sample, epoch):
+        if sample["id"] != "zq-id-2":
+            return credit(port, task, sample, epoch)
+        wait_for(lambda: lab.attempt(1).path.exists(), "an attempt")
+        raise MemoryError
+
+    monkeypatch.setattr(program, "_credit", fails_later)
+    ran = lab.run("measure", "toy", expect=4)
+    assert "before its first request" in ran["reason"] and "MemoryError" in ran.text
+    assert (ran["fault"], lab.run("exposures")["exposures"]) == ("infrastructure", [])
+
+
+@pytest.mark.slow
+def test_grades_stand_although_the_lease_ends_as_they_come(lab, monkeypatch):
+    seal(lab)
+    watched_row(lab)
+
+    def ends_with_the_last_answer(self):
+        if len(self._log.results) == 12:
+            self._driver.ending.result(60)
+            raise LeaseEnded("the lease ran out")
+
+    monkeypatch.setattr(DrivenAsking, "_when_idle", ends_with_the_last_answer)
+    assert headline(lab.run("measure", "toy")) == 0.75
+
+
+@pytest.mark.slow
+def test_a_node_that_is_lost_after_its_last_reply_changes_nothing(lab, ssh_host, monkeypatch):
+    host = ssh_host(settings={"reconnect_timeout": "1s"})
+    seal(lab, cues={12: "!resets"}, forgives=True)
+    watched_row(lab)
+    report = program._report
+
+    def loses_it_first(*given):
+        host.destroy()
+        return report(*given)
+
+    monkeypatch.setattr(program, "_report", loses_it_first)
+    ran = lab.run("measure", "toy", "--node", "own", expect=None)
+    assert (ran["status"], ran["items"]["released"], ran["items"]["failed"]) == ("complete", 12, 1)
+    assert (headline(ran), ran["score"]["sent_again"]) == (0.75, 0)
+
+
+@pytest.mark.slow
+def test_the_last_error_of_a_node_that_shuts_down_is_not_kept(lab, ssh_host, monkeypatch):
+    host = ssh_host(settings={"reconnect_timeout": "1s"})
+    seal(lab, cues={12: "!leaves"})
+    watched_row(lab)
+    keep = DrivenAsking._keep_ending
+    monkeypatch.setattr(DrivenAsking, "_keep_ending", lambda self: (keep(self), host.destroy()))
+    ran = lab.run("measure", "toy", "--node", "own", expect=None)
+    assert (ran["fault"], ran["items"]["failed"], set(SHOWN)) == ("infrastructure", 0, {200})
+
+
+def test_a_rows_files_for_the_harness_are_limited(lab, monkeypatch):
+    seal(lab)
+    watched_row(lab, weights=True)
+    monkeypatch.setattr(HarnessDriver, "row_files", lambda *_: ["base/model.bin"])
+    monkeypatch.setattr(running_driver, "_MOST_ROW_BYTES", 2999)
+    assert "base/model.bin: the harness needs" in lab.run("measure", "toy", expect=2).text
+    assert not [*lab.root.glob("runs/*")]
+
+
+@pytest.mark.slow
+def test_the_other_commands_take_a_driven_pool(lab):
+    seal(lab, "--concurrency", 2, "--max-tokens", 20)
+    for name in ("toy", "other"):
+        watched_row(lab, name=name, weights=True)
+    assert lab.run("smoke", "toy")["status"] == "passed"
+    ran = lab.run("campaign", "--all", "--pool", "task", "--parallel", 2)
+    assert [row["status"] for row in ran["rows"]] == ["complete"] * 2
+    again = lab.run("reproduce", lab.attempt(2).path, "--again", "To see.")
+    assert headline(again) == 0.75
+    lab.run("audit")
 
 
 @pytest.mark.slow
@@ -237,6 +350,24 @@ def test_a_run_goes_on_after_a_providers_outage(hosted, at_once):
     ran = lab.run("measure", "theirs", "--resume")
     assert (headline(ran), set(SHOWN)) == (0.75, {200})
     assert sealed_requests(server).total() == 24 - first["items"]["answered"] < 24
+
+
+@pytest.mark.slow
+def test_a_resume_keeps_its_concurrency_beyond_the_trials_count(hosted, monkeypatch):
+    lab, server = hosted
+    seal(lab, "--concurrency", 4)
+    credit = program._credit
+
+    def asks_more(port, task, sample, epoch):
+        turns = [f"{SECRET} {sample['id']} {n}" for n in range(3)] + sample["turns"]
+        return credit(port, task, sample | {"turns": turns}, epoch)
+
+    monkeypatch.setattr(program, "_credit", asks_more)
+    server.answer = lambda _: error(503, "down") if len(sealed_requests(server)) > 20 else None
+    assert lab.run("measure", "theirs", expect=4)["items"]["answered"] > 12
+    server.answer = lambda _: None
+    ran = lab.run("measure", "theirs", "--resume")
+    assert (headline(ran), ran.attempt.receipt["stream"]["at_once"]) == (0.75, 4)
 
 
 def test_the_budget_ends_a_run_that_asks_more_than_its_trial_did(hosted):

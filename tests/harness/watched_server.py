@@ -2,6 +2,7 @@
 
 `!always` gets a 500 every time, and `!once` the first time. `!resets` loses its connection, `!dies`
 ends the server, and `!stalls` takes three seconds. `!counts` is answered with how often it came.
+`!leaves` gets a 503 from a server that then ends.
 The habit `pause=S` slows every sealed request.
 """
 
@@ -35,6 +36,10 @@ class Handler(chat_server.Handler):
             os._exit(1)
         if b"!resets" in body:
             self.close_connection = True
+        elif b"!leaves" in body:
+            self.send_error(503)
+            self.wfile.flush()
+            os._exit(0)
         elif b"!always" in body or (b"!once" in body and count == 1):
             self.send_error(500)
         else:
