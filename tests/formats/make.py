@@ -8,8 +8,10 @@ import tempfile
 from pathlib import Path
 
 import pyrage
+import pytest
 
 from tests.evidence.operator import PRICED, clean, commit, killed
+from tests.harness import program
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.orchestrator.test_chat import chat_row
 
@@ -30,7 +32,11 @@ def make(target):
         rolled_back(team, Path(scratch))
         crowd = Lab(sample / "crowd")
         under_load(crowd)
-        for lab in (*labs, chat, team, crowd):
+        harness = Lab(sample / "harness")
+        with pytest.MonkeyPatch.context() as patch:
+            program.use(patch)
+            driven(harness, sample)
+        for lab in (*labs, chat, team, crowd, harness):
             strip(lab)
         keep(sample, target)
 
@@ -97,8 +103,21 @@ def under_load(lab):
     lab.run("measure", "toy", "--resume")
 
 
+def driven(lab, published):
+    """A harness's run that was resumed once, as a bundle and a revealed pool."""
+    program.seal(lab, pool="sample", turns=2)
+    shutil.rmtree(published / "sample-folder")
+    chat_row(lab, pool="sample")
+    dying = lab.start("measure", "toy", module=program.__name__, env={"KILL_AT": "after:batch#5"})
+    lab.finish(dying, -9)
+    lab.run("reap")
+    run = lab.run("measure", "toy", "--resume")["dir"]
+    lab.run("export", run, "--out", published / "harness-bundle")
+    lab.run("reveal", "sample", "--out", published / "harness-revealed")
+
+
 def strip(lab):
-    """The pool and its scorer are kept as their plaintext, which the test encrypts again."""
+    """The files of the pool are kept as their plaintext, which the test encrypts again."""
     key = pyrage.x25519.Identity.from_str(lab.workspace.pool_key.read_text().strip())
     for path in (sealed := list(lab.root.glob("pools/sample/*.age"))):
         path.with_suffix("").write_bytes(pyrage.decrypt(path.read_bytes(), [key]))

@@ -12,6 +12,7 @@ from sealrun.manifests.upgrade import ReceiptFormat
 from sealrun.orchestrator.plan.registration import Registrar
 from sealrun.orchestrator.plan.system import System
 from tests.evidence.operator import clone, commit, pull
+from tests.harness import program
 from tests.lab import Lab
 from tests.parts.needs import need_program
 
@@ -25,7 +26,12 @@ def unpacked(sample, tmp_path, workspace):
         archive.extractall(tmp_path, filter="data")
     lab.workspace.pool_pub.write_text(f"{recipient}\n")
     pool = lab.root / "pools" / "sample"
-    for plain in (pool / "items.jsonl", *pool.glob("scorer-*")):
+    for plain in (
+        pool / "items.jsonl",
+        *pool.glob("scorer-*"),
+        *pool.glob("*.tar"),
+        *pool.glob("*.lock"),
+    ):
         Path(f"{plain}.age").write_bytes(pyrage.encrypt(plain.read_bytes(), [recipient]))
     return lab
 
@@ -122,3 +128,15 @@ def test_a_run_with_many_at_once_and_its_throughput_are_read(sample, tmp_path):
     (ranking,) = lab.run("report")["rankings"]
     assert (ranking["rows"][0]["attempt"], ranking["concurrency"]) == (2, 4)
     assert lab.run("score", lab.attempt(2).path)["items"]["answered"] == 24
+
+
+@pytest.mark.parametrize("sample", SAMPLES[2:], ids=lambda path: path.name)
+def test_a_harnesss_resumed_run_is_read_and_replayed(sample, tmp_path, monkeypatch):
+    program.use(monkeypatch)
+    lab = unpacked(sample, tmp_path, "harness")
+    assert lab.run("audit")["attempts"] == 2
+    assert lab.workspace.attempt("toy", 2).receipt(lab.workspace.public_key).driven.recorded
+    (ranked,) = lab.run("report")["rankings"][0]["rows"]
+    assert (ranked["accuracy"], ranked["requests"], ranked["rank"]) == (0.75, 24, 1)
+    given = "--revealed", tmp_path / "harness-revealed", "--run-task"
+    assert lab.run("verify", tmp_path / "harness-bundle", *given)["score_recomputed"]
