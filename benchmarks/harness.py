@@ -24,6 +24,8 @@ from tests.nodes import add_ssh_node
 from tests.parts.hosts import Network
 
 SAMPLES, AT_ONCE, TOKENS = 1000, 64, 8
+# With the first, the harness is the slower of the two. With the last, the server is.
+REPLY_SECONDS = 0.25, 1, 4
 INSPECT_TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import json_dataset
@@ -103,7 +105,7 @@ def harness(bench):
         for name, entry in ENTRIES.items():
             options = "--task", name, "--entry", entry, "--concurrency", AT_ONCE, "--public"
             bench.run("seal", folder, "--pool", name, *options)
-            for reply_s in (0.25, 1, 4):
+            for reply_s in REPLY_SECONDS:
                 row, token_s = f"{name}-{reply_s}", reply_s / TOKENS
                 bench.chat_system(row, "slot_server.py", AT_ONCE, token_s, pool=name)
                 direct = _directly(name, folder, token_s, bench.root.with_name(row))

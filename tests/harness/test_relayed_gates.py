@@ -301,7 +301,7 @@ class Paced:
 
 def projected(protocol, target, concurrency=1):
     protocol.gates.smoke_checks(target.ask, None)
-    pool = SimpleNamespace(requests=20, concurrency=concurrency, **vars(protocol.pool))
+    pool = SimpleNamespace(driven=True, requests=20, concurrency=concurrency, **vars(protocol.pool))
     return project(target, protocol, pool, 20)
 
 

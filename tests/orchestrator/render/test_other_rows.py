@@ -10,12 +10,12 @@ import pytest
 from sealrun.manifests.evidence.hosted import Hosted, not_promised
 from sealrun.manifests.evidence.receipt import Cost
 from sealrun.manifests.inputs.prices import Rates
-from sealrun.orchestrator.results import runs
+from sealrun.orchestrator.results import chains
 from tests.orchestrator.test_chat import chat_items, chat_row
 
 
 def change_receipts(monkeypatch, row, attempt, **values):
-    verify = runs.verify
+    verify = chains.verify
 
     def changed(*arguments):
         verified = verify(*arguments)
@@ -25,7 +25,7 @@ def change_receipts(monkeypatch, row, attempt, **values):
                 verified.registrations = []
         return verified
 
-    monkeypatch.setattr(runs, "verify", changed)
+    monkeypatch.setattr(chains, "verify", changed)
 
 
 def test_a_hosted_row_is_unadjusted_priced_by_tariff_and_ranked_apart(measured, monkeypatch):
