@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from sealrun.manifests.errors import LeaseEnded, NodeFailed, SystemFailed
+from sealrun.manifests.errors import NodeFailed, SystemFailed
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.results import ItemResult, Note
 from sealrun.manifests.inputs.age import encrypt
@@ -25,7 +25,6 @@ from sealrun.orchestrator.attempt.running_driver import DriverFailed, RunningDri
 from sealrun.orchestrator.contracts.protocol import sample
 from sealrun.orchestrator.contracts.target import Target, Work
 from sealrun.orchestrator.plan.tokens import TokenCounter
-from sealrun.runners import stopping
 from sealrun.runners.agent.timing.scheduler import STOPPED_ANSWERING
 from sealrun.runners.agent.timing.stop_rule import has_answered
 from sealrun.runners.client.passes import Numbered
@@ -129,9 +128,7 @@ class DrivenAsking(Asking):
         self._attempt.on_progress(Advanced(done, max(done, expected), "requests"))
 
     def _when_idle(self) -> None:
-        stopping.check()
-        if self._target.seconds_left <= 0:
-            raise LeaseEnded("the lease ran out", hint="Give a longer --lease.")
+        self._target.check_time()
         if self._held:
             (control,) = sample(self._target.ask, [self._control.request])
             if not has_answered(control.exchange.status, control.parsed(self._protocol.parser)):

@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
-from sealrun.manifests.errors import BudgetSpent, LeaseEnded, ProviderFailed, SealrunError
+from sealrun.manifests.errors import BudgetSpent, ProviderFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.hosted import Hosted
 from sealrun.manifests.evidence.receipt import Stream
@@ -56,7 +56,7 @@ class HostedTarget(Target):
         assert api
         self.attempt, self.id, self._protocol = attempt, api.url, protocol
         self._budget, self._timeout_s = attempt.budget, protocol.row.limits.request_timeout
-        self._client = HostedClient(api, row_folder, protocol.path, self._check_time)
+        self._client = HostedClient(api, row_folder, protocol.path, self.check_time)
         self._hosted, self._key_env = hosted, api.key_env
         # All of it; what the items' last tries took of it; and what the last request took.
         self._spent = self._on_results = self._last_usd = self._recorded = Decimal(0)
@@ -78,11 +78,6 @@ class HostedTarget(Target):
     @property
     def seconds_left(self) -> float:
         return (self.attempt.journal.lease_ends_at - now()).total_seconds()
-
-    def _check_time(self) -> None:
-        stopping.check()
-        if self.seconds_left <= 0:
-            raise LeaseEnded("the lease ran out", hint="Give a longer --lease.")
 
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:
         """The last item is sent only if its longest answer fits too."""
@@ -121,10 +116,10 @@ class HostedTarget(Target):
         """Once, and alone. `number` is an item's, in this attempt."""
         require_cleared([request], self.id)
         stopping.pause(min(self._client.wait_s, self.seconds_left))
-        self._check_time()
+        self.check_time()
         while not self._may_send(request):
             stopping.pause(LOOK_EVERY_S)
-            self._check_time()
+            self.check_time()
         self._items_sent = max(self._items_sent, 0 if number is None else number + 1)
         most_tokens = request.shape.get("most_tokens", 0)
         return self._paid(request, self._client.request(request.body, self._timeout_s, most_tokens))
@@ -243,7 +238,7 @@ class HostedTarget(Target):
         client, write_at, load.requests = self._client, 0.0, len(requests)
         try:
             while not load.is_over and time.monotonic() < until:
-                self._check_time()
+                self.check_time()
                 if load.failure and not flying and client.wait_s >= self.seconds_left:
                     raise self._down(load.failure)
                 if not load.results and (asked := load.next_alone()):

@@ -19,7 +19,7 @@ _SPARE_QUERIES = 6
 
 
 def queries_at_once(pool: PoolRecord) -> int:
-    """The same in an attempt and in every replay."""
+    """In an attempt and in every replay. An attempt adds those that wait for its judge."""
     return 2 * pool.concurrency + _SPARE_QUERIES
 
 

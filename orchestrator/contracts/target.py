@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from sealrun.manifests.errors import LeaseEnded
 from sealrun.manifests.evidence.receipt import Check, Stream
 from sealrun.manifests.evidence.steps import Nothing, Step
 from sealrun.orchestrator.contracts.protocol import Call, Sample
+from sealrun.runners import stopping
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.client.passes import Take
 from sealrun.runners.client.requests import Sendable
@@ -60,6 +62,12 @@ class Target(ABC):
     @property
     @abstractmethod
     def seconds_left(self) -> float: ...
+
+    def check_time(self) -> None:
+        """Ends a wait once a stop was asked for, or the lease is over."""
+        stopping.check()
+        if self.seconds_left <= 0:
+            raise LeaseEnded("the lease ran out", hint="Give a longer --lease.")
 
     @abstractmethod
     def costs(self, seconds: float, request_bytes: int) -> tuple[Decimal, Decimal]:

@@ -36,16 +36,16 @@ class HarnessDriver(Driver):
             cause = f"the judge in pool.json is not the one that the pool {pool.name!r} pins"
             raise BadEvidence(cause, hint="Restore the pool's folder from a copy.")
 
-    def _pinned(self, name: str, digest: str) -> bytes:
-        if sha256(data := self.read(name)) != digest:
+    def _pinned(self, name: str, digest: str, *others: str) -> bytes:
+        if {sha256(data := self.read(name))} != {digest, *others}:
             cause = f"{name} is not the file that the pool {self.pool.name!r} pins"
             raise BadEvidence(cause, hint="Restore the pool's folder from a copy.")
         return data
 
     def _lock(self) -> str:
         # A score names the hash that is in pool.json.
-        self._pinned(LOCK_FILE, self.pool.described(HarnessPool).harness.lock_sha256)
-        return self._pinned(LOCK_FILE, self._terms.lock_sha256).decode()
+        named = self.pool.described(HarnessPool).harness.lock_sha256
+        return self._pinned(LOCK_FILE, named, self._terms.lock_sha256).decode()
 
     def is_installed(self) -> bool:
         from sealrun.tasks.harness import environment
