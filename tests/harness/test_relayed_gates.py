@@ -130,6 +130,44 @@ def test_a_server_that_lacks_a_need_fails_its_check(body, habit, check):
     assert failed(protocol_for(body), habit) == [check]
 
 
+@pytest.mark.parametrize(
+    ("message", "is_refused"),
+    [
+        (
+            {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+            lambda last: isinstance(last["content"], list),
+        ),
+        ({"role": "assistant", "content": "So"}, lambda last: last["role"] == "assistant"),
+    ],
+    ids=["text in parts", "the assistant last"],
+)
+def test_a_server_that_refuses_the_pools_form_of_message_fails(message, is_refused):
+    def smoke(body):
+        protocol = protocol_for(body)
+        with asking(protocol.path) as ask:
+
+            def answer(request):
+                last = json.loads(request.body)["messages"][-1]
+                return Exchange(400, b"{}", 1) if is_refused(last) else ask([request])[0]
+
+            checks = protocol.gates.smoke_checks(lambda requests: [*map(answer, requests)], None)
+        return [check.name for check in checks if not check.passed]
+
+    assert smoke({"messages": [message]}) == ["takes-message-forms"]
+    assert smoke(HELLO) == []
+
+
+def test_a_server_that_streams_unasked_fails():
+    def streamed(request):
+        body = json.loads(request.body) | {"stream": True}
+        return SimpleNamespace(body=json.dumps(body).encode())
+
+    protocol = protocol_for(HELLO)
+    with asking(protocol.path) as ask:
+        checks = protocol.gates.smoke_checks(lambda requests: ask(map(streamed, requests)), None)
+    assert "replies-whole" in [check.name for check in checks if not check.passed]
+
+
 def test_a_weak_model_is_not_the_servers_fault():
     assert failed(protocol_for(TOOLS), "says=<tool_call>{get_weather}</tool_call>") == []
     assert failed(protocol_for(RICH), "no_usage", "says=a") == ["usage-is-reported"]

@@ -11,9 +11,14 @@ from datetime import UTC, datetime
 import pytest
 
 import sealrun
+from sealrun.manifests.errors import BadEvidence
+from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.io.digests import sha256
+from sealrun.orchestrator.pools import driver_of, open_pool
 from sealrun.orchestrator.secret_files import leaks
 from sealrun.protocols.openai.relayed import COMPLETIONS
 from sealrun.tasks.harness import metrics
+from sealrun.tasks.harness.formats import LOCK_FILE
 from sealrun.tasks.harness.inside.messages import MARKER, Figure
 from sealrun.tasks.harness.process import Outcome
 from tests.harness.scripted import (
@@ -88,6 +93,25 @@ def test_sealing_again_changes_nothing_and_an_edited_folder_needs_another_name(l
     write(lab.folder, {"zq_tasks.py": TASKS_PY + "# A comment.\n"})
     assert "a different pool has this name" in refusal(seal(lab, expect=2))
     assert stored() == before
+
+
+@pytest.mark.parametrize("changed", ["file", "pool.json", "file and pool.json"])
+def test_the_driver_takes_only_the_lock_that_the_items_and_the_record_both_pin(lab, changed):
+    seal(lab)
+    folder, other = lab.root / "pools/p", b"other==1.0\n"
+    record = json.loads((folder / "pool.json").read_text())
+    if "pool.json" in changed:
+        record["description"]["harness"]["lock_sha256"] = sha256(other)
+        (folder / "pool.json").write_text(json.dumps(record))
+    pool = Pool.load(folder)
+
+    def read(name):
+        is_other = "file" in changed and name == LOCK_FILE
+        return other if is_other else pool.sealed_file(name, lab.workspace.pool_key)
+
+    driver = driver_of(pool.record, open_pool(lab.workspace, pool), read)
+    with pytest.raises(BadEvidence, match=f"{LOCK_FILE} is not the file that the pool"):
+        driver.is_installed()
 
 
 def test_reveal_writes_the_folder_and_the_lock_that_the_pool_pins(lab, monkeypatch):
