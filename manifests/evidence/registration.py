@@ -14,7 +14,20 @@ from sealrun.manifests.fields import Signed, StoredModel
 from sealrun.manifests.io.markup import code_span, page_bytes
 
 # The keys of a row that describe it and change nothing that runs. They may be amended after a run.
-LATE_KEYS = ("title", "author", "licence", "links", "notes", "deviations", "variant_of", "pricing")
+LATE_KEYS = (
+    "title",
+    "author",
+    "licence",
+    "links",
+    "notes",
+    "deviations",
+    "variant_of",
+    "pricing",
+    "training_data",
+    "self_reported",
+    "review",
+    "submission",
+)
 
 
 def what_runs(published_row: dict[str, Any]) -> dict[str, Any]:

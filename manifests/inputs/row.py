@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -18,7 +19,17 @@ from pydantic_core import PydanticKnownError
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.evidence.rentals import MachineNeeds
-from sealrun.manifests.fields import Argument, Duration, Name, Reason, Route, Size, Usd, UserModel
+from sealrun.manifests.fields import (
+    Argument,
+    Duration,
+    Name,
+    Reason,
+    Route,
+    Sha256,
+    Size,
+    Usd,
+    UserModel,
+)
 from sealrun.manifests.inputs.api import Api
 from sealrun.manifests.inputs.kinds import SandboxKind
 from sealrun.manifests.inputs.prices import Pricing
@@ -67,6 +78,7 @@ def _no_credentials(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
+Link = Annotated[str, Field(pattern=r"^https://[!-~]+$")]
 PythonVersion = Annotated[str, Field(pattern=r"^3\.\d+$")]
 
 
@@ -261,6 +273,19 @@ class Waivers(UserModel):
         return self.__pydantic_extra__
 
 
+class Submission(UserModel):
+    """Where a row came from. `accept` writes it, and a stranger cannot."""
+
+    url: Link | None = None
+    # The account that sent it, which `author` need not be.
+    by: Reason | None = None
+    at: AwareDatetime | None = None
+    # Of the files as they were sent.
+    sha256: Sha256 | None = None
+    # The keys that only the operator may set, and that the operator let it have.
+    granted: list[Reason] = Field(default_factory=list)
+
+
 class Row(UserModel):
     # Any other key belongs to a protocol or a task, and is held as it is published. So a stored
     # row can be read without them. orchestrator/rows.py checks one that a person wrote.
@@ -274,9 +299,12 @@ class Row(UserModel):
     title: str | None = None
     author: Reason | None = None
     licence: Reason | None = None
-    links: dict[Reason, Annotated[str, Field(pattern=r"^https://[!-~]+$")]] = Field(
-        default_factory=dict
-    )
+    links: dict[Reason, Link] = Field(default_factory=dict)
+    # The author's word, and then the operator's.
+    training_data: Reason | None = None
+    self_reported: dict[Reason, Reason | float] = Field(default_factory=dict)
+    review: Reason | None = None
+    submission: Submission | None = None
     notes: list[Reason] = Field(default_factory=list)
     deviations: list[Reason] = Field(default_factory=list)
     # Another row, from which this one differs only in a prompt, a setting or a version.

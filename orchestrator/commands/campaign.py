@@ -140,7 +140,7 @@ class Campaign:
             ranking.main.name in entry.ranks or ranking.views[0].name in entry.ranks
             for ranking in self.board.rankings
             for entry in ranking.entries
-            if entry.score.row in rows and entry.report.run.receipt.ran_on == pool
+            if entry.score.row in rows and entry.ran_on == pool
         )
 
     @property

@@ -15,9 +15,9 @@ from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.ranking import Entry, Ranking
 from sealrun.orchestrator.render.report import Report, for_the_public, outline
+from sealrun.orchestrator.render.summary import summary_of
 from sealrun.orchestrator.results.records import Rules, why_ungraded
 from sealrun.orchestrator.results.runs import Run
 
@@ -70,16 +70,15 @@ class Board:
         """With its ranks and siblings, if it is of a run that counts."""
         for ranking in self.rankings:
             for entry in ranking.entries:
-                if entry.report.run.verified.receipt_sha256 == report.run.verified.receipt_sha256:
-                    found = ranking.placed(entry)
+                if entry.receipt_sha256 == report.run.verified.receipt_sha256:
+                    found = ranking.placed(entry, report)
                     return replace(report, standing=found.standing, siblings=found.siblings)
         return report
 
     @property
     def signers(self) -> list[str]:
         """After `rekey`, there may be several."""
-        runs = (entry.report.run for ranking in self.rankings for entry in ranking.entries)
-        return sorted({attempt.verified.key_id for run in runs for attempt in run.attempts})
+        return sorted({key for r in self.rankings for entry in r.entries for key in entry.signers})
 
     def data(self) -> dict[str, Any]:
         site_files = {ranking: name for name, ranking in self.site_files().items()}
@@ -129,16 +128,11 @@ def board_of_pool(workspace: Workspace, rules: Rules, pool_sha256: str) -> Board
 
 
 def entry_for(report: Report) -> Entry | None:
-    """Without the run's items and results: a board holds hundreds of these."""
     if report.run.is_ungraded:
         raise _Ungraded(". ".join(why_ungraded(report.run)))
     if report.score is None:
         return None
-    numbers = [note.replaces for note in report.run.verified.records(Replacement).values()]
-    numbers = [report.run.attempts[0].receipt.links.replaces or 0, *numbers]
-    replaced = [Mark(name="replaced", text=f"replaces attempt {n}") for n in numbers if n]
-    brief = replace(report, run=replace(report.run))
-    return Entry(brief, report.score, report.marks + replaced[-1:])
+    return Entry(**vars(summary_of(report, report.score)))
 
 
 def attempt_path(workspace: Workspace, row: str, attempt: int) -> Path:

@@ -75,7 +75,7 @@ def _picture(ranking: Ranking, what: str, stem: str) -> Picture:
         canvas.add(
             "circle",
             "main" if what in entry.frontiers else "quiet",
-            tip=f"{entry.report.title}: {w.metric_value(metric, value)} at {spell(at)}",
+            tip=f"{entry.title}: {w.metric_value(metric, value)} at {spell(at)}",
             cx=x(at),
             cy=y(value),
             r=4 if what in entry.frontiers or has_room else 2.8,

@@ -107,7 +107,7 @@ def legend(ranking: Ranking) -> list[str]:
         receipt=None,
         views=ranking.views,
         ties={step.tied for entry in entries for step in entry.steps.values()},
-        has_doubts=any(doubt.figures for entry in entries for doubt in entry.report.doubts),
+        has_doubts=any(doubt.figures for entry in entries for doubt in entry.doubts),
         tied=TIED,
         not_promised=ranking.rests_on_the_task,
     )

@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -146,6 +147,7 @@ class BoardWriter:
         self._workspace, self._rules = workspace, rules or Rules.given(workspace)
         self._folder = _outside_the_evidence(workspace, out or workspace.reports)
         self._prepared: dict[tuple[str, int], Entry | None] = {}
+        self._outlines: dict[str, Report] = {}
         # Held, so that every run of a pool shares one copy of its items.
         self._items: dict[str, object] = {}
 
@@ -157,6 +159,8 @@ class BoardWriter:
             report = outline(run, self._rules, ledger)
             _warn_of_unsigned_words(report)
             entry = self._prepared[row, attempt] = entry_for(report)
+            # Without the run's items and results.
+            self._outlines[run.verified.receipt_sha256] = replace(report, run=replace(run))
             if entry and report.method and run.is_complete:
                 with suppress(BadInput):  # Without its replies, its ties are unknown.
                     found = graded(run, report.method)
@@ -175,7 +179,9 @@ class BoardWriter:
         for ranking in board.rankings:
             rows = []
             for entry in counted("writing reports", ranking.entries):
-                report = filled_in(ranking.placed(entry), ledger)
+                report = filled_in(
+                    ranking.placed(entry, self._outlines[entry.receipt_sha256]), ledger
+                )
                 _write_report(report, self._folder / _place_of(report), beside_siblings=True)
                 for folder in elsewhere.get(report.run.verified.receipt_sha256, ()):
                     _write_report(report, folder)

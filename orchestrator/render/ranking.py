@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from sealrun.manifests.evidence.scores import DrivenScore, Interval, Metric, Score, on_latency
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
-from sealrun.orchestrator.render.wording import hardware_words
+from sealrun.orchestrator.render.summary import Summary
 from sealrun.orchestrator.results.doubts import count_unscored, unscored
 from sealrun.orchestrator.results.method import Method
-from sealrun.orchestrator.results.spread import Spread, difference_interval
+from sealrun.orchestrator.results.spread import difference_interval
 from sealrun.orchestrator.tasks import json_from, load_task, running
 
 CAPPED = "capped"
@@ -62,12 +62,9 @@ class ToNextRank:
 
 
 @dataclass
-class Entry:
-    report: Report
-    score: Score
-    marks: list[Mark]
-    # By metric.
-    spreads: dict[str, Spread] = field(default_factory=dict)
+class Entry(Summary):
+    """A run, with what only its ranking knows."""
+
     # By view.
     ranks: dict[str, int] = field(default_factory=dict)
     steps: dict[str, ToNextRank] = field(default_factory=dict)
@@ -76,28 +73,18 @@ class Entry:
     siblings: dict[str, int] = field(default_factory=dict)
 
     @property
-    def attempt(self) -> int:
-        return self.report.run.receipt.attempt
-
-    @property
-    def hardware(self) -> str:
-        if hosted := self.score.hosted:
-            return f"hosted by {hosted.provider}"
-        return "; ".join(dict.fromkeys(map(hardware_words, self.report.run.receipts)))
-
-    @property
     def peers(self) -> Hashable:
         """Rows rank together if this is the same."""
         score = self.score
         task = score.task.name, score.task.version, score.caps is None
         metrics = tuple((m.name, m.unit, m.better, m.ranks) for m in score.metrics)
         # A run after the pool was revealed does not rank beside those from before.
-        pool = score.pool_sha256, self.report.run.receipt.pool_is_public, score.terms.basis
+        pool = score.pool_sha256, self.pool_is_public, score.terms.basis
         return pool, task, metrics, score.terms.profile, score.hosted is None
 
     def doubts_about(self, view: View) -> list[str]:
         rests_on = {"results", *view.rests_on, *view.metric.rests_on}
-        return [doubt.text for doubt in self.report.doubts if rests_on.intersection(doubt.figures)]
+        return [doubt.text for doubt in self.doubts if rests_on.intersection(doubt.figures)]
 
     def value(self, view: View) -> float | None:
         """None if the row has no rank in the view."""
@@ -149,8 +136,7 @@ class Ranking:
 
     @property
     def rests_on_the_task(self) -> list[str]:
-        driven = self.entries[0].report.run.receipt.driven
-        return driven.not_promised if driven else []
+        return self.entries[0].rests_on_the_task
 
     @property
     def title(self) -> str:
@@ -167,17 +153,20 @@ class Ranking:
         found = (entry for entry in self.entries if entry.value(view) is not None)
         return sorted(found, key=_best_first([view]))
 
-    def placed(self, entry: Entry) -> Report:
+    def placed(self, entry: Entry, report: Report) -> Report:
         """Its report, with what only the ranking knows."""
         totals = {view: sum(view in other.ranks for other in self.entries) for view in entry.ranks}
         standing = {view: (rank, totals[view]) for view, rank in entry.ranks.items()}
-        return replace(entry.report, standing=standing, siblings=entry.siblings)
+        new = [doubt for doubt in entry.doubts if doubt not in report.doubts]
+        marks = [*report.marks, *(Mark(name=doubt.name, text=doubt.text) for doubt in new)]
+        known = replace(report, doubts=[*report.doubts, *new], marks=marks)
+        return replace(known, standing=standing, siblings=entry.siblings)
 
     def _link_siblings(self) -> None:
         """Variants of one row are each other's siblings too, even if that row is not here."""
         families: dict[str, set[str]] = {}
         for entry in self.entries:
-            named = {entry.score.row, *entry.report.variant_of}
+            named = {entry.score.row, *entry.family}
             family = named.union(*(families.get(row, ()) for row in named))
             families |= dict.fromkeys(family, family)
         attempts = {entry.score.row: entry.attempt for entry in self.entries}
@@ -238,12 +227,9 @@ class Ranking:
             score = entry.score
             if entry.hardware != usual_hardware and not score.hosted:
                 entry.marks.append(Mark(name="other-hardware", text="other hardware"))
-            if score.terms.prices != usual_prices:
-                price = Method(usual.profile, usual.table, score.later_pricing).price(
-                    entry.report.run
-                )
-                if price.rates != score.estimate.price.rates:
-                    entry.marks.append(Mark(name="other-prices", text="other price table"))
+            pricing = entry.pricing if score.terms.prices != usual_prices else None
+            if pricing and usual.table.look_up(pricing).rates != score.estimate.price.rates:
+                entry.marks.append(Mark(name="other-prices", text="other price table"))
 
     def _metric_keys(self, entry: Entry, taken: set[str]) -> dict[str, Any]:
         """A metric whose key is taken, such as `rank`, goes by `metric_rank`."""
@@ -259,9 +245,9 @@ class Ranking:
         return found
 
     def row_data(self, entry: Entry) -> dict[str, Any]:
-        score, run, row = entry.score, entry.report.run, entry.report.amended.row.published()
+        score = entry.score
         head: dict[str, Any] = {"rank": entry.ranks.get(self.main.name), "row": score.row}
-        head |= {"title": entry.report.title, "attempt": entry.attempt}
+        head |= {"title": entry.title, "attempt": entry.attempt}
         rest: dict[str, Any] = {"raw_p50_s": score.latency and score.latency.raw.p50_s}
         if score.caps:
             rest["adjusted_p50_s"] = self.latency_of(entry)
@@ -273,17 +259,17 @@ class Ranking:
             **score.items.model_dump(include={"answered", "refused", "failed"}),
             **score.model_dump(include={"cut_off", "sent_again"}),
             **(_driven_keys(score, score.driven) if score.driven else {}),
-            "at_once": run.at_once,
+            "at_once": entry.at_once,
             "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
             "priced_by": score.estimate.priced_by,
             "hardware": entry.hardware,
             "marks": [mark.name for mark in entry.marks],
             "prices": score.terms.prices,
-            "receipt_sha256": run.verified.receipt_sha256,
-            "author": row.get("author"),
-            "licence": row.get("licence"),
+            "receipt_sha256": entry.receipt_sha256,
+            "author": entry.row.author,
+            "licence": entry.row.licence,
             "frontiers": entry.frontiers,
-            "variant_of": row.get("variant_of") or run.row.variant_of,
+            "variant_of": entry.variant_of,
             "siblings": list(entry.siblings),
         }
         if score.caps:
@@ -343,13 +329,9 @@ def _doubt_what_another_row_had_scored(entries: list[Entry]) -> None:
     """Then the replies leave those samples out, as the dummy's did, and not the task's design."""
     fewest = min(count_unscored(entry.score) for entry in entries)
     for entry in entries:
-        if (doubt := unscored(entry.score, fewest)) and doubt not in entry.report.doubts:
-            mark = Mark(name=doubt.name, text=doubt.text)
-            report = entry.report
-            entry.marks = [*entry.marks, mark]
-            entry.report = replace(
-                report, doubts=[*report.doubts, doubt], marks=[*report.marks, mark]
-            )
+        if (doubt := unscored(entry.score, fewest)) and doubt not in entry.doubts:
+            entry.marks = [*entry.marks, Mark(name=doubt.name, text=doubt.text)]
+            entry.doubts = [*entry.doubts, doubt]
 
 
 def _driven_keys(score: Score, driven: DrivenScore) -> dict[str, int]:

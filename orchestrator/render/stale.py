@@ -131,10 +131,10 @@ def remove_pages(
 
     Gives, by receipt, the other folders that hold a run of the board. Those are to be written anew.
     """
-    runs = (entry.report.run for ranking in board.rankings for entry in ranking.entries)
     counting = {
-        run.verified.receipt_sha256: folder / place_of(run.receipt.row, run.receipt.attempt)
-        for run in runs
+        entry.receipt_sha256: folder / place_of(entry.score.row, entry.attempt)
+        for ranking in board.rankings
+        for entry in ranking.entries
     }
     receipts = {closed.receipt_sha256: key for key, closed in ledger.closed().items()}
     left_out = {(one.row, one.attempt) for one in board.left_out}

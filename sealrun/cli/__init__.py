@@ -11,13 +11,27 @@ from typing import Annotated, Any
 import typer
 
 from sealrun import Result
-from sealrun.cli import attempts, evidence, options, publishing, rows, running, seal, workspaces
+from sealrun.cli import (
+    attempts,
+    authors,
+    evidence,
+    intake,
+    options,
+    publishing,
+    rows,
+    running,
+    seal,
+    site,
+    standings,
+    workspaces,
+)
 from sealrun.cli.help import CommandWithSections, GroupWithSections
 from sealrun.cli.terminal import Invocation, Lines
 from sealrun.manifests.progress import Warned
 
 _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
     "Set up": [workspaces.init, workspaces.doctor, seal.seal, rows.new, rows.schema, rows.pin],
+    "Take submissions": [*authors.COMMANDS, *intake.COMMANDS],
     "Measure": [
         rows.plan,
         attempts.measure,
@@ -41,6 +55,8 @@ _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
         evidence.compare,
         publishing.report,
         publishing.rank,
+        *standings.COMMANDS,
+        *site.COMMANDS,
         publishing.prices,
         publishing.export,
         publishing.reveal,

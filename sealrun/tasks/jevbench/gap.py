@@ -34,7 +34,7 @@ def field_gap(workspace: Workspace, name: str, *, freeze: bool = False) -> Field
     # The same items may be sealed with several concurrencies, and a row counts once.
     field.sort(key=lambda entry: -entry.score.terms.basis.concurrency)
     # A row that ran after the pool was revealed had no sealed split.
-    field = [e for e in field if not e.report.run.receipt.pool_is_public] or field
+    field = [e for e in field if not e.pool_is_public] or field
     if not (gaps := {e.score.row: gap_of(e.score) or 0.0 for e in field}):
         cause = "has no complete self-hosted run with figures for both an open and a sealed split"
         hint = "Measure the field first. A pool with one split needs no G."

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from sealrun.orchestrator.render import ranking
+from sealrun.orchestrator.render import ranking, summary
 from sealrun.teardown import close
 from sealrun.teardown.release import unconfirmed
 from tests.lab import steady_marks
@@ -39,7 +39,7 @@ def test_the_csv_holds_the_figures_and_keeps_a_title_as_text(measured):
 
 
 def test_the_odd_hardware_out_is_marked(measured, monkeypatch):
-    monkeypatch.setattr(ranking, "hardware_words", lambda r: "H100" if r.row == "listed" else "L4")
+    monkeypatch.setattr(summary, "hardware_words", lambda r: "H100" if r.row == "listed" else "L4")
     assert [n for n, row in rows(measured).items() if "other-hardware" in steady_marks(row)] == [
         "listed"
     ]
