@@ -1,4 +1,4 @@
-"""sealrun.toml: the workspace's nodes, spending caps and timestamp authority."""
+"""sealrun.toml: the workspace's nodes, spending caps, intake and timestamp authority."""
 
 import re
 from decimal import Decimal
@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sealrun.manifests.fields import Duration, Name, Usd, UserModel
+from sealrun.manifests.fields import Duration, Name, Reason, Usd, UserModel
 
 NEWEST_EDITION = 2
 
@@ -52,6 +52,7 @@ WorkDir = Annotated[str, Field(max_length=48), AfterValidator(_absolute)]
 ApiUrl = Annotated[str, AfterValidator(_private_url)]
 Word = Annotated[str, AfterValidator(_one_word)]
 OneLine = Annotated[str, Field(pattern=r"^[^\x00-\x1f]*$")]
+PublicUrl = Annotated[str, Field(pattern=r"^https://[!-~]+$")]
 Command = Annotated[list[str], BeforeValidator(_as_words), AfterValidator(_runnable)]
 
 
@@ -199,9 +200,22 @@ class Timestamps(UserModel):
     certificate: str
 
 
+class Intake(UserModel):
+    """What `accept` does with a stranger's submission."""
+
+    pool: Name | None = None
+    # How many submissions one author may have on each pool.
+    per_author: int | None = Field(None, ge=0, strict=True)
+    # Where to submit.
+    url: PublicUrl | None = None
+
+
 class Settings(UserModel):
     version: Literal[1] = 1
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")] | None = None
+    # The board's title, and where its site is published.
+    title: Reason | None = None
+    url: PublicUrl | None = None
     node: Name | None = None
     # Whether another machine runs `sealrun reap` regularly. It silences a warning.
     reap_scheduled: bool = False
@@ -210,6 +224,7 @@ class Settings(UserModel):
     # Which of a task's bundled profiles that is. `init` writes the newest.
     profile_edition: int = Field(1, ge=1, le=NEWEST_EDITION, strict=True)
     budget: Budget = Budget()
+    intake: Intake = Intake()
     timestamps: Timestamps | None = None
     nodes: dict[Name, AnyNodeSettings] = Field(default_factory=dict)
 
