@@ -33,14 +33,55 @@ def code_span(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
+_MARKUP = re.compile(
+    r"""
+    [`*~\[\]@] | \\(?![^\W_])       # code, emphasis, links, mentions, escapes
+    | (?<!\w)_ | _(?!\w)            # inside a word it is no emphasis
+    | <[^\s\d=] | &\#?\w+;          # HTML
+    | (?<=\S)\$(?!\d) | \$(?!\w)    # what could close a formula
+    | \#\d | (?<!\S)\#+(?!\S)       # an issue, a heading
+    | (?<!\w):[\w+-]+:              # an emoji
+    """,
+    re.VERBOSE,
+)
+_OPENS_A_BLOCK = re.compile(r"[>|]|(?:[-+=:|]+|\d+[.)])(?!\S)")
+_CODE_OR_WORD = re.compile(r"(?P<code>\(?`[^`]+`[.,;:!?)]*(?!\S))|\S+")
+
+
+def _inline(text: str, *, starts_a_line: bool) -> str:
+    opens_a_block = starts_a_line and _OPENS_A_BLOCK.match(text)
+    if not (opens_a_block or _MARKUP.search(text)):
+        return text
+    spans: list[list[int]] = []
+    for word in _CODE_OR_WORD.finditer(text):
+        if not word["code"] and (_MARKUP.search(word[0]) or (opens_a_block and not word.start())):
+            if spans and spans[-1][1] + 1 == word.start():
+                spans[-1][1] = word.end()
+            else:
+                spans.append(list(word.span()))
+    parts, done = [], 0
+    for start, end in spans:
+        # The sentence's own punctuation stays outside.
+        words = text[start:end].rstrip(".,:") or text[start:end]
+        parts += [text[done:start], code_span(words)]
+        done = start + len(words)
+    return "".join(parts) + text[done:]
+
+
 def markdown_text(text: str) -> str:
-    """For running text and table cells. Also breaks what a renderer would make a link of."""
-    special = r"[\\`*_\[\]<>|&~#$@]|:(?=[^\s\d])|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )"
-    return re.sub(special, lambda found: f"\\{found[0]}", one_line(text).strip(), flags=re.I)
+    """For running text, as GitHub reads it. A backslash would show wherever it is pasted as plain
+    text, so words that could be markup become code. What is code already stays so, and an address
+    can become a link only to itself."""
+    return _inline(one_line(text).strip(), starts_a_line=True)
+
+
+def _markdown_cell(text: str) -> str:
+    # Not even code keeps a bar from ending its cell.
+    return _inline(one_line(text).strip(), starts_a_line=False).replace("|", "\\|")
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
+    lines = [f"| {' | '.join(map(_markdown_cell, row))} |" for row in rows]
     return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 
 
