@@ -9,7 +9,7 @@ from pydantic import Field
 
 from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Mode, RunConfig, Status, TeardownStatus
-from sealrun.manifests.evidence.scores import LaterScorer, ScorerPackage
+from sealrun.manifests.evidence.scores import Interval, LaterScorer, ScorerPackage
 from sealrun.manifests.fields import Name, StoredModel, Usd
 from sealrun.manifests.io.digests import has_sha256
 from sealrun.manifests.io.trees import RelativePath
@@ -148,6 +148,50 @@ class GapFrozen(Fact):
     pool: str
     pool_sha256: str
     gaps: dict[str, float] = Field(min_length=1)
+
+
+class Anchor(StoredModel):
+    """A system that ran on both draws: its row and attempt on each."""
+
+    row: Name
+    attempt: int
+    reference_row: Name
+    reference_attempt: int
+
+
+class Offset(StoredModel):
+    """What is added to a draw's figures of one metric."""
+
+    value: float
+    interval: Interval | None
+    # The rows of the anchors that have the metric, beyond doubt, on both draws.
+    anchors: list[Name]
+
+
+class EquatingFrozen(Fact):
+    """From now on, the pool's rows rank among the reference's, with these offsets."""
+
+    step = "equating-frozen"
+    pool: str
+    pool_sha256: str
+    reference: str
+    reference_sha256: str
+    concurrency: int
+    anchors: list[Anchor]
+    # By metric.
+    offsets: dict[str, Offset]
+
+
+class Withdrawn(Fact):
+    """From now on, the row is in no ranking."""
+
+    step = "withdrawn"
+    row: Name
+    why: str
+    at: datetime
+    superseded_by: Name | None = None
+    # Then it takes the row's withdrawal back.
+    undone: bool = False
 
 
 class ScorerAmended(Fact):

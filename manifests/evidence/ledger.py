@@ -22,6 +22,7 @@ from sealrun.manifests.evidence.facts import (
     AboutAttempt,
     Closed,
     Confirmed,
+    EquatingFrozen,
     Exposed,
     Fact,
     FileFact,
@@ -33,6 +34,7 @@ from sealrun.manifests.evidence.facts import (
     Registered,
     Replaced,
     ScorerAmended,
+    Withdrawn,
 )
 from sealrun.manifests.evidence.journal import JOURNAL_FILE
 from sealrun.manifests.evidence.scores import LaterScorer
@@ -164,6 +166,15 @@ class Ledger(Chain):
     def later_scorer(self, pool_sha256: str) -> LaterScorer | None:
         amended = [fact.to for fact in self.facts(ScorerAmended) if fact.pool_sha256 == pool_sha256]
         return amended[-1] if amended else None
+
+    def withdrawn(self) -> dict[str, Withdrawn]:
+        """By row, the notes that are in force."""
+        last = {fact.row: fact for fact in self.facts(Withdrawn)}
+        return {row: fact for row, fact in last.items() if not fact.undone}
+
+    def equatings(self) -> dict[tuple[str, int], EquatingFrozen]:
+        """By the hash and concurrency of the pool that is equated, those that are in force."""
+        return {(fact.pool_sha256, fact.concurrency): fact for fact in self.facts(EquatingFrozen)}
 
     def lost_replies(self) -> set[tuple[str, int]]:
         return {key for fact in self.facts(Lost) for key in fact.replies}

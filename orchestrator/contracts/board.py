@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 import pydantic.dataclasses
 
 from sealrun.manifests.evidence.receipt import Receipt
-from sealrun.manifests.evidence.scores import Score
+from sealrun.manifests.evidence.scores import Metric, Score
+from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.row import Row
 
 
@@ -23,6 +24,13 @@ class Cell:
     better: Literal["higher", "lower"] = "lower"
 
 
+class Equated(StoredModel):
+    """A run's figures on the scale of another pool."""
+
+    reference: str
+    metrics: list[Metric]
+
+
 @dataclass(frozen=True)
 class RankedRow:
     """A row of a ranking, with what is public about its run."""
@@ -31,6 +39,7 @@ class RankedRow:
     # With its amendments.
     row: Row
     receipt: Receipt
+    # As the board shows it. On a draw that is equated, its metrics are on the reference's scale.
     score: Score
     hardware: str
     # Both by view: "capped", or a metric's name.
@@ -38,6 +47,8 @@ class RankedRow:
     doubts: Mapping[str, list[str]]
     # The disclosure's paragraphs on "warnings", "cost", "conditions" and "system".
     disclosure: Mapping[str, list[str]]
+    # The run's own score, where `score` is equated.
+    signed: Score | None = None
 
 
 class BoardExtras:

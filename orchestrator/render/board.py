@@ -9,7 +9,7 @@ from typing import Any
 
 from sealrun.manifests.differences import NotOnRecord, require_on_record, unrecorded
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
-from sealrun.manifests.evidence.facts import Replaced
+from sealrun.manifests.evidence.facts import Replaced, Withdrawn
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.io.digests import sha256_file
@@ -17,7 +17,7 @@ from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.ranking import Entry, Ranking
 from sealrun.orchestrator.render.report import Report, for_the_public, outline
-from sealrun.orchestrator.render.summary import summary_of
+from sealrun.orchestrator.render.summary import Summary, summary_of
 from sealrun.orchestrator.results.records import Rules, why_ungraded
 from sealrun.orchestrator.results.runs import Run
 
@@ -42,6 +42,8 @@ class Board:
     key_id: str
     rankings: list[Ranking] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
+    # The latest first.
+    withdrawn: list[Withdrawn] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
@@ -52,7 +54,7 @@ class Board:
         """Each ranking by a name for its files."""
         found: dict[str, Ranking] = {}
         for ranking in self.rankings:
-            stem = ranking.sample.pool + ("-hosted" if ranking.sample.hosted else "")
+            stem = ranking.pool + ("-hosted" if ranking.sample.hosted else "")
             names = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
             found[next(name for name in names if name not in found)] = ranking
         return found
@@ -88,33 +90,41 @@ class Board:
             "key_id": self.key_id,
             "rankings": [r.data() | {"site_file": site_files.get(r)} for r in self.rankings],
             "left_out": [{"row": o.row, "attempt": o.attempt, "why": o.why} for o in self.left_out],
+            "withdrawn": [o.model_dump(mode="json", exclude={"undone"}) for o in self.withdrawn],
         }
 
 
 def make_board(
     workspace: Workspace,
-    entry_of: Callable[[str, int, Ledger], Entry | None],
+    entry_of: Callable[[str, int, Ledger], Summary | None],
     only_pool: str | None = None,
 ) -> Board:
     ledger, left_out, alike = workspace.read_ledger(), [], defaultdict(list)
     ahead = {folder.key[0]: folder for folder in unrecorded(workspace, ledger)}
     for folder in ahead.values():
         left_out.append(LeftOut(*folder.key, for_the_public(workspace, NotOnRecord(folder)), 1))
+    withdrawn = ledger.withdrawn()
     counting = sorted(ledger.counting_attempts().items())
     for (row, pool, _), attempt in counted("reading runs", counting):
-        if row in ahead or only_pool not in (None, pool):
+        if row in ahead or row in withdrawn or only_pool not in (None, pool):
             continue
         try:
-            entry = entry_of(row, attempt, ledger)
+            summary = entry_of(row, attempt, ledger)
         except SealrunError as error:
             left_out.append(
                 LeftOut(row, attempt, for_the_public(workspace, error), error.exit_status)
             )
             continue
-        if entry:
+        if summary:
+            entry = Entry.of(summary)
             alike[entry.peers].append(entry)
-    rankings = sorted(map(Ranking, alike.values()), key=lambda ranking: ranking.title)
-    return Board(workspace.read_ledger().head, workspace.public_key.id, rankings, left_out)
+    rankings = sorted(map(Ranking, alike.values()), key=_main_first)
+    notes = sorted(withdrawn.values(), key=lambda note: note.at, reverse=True)
+    return Board(workspace.read_ledger().head, workspace.public_key.id, rankings, left_out, notes)
+
+
+def _main_first(ranking: Ranking) -> tuple[bool, bool, str]:
+    return ranking.entries[0].pool_is_public, bool(ranking.sample.hosted), ranking.title
 
 
 def board_of_pool(workspace: Workspace, rules: Rules, pool_sha256: str) -> Board:
@@ -132,7 +142,7 @@ def entry_for(report: Report) -> Entry | None:
         raise _Ungraded(". ".join(why_ungraded(report.run)))
     if report.score is None:
         return None
-    return Entry(**vars(summary_of(report, report.score)))
+    return Entry.of(summary_of(report, report.score))
 
 
 def attempt_path(workspace: Workspace, row: str, attempt: int) -> Path:

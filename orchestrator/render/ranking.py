@@ -1,18 +1,21 @@
 """Ranks, ties and frontiers among rows that can be compared."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
+from sealrun.manifests.evidence.facts import Offset
 from sealrun.manifests.evidence.scores import DrivenScore, Interval, Metric, Score, on_latency
+from sealrun.orchestrator.contracts.board import Equated, RankedRow
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.summary import Summary
 from sealrun.orchestrator.results.doubts import count_unscored, unscored
 from sealrun.orchestrator.results.method import Method
-from sealrun.orchestrator.results.spread import difference_interval
+from sealrun.orchestrator.results.ties import Compared
 from sealrun.orchestrator.tasks import json_from, load_task, running
 
 CAPPED = "capped"
@@ -46,6 +49,38 @@ def views_of(score: Score) -> list[View]:
     return [replace(views[0], rests_on=views[0].rests_on | {"headline"}), *views[1:]]
 
 
+def spread_names(score: Score) -> list[str]:
+    """The metrics whose spreads the board needs, for ties and for equating."""
+    first = score.metrics[: load_task(score.task.name).pages.most_metrics]
+    shown = (metric.name for metric in first if "answers" in metric.rests_on)
+    return list(dict.fromkeys([*(view.metric.name for view in views_of(score)), *shown]))
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """A pool, as one of those that make up a ranking."""
+
+    pool: str
+    pool_sha256: str
+    items: int
+    # The pool that it was equated to. In a chain, that is not the ranking's reference.
+    equated_to: str | None = None
+    # By metric, all the way to the ranking's reference.
+    offsets: dict[str, Offset] = field(default_factory=dict)
+    anchors: list[str] = field(default_factory=list)
+    withdrawn_anchors: list[str] = field(default_factory=list)
+    # Its anchors no longer give the offsets that were frozen, so it ranks apart.
+    has_lapsed: bool = False
+
+    @classmethod
+    def of(cls, score: Score) -> Self:
+        return cls(score.pool, score.pool_sha256, score.items.total)
+
+    def data(self) -> dict[str, Any]:
+        offsets = {name: one.model_dump(mode="json") for name, one in self.offsets.items()}
+        return vars(self) | {"offsets": offsets}
+
+
 @dataclass(frozen=True)
 class ToNextRank:
     """From a row to the one that ranks next below it. Without an interval, nothing is known."""
@@ -63,14 +98,38 @@ class ToNextRank:
 
 @dataclass
 class Entry(Summary):
-    """A run, with what only its ranking knows."""
+    """A run, with what only its ranking knows. `score` is on the ranking's scale."""
 
+    # The one that the page shows.
+    rank: int | None = None
+    # The best and the worst rank among the rows that it cannot be told apart from.
+    rank_range: tuple[int, int] | None = None
     # By view.
     ranks: dict[str, int] = field(default_factory=dict)
     steps: dict[str, ToNextRank] = field(default_factory=dict)
     frontiers: list[str] = field(default_factory=list)
     # As in a report.
     siblings: dict[str, int] = field(default_factory=dict)
+    # The run's own score, where `score` is equated.
+    before_equating: Score | None = None
+
+    @classmethod
+    def of(cls, summary: Summary) -> Self:
+        """A ranking replaces what it changes, so the summary may be kept for the next."""
+        return cls(**{key.name: getattr(summary, key.name) for key in fields(Summary)})
+
+    @property
+    def signed(self) -> Score:
+        return self.before_equating or self.score
+
+    @property
+    def is_equated(self) -> bool:
+        return self.before_equating is not None
+
+    @cached_property
+    def draw(self) -> Draw:
+        """Equating sets it."""
+        return Draw.of(self.score)
 
     @property
     def peers(self) -> Hashable:
@@ -108,31 +167,42 @@ class Point(NamedTuple):
 class Ranking:
     """Entries that are each other's peers."""
 
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, entries: list[Entry], draws: Sequence[Draw] = ()) -> None:
         score = entries[0].score
+        # The reference comes first.
+        self.draws = list(draws) or [Draw.of(score)]
         task = load_task(score.task.name)
         self.extras, self.names_profile = task.board(), task.pages.names_profile
         self.most_metrics = task.pages.most_metrics
         self.views = views_of(score)
         # Whether replies were streamed, and so have a first token.
         self.streams = all(map(_is_streamed, entries))
-        # The view of `rank` in board.json.
+        # The page's view, and that of `rank` in board.json.
+        self.main = self.views[0]
         lacking = on_latency(score.metrics) if score.is_under_load else []
         usable = (view for view in self.views if view.name not in lacking)
-        self.main = next((v for v in usable if v.name == self.extras.rank_by), self.views[0])
+        self._json_view = next((v for v in usable if v.name == self.extras.rank_by), self.main)
         _doubt_what_another_row_had_scored(entries)
-        self.entries = sorted(entries, key=_best_first([self.main]))
-        for view in self.views:
-            self._rank(view)
+        self._ranked = {view.name: self._rank(entries, view) for view in self.views}
+        self.entries = _best_first(entries, self.views)
         for what in FRONTIERS:
             for entry in self._frontier(what):
                 entry.frontiers.append(what)
         self._mark_the_odd_ones()
         self._link_siblings()
 
-    @property
+    @cached_property
     def sample(self) -> Score:
-        return self.entries[0].score
+        """A score of the reference, if the ranking has one."""
+        return next((e for e in self.entries if not e.is_equated), self.entries[0]).score
+
+    @property
+    def pool(self) -> str:
+        return self.draws[0].pool
+
+    @property
+    def is_equated(self) -> bool:
+        return len(self.draws) > 1
 
     @property
     def rests_on_the_task(self) -> list[str]:
@@ -143,20 +213,22 @@ class Ranking:
         score = self.sample
         kinds = ["hosted APIs"] if score.hosted else []
         kinds += [f"{score.terms.basis.concurrency:,} at once"] if score.is_under_load else []
-        return f"{score.pool}: {', '.join(kinds)}" if kinds else score.pool
+        return f"{self.pool}: {', '.join(kinds)}" if kinds else self.pool
 
     @property
     def by_headline(self) -> list[Entry]:
-        return sorted(self.entries, key=_best_first(self.views))
+        return self.entries
 
     def ranked(self, view: View) -> list[Entry]:
-        found = (entry for entry in self.entries if entry.value(view) is not None)
-        return sorted(found, key=_best_first([view]))
+        return self._ranked[view.name]
+
+    def equated(self, entry: Entry) -> Equated | None:
+        is_equated = entry.is_equated
+        return Equated(reference=self.pool, metrics=entry.score.metrics) if is_equated else None
 
     def placed(self, entry: Entry, report: Report) -> Report:
         """Its report, with what only the ranking knows."""
-        totals = {view: sum(view in other.ranks for other in self.entries) for view in entry.ranks}
-        standing = {view: (rank, totals[view]) for view, rank in entry.ranks.items()}
+        standing = {view: (rank, len(self._ranked[view])) for view, rank in entry.ranks.items()}
         new = [doubt for doubt in entry.doubts if doubt not in report.doubts]
         marks = [*report.marks, *(Mark(name=doubt.name, text=doubt.text) for doubt in new)]
         known = replace(report, doubts=[*report.doubts, *new], marks=marks)
@@ -174,16 +246,26 @@ class Ranking:
             others = families[entry.score.row] & attempts.keys() - {entry.score.row}
             entry.siblings = {row: attempts[row] for row in sorted(others)}
 
-    def _rank(self, view: View) -> None:
-        ranked = self.ranked(view)
-        values = [entry.value(view) or 0.0 for entry in ranked]
-        for entry, value in zip(ranked, values, strict=True):
-            entry.ranks[view.name] = values.index(value) + 1
-        for (above, first), (below, second) in pairwise(zip(ranked, values, strict=True)):
-            paired = _paired(view.metric, above, below, first - second)
-            above.steps[view.name] = ToNextRank(
-                below.score.row, below.ranks[view.name], first - second, paired
-            )
+    def _rank(self, entries: list[Entry], view: View) -> list[Entry]:
+        found = [(value, e) for e in entries if (value := e.value(view)) is not None]
+        found.sort(key=lambda pair: (view.sort_key(pair[0]), pair[1].score.row))
+        values, ranked = [value for value, _ in found], [entry for _, entry in found]
+        if not ranked:
+            return ranked
+        first: dict[float, int] = {}
+        ranks = [first.setdefault(value, place) for place, value in enumerate(values, 1)]
+        name, level = view.metric.name, ranked[0].score.bootstrap.level
+        metrics = [entry.score.metric(name) for entry in ranked]
+        compared = Compared(metrics, [entry.spreads.get(name) for entry in ranked], level)
+        for entry, rank in zip(ranked, ranks, strict=True):
+            entry.ranks[view.name] = rank
+        for n, span in enumerate(compared.neighbours):
+            below, difference = ranked[n + 1].score.row, values[n] - values[n + 1]
+            ranked[n].steps[view.name] = ToNextRank(below, ranks[n + 1], difference, span)
+        if view is self.main:
+            for entry, rank, span in zip(ranked, ranks, compared.tied_with(), strict=True):
+                entry.rank, entry.rank_range = rank, span and (ranks[span[0]], ranks[span[1]])
+        return ranked
 
     def latency_of(self, entry: Entry) -> float | None:
         """The median that a cap is on; else that to the first token; else that of whole replies."""
@@ -226,10 +308,10 @@ class Ranking:
         for entry in entries:
             score = entry.score
             if entry.hardware != usual_hardware and not score.hosted:
-                entry.marks.append(Mark(name="other-hardware", text="other hardware"))
+                entry.marks = [*entry.marks, Mark(name="other-hardware", text="other hardware")]
             pricing = entry.pricing if score.terms.prices != usual_prices else None
             if pricing and usual.table.look_up(pricing).rates != score.estimate.price.rates:
-                entry.marks.append(Mark(name="other-prices", text="other price table"))
+                entry.marks = [*entry.marks, Mark(name="other-prices", text="other price table")]
 
     def _metric_keys(self, entry: Entry, taken: set[str]) -> dict[str, Any]:
         """A metric whose key is taken, such as `rank`, goes by `metric_rank`."""
@@ -246,7 +328,7 @@ class Ranking:
 
     def row_data(self, entry: Entry) -> dict[str, Any]:
         score = entry.score
-        head: dict[str, Any] = {"rank": entry.ranks.get(self.main.name), "row": score.row}
+        head: dict[str, Any] = {"rank": entry.ranks.get(self._json_view.name), "row": score.row}
         head |= {"title": entry.title, "attempt": entry.attempt}
         rest: dict[str, Any] = {"raw_p50_s": score.latency and score.latency.raw.p50_s}
         if score.caps:
@@ -274,19 +356,22 @@ class Ranking:
         }
         if score.caps:
             rest |= {"capped_rank": entry.ranks.get(CAPPED), "within_caps": score.is_within_caps}
+        rest |= {"page_rank": entry.rank, "rank_range": entry.rank_range and [*entry.rank_range]}
+        rest |= {"measured_on": score.pool, "equated": entry.is_equated}
         rest["metrics"] = [metric.model_dump(mode="json") for metric in score.metrics]
-        taken = {*head, *rest, *self._kind_keys(), *self._pool_keys()}
+        if self.is_equated:
+            rest["raw_metrics"] = [one.model_dump(mode="json") for one in entry.signed.metrics]
+        taken = {*head, *rest, "rank_best", "rank_worst", *self._kind_keys(), *self._pool_keys()}
         with running(score.task.name):
             own = self.extras.fields(score, entry.ranks) or self._metric_keys(entry, taken)
         own = json_from(score.task.name, "fields", own)
         return head | {key: value for key, value in own.items() if key not in taken} | rest
 
     def _pool_keys(self) -> dict[str, Any]:
-        score = self.sample
         return {
-            "pool": score.pool,
-            "pool_sha256": score.pool_sha256,
-            "profile": score.terms.profile,
+            "pool": self.pool,
+            "pool_sha256": self.draws[0].pool_sha256,
+            "profile": self.sample.terms.profile,
         }
 
     def _kind_keys(self) -> dict[str, Any]:
@@ -298,14 +383,31 @@ class Ranking:
             "concurrency": score.terms.basis.concurrency,
         }
 
+    @cached_property
+    def _rows_data(self) -> dict[str, dict[str, Any]]:
+        return {entry.score.row: self.row_data(entry) for entry in self.entries}
+
     def csv_rows(self) -> list[dict[str, Any]]:
         rows = []
-        for entry in self.entries:
-            row = self.row_data(entry)
-            del row["metrics"]
+        for row in map(dict, self._rows_data.values()):
+            del row["metrics"], row["rank"]
+            best, worst = row.pop("rank_range") or (None, None)
+            ranks = {"rank": row.pop("page_rank"), "rank_best": best, "rank_worst": worst}
+            for metric in row.pop("raw_metrics", ()):
+                row.setdefault(f"raw_{metric['name']}", metric["value"])
             row |= {key: " ".join(row[key]) for key in ("marks", "frontiers", "siblings")}
-            rows.append(self._pool_keys() | row | self._kind_keys())
+            rows.append(self._pool_keys() | ranks | row | self._kind_keys())
         return rows
+
+    def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
+        """The task's own file, from a row for each entry, in any order."""
+        named, task = {row.score.row: row for row in rows}, self.sample.task.name
+        ordered = [
+            replace(named[entry.score.row], score=entry.score, signed=entry.before_equating)
+            for entry in _best_first(self.entries, [self._json_view])
+        ]
+        with running(task):
+            return json_from(task, "site_file", self.extras.site_file(ordered))
 
     def data(self) -> dict[str, Any]:
         hosted = self.sample.hosted
@@ -316,11 +418,13 @@ class Ranking:
             for entry in self.ranked(view)
             if (step := entry.steps.get(view.name))
         ]
+        in_order = _best_first(self.entries, [self._json_view])
         return {
             **self._pool_keys(),
             **self._kind_keys(),
             "not_promised": (hosted.not_promised if hosted else []) + self.rests_on_the_task,
-            "rows": [self.row_data(entry) for entry in self.entries],
+            "draws": [draw.data() for draw in self.draws],
+            "rows": [self._rows_data[entry.score.row] for entry in in_order],
             "neighbours": neighbours,
         }
 
@@ -348,14 +452,8 @@ def _is_streamed(entry: Entry) -> bool:
     return bool(made and (made.first_token or not entry.score.driven))
 
 
-def _paired(metric: Metric, first: Entry, second: Entry, difference: float) -> Interval | None:
-    a, b = first.spreads.get(metric.name), second.spreads.get(metric.name)
-    return difference_interval(metric, difference, a, b, first.score.bootstrap.level)
+def _best_first(entries: list[Entry], views: list[View]) -> list[Entry]:
+    def key(entry: Entry) -> tuple[list[float], str]:
+        return [entry.ranks.get(view.name, math.inf) for view in views], entry.score.row
 
-
-def _best_first(views: list[View]) -> Callable[[Entry], tuple[object, ...]]:
-    def key(entry: Entry) -> tuple[object, ...]:
-        values = ((view, entry.value(view)) for view in views)
-        return *((v is None, view.sort_key(v or 0)) for view, v in values), entry.score.row
-
-    return key
+    return sorted(entries, key=key)

@@ -1,8 +1,10 @@
 """How far a figure may be off, and from that how far the difference of two may be."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
@@ -28,7 +30,7 @@ def _limits(bounds: Bounds) -> Interval:
     return -math.inf if least is None else least, math.inf if most is None else most
 
 
-def _within(estimate: float, below: float, above: float, bounds: Bounds) -> Interval:
+def within(estimate: float, below: float, above: float, bounds: Bounds) -> Interval:
     least, most = _limits(bounds)
     return max(min(least, estimate), estimate - below), min(max(most, estimate), estimate + above)
 
@@ -43,14 +45,14 @@ def interval(estimate: float, resamples: Values, level: float, bounds: Bounds) -
         least, most = _limits(bounds)
         return (least, most) if math.isfinite(most - least) else None
     low, median, high = np.quantile(finite, [(1 - level) / 2, 0.5, (1 + level) / 2])
-    return _within(estimate, float(median - low), float(high - median), bounds)
+    return within(estimate, float(median - low), float(high - median), bounds)
 
 
 def normal_interval(
     estimate: float, stderr: float, level: float, bounds: Bounds
 ) -> Interval | None:
     margin = NormalDist().inv_cdf((1 + level) / 2) * stderr
-    found = _within(estimate, margin, margin, bounds)
+    found = within(estimate, margin, margin, bounds)
     return found if all(map(math.isfinite, found)) else None
 
 
@@ -84,15 +86,64 @@ def can_be_paired(spread: Spread) -> bool:
     return not isinstance(spread, Sampled) or _pulls(spread.values) is not None
 
 
+def bounds_of_difference(metric: Metric) -> Bounds:
+    least, most = metric.bounds
+    return (None, None) if least is None or most is None else (least - most, most - least)
+
+
 def difference_interval(
     metric: Metric, difference: float, first: Spread | None, second: Spread | None, level: float
 ) -> Interval | None:
     """For two runs of one pool. None if the difference cannot be tested."""
-    least, most = metric.bounds
-    bounds = (None, None) if least is None or most is None else (least - most, most - least)
+    bounds = bounds_of_difference(metric)
     if isinstance(first, Sampled) and isinstance(second, Sampled):
         stderr = _stderr_of_difference(first, second)
         return None if stderr is None else normal_interval(difference, stderr, level, bounds)
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return interval(difference, first - second, level, bounds)
     return None
+
+
+def _pulls_of(spread: Spread | None) -> Values | None:
+    """Their length is the standard error, and their product with another run's the covariance."""
+    if isinstance(spread, Sampled):
+        pulls = _pulls(spread.values)
+        plain = 0 if pulls is None else np.linalg.norm(pulls)
+        return (
+            pulls * max(1, (spread.stderr or 0) / plain) if pulls is not None and plain else pulls
+        )
+    if spread is None or not math.isfinite(mean := spread.mean()):
+        pulls = None if spread is None else _pulls(np.where(np.isinf(spread), np.nan, spread))
+        return None if pulls is None else pulls * math.sqrt(len(pulls))
+    centred: Values = (spread - mean) / math.sqrt(len(spread) - 1)
+    return centred
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How the choice of one pool's items moves some runs' figures of one metric."""
+
+    # A row for each run. It is zero where the run cannot be paired.
+    pulls: Values
+    # NaN if it is not known.
+    stderr: Values
+
+    @classmethod
+    def of(cls, metrics: Sequence[Metric], spreads: Sequence[Spread | None], level: float) -> Self:
+        """Without a spread, a figure's interval gives its error, as if it were independent."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            found, z = list(map(_pulls_of, spreads)), NormalDist().inv_cdf((1 + level) / 2)
+            pulls = np.zeros((len(found), max(0 if one is None else len(one) for one in found)))
+            stderr = np.full(len(found), np.nan)
+            for n, (metric, own) in enumerate(zip(metrics, found, strict=True)):
+                if own is not None:
+                    pulls[n], stderr[n] = own, math.sqrt(own @ own)
+                elif (span := metric.interval) and metric.value is not None:
+                    stderr[n] = max(span[1] - metric.value, metric.value - span[0]) / z
+        return cls(pulls, stderr)
+
+    def of_differences(self) -> Values:
+        """The standard error, for each two runs."""
+        variance = self.stderr**2
+        found: Values = variance[:, None] + variance - 2 * (self.pulls @ self.pulls.T)
+        return np.sqrt(np.maximum(found, 0))

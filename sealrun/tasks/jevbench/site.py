@@ -23,7 +23,7 @@ class JevBenchBoard(BoardExtras):
             found[name] = metric.value
             if metric.ranks:
                 found[f"{name}_low"], found[f"{name}_high"] = metric.interval or (None, None)
-        return found | {"capability_rank": ranks.get("capability")}
+        return found | {f"{name}_rank": ranks.get(name) for name in ("capability", "composite")}
 
     def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
         """Keys that we cannot fill are left out."""
@@ -42,8 +42,8 @@ class JevBenchBoard(BoardExtras):
 def _ranks_by(ranked: dict[str, Details], composite: str) -> dict[str, int]:
     values = {row: details.composites[composite] for row, details in ranked.items()}
     known = sorted((-value, row) for row, value in values.items() if value is not None)
-    ordered = [value for value, _ in known]
-    return {row: ordered.index(value) + 1 for value, row in known}
+    first: dict[float, int] = {}
+    return {row: first.setdefault(value, place) for place, (value, row) in enumerate(known, 1)}
 
 
 def _system(entry: RankedRow, own: Details, ranks: dict[str, dict[str, int]]) -> dict[str, Any]:

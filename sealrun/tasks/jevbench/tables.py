@@ -1,7 +1,7 @@
 """A row's [decisions], and how that and [shim] fit the row."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -57,6 +57,20 @@ class Decisions(UserModel):
 class DecisionTables(RowTables):
     shim: Shim | None = None
     decisions: Decisions | None = None
+
+    # For `accept`: by table, the keys that a stranger may set, and those that name a file.
+    free_keys: ClassVar[dict[str, str]] = {
+        "decisions": "probabilities system user max_tokens temperature top_logprobs",
+        "shim": "port model base_model tokenizer context_limit template_variables decimals words",
+        "shim.temperatures": "noul choice score",
+        "shim.layouts": "name types max_options system user trim_ends option option_undescribed "
+        "bare_key option_bare option_separator",
+        "shim.noul": "yes_first yes no yes_description no_description",
+        "shim.repeat": "max_characters separator",
+        "shim.languages": "name characters above",
+        "shim.sources": "origin sha256 words",
+    }
+    path_keys: ClassVar[tuple[str, ...]] = ("shim.sources.file",)
 
     def check(self, row: Row) -> None:
         if self.decisions and row.protocol != "chat":
