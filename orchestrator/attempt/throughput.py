@@ -33,7 +33,7 @@ _SLOWDOWN, _SPARE_S = 1.5, 5
 def usual_size(pool: PoolRecord) -> int:
     """The mean, without very long items. One size for all makes a few requests enough."""
     sizes = [min(pool.longest, one.up_to * 3 // 4) for one in pool.sizes for _ in range(one.count)]
-    common = sizes[: max(1, pool.items - len(pool.long_positions))]
+    common = sizes[: max(1, pool.requests - len(pool.long_positions))]
     return sum(common) // len(common)
 
 

@@ -52,6 +52,13 @@ def test_requests_have_the_mean_size_without_the_very_long_items(tmp_path):
     assert usual_size(lab.workspace.pool("strict").record) < 200
 
 
+def test_a_drivers_requests_all_count_towards_the_mean_size(tmp_path):
+    record = pool_named(Lab(tmp_path / "w").workspace, "demo-chat").record
+    sizes = [{"up_to": 128, "count": 10}, {"up_to": 4096, "count": 30}]
+    driven = record.replace(driven=True, items=10, sizes=sizes, longest=4000)
+    assert usual_size(driven) == (10 * 96 + 30 * 3072) // 40
+
+
 @pytest.mark.parametrize(
     ("watts", "uuids", "counts"),
     [(400, ["GPU-a", "GPU-b"], True), (0, ["GPU-a"], False), (400, ["GPU-a", "MIG-b"], False)],
