@@ -1,6 +1,7 @@
 """A key holder who signs an edited score is caught by `verify --revealed`, whichever key it is."""
 
 import copy
+import math
 import shutil
 
 import pytest
@@ -10,6 +11,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.fields import Signed
+from sealrun.orchestrator.results.recompute import differ
 from tests.formats.test_samples import SAMPLES, unpacked
 
 OTHER_CODE = {"package": "other 1.0", "sha256": "0" * 64}
@@ -69,3 +71,18 @@ def test_an_edit_is_found(signed, edit, tmp_path):
     AttemptFolder(folder).add_later(Unchecked(**score), lab.workspace.signer)
     found = lab.run("verify", folder, "--revealed", revealed, expect=1 if edit else 0)
     assert not edit or all("score" in problem for problem in found["problems"])
+
+
+@pytest.mark.parametrize(
+    ("signed", "ours", "differs"),
+    [
+        (0.1 + 0.2, 0.3, False),
+        (0.123456789, 0.123456790, False),
+        (0.123456789, 0.123456791, True),
+        (1e12, math.nextafter(1e12, 0), False),
+        (1e12, 1e12 + 1, True),
+        (10**15, 10**15 + 1, True),
+    ],
+)
+def test_only_a_nanosecond_or_a_last_bit_passes_for_the_same_figure(signed, ours, differs):
+    assert differ(signed, ours) is differs

@@ -19,6 +19,7 @@ from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.io.digests import sha256
 from sealrun.orchestrator.commands.harness_log import _plain_files
 from sealrun.orchestrator.results import replay
+from sealrun.orchestrator.results.recompute import RevealedRun
 from sealrun.tasks.harness import environment, process
 from tests.formats.test_edited_scores import Unchecked
 from tests.harness import program
@@ -86,6 +87,8 @@ def test_a_stranger_recomputes_the_score_and_notices_each_change(lab, tmp_path, 
         (program, "_credit", reworded, 1, "never recorded"),
         (program, "_credit", skipping, 1, "never asked for: 4"),
         (program, "_credit", lambda *_: 1 / 0, 2, "nothing for or against the signer"),
+        # As if the receipt had claimed more samples, over which a cost would be spread.
+        (RevealedRun, "samples", 13, 1, "pool_items: signed 13, but 12"),
         (environment, "installed", not_fetched, 4, "no index"),
     ):
         with monkeypatch.context() as patch:
