@@ -1,13 +1,14 @@
 """row.toml: one system to measure, and the terms on which it is measured."""
 
+import math
 import re
 from collections import Counter
+from datetime import UTC, date, datetime
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
-    AwareDatetime,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -76,6 +77,26 @@ def _no_credentials(env: dict[str, str]) -> dict[str, str]:
         if is_credential(name):
             raise ValueError(f"{name} is named like a credential, and the system gets none")
     return env
+
+
+def _a_moment(value: object) -> datetime:
+    """A bare day is its midnight, and a time without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(str(value) if isinstance(value, str | date) else "")
+    except ValueError:
+        raise ValueError("must be a day or a time, as 2026-10-06 or 2026-10-06T14:30:00Z") from None
+    if not 1970 <= moment.year < 9999:
+        raise ValueError("must be in a year from 1970 to 9998")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _a_score(value: object) -> object:
+    if isinstance(value, dict):
+        raise ValueError('is a table. A name with a dot needs quotes, as in "JevBench 1.6" = 61.5')
+    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    if not (is_number or (isinstance(value, str) and value.strip())):
+        raise ValueError('must be a number, or text such as "61.5% on the open split"')
+    return value
 
 
 Link = Annotated[str, Field(pattern=r"^https://[!-~]+$")]
@@ -279,7 +300,7 @@ class Submission(UserModel):
     url: Link | None = None
     # The account that sent it, which `author` need not be.
     by: Reason | None = None
-    at: AwareDatetime | None = None
+    at: Annotated[datetime, BeforeValidator(_a_moment)] | None = None
     # Of the files as they were sent.
     sha256: Sha256 | None = None
     # The keys that only the operator may set, and that the operator let it have.
@@ -302,7 +323,9 @@ class Row(UserModel):
     links: dict[Reason, Link] = Field(default_factory=dict)
     # The author's word, and then the operator's.
     training_data: Reason | None = None
-    self_reported: dict[Reason, Reason | float] = Field(default_factory=dict)
+    self_reported: dict[Reason, Annotated[int | float | str, BeforeValidator(_a_score)]] = Field(
+        default_factory=dict
+    )
     review: Reason | None = None
     submission: Submission | None = None
     notes: list[Reason] = Field(default_factory=list)
@@ -421,6 +444,11 @@ class Row(UserModel):
 
 class RowTables(UserModel):
     """The keys that a protocol, or a task of our own, adds at the top of a row."""
+
+    # For `accept`: by table, the keys that a stranger may set, and those that name a file.
+    # Any other key needs the operator's grant.
+    free_keys: ClassVar[dict[str, str]] = {}
+    path_keys: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def of(cls, row: Row) -> Self:

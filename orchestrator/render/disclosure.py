@@ -18,7 +18,14 @@ _LINE_WORDS = 70
 PARTS = {
     "Result": ("result",),
     "Cost and measurement conditions": ("cost", "timing", "throughput", "place"),
-    "Model and serving disclosure": ("system", "history", "deviations", "notes"),
+    "Model and serving disclosure": (
+        "system",
+        "history",
+        "intake",
+        "authors_word",
+        "deviations",
+        "notes",
+    ),
 }
 
 
@@ -27,6 +34,7 @@ class Priority(IntEnum):
 
     RESULT = 1
     WARNING = 2
+    NOTICE = WARNING
     FACT = 3
     LATER = 4
     DECLARED = 5
@@ -40,6 +48,8 @@ class Disclosure:
     statements: dict[str, list[str]]
     # Says how many did not fit, if any.
     left_out: str
+    # The warnings that should worry a reader.
+    alarms: list[str]
 
     def paragraphs(self, *names: str) -> list[str]:
         return [" ".join(self.statements[name]) for name in names if name in self.statements]
@@ -56,18 +66,21 @@ class Disclosure:
 
 def disclosure(report: Report) -> Disclosure:
     drafted: list[tuple[Priority, str, str]] = []
+    notices = set[str]()
 
     def paragraph(name: str, caller: Callable[[], str]) -> str:
         is_list = name == "warnings"
         for line in dict.fromkeys(lines(caller())) if is_list else lines(caller()):
             named, _, text = line.rpartition("\t")
             priority = Priority[named or ("WARNING" if is_list else "FACT")]
-            if text:
-                drafted.append((priority, name, _cut(text, _LINE_WORDS)))
+            if text := _cut(text, _LINE_WORDS):
+                drafted.append((priority, name, text))
+                if named == "NOTICE":
+                    notices.add(text)
         return ""
 
     values = {"run": (view := RunView(report)), "receipt": view.receipt, "score": view.score}
-    priorities = {one.name: cells(one.name, "") for one in Priority}
+    priorities = {name: cells(name, "") for name in Priority.__members__}
     render_run("disclosure.lines", view.task, paragraph=paragraph, **values, **priorities)
     kept, room = [], MOST_WORDS - _FRAME_WORDS
     for number, (_, name, text) in sorted(enumerate(drafted), key=lambda pair: pair[1][0]):
@@ -80,7 +93,10 @@ def disclosure(report: Report) -> Disclosure:
         statements.setdefault(name, []).append(text)
     over = len(drafted) - len(kept)
     left_out = f"For want of room, {counted(over, 'statement')} went to the appendix alone."
-    return Disclosure(_cut(report.title, _TITLE_WORDS), statements, left_out if over else "")
+    alarms = [text for text in statements.get("warnings", []) if text not in notices]
+    return Disclosure(
+        _cut(report.title, _TITLE_WORDS), statements, left_out if over else "", alarms
+    )
 
 
 def _cut(text: str, most: int) -> str:

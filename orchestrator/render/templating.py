@@ -24,6 +24,7 @@ from typing import Any
 import jinja2
 from jinja2.bccache import Bucket
 from markupsafe import Markup
+from pydantic_core import to_json
 
 from sealrun.manifests.io import markup
 from sealrun.manifests.io.digests import sha256
@@ -61,7 +62,7 @@ def cells(*values: object) -> Markup:
 
 def each(values: Iterable[object], before: str = "") -> Markup:
     """A line for each."""
-    return Markup("\n".join(before + _as_line(value) for value in values))
+    return Markup("\n".join(f"{before}{_as_line(value)}" for value in values))
 
 
 class _Compiled(jinja2.FileSystemBytecodeCache):
@@ -75,7 +76,10 @@ class _Compiled(jinja2.FileSystemBytecodeCache):
 
 
 def _excerpt(value: object) -> str:
-    return json.dumps(value, indent=1, ensure_ascii=False)
+    try:
+        return to_json(value, indent=1).decode()
+    except ValueError:  # Half a surrogate pair, which only the slow encoder takes.
+        return json.dumps(value, indent=1, ensure_ascii=False)
 
 
 # The code depends on the settings below, and on Jinja's release.

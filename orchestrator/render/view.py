@@ -3,6 +3,8 @@
 The templates have the words.
 """
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 # By number: the verified attempt, or why it cannot be shown.
 Attempts = Mapping[int, VerifiedAttempt | str]
+_CHOOSES_A_MODEL = re.compile(r"MODEL|CHECKPOINT|CKPT|WEIGHT|ADAPTER|LORA|REVISION", re.I)
 _HASHED = {
     "weights-match-manifest": "the weights",
     "code-matches-pin": "the code",
@@ -62,9 +65,10 @@ class RunView:
         self.left_a_trace = any(r.shred.traces and r.shred.traces.found for r in self.receipts)
         self.was_reaped = any(receipt.reaped for receipt in self.receipts)
         self.duplicate_runs, seen = report.duplicate_runs, self.first.exposure
-        known = seen and (seen.seen or seen.seen_by_siblings or seen.revealed or seen.unknown)
-        is_sealed = not self.first.pool_is_public
-        self.was_exposed = bool(self.first.again or self.duplicate_runs or (known and is_sealed))
+        seen = None if self.first.pool_is_public else seen
+        known = seen and (seen.seen or seen.revealed or seen.unknown)
+        self.was_itself_exposed = bool(self.first.again or self.duplicate_runs or known)
+        self.was_exposed = bool(self.was_itself_exposed or (seen and seen.seen_by_siblings))
         watched = (stream.conditions for stream in self.streams if stream.conditions)
         self.disturbances = [warning for found in watched for warning in found.warnings.values()]
         self.waivers = [waiver for receipt in self.receipts for waiver in receipt.waivers.items()]
@@ -117,6 +121,41 @@ class RunView:
         links = ", ".join(f"{name} {address}" for name, address in row.links.items())
         said = {"author": row.author, "licence": row.licence, "links": links}
         return {key: text for key, text in said.items() if text}
+
+    @property
+    def installed(self) -> list[str]:
+        """Every package, as NAME==VERSION."""
+        build, staging = self.receipt.build, self.receipt.staging
+        wheels = (file.split("-")[:2] for file in (staging.wheels if staging else ()))
+        return build.packages if build else sorted("==".join(parts) for parts in wheels)
+
+    @property
+    def named_packages(self) -> list[str]:
+        """Those that the row's own lines or its repository are named for."""
+        row, build = self.row, self.row.build
+        commands = [word for part in (*row.services, row.server) for word in part.command]
+        repository = (build.git or "").rstrip("/").rpartition("/")[2] if build else ""
+        said = " ".join(
+            [*commands, row.function or "", repository, *(build.install if build else ())]
+        )
+        words = {*re.findall(r"[\w.-]+", said), *re.findall(r"[\w-]+", said)}
+        names = {re.sub(r"[-_.]", "", word).lower() for word in words} - {"pip"}
+        family = f"{repository.removesuffix('.git').lower()}-"
+        return [
+            package
+            for package in self.installed
+            if re.sub(r"[-_.]|==.*", "", package).lower() in names or package.startswith(family)
+        ]
+
+    def variables(self, *, of_the_model: bool) -> str:
+        """As a shell takes them: those that seem to choose the model, or else the others."""
+        places = ["/models/", *(weights.repo for weights in self.row.weights if weights.repo)]
+        return " ".join(
+            f"{name}={shlex.quote(value)}"
+            for name, value in self.row.server.env.items()
+            if of_the_model
+            == bool(_CHOOSES_A_MODEL.search(name) or any(p in value for p in places))
+        )
 
     @property
     def registrations(self) -> dict[str, tuple[Registration, int, str]]:

@@ -8,7 +8,9 @@ import zipfile
 
 import pytest
 
+from sealrun.manifests.errors import BadInput
 from sealrun.manifests.io.digests import sha256
+from sealrun.orchestrator.rows import read_row
 from tests.lab import Lab
 
 DIGEST = "@sha256:" + "0" * 64
@@ -192,3 +194,41 @@ def test_a_new_row_starts_as_a_copy_with_a_schema_for_editors(lab):
     assert {"type": "string"} in schema["$defs"]["Limits"]["properties"]["lease"]["anyOf"]
     assert "sealrun pin mine" in lab.run("plan", "mine")["still_needed"][0]
     assert "already" in lab.run("new", "mine", expect=2).stderr
+
+
+def declaring(tmp_path, text):
+    (path := tmp_path / "row.toml").write_text(f'{text}\n[serve]\ncommand = ["x"]\nport = 8000\n')
+    return read_row(path)
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        ("2026-10-06", "2026-10-06T00:00:00Z"),
+        ('"2026-10-06"', "2026-10-06T00:00:00Z"),
+        ("2026-10-06 14:30:00", "2026-10-06T14:30:00Z"),
+        ('"2026-10-06 14:30"', "2026-10-06T14:30:00Z"),
+        ("2026-10-06T14:30:00+02:00", "2026-10-06T14:30:00+02:00"),
+    ],
+)
+def test_a_submissions_time_may_be_a_day_or_lack_a_zone(tmp_path, typed, kept):
+    assert declaring(tmp_path, f"[submission]\nat = {typed}").published()["submission"] == {
+        "at": kept
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[submission]\nat = 14:30:00", "line 2: submission.at: must be a day or a time"),
+        ("[submission]\nat = 2026", "must be a day or a time"),
+        ("[submission]\nat = 0001-01-01", "from 1970"),
+        ("[self_reported]\nbench-1.6 = 60", "A name with a dot needs quotes"),
+        ("[self_reported]\nbench = true", "line 2: self_reported.bench: must be a number, or text"),
+        ("[self_reported]\nbench = nan", "must be a number"),
+        ("review = 2026-10-06", "put it in quotes"),
+    ],
+)
+def test_a_slip_in_what_a_row_declares_is_explained(tmp_path, text, words):
+    with pytest.raises(BadInput, match=words):
+        declaring(tmp_path, text)

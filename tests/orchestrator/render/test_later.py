@@ -92,6 +92,24 @@ def test_a_later_deviation_and_other_later_words_reach_a_full_disclosure(measure
     assert "variant of dear (amended later" in text
 
 
+def test_what_a_row_declares_can_follow_its_run_and_changes_no_figure(measured, listed):
+    before = measured.run("report", listed)
+    put_first(
+        measured,
+        "listed",
+        'training_data = "None"\nreview = "Read"\nself_reported = { accuracy = 99 }\n'
+        'submission = { by = "author-1", at = 2026-10-06 }',
+    )
+    changes = measured.run("amend", "listed", "--why", "From the form")["changes"]
+    assert len(changes) == 5 and not any(change.startswith("pins") for change in changes)
+    after = measured.run("report", listed)
+    assert after["score"] == before["score"]
+    assert after["claims"]["later_self_reported"]["lines"][0].endswith('here: "accuracy: 99"')
+    assert after["claims"]["later_submission"]["lines"] == [
+        "It was submitted by author-1 on 2026-10-06."
+    ]
+
+
 def test_the_title_of_the_rows_next_model_is_not_this_runs(measured):
     put_first(measured, "dear", 'title = "Second model"')
     (measured.root / "rows" / "dear" / "weights" / "model.bin").write_bytes(b"new")

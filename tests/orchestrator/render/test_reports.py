@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 
-from sealrun.manifests.evidence.node import Card
+from sealrun.manifests.evidence.node import Built, Card
 from sealrun.manifests.evidence.receipt import Cost
 from sealrun.manifests.evidence.rentals import Offer
 from sealrun.orchestrator.render.report import filled_in, outline
@@ -73,9 +73,8 @@ def test_markdown_keeps_names_and_notes_as_text_and_its_links_lead_somewhere(mea
         targets = [token.attrs.get("href") or token.attrs.get("src") for token in tokens]
         assert all((page.parent / target).is_file() for target in targets if target)
         if page.parent.name != "001":
-            assert HOSTILE.replace("\n", " ") in [
-                token.content for token in tokens if token.type == "text"
-            ]
+            shown = ["".join(part.content for part in block.children or ()) for block in blocks]
+            assert HOSTILE.replace("\n", " ").replace("`", "") in shown
     pictures = [*measured.root.glob("reports/listed/002/pictures/*.svg")]
     assert [ElementTree.parse(picture).getroot().get("role") for picture in pictures] == ["img"] * 6
 
@@ -102,11 +101,9 @@ def as_if_rented_and_built(measured, listed):
             "cost": Cost(usd_per_hour=price, seconds=1074, usd=Decimal("0.76")),
             "started_at": receipt.teardown.at - timedelta(seconds=1080),
             "hardware": receipt.hardware.replace(gpus=[card]),
-            "build": {
-                "install": ["pip install ."],
-                "packages": ["torch==2"],
-                "network_fenced": True,
-            },
+            "build": Built.model_construct(
+                install=["pip install ."], git=None, packages=["torch==2"], network_fenced=True
+            ),
             "reconciliation": {"prompt_tokens": 1530069},
         }
     )

@@ -29,6 +29,7 @@ from sealrun.orchestrator.render import claims, marks, templating
 from sealrun.orchestrator.render import report as reports
 from sealrun.orchestrator.render.board import entry_for
 from sealrun.orchestrator.render.board_table import legend
+from sealrun.orchestrator.render.disclosure import MOST_WORDS, disclosure
 from sealrun.orchestrator.render.files import report_files
 from sealrun.orchestrator.render.marks import marks_of
 from sealrun.orchestrator.render.ranking import Ranking
@@ -761,6 +762,77 @@ def driven(chat):
     )
 
 
+SENT = {"url": "https://example.org/pull/7", "by": "author-1", "at": "2026-10-06"}
+DECLARED = {
+    "training_data": "Public_sets only",
+    "self_reported": {"open_split": 61.5, "mmlu": "70%"},
+    "review": "Read the code",
+    "submission": SENT | {"granted": ["pricing"]},
+}
+SERVE = {"command": ["uvicorn", "the_server.app:app"], "port": 8000}
+
+
+def submitted(plain):
+    said = [
+        'Training data, by the author\'s word: "Public_sets only"',
+        'Self-reported by the author, and not measured here: "open_split: 61.5; mmlu: 70%"',
+        "The evaluator's review: Read the code.",
+        "It was submitted by author-1 on 2026-10-06 at https://example.org/pull/7.",
+        "cannot set for itself: pricing.",
+    ]
+    yield altered(plain, row=DECLARED), {"disclosure.md": said, "report.md": said}
+    later = {"disclosure.md": [*said, "The review was amended later"], "report.md": said}
+    yield altered(plain, now=DECLARED), later
+    for now in (None, SENT):
+        lapsed = altered(plain, row=DECLARED, now={"submission": now, "review": None})
+        yield lapsed, {"disclosure.md": ["had been granted: pricing."], "report.md": ["Taken out."]}
+
+    services = [{"name": "engine", "command": ["run", "a b"], "port": 9000, "ready": None}]
+    two = altered(plain, receipt={"launch": {"services": services}})
+    yield two, {"disclosure.md": ["Command of engine: `run 'a b'`."]}
+    lines = ["pip install 'the.server[gpu]==1.2'", "true", "true", "true"]
+    packages = ["m-core==3", "numpy==2", "the-server==1.2"]
+    env = {"BASE": "/models/base", "X_MODEL": "a b", "THREADS": "2"}
+    row = {
+        "serve": SERVE | {"env": env},
+        "build": {"install": lines, "git": BUILD["git"], "ref": "v1"},
+    }
+    said = [
+        "Install line: `pip install 'the.server[gpu]==1.2'`.",
+        "That installed 3 packages, among them m-core==3, the-server==1.2.",
+        "BASE=/models/base X_MODEL='a b'",
+        "THREADS=2",
+    ]
+    built = altered(
+        plain, row=row, receipt={"build": BUILD | {"install": lines, "packages": packages}}
+    )
+    yield built, {"disclosure.md": said, "report.md": said}
+    wheels = dict.fromkeys(("the_server-1.2-py3-none-any.whl", "idna-3-py3-none-any.whl"), "0")
+    locked = altered(plain, row={"serve": SERVE}, receipt={"staging": {"wheels": wheels}})
+    yield locked, {"disclosure.md": ["hash lock installed 2 packages, among them the_server==1.2."]}
+
+
+def test_what_a_row_declares_is_marked_so_and_no_flood_of_it_hides_a_grant(samples):
+    plain, flood = samples["decisions"], "word " * 5000
+    found = outputs(altered(plain, row=DECLARED))
+    assert {found["json"]["claims"][key]["kind"] for key in DECLARED} == {"declared"}
+    assert found["json"]["score"] == outputs(plain)["json"]["score"]
+    assert "61.5" not in found["disclosure.md"].partition("## Model and serving")[0]
+    assert "\\" not in found["disclosure.md"] + found["report.md"]
+    wordy = dict.fromkeys(("author", "licence", "training_data", "review"), flood)
+    row = DECLARED | wordy | {"notes": [flood] * 9, "self_reported": {"a": flood}}
+    build = {"build": BUILD | {"install": [flood] * 9}}
+    text = outputs(altered(plain, row=row, receipt=build))["disclosure.md"]
+    assert len(text.split()) <= MOST_WORDS and "for itself: pricing." in text
+
+
+def test_only_a_warning_that_casts_doubt_is_an_alarm(samples):
+    receipt = {"reaped": True, "waivers": {"swap": "Known."}}
+    found = disclosure(altered(samples["decisions"], receipt=receipt))
+    assert any("controller died" in text for text in found.warnings)
+    assert found.alarms == ["The evaluator used the waiver swap: Known."]
+
+
 def require(report, expected):
     found = outputs(report)
     for output, phrases in expected.items():
@@ -771,7 +843,7 @@ def require(report, expected):
 def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, monkeypatch):
     for case in (*cases(samples), *by_gpu_time(samples["decisions"]), *many_at_once(samples)):
         require(*case)
-    for case in driven(samples["chat"]):
+    for case in (*driven(samples["chat"]), *submitted(samples["decisions"])):
         require(*case)
     wordy = altered(samples["decisions"], row={"notes": ["word " * 70] * 12})
     require(wordy, {"report.html": ["For want of room"]})
