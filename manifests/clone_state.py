@@ -21,8 +21,8 @@ _ROOM = 2**16
 
 
 class CloneState:
-    def __init__(self, root: Path, key_file: Path, key: PublicKey) -> None:
-        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    def __init__(self, root: Path, key_file: Path, key: PublicKey, home: str = "") -> None:
+        home = home or os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         # By the workspace's first key, so that a new workspace in an old place starts afresh.
         above = Path(home, "sealrun", sha256(key.every[-1].id.encode())[:16])
         # The path outlasts cloning again. The rest outlasts a rename, and no copy shares it.

@@ -1,6 +1,8 @@
 """Every error that sealrun raises on purpose, grouped by who is at fault."""
 
-from typing import ClassVar, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar, Literal, Self
 
 Fault = Literal["infrastructure", "evidence", "user", "system", "lease"]
 
@@ -12,6 +14,8 @@ class SealrunError(Exception):
     fault: Fault = "infrastructure"
     # Whether another machine would be likely to do better.
     node_at_fault = False
+    # Whether it came of looking at a pool's items. Then it is shown to the operator alone.
+    may_quote_items = False
 
     def __init__(self, cause: str, *, place: object = "", hint: str = "") -> None:
         self.cause = cause
@@ -19,6 +23,20 @@ class SealrunError(Exception):
         # The documented name of the hint.
         self.mend = hint
         super().__init__(f"{self.place}: {cause}" if self.place else cause)
+
+    def renamed(self, path: str, shown: str) -> Self:
+        cause, place, hint = (t.replace(path, shown) for t in (self.cause, self.place, self.mend))
+        SealrunError.__init__(self, cause, place=place, hint=hint)
+        return self
+
+
+@contextmanager
+def looking_at_items() -> Iterator[None]:
+    try:
+        yield
+    except SealrunError as error:
+        error.may_quote_items = True
+        raise
 
 
 class BadEvidence(SealrunError):

@@ -42,6 +42,9 @@ def usable_name(name: str, what: str) -> str:
 
 
 class Workspace:
+    # Whether pinning may write into a row's folder.
+    owns_its_rows = True
+
     def __init__(self, root: Path, *, resolve: bool = True) -> None:
         self.root = root.resolve() if resolve else root
         self.signing_key = self.root / "keys" / "signing.key"
@@ -75,7 +78,7 @@ class Workspace:
         """The same workspace, by a path that follows its folder if that is renamed."""
         descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            anchored = Workspace(Path(f"/proc/{os.getpid()}/fd/{descriptor}"), resolve=False)
+            anchored = type(self)(Path(f"/proc/{os.getpid()}/fd/{descriptor}"), resolve=False)
             anchored.settings, anchored.public_key = self.settings, self.public_key
             anchored.signer, anchored._last_read = self.signer, self._last_read
             yield anchored
@@ -213,3 +216,12 @@ class Workspace:
     def path_and_hash(self, path: Path) -> dict[str, str]:
         """What a `FileFact` says of it."""
         return {"path": self.relative(path), "sha256": sha256_file(path)}
+
+
+class ThrowawayWorkspace(Workspace):
+    """It writes only below its root, and its rows are links to other people's folders."""
+
+    owns_its_rows = False
+
+    def state(self) -> CloneState:
+        return CloneState(self.root, self.signing_pub, self.public_key, str(self.root / "state"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sealrun.manifests.errors import BadInput
+from sealrun.manifests.errors import BadInput, looking_at_items
 from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.fields import now
 from sealrun.manifests.inputs.fields import Fields
@@ -297,6 +297,7 @@ def driver_of(pool: PoolRecord, items: Sequence[Item], read: Callable[[str], byt
     return driver(pool, items, read)
 
 
+@looking_at_items()
 def open_to_measure(workspace: Workspace, pool: Pool) -> Items:
     """Refuses a pool on which a run would be paid for, and then be unfair or of no use."""
     tasks.require_pinned_code(pin := pool.record.task)

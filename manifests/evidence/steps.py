@@ -54,6 +54,14 @@ class Streaming(StoredModel):
     generates: bool | None = None
 
 
+class Diagnosis(StoredModel):
+    """Of a failure before any item, for its author. A clone has no private folder to look in."""
+
+    hint: str = ""
+    # The last lines of the system's output or the build's, where they may explain it.
+    log: str | None = None
+
+
 class Spent(StoredModel):
     """At a hosted API, so far."""
 
@@ -109,6 +117,7 @@ SPENT = Step("spent", Spent)
 RECONCILED = Step("reconciled", receipt.Findings)
 REPEATED = Step("repeated", receipt.Determinism)
 LOADED = Step("loaded", Throughput)
+DIAGNOSED = Step("diagnosed", Diagnosis)
 ENDED = Step("ended", receipt.Outcome)
 SHREDDED = Step("shredded", node.Shred)
 RELEASED = Step("released", receipt.Release)

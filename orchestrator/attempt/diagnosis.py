@@ -2,8 +2,17 @@
 
 import re
 import signal
+from contextlib import suppress
 
+from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.evidence import steps
+from sealrun.orchestrator.attempt.context import Attempt
+from sealrun.orchestrator.gates.checks import log_may_explain
+from sealrun.orchestrator.redaction import redacted
+from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.wire.node import Ending
+from sealrun.runners.client.host import Host
+from sealrun.runners.client.log_copy import BUILD_LOG
 from sealrun.teardown.faults import OUT_OF_MEMORY
 
 _TAIL_LINES = 20
@@ -28,6 +37,7 @@ _AT_START = {
         "It tries to download at start-up, and has no network. Pin those files under [[weights]]; "
         "if it loads them by repo id, add hub_cache = true."
     ),
+    r"execvp [^\n]*: |can't open file": "Check `command` under [serve]. Its `code` is at /code.",
     r"No module named": "A module is in neither the row's `code` nor its [environment] or [build].",
 }
 _IN_A_BUILD = {
@@ -65,7 +75,39 @@ def ending_words(ending: Ending) -> list[str]:
     return words
 
 
+def _last_lines(text: str) -> list[str]:
+    return [line[:300] for line in text.strip().splitlines()[-_TAIL_LINES:]]
+
+
 def log_tail(log: bytes, whose: str) -> str:
-    lines = log.decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]
-    shown = [f"  | {line[:300]}" for line in lines] or ["  (it printed nothing)"]
-    return "\n".join([f"The end of the {whose}'s log:", *shown])
+    shown = [f"  | {line}" for line in _last_lines(log.decode(errors="replace"))]
+    return "\n".join([f"The end of the {whose}'s log:", *(shown or ["  (it printed nothing)"])])
+
+
+def record_diagnosis(attempt: Attempt, host: Host, failure: SealrunError | None) -> None:
+    """It is published, so it is only of a sandbox that no item has reached."""
+    journal, request = attempt.journal, attempt.plan.request
+    if journal.has(steps.STREAM) or request.resumes or request.mode == "shell":
+        return
+    is_its_own = failure is not None and failure.fault in ("system", "user")
+    if not (is_its_own or any(map(log_may_explain, journal.all(steps.GATE)))):
+        return
+    log = None
+    with suppress(SealrunError, OSError):
+        if journal.has(steps.LAUNCH):
+            log = host.agent.call(SandboxCalls.log)
+        elif not journal.has(steps.BUILT):
+            log = (attempt.folder.private / BUILD_LOG).read_bytes()
+
+    def public(text: str) -> str:
+        # With the canary in it, the journal would be a trace.
+        private = [journal.node_folder or "", journal.config.rental.account]
+        return redacted(text.replace(attempt.canary, "..."), attempt.workspace, private)
+
+    # A build's hint begins with the log.
+    hint = failure.mend.rpartition("\n")[2] if failure else ""
+    if log is not None:
+        text = public(log[-_TAIL_BYTES:].decode(errors="replace"))
+        hint = hint or likely_hint(log, killed=False) or ""
+    tail = None if log is None else "\n".join(_last_lines(text))
+    journal.record(steps.DIAGNOSED, steps.Diagnosis(hint=public(hint), log=tail))

@@ -64,12 +64,12 @@ def await_ready(host: Host, protocol: AnyProtocol, log: LogCopy, on_progress: Li
             if start.status:
                 awaited = awaited if front.ready else "become ready on"
                 seen += f"; its last reply had status {start.status}"
-            raise _failure(
-                host,
-                f"the system did not {awaited} port {front.port} within {timeout:g} s",
-                "Check `port` and `ready`, or raise `start_timeout` under [limits].",
-                seen,
-            )
+            hint = "Check `port` and `ready`, or raise `start_timeout` under [limits]."
+            opened = {int(address.rpartition(":")[2]) for address in start.listening}
+            if not row.services and row.port not in opened and len(opened) == 1 and row.server.port:
+                hint = f"Set port = {opened.pop()} under [serve], if that is its server's. {hint}"
+            cause = f"the system did not {awaited} port {front.port} within {timeout:g} s"
+            raise _failure(host, cause, hint, seen)
 
 
 def _progress(host: Host, protocol: AnyProtocol, front: StartedService) -> Start:

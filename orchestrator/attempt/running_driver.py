@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.errors import BadInput, SealrunError, looking_at_items
 from sealrun.manifests.evidence.results import Party
 from sealrun.manifests.io.files import MIB, read_bytes
 from sealrun.manifests.progress import Listener, StageStarted
@@ -107,9 +107,9 @@ class RunningDriver:
 def started_driver(
     workspace: Workspace, plan: Plan, on_progress: Listener, stop: threading.Event | None
 ) -> Iterator[RunningDriver]:
-    driver = RunningDriver(workspace, plan)
     with ExitStack() as running:
-        with stopping.stopped_by(stop):
+        with looking_at_items(), stopping.stopped_by(stop):
+            driver = RunningDriver(workspace, plan)
             driver.start(on_progress)
             running.callback(driver.stop)
             driver.await_first_query()

@@ -3,13 +3,13 @@
 import math
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from sealrun.manifests.errors import NodeFailed
+from sealrun.manifests.errors import NodeFailed, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.node import Launch, StartedService, Triage
@@ -21,6 +21,7 @@ from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.manifests.io.trees import PinnedFile
 from sealrun.orchestrator.attempt import shell
 from sealrun.orchestrator.attempt.context import Attempt
+from sealrun.orchestrator.attempt.diagnosis import record_diagnosis
 from sealrun.orchestrator.attempt.launch import await_ready, launch, observe
 from sealrun.orchestrator.attempt.rent import ReadyNode, Renting
 from sealrun.orchestrator.attempt.staging import deliver, preflight
@@ -58,6 +59,7 @@ class SandboxTarget(Target):
     _spec: SandboxSpec
     _services: list[StartedService]
     _launched: Launch
+    _failure: SealrunError | None = None
 
     def __init__(self, attempt: Attempt, node: Node) -> None:
         self.attempt, self.id = attempt, secrets.token_hex(8)
@@ -79,7 +81,15 @@ class SandboxTarget(Target):
         }
         if terminal := self.attempt.plan.request.terminal:
             work[steps.SHELL] = Work(lambda: shell.relay(terminal, self._call))
-        return work
+        return {step: one._replace(run=self._noting()(one.run)) for step, one in work.items()}
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except SealrunError as error:
+            self._failure = error
+            raise
 
     def _rent(self) -> None:
         self._node = self._renting.run()
@@ -228,5 +238,6 @@ class SandboxTarget(Target):
 
     def disconnect(self) -> None:
         """Also stops any staging that still runs beside us."""
-        if self._renting.host:
-            self._renting.host.agent.close()
+        if host := self._renting.host:
+            with closing(host.agent):
+                record_diagnosis(self.attempt, host, self._failure)

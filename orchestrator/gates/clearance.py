@@ -27,13 +27,17 @@ _ABOUT_THE_NODE = {
 }
 
 
+def is_about_the_node(check: Check) -> bool:
+    """What the node does not let us see is no fault of the system's either."""
+    return check.name in _ABOUT_THE_NODE or bool(check.evidence.get("unknown"))
+
+
 class GateRefused(SealrunError):
     exit_status = 3
     fault: Fault = "system"
 
     def __init__(self, gate: Gate) -> None:
-        # What the node does not let us see is no fault of the system's either.
-        if all(c.name in _ABOUT_THE_NODE or c.evidence.get("unknown") for c in gate.failed):
+        if all(map(is_about_the_node, gate.failed)):
             self.fault, self.node_at_fault = "infrastructure", True
         if gate.name == "judge":
             self.fault = "infrastructure"

@@ -7,7 +7,7 @@ from sealrun.manifests.evidence.node import Built, Triage
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.locks import PACKAGES_FILE
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.gates.checks import Rules, check, rule
+from sealrun.orchestrator.gates.checks import Fix, Rules, check, rule
 from sealrun.runners.agent.wire.staging import TreeReport
 
 _MOST_NAMED = 10
@@ -85,7 +85,7 @@ def triage_checks(row: Row, triage: Mapping[str, Triage]) -> list[Check]:
     ]
     hint = "Leave those files out with `exclude`, or drop author_code = false from the row."
     detail = "no Python file or pickle" if unused else "no Python file, auto_map or pickle"
-    return [check("no-author-code", problems, detail, hint)]
+    return [check("no-author-code", problems, detail, Fix(hint, "author_code = true"))]
 
 
 def package_checks(pinned: list[str] | None, built: Built | None) -> list[Check]:

@@ -1,5 +1,6 @@
 """The time gate: will the whole run fit in the lease and the budget?"""
 
+import math
 import statistics
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -8,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from sealrun.manifests.evidence.receipt import Check
+from sealrun.manifests.fields import LONGEST_DURATION_S
 from sealrun.manifests.inputs.pools import PoolRecord, SizeBucket
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import AnyProtocol, Sample, sample
 from sealrun.orchestrator.contracts.target import Target
-from sealrun.orchestrator.gates.checks import Rules, check, rule
+from sealrun.orchestrator.gates.checks import Fix, Rules, as_refusal, check, rule, toml
 from sealrun.runners.agent.parsing import BROKE_OFF
 from sealrun.runners.client.requests import Synthetic
 
@@ -203,10 +205,14 @@ def time_checks(
     problem = f"{len(unanswered)} got neither an answer nor a refusal"
     hint = "Read the system's log. If that is a refusal, declare it under [[refusals]]."
     load: dict[str, Any] = {}
+    lines = ""
+    for first in unanswered[:1]:
+        lines = as_refusal(first.exchange.status, first.request.body, first.exchange.body)
     if projection.at_once > 1:
         load = {"at_once": projection.at_once, "speedup": projection.speedup}
         problem += f", after {projection.at_once} were sent at once"
         hint += " If the load broke it, set a lower `concurrency` under [limits]."
+        lines = toml("[limits]", concurrency=1)
         time = f"at {projection.at_once} at once it {time}"
     checks = [
         check(
@@ -214,14 +220,14 @@ def time_checks(
             [problem] if unanswered else [],
             f"{len(projection.timed)} sizes were timed"
             + ("; failures are waived" if row.waivers.of_checks else ""),
-            hint,
+            Fix(hint, lines),
             **({"exchange": unanswered[0].shown()} if unanswered else {}),
         ),
         check(
             "fits-lease",
             [time] if needed > seconds_left else [],
             time,
-            LONGER_LEASE,
+            Fix(LONGER_LEASE, _lease_for(projection, needed, row.limits.lease - seconds_left)),
             projected_seconds=projection.seconds(),
             silent_seconds=projection.silent_s,
             sizes=[dict(bucket) | {"seconds": took} for bucket, took in projection.timed],
@@ -234,5 +240,13 @@ def time_checks(
         latency = f"for one item at a time, {latency}" if projection.at_once > 1 else latency
         hint = "Use a faster node, or raise `median_latency` under [limits]."
         problems = [latency] if projection.median > limit else []
-        checks.append(check("latency-limit", problems, latency, hint))
+        fix = Fix(hint, toml("[limits]", median_latency=f"{math.ceil(projection.median * 1500)}ms"))
+        checks.append(check("latency-limit", problems, latency, fix))
     return checks
+
+
+def _lease_for(projection: Projection, needed: float, used: float) -> str:
+    """With room to spare. The timing stops at the first size that does not fit."""
+    share = sum(bucket.count for bucket, _ in projection.timed) / max(1, projection.pool_items)
+    minutes = math.ceil(1.25 * (max(0, used) + needed / (min(1, share) or 1)) / 60)
+    return toml("[limits]", lease=f"{minutes}m") if minutes * 60 <= LONGEST_DURATION_S else ""

@@ -126,8 +126,9 @@ class Planner:
             self._load_system()
         with self._step():
             self._open_pool(row)
-        # The trial is no model, and is never scored.
-        if row.code != "builtin:trial" and request.mode not in ("shell", "throughput"):
+        # The trial is no model, and an author's check knows nothing of the board's prices.
+        is_scored = row.code != "builtin:trial" and workspace.owns_its_rows
+        if is_scored and request.mode not in ("shell", "throughput"):
             record = self.pool.record if self.pool else None
             self.warnings[:0] = price_warnings(workspace, request.row, row, record)
             if record and record.concurrency > 1:

@@ -117,6 +117,8 @@ class System:
         lock = Lock.load(folder / row.environment.lock) if row.environment else None
         if (folder / MANIFEST_FILE).exists():
             manifest = ModelManifest.load(folder / MANIFEST_FILE, row)
+        elif not workspace.owns_its_rows:
+            manifest = pin_row(folder, row, warn=warn)
         elif may_pin:
             manifest = pin(workspace, name, warn)
         elif any(w.repo for w in row.weights) or (row.build and row.build.git) or loose_image(row):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.errors import BadInput, SealrunError, looking_at_items
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.model_manifest import ModelManifest
 from sealrun.manifests.inputs.pools import Pool
@@ -84,6 +84,7 @@ class TokenCounter:
         return _lengths(self._tokenizer, [text], special=False)[0]
 
 
+@looking_at_items()
 def token_counter(
     system: System, pool: Pool, on_progress: Listener, *, opens_pool: bool
 ) -> TokenCounter | None:
@@ -142,6 +143,7 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
+@looking_at_items()
 def expected_refusals(system: System, items: Sequence[Item], task: str) -> list[int] | None:
     """Positions, counted from 1."""
     declared = system.row.expected_refusals

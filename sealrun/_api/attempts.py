@@ -10,7 +10,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sealrun._api.arguments import AnyPath, find_workspace
+from sealrun._api.arguments import AnyPath, as_path, find_workspace
+from sealrun._api.authors import replying
 from sealrun._api.evidence import audit_result
 from sealrun._api.publishing import score_data
 from sealrun._api.result import Result, explains_os_errors
@@ -64,6 +65,22 @@ def _run(
         if not has_tried:
             release_overdue(workspace, request, on_progress)
     return _attempt_result(attempt(workspace, request, on_progress, stop))
+
+
+def with_reply(
+    file: Path | None, row: str, workspace: AnyPath | None, run: Callable[[], Result]
+) -> Result:
+    """Makes the attempt, and writes the message to its author however that ends."""
+    if file is None:
+        return run()
+    from sealrun.manifests.workspace import Workspace
+    from sealrun.orchestrator.render.reply import reply_to
+
+    found = Workspace.find(as_path(workspace))
+    with replying(file, row, found.root) as write:
+        result = run()
+        write(reply_to(found, found.attempt(row, result["attempt"])))
+    return result
 
 
 def _attempt_result(finished: Finished) -> Result:

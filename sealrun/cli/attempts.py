@@ -1,5 +1,6 @@
 """The commands that make an attempt."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from sealrun._api import attempts as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
+from sealrun.cli.authors import ReplyFile
 from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
 
@@ -23,20 +25,23 @@ def measure(
     resume: Annotated[
         bool, o.flag("--resume", "Continue an interrupted run at its next item.")
     ] = False,
+    reply: ReplyFile = None,
 ) -> Result:
     """Measure a row on a pool, and sign a receipt. Runs every gate first, and tears down last."""
+    run = partial(
+        api.measure,
+        row,
+        workspace=this.workspace,
+        pool=pool,
+        node=node,
+        sandbox=sandbox,
+        lease=lease,
+        budget_usd=budget,
+        again=again,
+        resume=resume,
+    )
     with this.progress():
-        return api.measure(
-            row,
-            workspace=this.workspace,
-            pool=pool,
-            node=node,
-            sandbox=sandbox,
-            lease=lease,
-            budget_usd=budget,
-            again=again,
-            resume=resume,
-        )
+        return api.with_reply(reply, row, this.workspace, run)
 
 
 def smoke(
@@ -51,11 +56,13 @@ def smoke(
     draft: Annotated[
         bool, o.flag("--draft", "Do not pre-register the row, so it can change freely.")
     ] = False,
+    reply: ReplyFile = None,
 ) -> Result:
     """Check that a row passes every gate. It sees no item of the pool."""
     options = api.RunOptions(pool, node, sandbox, lease, budget, keep)
+    run = partial(api.smoke_with, row, options, workspace=this.workspace, draft=draft)
     with this.progress():
-        return api.smoke_with(row, options, workspace=this.workspace, draft=draft)
+        return api.with_reply(reply, row, this.workspace, run)
 
 
 def throughput(
@@ -95,11 +102,13 @@ def retry(
     budget: o.Budget = None,
     keep: o.Keep = None,
     again: o.Again = None,
+    reply: ReplyFile = None,
 ) -> Result:
     """Repeat a row's last failed attempt. It keeps its pool, node, sandbox and --keep."""
     options = api.RunOptions(pool, node, sandbox, lease, budget, keep)
+    run = partial(api.retry, row, options, workspace=this.workspace, again=again, why=why)
     with this.progress():
-        return api.retry(row, options, workspace=this.workspace, again=again, why=why)
+        return api.with_reply(reply, row, this.workspace, run)
 
 
 def probe(

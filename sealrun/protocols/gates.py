@@ -7,8 +7,8 @@ import struct
 import zlib
 
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.contracts.protocol import AnyProtocol
-from sealrun.orchestrator.gates.checks import READ_THE_LOG, check
+from sealrun.orchestrator.contracts.protocol import AnyProtocol, Sample
+from sealrun.orchestrator.gates.checks import READ_THE_LOG, Fix, as_refusal, check, how_to_waive
 from sealrun.runners.agent.timing.client import Exchange
 from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES
 
@@ -66,13 +66,11 @@ def hint(row: Row, exchange: Exchange) -> str:
     return "Correct the row as the reply says." if row.api else READ_THE_LOG
 
 
-def long_input_hint(status: int | None, otherwise: str) -> str:
+def long_input_fix(long: Sample, otherwise: str) -> Fix:
+    status = long.exchange.status
     if status and status >= 400 and status not in (*STOP_STATUSES, *_NO_SUCH_ROUTE):
         otherwise = (
             f'If that is its refusal, add [[refusals]] with status = {status} and text = "...".'
         )
-    return f"{otherwise} {how_to_waive('survives-long-input')}"
-
-
-def how_to_waive(name: str) -> str:
-    return f'To measure it as it is, add {name} = "<why>" under [waivers].'
+    hint = f"{otherwise} {how_to_waive('survives-long-input')}"
+    return Fix(hint, as_refusal(status, long.request.body, long.exchange.body))

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from sealrun.manifests.evidence.receipt import Gate, Receipt
+from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.io.terminal_text import shown_path, table
 from sealrun.orchestrator.attempt.diagnosis import log_tail
 from sealrun.orchestrator.attempt.run import Finished
+from sealrun.orchestrator.gates.checks import log_may_explain
 from sealrun.orchestrator.plan.retry import goes_on_after_a_crash
 from sealrun.orchestrator.render.templating import lines, render_run
 from sealrun.teardown.shred import LOG_FILE
@@ -48,21 +49,11 @@ def attempt_summary(finished: Finished) -> str:
 def _log_tail(finished: Finished) -> str:
     """Never once it has seen an item: a terminal's output gets pasted and kept."""
     receipt = finished.receipt
-    helps = receipt.status == "failed" or any(map(_log_may_explain, receipt.gates))
+    helps = receipt.status == "failed" or any(map(log_may_explain, receipt.gates))
     if receipt.fault == "system" and not receipt.stream and helps:
         with suppress(OSError):
             return log_tail((finished.folder.private / LOG_FILE).read_bytes(), "system")
     return ""
-
-
-def _log_may_explain(gate: Gate) -> bool:
-    """Not where a reply that was served shows what is wrong."""
-    return any(
-        gate.name == "hold"
-        or check.evidence.get("see_log")
-        or (check.evidence.get("exchange") or {"status": 200})["status"] != 200
-        for check in gate.failed
-    )
 
 
 def _can_resume(receipt: Receipt) -> bool:

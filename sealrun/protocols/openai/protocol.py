@@ -15,7 +15,7 @@ from sealrun.orchestrator.contracts.protocol import (
     Sample,
     sample,
 )
-from sealrun.orchestrator.gates.checks import Rules, check, rule
+from sealrun.orchestrator.gates.checks import Fix, Rules, check, how_to_waive, rule, toml
 from sealrun.protocols import gates
 from sealrun.protocols.gates import Filler
 from sealrun.protocols.openai import smoke
@@ -225,8 +225,10 @@ class ConversationGates(ChatGates[OpenAIChat]):
             return check(name, [], f"not tried: it took no limit of {allowed}", tried=False)
         seen = f"it wrote {tokens_written(made):,} tokens, where {allowed} were allowed"
         hint = "If it knows the limit by the other name, set `max_tokens_field` under [chat]. "
-        hint += gates.how_to_waive(name)
-        return check(name, [seen] if tokens_written(made) > allowed else [], seen, hint)
+        other = "max_completion_tokens" if b'"max_tokens"' in small.request.body else "max_tokens"
+        fix = Fix(hint + how_to_waive(name), toml("[chat]", max_tokens_field=other))
+        is_over = tokens_written(made) > allowed
+        return check(name, [seen] * is_over, seen, fix, **smoke.first_shown([small] * is_over))
 
     def _takes_max_tokens(self, samples: list[Sample], limit: int) -> Check:
         protocol = self.protocol
@@ -242,6 +244,8 @@ class ConversationGates(ChatGates[OpenAIChat]):
         )
         hint = (
             "The model's context must hold an item and `max_tokens`. Give the server a longer one, "
-            f"or seal the items with a lower --max-tokens. {gates.how_to_waive(name)}"
+            f"or seal the items with a lower --max-tokens. {how_to_waive(name)}"
         )
-        return check(name, [problem], "", hint, exchange=smoke.shown(failed))
+        advice = f"Give the server a context that holds such an input and {limit:,} tokens more."
+        fix = Fix(hint, advice=advice)
+        return check(name, [problem], "", fix, exchange=smoke.shown(failed))

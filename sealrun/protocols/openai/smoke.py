@@ -14,7 +14,15 @@ from sealrun.orchestrator.contracts.protocol import (
     excerpt,
     sample,
 )
-from sealrun.orchestrator.gates.checks import READ_THE_LOG, Rules, check, rule
+from sealrun.orchestrator.gates.checks import (
+    READ_THE_LOG,
+    Fix,
+    Rules,
+    check,
+    how_to_waive,
+    rule,
+    toml,
+)
 from sealrun.protocols import gates
 from sealrun.protocols.openai.parsing.completions import Completion, ServerError, read_completion
 from sealrun.protocols.openai.parsing.parser import ChatParser
@@ -25,6 +33,7 @@ from sealrun.runners.client.requests import Synthetic
 
 # No context is shorter than this, and below it a tenth is too few tokens to tell.
 _SHORTEST_TRUNCATED = 1024
+NO_USAGE = toml("[mapping]", usage="absent")
 _SETTINGS = re.compile(rf"\b({'|'.join(get_args(Setting))})\b".encode())
 
 
@@ -65,6 +74,11 @@ def shown(one: Sample) -> Json:
     return one.shown() | {"reply": reply}
 
 
+def first_shown(failed: Sequence[Sample]) -> Json:
+    """As a check's evidence."""
+    return {"exchange": shown(failed[0])} if failed else {}
+
+
 def completion_of(one: Sample, parser: ResponseParser) -> Completion | None:
     assert isinstance(parser, ChatParser)
     return parser.read(one.exchange.body) if one.parsed(parser).is_completion else None
@@ -85,48 +99,55 @@ def reply_checks(
     if failed := [one for one in samples if not is_completed(one, parser)]:
         first = failed[0]
         problem = gates.problem(protocol, len(failed), len(samples), first.parsed(parser).error)
-        hint = _hint(first, protocol, too_long)
+        fix = _fix(first, protocol, too_long)
         if len(failed) < len(samples):
-            hint += f" {gates.how_to_waive('answers-chat')}"
-        answers = check("answers-chat", [problem], "", hint, exchange=shown(first))
-    if not (whole := [made for one in samples if (made := completion_of(one, parser))]):
+            fix = fix._replace(hint=f"{fix.hint} {how_to_waive('answers-chat')}")
+        answers = check("answers-chat", [problem], "", fix, exchange=shown(first))
+    if not (whole := [(one, made) for one in samples if (made := completion_of(one, parser))]):
         return [answers]
     wants_usage = ChatTables.of(row).mapping.usage == "reported"
+    unstreamed = [one for one, made in whole if not made.streamed]
+    uncounted = [one for one, made in whole if wants_usage and not made.usage]
+    hint = 'If the server has none to give, declare usage = "absent" under [mapping].'
     return [
         answers,
         check(
             "streams-events",
-            [] if all(one.streamed for one in whole) else ["the reply came as one JSON object"],
+            ["the reply came as one JSON object"] if unstreamed else [],
             "every reply was streamed",
             'The server must honour "stream": true, or no first token can be timed.',
+            **first_shown(unstreamed),
         ),
         check(
             "usage-is-reported",
-            ["a reply has no usage"] if wants_usage and not all(c.usage for c in whole) else [],
+            ["a reply has no usage"] if uncounted else [],
             "every reply had both counts" if wants_usage else "not tried: it is declared absent",
-            'If the server has none to give, declare usage = "absent" under [mapping].',
+            Fix(hint, NO_USAGE),
+            **first_shown(uncounted),
         ),
     ]
 
 
-def _hint(failed: Sample, protocol: AnyProtocol, too_long: str) -> str:
+def _fix(failed: Sample, protocol: AnyProtocol, too_long: str) -> Fix:
     row, status, words = protocol.row, failed.exchange.status, str(shown(failed)["reply"]).encode()
     if status == 200 and words == b"(left out)":
-        return "The server must stream chat completions as OpenAI's API does."
+        return Fix("The server must stream chat completions as OpenAI's API does.")
     if too_long and failed.parsed(protocol.parser).ending == "too-long":
-        return too_long
+        return Fix(too_long)
     named = [name.decode() for name in _SETTINGS.findall(words)]
     if row.api and (
         sent := [name for name in named if f'"{name}":'.encode() in failed.request.body]
     ):
-        omitted = ", ".join(f'"{name}"' for name in (*row.api.omit, sent[0]))
-        return f"If this model takes no such `{sent[0]}`, set omit = [{omitted}] under [api]."
+        line = toml("", omit=[*row.api.omit, sent[0]])
+        hint = f"If this model takes no such `{sent[0]}`, set {line} under [api]."
+        return Fix(hint, f"[api]\n{line}")
     if (
         b"max_completion_tokens" in words
         and ChatTables.of(row).chat.max_tokens_field == "max_tokens"
     ):
-        return 'Set max_tokens_field = "max_completion_tokens" under [chat].'
-    return gates.hint(row, failed.exchange)
+        line = 'max_tokens_field = "max_completion_tokens"'
+        return Fix(f"Set {line} under [chat].", f"[chat]\n{line}")
+    return Fix(gates.hint(row, failed.exchange))
 
 
 def long_input_checks(
@@ -140,11 +161,11 @@ def long_input_checks(
     parsed, status = first.parsed(parser), first.exchange.status
     if not is_completed(first, parser) and parsed.outcome != "refused":
         problem = f"{sent} got neither an answer nor a refusal: {parsed.error}"
-        hint = gates.long_input_hint(status, "The server must answer long input, or refuse it.")
-        return [check(name, [problem], "", hint, exchange=shown(first))], False
+        fix = gates.long_input_fix(first, "The server must answer long input, or refuse it.")
+        return [check(name, [problem], "", fix, exchange=shown(first))], False
     if not is_completed(after, parser):
         problem = f"the request after {sent} was not answered"
-        hint = f"{READ_THE_LOG} {gates.how_to_waive(name)}"
+        hint = f"{READ_THE_LOG} {how_to_waive(name)}"
         return [check(name, [problem], "", hint, exchange=shown(after))], False
     answered = parsed.outcome != "refused"
     survives = check(
@@ -174,7 +195,8 @@ def _reads_long_input(
         [f"{seen}, so it truncates long input without saying so"] if truncated else [],
         seen,
         "Give the server a longer context, such as Ollama's OLLAMA_CONTEXT_LENGTH, or have it "
-        f"refuse long input. {gates.how_to_waive(name)}",
+        f"refuse long input. {how_to_waive(name)}",
         likely_truncation=truncated,
         truncated_to=counts[1:] if truncated else [],
+        **first_shown([long] * truncated),
     )

@@ -8,7 +8,7 @@ from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.item_format import LARGEST_REQUEST
 from sealrun.manifests.inputs.row import Row
 from sealrun.orchestrator.contracts.protocol import Ask, Protocol, Sample, sample
-from sealrun.orchestrator.gates.checks import Rules, check, rule
+from sealrun.orchestrator.gates.checks import Fix, Rules, check, how_to_waive, rule, toml
 from sealrun.protocols import gates
 from sealrun.protocols.systemone import synthetic
 from sealrun.protocols.systemone.parsing import parser as answers
@@ -226,28 +226,29 @@ def _protocol_check(
         return check(name, [], f"held for all {len(samples)} requests")
     first, why = failures[0]
     form = next((form for form, request in forms.items() if request is first.request), None)
-    hint = _hint(name, samples, protocol.row, first, form)
+    fix = _fix(name, samples, protocol.row, first, form)
     if name == _ANSWERS and len(failures) < len(samples) and not form:
-        hint += f" {gates.how_to_waive(name)}"
+        fix = fix._replace(hint=f"{fix.hint} {how_to_waive(name)}")
     problem = gates.problem(protocol, len(failures), len(samples), why)
-    return check(name, [problem], "", hint, exchange=first.shown())
+    return check(name, [problem], "", fix, exchange=first.shown())
 
 
-def _hint(name: str, samples: list[Sample], row: Row, first: Sample, form: str | None) -> str:
+def _fix(name: str, samples: list[Sample], row: Row, first: Sample, form: str | None) -> Fix:
     if form and first.exchange.status != 200:
-        return (
-            f"The pool has items of the form {form}. If they are to count as wrong, put "
-            f'refused_forms = ["{form}"] at the top of the row.'
-        )
+        line = toml("", refused_forms=[*SystemOneTables.of(row).refused_forms, form])
+        hint = f"The pool has items of the form {form}. If they are to count as wrong, put "
+        return Fix(f"{hint}{line} at the top of the row.", line)
     if first.exchange.status != 200:
-        return gates.hint(row, first.exchange)
+        return Fix(gates.hint(row, first.exchange))
     mapping = SystemOneTables.of(row).mapping.model_dump()
     for departure in _DEPARTURES:
         if not _failures(name, samples, mapping | departure):
-            keys = " and ".join(f'{k} = "{v}"' for k, v in departure.items() if mapping[k] != v)
+            changed = {key: value for key, value in departure.items() if mapping[key] != value}
+            keys = " and ".join(f'{key} = "{value}"' for key, value in changed.items())
             confirm = " `sealrun probe` gathers evidence for it." if "score" in keys else ""
-            return f"Declare {keys} under [mapping] in the row.{confirm}"
-    return _THEIRS
+            hint = f"Declare {keys} under [mapping] in the row.{confirm}"
+            return Fix(hint, toml("[mapping]", **changed), "Declare how the server answers.")
+    return Fix(_THEIRS, advice=f"Change the server, so that this holds: {rules(row)[name][0]}.")
 
 
 def _survives_long_input(
@@ -267,12 +268,12 @@ def _survives_long_input(
     # Whether an answer is valid is for the other checks to say.
     if status != 200 and parsed.outcome != "refused":
         otherwise = "The server must answer long input, or refuse it with 422."
-        hint = gates.long_input_hint(status, otherwise)
+        fix = gates.long_input_fix(long, otherwise)
         problem = f"{sent} got neither an answer nor a refusal: {parsed.error}"
-        return check(name, [problem], "", hint, exchange=long.shown())
+        return check(name, [problem], "", fix, exchange=long.shown())
     if after.exchange.status != 200:
         problem = f"the request after {sent} was not answered"
-        hint = f"{_THEIRS} {gates.how_to_waive(name)}"
+        hint = f"{_THEIRS} {how_to_waive(name)}"
         return check(name, [problem], "", hint, exchange=after.shown())
     truncated = None
     if status == 200 and parsed.usage:
@@ -298,4 +299,5 @@ def _own_probe(probe: Probe, one: Sample, parser: ResponseParser) -> Check:
             if abs((found := parsed.probabilities[label]) - expected) > probe.tolerance
         ]
     hint = "If the expectation is wrong, change the probe and record that with `retry --why`."
-    return check(f"probe:{probe.name}", problems, "as expected", hint, exchange=one.shown())
+    fix = Fix(hint, advice="Correct the server, or what its entry under [[probes]] expects.")
+    return check(f"probe:{probe.name}", problems, "as expected", fix, exchange=one.shown())

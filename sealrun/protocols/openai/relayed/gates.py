@@ -11,7 +11,7 @@ from sealrun.manifests.evidence.journal import Journal
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.pools import SizeBucket
 from sealrun.orchestrator.contracts.protocol import Ask, Call, Sample, sample
-from sealrun.orchestrator.gates.checks import Rules, check, rule
+from sealrun.orchestrator.gates.checks import Rules, check, how_to_waive, rule
 from sealrun.protocols.gates import Filler
 from sealrun.protocols.openai import smoke
 from sealrun.protocols.openai.parsing.completions import is_stream
@@ -101,6 +101,7 @@ class RelayedGates(ConversationGates):
     def _in_our_terms(self, checks: list[Check]) -> list[Check]:
         first, *rest = (one for one in checks if one.name != "streams-events")
         hint = first.mend.replace("stream chat completions", "answer")
+        hint = hint.replace(how_to_waive(first.name), how_to_waive(self._answers))
         if hint and self.protocol.asked.route != CHAT:
             hint = f"The task needs plain completions, which vLLM serves. {hint}"
         if hint and not rest:

@@ -171,7 +171,7 @@ class _Probes:
         }
         hint = (
             "If the readout is exact and the gap is small, the engine's answers vary from call to "
-            "call: raise `engine_noise` under [shim.tolerances], and give the reason to `retry`."
+            "call: raise `engine_noise` under [shim.tolerances]."
         )
         return _within(gaps, self.shim.tolerances.engine_noise + _rounding(self.shim), hint)
 
