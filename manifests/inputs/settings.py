@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sealrun.manifests.fields import Duration, Name, Reason, Usd, UserModel
+from sealrun.manifests.fields import Duration, Name, Reason, Size, Usd, UserModel
 
 NEWEST_EDITION = 2
 
@@ -30,6 +30,12 @@ def _one_word(text: str) -> str:
     if not re.fullmatch(r"[!-~]+", text) or text.startswith("-"):
         raise ValueError("must be one word, which does not start with '-'")
     return text
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d+)?", text, re.A):
+        raise ValueError('must be HOST or HOST:PORT in quotes, such as "api.example.org"')
+    return text.lower().removesuffix(":443")
 
 
 def _as_words(command: object) -> object:
@@ -200,6 +206,14 @@ class Timestamps(UserModel):
     certificate: str
 
 
+class HostGrant(UserModel):
+    """What every submission that is hosted at one address gets."""
+
+    key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
+    # The reason for the waiver.
+    untrusted_host: Reason | None = None
+
+
 class Intake(UserModel):
     """What `accept` does with a stranger's submission."""
 
@@ -208,6 +222,23 @@ class Intake(UserModel):
     per_author: int | None = Field(None, ge=0, strict=True)
     # Where to submit.
     url: PublicUrl | None = None
+    # The most that a folder may hold.
+    files: int = Field(2000, ge=1)
+    size: Size = 256 * 2**20
+    # The most that a row may have of its keys of these names.
+    gpus: int = Field(1, ge=0)
+    gpu_memory_gb: float = Field(200, ge=0)
+    disk_gb: int = Field(500, ge=10)
+    lease: Duration = 4 * 3600
+    request_timeout: Duration = 600
+    memory: Size = 256 * 2**30
+    processes: int = Field(32768, ge=8)
+    tmp: Size = 64 * 2**30
+    shm: Size = 64 * 2**30
+    out: Size = 2**30
+    # Gated or private repositories on the Hub that any submission may use, as patterns.
+    repos: list[str] = Field(default_factory=list)
+    hosts: dict[Annotated[str, AfterValidator(_host)], HostGrant] = Field(default_factory=dict)
 
 
 class Settings(UserModel):

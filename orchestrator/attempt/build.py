@@ -21,6 +21,7 @@ from sealrun.orchestrator.attempt.diagnosis import likely_hint, log_tail
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.gates.inventory import inventory_checks
 from sealrun.orchestrator.gates.isolation import isolation_checks
+from sealrun.orchestrator.plan.strangers import is_limited
 from sealrun.runners.agent.serving.sandbox_calls import SandboxCalls
 from sealrun.runners.agent.serving.service import AgentService
 from sealrun.runners.agent.staging.files import StagedFiles
@@ -59,7 +60,8 @@ def build(attempt: Attempt, node: ReadyNode, delivery: Delivery) -> None:
     made, traffic = agent.call(StagedFiles.last_build, key), None
     reused = made is not None and system.packages in (None, made.packages)
     if not (made and reused):
-        _deliver_inputs(_inputs(attempt, node, recipe), package, sandbox, delivery)
+        inputs, anonymous = _inputs(attempt, node, recipe), is_limited(system.row, "build.git")
+        _deliver_inputs(inputs, package, sandbox, delivery, anonymous=anonymous)
         attempt.journal.record(steps.BUILD, steps.Starting(runs_author_code=True))
         log, traffic, killed = _run(attempt, node)
         write_file(attempt.folder.private / BUILD_LOG, log, mode=0o600)
@@ -104,7 +106,12 @@ def _inputs(attempt: Attempt, node: ReadyNode, recipe: Build) -> dict[str, bytes
 
 
 def _deliver_inputs(
-    contents: dict[str, bytes], package: PinnedPackage | None, sandbox: Sandbox, delivery: Delivery
+    contents: dict[str, bytes],
+    package: PinnedPackage | None,
+    sandbox: Sandbox,
+    delivery: Delivery,
+    *,
+    anonymous: bool = False,
 ) -> None:
     """Puts these files, pip and the author's source in /build."""
     with tempfile.TemporaryDirectory() as name:
@@ -115,7 +122,7 @@ def _deliver_inputs(
             for path, file in list_folder(Path(str(files("pip")))).items():
                 pip.writestr(zipfile.ZipInfo(f"pip/{path}"), file.read_bytes())
         if package:
-            git.archive(package.git, package.commit, scratch / "source.tar")
+            git.archive(package.git, package.commit, scratch / "source.tar", anonymous=anonymous)
         inputs = list_folder(scratch)
         pins = pin_files(inputs)
         delivery.folder("build", inputs, pins)

@@ -19,6 +19,7 @@ from sealrun.orchestrator.attempt.context import Attempt
 from sealrun.orchestrator.attempt.rent import ReadyNode
 from sealrun.orchestrator.plan.needs import check_cuda, check_python, python_of
 from sealrun.orchestrator.plan.plan import Plan
+from sealrun.orchestrator.plan.strangers import is_limited
 from sealrun.orchestrator.plan.system import FIRST_PARTY
 from sealrun.runners.agent.staging.files import StagedFiles
 from sealrun.runners.agent.wire.staging import LARGEST_PLAIN_FILE
@@ -153,7 +154,7 @@ def prefetch(plan: Plan, on_progress: Listener) -> None:
     if system.lock:
         _prefetch_wheels(system.row, system.lock, by_node)
     if package := system.manifest.package:
-        git.prefetch(package.git, package.commit)
+        git.prefetch(package.git, package.commit, anonymous=is_limited(system.row, "build.git"))
     if (image := system.row.image) and plan.sandbox == "bubblewrap":
         layers.prefetch(image, plan.node.settings.image_bytes, by_node=by_node)
     elif image and not by_node:

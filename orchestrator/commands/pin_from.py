@@ -15,6 +15,7 @@ from sealrun.manifests.io.parsing import did_you_mean
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.pin import Warn, pin_row, pin_snapshot
 from sealrun.orchestrator.plan.rows import load_row
+from sealrun.orchestrator.plan.strangers import require_public_sources
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def pin_from(
 ) -> Imported:
     """A listing has neither sizes nor a commit. Those come from the files that it describes."""
     row, folder = load_row(workspace, name), workspace.rows / name
+    require_public_sources(workspace, name, row)
     chosen, listing = _choose(row, weights, folder / ROW_FILE), read_listing(path, key)
     snapshot = pin_snapshot(folder, chosen, warn)
     agreement = check_against(

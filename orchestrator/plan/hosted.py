@@ -10,6 +10,7 @@ from sealrun.manifests.inputs.row import Row
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.placement import Placement, budget_of, new_rental
 from sealrun.orchestrator.plan.request import RunRequest
+from sealrun.orchestrator.plan.strangers import require_public_host
 from sealrun.orchestrator.results.terms import current_table, pricing_of
 from sealrun.runners.client.hosted import api_key, proxy_for, tls_context
 
@@ -44,6 +45,7 @@ def place_at_api(workspace: Workspace, request: RunRequest, row: Row, api: Api) 
 def plan_hosted(
     workspace: Workspace, name: str, row: Row, api: Api, concurrency: int, noun: str = "item"
 ) -> Hosted:
+    require_public_host(name, row, "api.url", api.host)
     api_key(api)
     tls_context(api, workspace.rows / name)
     pricing = pricing_of(name, row)

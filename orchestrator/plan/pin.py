@@ -23,6 +23,7 @@ from sealrun.manifests.io.trees import (
 from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.plan.rows import load_row
+from sealrun.orchestrator.plan.strangers import is_limited, require_public_sources
 from sealrun.orchestrator.weights import weight_files
 from sealrun.runners.staging import git
 
@@ -31,7 +32,8 @@ Warn = Callable[[str], object]
 
 
 def pin(workspace: Workspace, name: str, warn: Warn = log.warning) -> ModelManifest:
-    manifest = pin_row(workspace.rows / name, load_row(workspace, name), warn=warn)
+    require_public_sources(workspace, name, row := load_row(workspace, name))
+    manifest = pin_row(workspace.rows / name, row, warn=warn)
     write_file(workspace.rows / name / MANIFEST_FILE, pretty_json(manifest.published()))
     return manifest
 
@@ -77,12 +79,13 @@ def pin_row(
     """Resolves and hashes whatever is not given as pinned already."""
     snapshots = [(pinned or {}).get(w.name) or pin_snapshot(folder, w, warn) for w in row.weights]
     if package is None and row.build and row.build.git and row.build.ref:
-        commit = git.resolve(row.build.git, row.build.ref)
+        commit = git.resolve(row.build.git, row.build.ref, anonymous=is_limited(row, "build.git"))
         package = PinnedPackage(git=row.build.git, ref=row.build.ref, commit=commit)
     if image is None and (name := loose_image(row)):
         from sealrun.runners.staging import images
 
-        found = {"name": name, "resolved": images.resolve(name)}
+        resolved = images.resolve(name, anonymous=is_limited(row, "serve.image"))
+        found = {"name": name, "resolved": resolved}
         image = validate(found, PinnedImage, place=name, hint="Give the image by its digest.")
     manifest = ModelManifest(snapshots=snapshots, package=package, image=image)
     manifest.check_totals(row, folder / ROW_FILE)

@@ -32,6 +32,12 @@ def with_rules(terms: Terms) -> Terms:
     return upgrade.with_rules(terms, known)
 
 
+def was_sent_items(ledger: Ledger, row: str) -> bool:
+    """The entry comes first, so an attempt can end between it and its first item."""
+    closed, shown = ledger.closed(), (f for f in ledger.facts(Exposed) if f.row == row)
+    return any(fact.key not in closed or closed[fact.key].streamed for fact in shown)
+
+
 class Registrar:
     """Reads under any ledger. To write, the ledger must be locked."""
 
@@ -100,6 +106,8 @@ class Registrar:
         if why is not None:
             return why
         last, frozen, reasons = self.documents[-1], self._frozen(), []
+        if self._was_submitted_again(frozen):
+            return "The submission was accepted again before the row was sent any item."
         if built_by := self._first_build(last):
             frozen = frozen.replace(pins=frozen.pins.replace(packages=self._terms.pins.packages))
             reasons.append(f"The package list that attempt {built_by} built became a pin.")
@@ -122,6 +130,13 @@ class Registrar:
             hint=f'Undo the change, or record it: `sealrun amend {name} --why "..."` '
             f'(or `sealrun retry {name} --why "..."`).',
         )
+
+    def _was_submitted_again(self, frozen: Terms) -> bool:
+        """Only `accept` writes the hash and the time."""
+        before, after = (terms.row.get("submission", {}) for terms in (frozen, self._terms))
+        is_new = any(before.get(key) != after.get(key) for key in ("sha256", "at"))
+        is_ours = "sha256" in before and "sha256" in after
+        return is_ours and is_new and not was_sent_items(self._ledger, self._system.name)
 
     def _first_build(self, last: Document) -> int | None:
         """The attempt whose build gave the package list that the last document still lacks."""

@@ -99,6 +99,21 @@ def pin(weights: WeightSource) -> tuple[str, list[PinnedFile], dict[str, Path]]:
     return commit, files, at_hand
 
 
+def public_size(weights: WeightSource) -> int | None:
+    """The bytes of its selected files, or None unless anybody can download them."""
+    try:
+        commit, entries = listing(weights)
+        chosen = [e for e in entries if is_selected(e.path, weights.include, weights.exclude)]
+        # Not any file: a gated repository may show its README.md to anyone.
+        largest = max(chosen or entries, key=lambda entry: entry.size)
+        url = hub.hf_hub_url(str(weights.repo), largest.path, revision=commit)
+        with _asking_about(str(weights.repo)):
+            hub.get_hf_file_metadata(url, token=False)
+    except (BadInput, ValueError):
+        return None
+    return sum(entry.size for entry in chosen)
+
+
 def needs_token(snapshot: Snapshot) -> bool:
     return hub.get_token() is not None and not is_public(snapshot)
 

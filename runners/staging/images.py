@@ -4,8 +4,9 @@ import re
 
 import docker.errors
 import docker.utils
+import httpx
 
-from sealrun.manifests.errors import BadInput, NodeFailed
+from sealrun.manifests.errors import BadInput, NodeFailed, ProviderFailed
 from sealrun.manifests.inputs.settings import LocalSettings
 from sealrun.runners.sandboxes.docker_client import connect, docker_errors
 from sealrun.runners.staging import registry
@@ -17,10 +18,15 @@ _HINT = (
 )
 
 
-def resolve(image: str) -> str:
-    """NAME@DIGEST, or the id of an image that only this machine has."""
+def resolve(image: str, *, anonymous: bool = False) -> str:
+    """NAME@DIGEST, or the id of an image that only this machine has.
+
+    With `anonymous`, neither this machine's images nor its logins count.
+    """
     is_id = re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", image)
     name, tag = docker.utils.parse_repository_tag(image)
+    if anonymous:
+        return f"{name}@{_ask_registry(name, tag or 'latest', image)}"
     try:
         engine = connect(LocalTransport(), LocalSettings())[0]
     except NodeFailed as error:
@@ -46,6 +52,23 @@ def resolve(image: str) -> str:
             if _published(engine, pinned):
                 return pinned
         return str(found["Id"])
+
+
+def is_public(image: str) -> bool:
+    """Whether its registry shows it to anybody. The reply is checked against the digest."""
+    name, tag = docker.utils.parse_repository_tag(image)
+    try:
+        pinned = image if "@" in image else f"{name}@{registry.digest_of(name, tag or 'latest')}"
+        registry.read_image(pinned, "x86_64")
+    except registry.OtherPlatform:
+        return True
+    except registry.FAILURES as error:
+        status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
+        if isinstance(error, httpx.TransportError) or status == 429 or status >= 500:
+            hint = "Check the network, and try again."
+            raise ProviderFailed(registry.in_words(error), place=image, hint=hint) from error
+        return False
+    return True
 
 
 def _published(engine: docker.APIClient, image: str) -> str | None:

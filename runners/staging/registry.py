@@ -16,6 +16,7 @@ from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.logs import log
 from sealrun.runners.agent.common import Json
+from sealrun.runners.staging.addresses import leads_to_public
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -29,11 +30,15 @@ _DIGEST = "Docker-Content-Digest"
 FAILURES = (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError)
 
 
-def repository_url(name: str) -> httpx.URL:
+def registry_of(name: str) -> str:
     """As Docker reads a name: its first part is a registry only if it looks like a host."""
-    host, slash, path = name.partition("/")
-    if not (slash and (re.search(r"[.:]", host) or host == "localhost")):
-        host, path = "docker.io", name
+    host, slash, _ = name.partition("/")
+    return host if slash and (re.search(r"[.:]", host) or host == "localhost") else "docker.io"
+
+
+def repository_url(name: str) -> httpx.URL:
+    host = registry_of(name)
+    path = name.removeprefix(f"{host}/")
     if host in ("docker.io", "index.docker.io"):
         host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
     return httpx.URL(f"https://{host}/v2/{path.partition(':')[0]}/")
@@ -170,7 +175,15 @@ def digest_of(name: str, tag: str) -> str:
 
 @contextmanager
 def _client(url: httpx.URL, reference: str) -> Iterator[httpx.Client]:
+    def stays_public(request: httpx.Request) -> None:
+        """A registry chooses where it redirects to, and where its token is fetched from."""
+        to = request.url
+        is_elsewhere = (to.scheme, to.netloc) != (url.scheme, url.netloc)
+        if is_elsewhere and not leads_to_public(to.host) and leads_to_public(url.host):
+            raise ValueError("a public registry points at a private address")
+
     with httpx.Client(
+        event_hooks={"request": [stays_public]},
         base_url=url,
         headers={"Accept": ", ".join(_MANIFEST_TYPES)},
         timeout=15,

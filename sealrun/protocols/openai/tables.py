@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -36,6 +36,8 @@ class ChatTables(RowTables):
     chat: Chat = Chat()
     # Of which only `route` and `usage` apply.
     mapping: Mapping = Mapping()
+
+    free_keys: ClassVar[dict[str, str]] = {"chat": "max_tokens_field extra"}
 
     def check(self, row: Row) -> None:
         if row.protocol != "chat":

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -56,6 +56,13 @@ class SystemOneTables(RowTables):
     mapping: Mapping = Mapping()
     refused_forms: list[Form] = Field(default_factory=list)
     probes: list[Probe] = Field(default_factory=list)
+
+    free_keys: ClassVar[dict[str, str]] = {
+        "": "refused_forms",
+        "mapping": "route score_keys score_probabilities noul_field usage",
+        "probes": "name state refused prediction probabilities tolerance",
+        "probes.question": "type instructions criteria",
+    }
 
     def check(self, row: Row) -> None:
         names = Counter(probe.name for probe in self.probes)
