@@ -48,7 +48,7 @@ def accept(
         ending = error
     if reply:
         with explains_os_errors():
-            Path(reply).write_bytes(page_bytes(intake.reply_to(ending, row)))
+            Path(reply).write_bytes(page_bytes(intake.reply_to(ending, Path(folder))))
     if isinstance(ending, intake.NotAllowed):
         details = {"place": ending.place, "cause": ending.cause, "mend": ending.mend}
         data = {"row": row, "outcome": "refused", "asks": ending.data(), "command": ending.command}

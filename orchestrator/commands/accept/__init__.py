@@ -35,6 +35,7 @@ from sealrun.orchestrator.commands.accept.grants import (
 from sealrun.orchestrator.plan.registration import was_sent_items
 from sealrun.orchestrator.plan.system import System
 from sealrun.orchestrator.prompting import unfit
+from sealrun.orchestrator.render.reply import reply_to_error
 from sealrun.orchestrator.render.templating import render
 from sealrun.orchestrator.rows import read_row
 from sealrun.runners.client.hosted import tls_context
@@ -56,16 +57,23 @@ class Accepted:
     changed: dict[str, object] = field(default_factory=dict)
 
 
+def _name_of(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name
+
+
 def is_accepted(workspace: Workspace, folder: Path) -> bool:
     """Whether the row of the folder's name was made from these very files."""
-    sent = standing.submission_of(standing.written_row(workspace, folder.name))
+    sent = standing.submission_of(standing.written_row(workspace, _name_of(folder)))
     with suppress(BadInput, OSError):
         return bool(sent) and read_files(folder, workspace.settings.intake).is_that_of(sent)
     return False
 
 
-def reply_to(ending: Accepted | SealrunError, row: str) -> str:
+def reply_to(ending: Accepted | SealrunError, folder: Path) -> str:
     """For the author, in Markdown."""
+    row = _name_of(folder)
+    if not isinstance(ending, Accepted | NotAllowed):
+        return reply_to_error(row, ending, hide=folder)
     accepted = ending if isinstance(ending, Accepted) else None
     waits = isinstance(ending, NeedsGrant)
     return render("intake.md", row=row, accepted=accepted, refusal=ending, waits=waits)
@@ -82,7 +90,7 @@ def accept(
     dry_run: bool = False,
 ) -> Accepted:
     """Needs no private key and no network, and runs none of the submission's code."""
-    name = Path(os.path.abspath(folder)).name
+    name = _name_of(folder)
     try:
         check_name(name)
     except ValueError as error:
