@@ -49,6 +49,8 @@ def recorded(path):
 
 class SimulatedAgent(AgentClient):
     calls = replies = item_s = None
+    # What is reported, where that is not to be waited for.
+    latency_ns = None
 
     def exchange(self, method, blob, /, **arguments):
         result, data = self.calls[method]
@@ -77,7 +79,8 @@ class SimulatedAgent(AgentClient):
         half_done = self.queue[(after + len(self.queue)) // 2][0]
         time.sleep(min(0.2, max(0, half_done - time.monotonic())))
         done = [reply for at, reply in self.queue[after:] if at <= time.monotonic()]
-        results = [[200, len(reply), int(self.item_s * 1e9) + 1, None] for reply in done]
+        latency_ns = self.latency_ns or int(self.item_s * 1e9) + 1
+        results = [[200, len(reply), latency_ns, None] for reply in done]
         return {"results": results, "stopped": None}, b"".join(done)
 
 
