@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -165,11 +166,18 @@ class Signer:
             serialization.NoEncryption(),
         )
 
-    def sign(self, payload_type: str, payload: bytes) -> str:
-        signature = self.key.sign(preauthenticated(payload_type, payload), _ECDSA)
+    def sign(self, payload_type: str, payload: bytes, *, repeatably: bool = False) -> str:
+        """`repeatably` is by RFC 6979, if this OpenSSL has it."""
+        algorithm = _ECDSA
+        if repeatably:
+            with suppress(UnsupportedAlgorithm):
+                algorithm = ec.ECDSA(hashes.SHA256(), deterministic_signing=True)
+        signature = self.key.sign(preauthenticated(payload_type, payload), algorithm)
         return base64.b64encode(signature).decode()
 
-    def envelope(self, subjects: Mapping[str, str], predicate: Signed) -> bytes:
+    def envelope(
+        self, subjects: Mapping[str, str], predicate: Signed, *, repeatably: bool = False
+    ) -> bytes:
         statement = {
             "_type": STATEMENT_TYPE,
             "subject": [{"name": n, "digest": {"sha256": subjects[n]}} for n in sorted(subjects)],
@@ -177,4 +185,5 @@ class Signer:
             "predicate": predicate.model_dump(mode="json"),
         }
         payload = json.dumps(statement, separators=(",", ":")).encode()
-        return _envelope(payload, self.public.id, self.sign(PAYLOAD_TYPE, payload))
+        signature = self.sign(PAYLOAD_TYPE, payload, repeatably=repeatably)
+        return _envelope(payload, self.public.id, signature)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyrage
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.io.files import MIB, read_text
@@ -69,6 +71,12 @@ def check_key_pair(key_file: Path, recipient: Path) -> None:
     if read_text(recipient).strip() not in {str(key.to_public()) for key in _identities(key_file)}:
         hint = "Restore both from the same backup."
         raise BadInput(f"does not belong to {recipient.name}", place=key_file, hint=hint)
+
+
+def derived_keys(key_file: Path, purpose: bytes) -> list[bytes]:
+    """A symmetric key for each of the file's keys."""
+    secrets = (str(key).encode() for key in _identities(key_file))
+    return [HKDF(SHA256(), 32, None, b"sealrun " + purpose).derive(one) for one in secrets]
 
 
 def _identities(key_file: Path) -> list[Any]:

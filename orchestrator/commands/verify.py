@@ -9,6 +9,7 @@ from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence import verify as evidence
 from sealrun.manifests.evidence.signing import PublicKey
 from sealrun.manifests.evidence.timestamps import load_certificates
+from sealrun.manifests.io.zipped import unzipped
 from sealrun.manifests.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -95,16 +96,20 @@ def verify(
         found = _own_workspace(workspace)
         trusted, roots = found.public_key, found.timestamp_roots()
     roots = load_certificates(authority) if authority else roots
-    verified, recomputed = evidence.verify(folder, trusted, roots), None
-    if revealed:
-        from sealrun.orchestrator.results.recompute import recompute
-
+    with unzipped(folder) as found_in:
         try:
-            recomputed = recompute(folder, verified, trusted, revealed, scorers, run_task=run_task)
+            verified, recomputed = evidence.verify(found_in, trusted, roots), None
+            if revealed:
+                from sealrun.orchestrator.results.recompute import recompute
+
+                recomputed = recompute(
+                    found_in, verified, trusted, revealed, scorers, run_task=run_task
+                )
         except BadEvidence as error:
-            raise evidence.NotVerified(folder, [str(error)], trusted.id) from error
-        if recomputed.differences:
-            raise evidence.NotVerified(folder, recomputed.differences, trusted.id)
+            problems = error.problems if isinstance(error, evidence.NotVerified) else [str(error)]
+            raise evidence.NotVerified(folder, problems, trusted.id) from error
+    if recomputed and recomputed.differences:
+        raise evidence.NotVerified(folder, recomputed.differences, trusted.id)
     return Verification(verified, bool(roots), recomputed)
 
 

@@ -1,16 +1,23 @@
 """A report and the board as files, and the board as text for a terminal."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.markup import csv_text, page_bytes
 from sealrun.manifests.io.terminal_text import table
+from sealrun.orchestrator.contracts.board import RankedRow
 from sealrun.orchestrator.contracts.pages import Picture
 from sealrun.orchestrator.render import board_table
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.board_pictures import frontier_pictures
-from sealrun.orchestrator.render.disclosure import disclosure
+from sealrun.orchestrator.render.changes import Changes
+from sealrun.orchestrator.render.disclosure import PARTS, Disclosure, disclosure
+from sealrun.orchestrator.render.links import Links, place_of
+from sealrun.orchestrator.render.queue import Waiting
+from sealrun.orchestrator.render.ranking import Entry
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.templating import asset, render
 
@@ -19,27 +26,31 @@ Files = dict[str, bytes]
 Locate = Callable[[int, str], str]
 
 
-def place_of(row: str, attempt: int) -> str:
-    """Of a run's report, below the board."""
-    return f"{row}/{attempt:03}"
+class Pages:
+    """A report's pages, for any place."""
+
+    def __init__(self, report: Report) -> None:
+        self.report, self.disclosure = report, disclosure(report)
+
+    def page(self, name: str, locate: Locate, site: Links, **more: object) -> bytes:
+        run = self.report.run
+        values = {"report": self.report, "receipt": run.receipt, "verified": run.verified}
+        values |= {"disclosure": self.disclosure, "locate": locate, "site": site}
+        values |= {"equated": self.report.equated, "withdrawn": self.report.withdrawn}
+        values |= {"beside_siblings": site.root is not None, "place_of": place_of}
+        return page_bytes(render(name, **values | {"bundle": None, "downloads": {}} | more))
+
+    def files(self, locate: Locate, site: Links, **more: object) -> Files:
+        names, sections = ("disclosure.md", "report.html", "report.md"), self.report.sections
+        return (
+            {name: self.page(name, locate, site, **more) for name in names}
+            | {"report.json": pretty_json(self.report.data())}
+            | picture_files(picture for section in sections for picture in section.pictures)
+        )
 
 
 def report_files(report: Report, locate: Locate, *, beside_siblings: bool = False) -> Files:
-    values = {
-        "report": report,
-        "receipt": report.run.receipt,
-        "verified": report.run.verified,
-        "disclosure": disclosure(report),
-        "locate": locate,
-        "place_of": place_of,
-        "beside_siblings": beside_siblings,
-    }
-    pages = ("disclosure.md", "report.html", "report.md")
-    return (
-        {name: page_bytes(render(name, **values)) for name in pages}
-        | {"report.json": pretty_json(report.data())}
-        | picture_files(picture for section in report.sections for picture in section.pictures)
-    )
+    return Pages(report).files(locate, Links().from_a_row if beside_siblings else Links())
 
 
 def picture_files(pictures: Iterable[Picture]) -> Files:
@@ -64,12 +75,57 @@ def left_out_text(board: Board) -> str:
     return board_text(replace(board, rankings=[])) if board.left_out else ""
 
 
-def board_files(board: Board) -> Files:
+def changes_text(changes: Changes | None) -> str:
+    return render("changes.txt", changes=changes)
+
+
+def board_files(
+    board: Board,
+    site: Links | None = None,
+    changes: Changes | None = None,
+    queue: Sequence[Waiting] = (),
+    pages_of_withdrawn: Mapping[str, int] | None = None,
+) -> Files:
+    site = site or Links(root="")
     pictures = {stem: frontier_pictures(ranking, stem) for stem, ranking in board.named().items()}
     values = {"board": board, "table": board_table, "pictures": pictures, "place_of": place_of}
-    return {
-        "board.html": page_bytes(render("board.html", **values)),
-        "board.md": page_bytes(render("board.md", **values)),
-        "board.json": pretty_json(board.data()),
+    values |= {"site": site, "changes": changes, "queue": queue}
+    values["pages_of_withdrawn"] = pages_of_withdrawn or {}
+    files = {
+        str(site["board"]): page_bytes(render("board.html", **values)),
+        "board.json": pretty_json(board_data(board, changes)),
         "board.csv": (board_csv(board) + "\n").encode(errors="replace"),
-    } | picture_files(picture for found in pictures.values() for picture in found)
+    }
+    if not site.is_public:
+        files["board.md"] = page_bytes(render("board.md", **values))
+        files |= picture_files(picture for found in pictures.values() for picture in found)
+    return files
+
+
+def board_data(board: Board, changes: Changes | None) -> dict[str, Any]:
+    return board.data() | {"changes": changes and changes.data()}
+
+
+def site_file_words(said: Disclosure) -> dict[str, list[str]]:
+    return {
+        "warnings": said.warnings,
+        "cost": said.paragraphs("cost"),
+        "conditions": said.paragraphs("timing", "place"),
+        "system": said.paragraphs(*PARTS["Model and serving disclosure"]),
+    }
+
+
+def site_files(
+    board: Board, about: Callable[[Entry], tuple[Receipt, Mapping[str, list[str]]]]
+) -> Files:
+    """The tasks' own files. `about` gives a run's receipt and its `site_file_words`."""
+    files = {}
+    for name, ranking in board.site_files().items():
+        rows = []
+        for entry in ranking.entries:
+            receipt, words = about(entry)
+            doubts = {view.name: entry.doubts_about(view) for view in ranking.views}
+            known = entry.title, entry.row, receipt, entry.score, entry.hardware, entry.ranks
+            rows.append(RankedRow(*known, doubts, words))
+        files[name] = pretty_json(ranking.site_file(rows))
+    return files

@@ -6,11 +6,12 @@ from typing import Any
 from sealrun.manifests.differences import require_on_record
 from sealrun.manifests.errors import SealrunError
 from sealrun.manifests.evidence.earlier import earlier_numbers
-from sealrun.manifests.evidence.facts import Exposed, Opened
+from sealrun.manifests.evidence.facts import Exposed, Opened, Withdrawn
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.progress import counted
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.contracts.board import Equated
 from sealrun.orchestrator.pool_history import shown_elsewhere
 from sealrun.orchestrator.render.claims import Section, sections_of
 from sealrun.orchestrator.render.marks import Mark, marks_of
@@ -38,10 +39,13 @@ class Report:
     duplicate_runs: list[Exposed]
     marks: list[Mark]
     doubts: list[Doubt]
+    withdrawn: Withdrawn | None = None
 
-    standing: Standing = field(default_factory=dict)
+    # None on a page that states no rank, and so outlasts a change of the board.
+    standing: Standing | None = field(default_factory=dict)
     # The other rows of its family in its ranking, each with the attempt that counts.
     siblings: dict[str, int] = field(default_factory=dict)
+    equated: Equated | None = None
     attempts: Attempts = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
 
@@ -71,8 +75,11 @@ class Report:
             "key_id": self.run.verified.key_id,
             "marks": [mark.model_dump() for mark in self.marks],
             **self.amended.row.model_dump(include={"author", "licence", "links"}),
-            "ranks": {view: {"rank": rank, "of": of} for view, (rank, of) in self.standing.items()},
+            "ranks": {v: {"rank": n, "of": of} for v, (n, of) in (self.standing or {}).items()},
             "siblings": list(self.siblings),
+            "withdrawn": self.withdrawn
+            and self.withdrawn.model_dump(mode="json", exclude={"undone"}),
+            "equated": self.equated and self.equated.model_dump(mode="json"),
             "score": score.model_dump(mode="json", exclude=unshown) if score else None,
             "claims": {
                 name: claim.model_dump(mode="json")
@@ -86,11 +93,12 @@ def outline(run: Run, rules: Rules, ledger: Ledger, *, sign: bool = True) -> Rep
     """An attempt in which no item got a result has a report too, without scores."""
     require_on_record(run.workspace, ledger, run.receipt.row)
     method = rules.for_run(run, ledger) if run.has_results else None
-    scored = score_of(run, method, sign=sign) if method else None
+    scored = score_of(run, method, ledger, sign=sign) if method else None
     own, amended = {receipt.attempt for receipt in run.receipts}, run.amended(ledger)
     duplicate_runs = shown_elsewhere(run.workspace, ledger, run.receipt.row, own)
     doubts = doubts_of(run, scored.score) if scored else []
-    report = Report(run, amended, method, scored, duplicate_runs, [], doubts)
+    withdrawn = ledger.withdrawn().get(run.receipt.row)
+    report = Report(run, amended, method, scored, duplicate_runs, [], doubts, withdrawn)
     return replace(report, marks=marks_of(RunView(report)))
 
 

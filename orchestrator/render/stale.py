@@ -12,6 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from sealrun.manifests import upgrade
 from sealrun.manifests.errors import SealrunError
@@ -22,7 +23,9 @@ from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.io.files import append_lines, read_bytes, whole_lines
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.board import Board
-from sealrun.orchestrator.render.files import Files, place_of
+from sealrun.orchestrator.render.bundle import EVIDENCE
+from sealrun.orchestrator.render.files import Files
+from sealrun.orchestrator.render.links import place_of
 
 # In reports/: the folders that were given with --out for a single attempt's report.
 _GIVEN_FOLDERS = ".given-folders"
@@ -30,6 +33,7 @@ _PAGES = ("report.html", "report.md", "disclosure.md")
 # By suffix: a last line that no reader sees.
 _MARK_LINES = {".html": "\n<!-- {} -->\n", ".svg": "\n<!-- {} -->\n", ".md": "\n[sealrun]: #{}\n"}
 _MARK = re.compile(r"sealrun:(?P<name>\w+):(?P<of>\w+):(?P<ranked>[01]):\S+( -->)?\s*")
+_LINK = re.compile(rf'href="({EVIDENCE}[^"]+)"')
 _BOARD = "board"
 
 
@@ -99,6 +103,13 @@ class _Page:
             self._names, self.receipt = list(found), receipt
             self.states_a_rank = any(ranked for _, ranked in found.values())
 
+    def _cited(self) -> list[str]:
+        """The copies of evidence that the page links to."""
+        links = set(_LINK.findall(_text(self.folder / "report.html")))
+        copies = (path for path in (self.folder / EVIDENCE).rglob("*") if path.is_file())
+        names = (path.relative_to(self.folder).as_posix() for path in copies)
+        return [name for name in names if quote(name) in links]
+
     def remove(self) -> None:
         if not self._names:
             return
@@ -106,8 +117,9 @@ class _Page:
             mark = _mark_in(f"pictures/{path.name}", text := _text(path))
             if mark[0] != _BOARD if mark else upgrade.is_report_picture(path.name, text):
                 path.unlink(missing_ok=True)
-        for name in self._names:
+        for name in [*self._cited(), *self._names]:
             (self.folder / name).unlink(missing_ok=True)
+            _remove_if_empty(*(self.folder / above for above in Path(name).parents[:-1]))
         _remove_if_empty(self.folder / "pictures")
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sealrun.manifests.evidence.receipt import Pins
 from sealrun.manifests.evidence.scores import Replacement, Score
 from sealrun.manifests.inputs.prices import Pricing
 from sealrun.manifests.inputs.row import Row
@@ -9,6 +10,7 @@ from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.wording import hardware_words
 from sealrun.orchestrator.results.doubts import Doubt
+from sealrun.orchestrator.results.kept_spreads import KeptSpreads, Spreads
 from sealrun.orchestrator.results.spread import Spread
 
 
@@ -23,6 +25,7 @@ class Summary:
     signers: list[str]
     # The pool's hash and concurrency.
     ran_on: tuple[str, int]
+    pins: Pins
     pool_is_public: bool
     at_once: int
     hardware: str
@@ -53,6 +56,7 @@ def summary_of(report: Report, score: Score) -> Summary:
         receipt_sha256=run.verified.receipt_sha256,
         signers=sorted({attempt.verified.key_id for attempt in run.attempts}),
         ran_on=receipt.ran_on,
+        pins=receipt.pins_as_built,
         pool_is_public=receipt.pool_is_public,
         at_once=run.at_once,
         hardware=f"hosted by {score.hosted.provider}" if score.hosted else machines,
@@ -63,3 +67,9 @@ def summary_of(report: Report, score: Score) -> Summary:
         marks=report.marks + replaced[-1:],
         doubts=report.doubts,
     )
+
+
+def spreads_of(report: Report, kept: KeptSpreads) -> Spreads:
+    if not (report.run.is_complete and report.method and (scored := report.scored)):
+        return {}
+    return kept.of(report.run, report.method, scored.score, scored.file)

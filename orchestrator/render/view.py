@@ -44,7 +44,9 @@ class RunView:
         self.task = (score or run.pool).task.name
 
         # The result
-        self.standing, self.siblings, self.doubts = report.standing, report.siblings, report.doubts
+        self.standing, self.is_unranked = report.standing or {}, report.standing == {}
+        self.siblings, self.doubts = report.siblings, report.doubts
+        self.withdrawn, self.equated = report.withdrawn, report.equated
         metrics = score.metrics if score else []
         self.metric_paths = [score.path_of(one.name) for one in metrics if score]
         self.ranked_by_latency = [m.name for m in metrics if m.ranks and "latency" in m.rests_on]

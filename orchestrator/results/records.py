@@ -18,6 +18,7 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.results.cost import priced_tokens
 from sealrun.orchestrator.results.gpu_time import GpuEvidence
 from sealrun.orchestrator.results.grading import graded
+from sealrun.orchestrator.results.kept_spreads import KeptSpreads
 from sealrun.orchestrator.results.method import Method
 from sealrun.orchestrator.results.recompute import differ, is_same
 from sealrun.orchestrator.results.runs import Run
@@ -51,9 +52,10 @@ class Rules:
         workspace, ledger = run.workspace, ledger or run.workspace.read_ledger()
         task_of(run.pool.task)  # It explains one that is missing, or of another version.
         pricing = pricing_of(run.receipt.row, run.amended(ledger).row)
+        pins = run.attempts[0].folder.pins
         method = Method(
-            self.profile or stored_profile(workspace, run.pool, run.registered.profile),
-            self.table or stored_table(workspace, run.registered.prices),
+            self.profile or stored_profile(workspace, run.pool, run.registered.profile, pins),
+            self.table or stored_table(workspace, run.registered.prices, pins),
             None if pricing == run.pricing else pricing,
             frozen_gaps(ledger, run.receipt.pins.pool),
             later_scorer=ledger.later_scorer(run.receipt.pins.pool),
@@ -102,8 +104,13 @@ def score(workspace: Workspace, path: Path, rules: Rules | None = None) -> Score
     _require_the_same_grades(run, method, made)
     for file, known in reversed(run.verified.records(Score).items()):
         if is_same(known := upgrade.with_later_figures(known, run.cut_off), made):
-            return _signed(run, known, file)
-    return _signed(run, made, None)
+            scored = _signed(run, known, file)
+            break
+    else:
+        scored = _signed(run, made, None)
+    if run.is_complete:
+        KeptSpreads(workspace).of(run, method, scored.score, scored.file)
+    return scored
 
 
 def _require_the_same_grades(run: Run, method: Method, made: Score) -> None:
@@ -120,11 +127,14 @@ def _require_the_same_grades(run: Run, method: Method, made: Score) -> None:
                 raise BadInput(cause, place=run.folder.path, hint=hint)
 
 
-def score_of(run: Run, method: Method, *, sign: bool = True) -> Scored:
+def score_of(
+    run: Run, method: Method, ledger: Ledger | None = None, *, sign: bool = True
+) -> Scored:
     """The run's last signed score by this method, which is made if there is none."""
     for file, known in reversed(run.verified.records(Score).items()):
         if method.gave(known):
-            if sign:
+            entered = (run.workspace.root / fact.path for fact in ledger.files()) if ledger else ()
+            if sign and run.folder.path / file not in entered:
                 _signed(run, known, file)
             return Scored(upgrade.with_later_figures(known, run.cut_off), file)
     made = make_score(run, method)

@@ -72,21 +72,28 @@ def current_table(workspace: Workspace) -> PriceTable:
     return last_frozen_table(workspace) or PriceTable.bundled()
 
 
-def stored_profile(workspace: Workspace, pool: PoolRecord, digest: str) -> Profile:
-    return _stored(workspace, Profile, digest, lambda: _bundled_profile(workspace, pool))
+def stored_profile(
+    workspace: Workspace, pool: PoolRecord, digest: str, pins: Path | None = None
+) -> Profile:
+    return _stored(workspace, Profile, digest, pins, lambda: _bundled_profile(workspace, pool))
 
 
-def stored_table(workspace: Workspace, digest: str) -> PriceTable:
-    return _stored(workspace, PriceTable, digest, PriceTable.bundled)
+def stored_table(workspace: Workspace, digest: str, pins: Path | None = None) -> PriceTable:
+    return _stored(workspace, PriceTable, digest, pins, PriceTable.bundled)
 
 
 def _stored(
-    workspace: Workspace, kind: type[Document], digest: str, bundled: Callable[[], Document]
+    workspace: Workspace,
+    kind: type[Document],
+    digest: str,
+    pins: Path | None,
+    bundled: Callable[[], Document],
 ) -> Document:
-    """From wherever the workspace keeps one. The start of the hash is enough."""
+    """From wherever the workspace keeps one, likely `pins`. The start of the hash is enough."""
+    likely = pins.glob(f"{kind.stem}.json") if pins else ()
     pinned = workspace.runs.glob(f"*/*/pins/{kind.stem}.json")
     frozen = workspace.prices.glob("*.json") if kind is PriceTable else ()
-    for path in chain(frozen, pinned):
+    for path in chain(likely, frozen, pinned):
         if sha256_file(path).startswith(digest):
             return kind.load(path)
     if (found := bundled()).sha256.startswith(digest):

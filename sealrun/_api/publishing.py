@@ -11,6 +11,7 @@ from sealrun.manifests.io.terminal_text import shown_path
 
 if TYPE_CHECKING:
     from sealrun.manifests.evidence.scores import Score
+    from sealrun.manifests.workspace import Workspace
     from sealrun.orchestrator.render.board import Board
     from sealrun.orchestrator.render.report import Report
 
@@ -56,7 +57,7 @@ def report(
     found = find_workspace(workspace)
     rules = given_rules(found, profile, prices)
     if folder is None:
-        return _board_result(*write_board(found, rules, as_path(out)))
+        return _board_result(found, *write_board(found, rules, as_path(out)))
     return _report_result(*write_report(found, Path(folder), rules, as_path(out)))
 
 
@@ -73,15 +74,23 @@ def _report_result(report: Report, folder: Path) -> Result:
     )
 
 
-def _board_result(board: Board, folder: Path) -> Result:
-    from sealrun.orchestrator.render.files import board_csv, board_text, left_out_text
+def _board_result(workspace: Workspace, board: Board, folder: Path) -> Result:
+    from sealrun.orchestrator.render.changes import since_published
+    from sealrun.orchestrator.render.files import (
+        board_csv,
+        board_data,
+        board_text,
+        changes_text,
+        left_out_text,
+    )
 
+    changes = since_published(board, workspace.read_ledger())
     files = {kind: str(folder / f"board.{kind}") for kind in ("html", "md", "json", "csv")}
     files |= {name: str(folder / name) for name in board.site_files()}
     return Result(
-        board.data() | {"files": files},
+        board_data(board, changes) | {"files": files},
         board.exit_status,
-        text=lambda: f"{board_text(board)}\n{_written(files)}",
+        text=lambda: f"{board_text(board)}\n{changes_text(changes)}{_written(files)}",
         csv=lambda: (board_csv(board), left_out_text(board)),
     )
 

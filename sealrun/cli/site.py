@@ -1,7 +1,22 @@
 """The command that writes the public site."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
+from sealrun._api import site as api
 from sealrun._api.result import Result
+from sealrun.cli import options as o
+from sealrun.cli.terminal import Invocation
 
-COMMANDS: list[Callable[..., Result]] = []
+
+def site(
+    this: Invocation,
+    out: Annotated[Path | None, o.option("DIR", "Default: the workspace's site/.")] = None,
+    preview: Annotated[bool, o.flag("--preview", "Do not record it as a publication.")] = False,
+) -> Result:
+    """Write the public site: the board, each row's page and bundle, and the queue."""
+    return api.site(workspace=this.workspace, out=out, preview=preview)
+
+
+COMMANDS: list[Callable[..., Result]] = [site]

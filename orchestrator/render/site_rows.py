@@ -1,0 +1,232 @@
+"""Each row's part of the site, made by worker processes and only if something of it has changed.
+
+A row is read, the board is ranked, and then the row's pages and bundles are written. Each step is
+cached under a hash of all that it could look at: see `_state`. The cache holds nothing private.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from sealrun.manifests.errors import BadEvidence, SealrunError
+from sealrun.manifests.evidence.excerpts import Excerpt, Excerpts
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.io.digests import sha256, sha256_file
+from sealrun.manifests.io.zipped import zipped
+from sealrun.manifests.progress import Warned, listening
+from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
+from sealrun.orchestrator.contracts.board import Equated
+from sealrun.orchestrator.render import every_eval_ever
+from sealrun.orchestrator.render.board import attempt_path, entry_for
+from sealrun.orchestrator.render.bundle import EVIDENCE, bundle_files, cited_files, locator
+from sealrun.orchestrator.render.files import Files, Pages, site_file_words
+from sealrun.orchestrator.render.links import EVALS, Links
+from sealrun.orchestrator.render.marks import Mark
+from sealrun.orchestrator.render.publish import warn_of_unsigned_words
+from sealrun.orchestrator.render.report import Report, filled_in, for_the_public, outline
+from sealrun.orchestrator.render.site_folder import SiteFolder, stamps
+from sealrun.orchestrator.render.summary import Summary, spreads_of, summary_of
+from sealrun.orchestrator.results.doubts import Doubt
+from sealrun.orchestrator.results.kept_spreads import KeptSpreads, Spreads
+from sealrun.orchestrator.results.records import Rules
+from sealrun.orchestrator.results.runs import Run
+from sealrun.orchestrator.tasks import installed_pin, installed_tasks, own_tasks
+
+Step = TypeVar("Step", bound=BaseModel)
+
+
+class ReadRun(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    summary: Summary
+    receipt: Receipt
+    # Of the signed score, if the run has spreads.
+    score_sha256: str | None
+
+
+class ReadRow(BaseModel):
+    state: str
+    # By attempt.
+    runs: dict[int, ReadRun] = {}
+    # Each with its exit status.
+    failures: dict[int, tuple[str, int]] = {}
+    warnings: list[str] = []
+
+
+class Placing(BaseModel):
+    """All that a run's page takes from its ranking. There is no rank in it."""
+
+    doubts: list[Doubt] = []
+    siblings: dict[str, int] = {}
+    equated: Equated | None = None
+
+
+class WrittenRow(BaseModel):
+    state: str
+    # By name, each with its stamp.
+    files: dict[str, str] = {}
+    # By attempt.
+    words: dict[int, dict[str, list[str]]] = {}
+
+
+def _stamps_of(root: Path, *names: str) -> list[object]:
+    return [sorted(stamps(f"{root}/{name}")) for name in names]
+
+
+def _shared_state(workspace: Workspace, rules: Rules) -> str:
+    package = Path(sys.modules["sealrun"].__path__[0])
+    found = _stamps_of(package, *sorted(os.listdir(package)))
+    for name in sorted({*installed_tasks()} - {*own_tasks()}):
+        with suppress(SealrunError):  # A row that needs it says what is wrong with it.
+            found.append(installed_pin(name))
+    found += _stamps_of(workspace.root, "keys", "pools", "prices", "fingerprints")
+    found += [sha256_file(workspace.root / SETTINGS_FILE), workspace.timestamp_roots()]
+    found += [document and document.sha256 for document in (rules.profile, rules.table)]
+    return sha256(repr(found).encode())
+
+
+class RowMaker:
+    def __init__(self, workspace: Workspace, rules: Rules, folder: SiteFolder, site: Links) -> None:
+        self._workspace, self._rules, self._folder, self._site = workspace, rules, folder, site
+        self._shared, self._spreads = _shared_state(workspace, rules), KeptSpreads(workspace)
+        self._cache = workspace.reports / ".site-cache"
+        # By row, between its two steps: each run's report.
+        self._held: dict[str, dict[int, Report]] = {}
+        self.read_ledger()
+
+    def read_ledger(self) -> None:
+        ledger, self.attempts = self._workspace.read_ledger(), dict[str, list[int]]()
+        self._excerpts = Excerpts(ledger)
+        for (row, _, _), attempt in sorted(ledger.counting_attempts().items()):
+            self.attempts.setdefault(row, []).append(attempt)
+
+    def _state(self, row: str) -> str:
+        """A row's steps see only its excerpt of the ledger, so no other line can matter."""
+        root, places = self._workspace.root, ("runs", "registrations", "replies")
+        found = _stamps_of(root, *(f"{place}/{row}" for place in places))
+        with suppress(OSError):
+            found.append(os.stat(f"{root}/rows/{row}/row.toml").st_ctime_ns)
+        known = self._shared, self._excerpts.of(row).digests, self.attempts[row], found
+        return sha256(repr(known).encode())
+
+    def _cached(self, kind: type[Step], row: str, state: str) -> Step | None:
+        with suppress(OSError, ValidationError):
+            data = (self._cache / f"{row}.{kind.__name__}").read_bytes()
+            if data.startswith(b'{"state":"%b"' % state.encode()):
+                return kind.model_validate_json(data)
+        return None
+
+    def _keep(self, row: str, step: BaseModel) -> bytes:
+        data = step.model_dump_json().encode()
+        with suppress(OSError):
+            self._cache.mkdir(parents=True, exist_ok=True)
+            (self._cache / f"{row}.{type(step).__name__}").write_bytes(data)
+        return data
+
+    def already_read(self, row: str) -> ReadRow | None:
+        found = self._cached(ReadRow, row, self._state(row))
+        # What stopped a run may have lain elsewhere, as a task that was not installed does.
+        return found if found and not found.failures else None
+
+    def read(self, row: str) -> bytes:
+        """Signing a score changes the row, and so may another command. It is then read again."""
+        state = self._state(row)
+        for _ in range(3):
+            found, reports = self._read(row, before := state)
+            if (state := self._state(row)) == before:
+                break
+            self.read_ledger()
+            state = self._state(row)
+        self._held[row] = reports
+        return self._keep(row, found)
+
+    def _read(self, row: str, state: str) -> tuple[ReadRow, dict[int, Report]]:
+        workspace, ledger = self._workspace, self._excerpts.of(row)
+        found, reports, events = ReadRow(state=state), {}, list[object]()
+        for attempt in self.attempts[row]:
+            try:
+                with listening(events.append):
+                    run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
+                    warn_of_unsigned_words(report := outline(run, self._rules, ledger))
+                    if not ((summary := entry_for(report)) and report.scored):
+                        continue
+                    spreads = spreads_of(report, self._spreads)
+            except SealrunError as error:
+                found.failures[attempt] = for_the_public(workspace, error), error.exit_status
+                continue
+            digest = sha256_file(run.folder.path / report.scored.file) if spreads else None
+            found.runs[attempt] = ReadRun(summary=summary, receipt=run.receipt, score_sha256=digest)
+            # Without the run's items and results.
+            reports[attempt] = replace(report, run=replace(run))
+        found.warnings = [event.message for event in events if isinstance(event, Warned)]
+        return found, reports
+
+    def spreads(self, run: ReadRun) -> Spreads:
+        score = run.summary.score
+        found = self._spreads.read(score, run.score_sha256) if run.score_sha256 else {}
+        if found is not None:
+            return found
+        report = self._read(score.row, "")[1].get(run.summary.attempt)
+        return spreads_of(report, self._spreads) if report else {}
+
+    @staticmethod
+    def _placed_state(state: str, placings: Mapping[int, Placing]) -> str:
+        return sha256(repr([state, {n: p.model_dump_json() for n, p in placings.items()}]).encode())
+
+    def already_written(
+        self, row: str, state: str, placings: Mapping[int, Placing]
+    ) -> WrittenRow | None:
+        found = self._cached(WrittenRow, row, self._placed_state(state, placings))
+        return found if found and found.files.items() <= self._folder.found.items() else None
+
+    def write(self, row: str, state: str, placings: Mapping[int, Placing]) -> bytes:
+        reports = self._held.pop(row, None)
+        if reports is None or self._state(row) != state:
+            _, reports = self._read(row, state)
+        ledger = self._excerpts.of(row)
+        found, files = WrittenRow(state=self._placed_state(state, placings)), Files()
+        for attempt, placing in placings.items():
+            if attempt not in reports:
+                place = self._workspace.attempt(row, attempt).path
+                raise BadEvidence(
+                    "changed while the site was built", place=place, hint="Try again."
+                )
+            report = reports[attempt]
+            new = [Mark(name=d.name, text=d.text) for d in placing.doubts if d not in report.doubts]
+            report = replace(report, **dict(placing), marks=[*report.marks, *new], standing=None)
+            pages = Pages(filled_in(report, ledger))
+            files |= self._files(pages, ledger)
+            found.words[attempt] = site_file_words(pages.disclosure)
+        found.files = self._folder.write(files)
+        return self._keep(row, found)
+
+    def _files(self, pages: Pages, ledger: Excerpt) -> Files:
+        report, receipt, site = pages.report, pages.report.run.receipt, self._site
+        assert report.score
+        run, downloads = (receipt.row, receipt.attempt), {"Disclosure": "disclosure.md"}
+        inside = pages.files(locator(report), Links.of(self._workspace.settings))
+        # The row's own last line, so that no other row changes its bundle.
+        bundle = bundle_files(report, inside, ledger, ledger.own[-1])
+        elsewhere = Files()
+        if not report.withdrawn:
+            summary = summary_of(report, report.score)
+            path, data = every_eval_ever.record(summary, receipt.ended_at, site.title, site.url)
+            elsewhere[EVALS + path] = data
+            downloads["Every Eval Ever record"] = f"{site.root}{EVALS}{path}"
+        locate, name = locator(report, EVIDENCE), site.bundle_name(*run)
+        more = {"bundle": site.bundle(*run), "downloads": downloads}
+        files = {
+            **{file: data for file, data in inside.items() if file.startswith("pictures/")},
+            **cited_files(report),
+            "disclosure.md": inside["disclosure.md"],
+            "report.md": pages.page("report.md", locate, site),
+            "index.html": pages.page("report.html", locate, site, **more),
+            f"{name}.zip": zipped(name, bundle),
+        }
+        return {f"{site.run_folder(*run)}/{file}": data for file, data in files.items()} | elsewhere
