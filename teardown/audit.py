@@ -335,4 +335,10 @@ def _notes(ledger: Ledger, keys: PublicKey) -> list[str]:
             f"Attempt {trace.attempt} of {trace.row} left a trace on its node's disk. "
             f"Since then, {word}{trace.detail}"
         )
+    for note in ledger.withdrawn().values():
+        how = f"superseded by {note.superseded_by}" if note.superseded_by else "withdrawn"
+        notes.append(f"On {note.at:%Y-%m-%d}, {note.row} was {how}: {note.why}")
+    for equating in ledger.equatings().values():
+        anchors = ", ".join(anchor.row for anchor in equating.anchors)
+        notes.append(f"The pool {equating.pool} is equated to {equating.reference}, by {anchors}.")
     return notes + [change.words for change in key_changes(ledger, keys)]

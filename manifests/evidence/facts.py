@@ -180,6 +180,10 @@ class EquatingFrozen(Fact):
     anchors: list[Anchor]
     # By metric.
     offsets: dict[str, Offset]
+    # Of the pool and of the reference, if they had been amended.
+    later_scorers: list[LaterScorer | None]
+    # Then it takes the pool's equating back.
+    undone: bool = False
 
 
 class Withdrawn(Fact):

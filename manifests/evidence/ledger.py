@@ -174,7 +174,8 @@ class Ledger(Chain):
 
     def equatings(self) -> dict[tuple[str, int], EquatingFrozen]:
         """By the hash and concurrency of the pool that is equated, those that are in force."""
-        return {(fact.pool_sha256, fact.concurrency): fact for fact in self.facts(EquatingFrozen)}
+        last = {(fact.pool_sha256, fact.concurrency): fact for fact in self.facts(EquatingFrozen)}
+        return {pool: fact for pool, fact in last.items() if not fact.undone}
 
     def lost_replies(self) -> set[tuple[str, int]]:
         return {key for fact in self.facts(Lost) for key in fact.replies}

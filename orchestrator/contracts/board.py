@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import pydantic.dataclasses
+from numpy.typing import ArrayLike
 
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.scores import Metric, Score
 from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.contracts.grades import Values
 
 
 @pydantic.dataclasses.dataclass(frozen=True)
@@ -57,6 +59,15 @@ class BoardExtras:
     # The metric that `rank` in board.json goes by, if not the one that the page ranks by.
     rank_by: ClassVar[str | None] = None
     has_site_file: ClassVar[bool] = False
+    # For equating: the metrics that get no offset, each with those that it follows from.
+    derived: ClassVar[Mapping[str, Sequence[str]]] = {}
+
+    def derive(self, score: Score, figures: Mapping[str, Values]) -> Mapping[str, ArrayLike]:
+        """With `derived`: those metrics, from arrays of all metrics with a value for each row.
+
+        NaN is a figure that a row lacks. `score` is any of the rows', for its profile.
+        """
+        raise NotImplementedError
 
     def fields(self, score: Score, ranks: Mapping[str, int]) -> dict[str, Any] | None:
         """A row's figures in board.json and board.csv.

@@ -15,7 +15,7 @@ from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
 from sealrun.manifests.inputs.items import Item
 from sealrun.manifests.inputs.plain_format import PlainFormat
-from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.inputs.pools import Pool, PoolRecord
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.contracts.board import BoardExtras
 from sealrun.orchestrator.contracts.grader import Grader
@@ -141,6 +141,11 @@ class Task(ABC):
             "options": options.model_dump(mode="json", by_alias=True, round_trip=True),
         }
         return PlainFormat(cls.item.in_pool(shared, options))
+
+    @classmethod
+    def scorer_of(cls, pool: PoolRecord) -> tuple[str, str | None] | None:
+        """If a pool chooses its scorer: its name and hash. Only pools with the same are equated."""
+        return None
 
     @classmethod
     def protocol_for(cls, row: "Row") -> "type[AnyProtocol] | None":

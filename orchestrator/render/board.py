@@ -1,7 +1,6 @@
 """The board: for each row and pool the one run that counts, ranked among its like."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -13,9 +12,10 @@ from sealrun.manifests.evidence.facts import Replaced, Withdrawn
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Replacement
 from sealrun.manifests.io.digests import sha256_file
-from sealrun.manifests.progress import counted
+from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.render.ranking import Entry, Ranking
+from sealrun.orchestrator.render.equating import Families, anchor_runs, joined_pools
+from sealrun.orchestrator.render.ranking import Entry, Ranking, RunKey
 from sealrun.orchestrator.render.report import Report, for_the_public, outline
 from sealrun.orchestrator.render.summary import Summary, summary_of
 from sealrun.orchestrator.results.records import Rules, why_ungraded
@@ -94,47 +94,92 @@ class Board:
         }
 
 
-def make_board(
-    workspace: Workspace,
-    entry_of: Callable[[str, int, Ledger], Summary | None],
-    only_pool: str | None = None,
-) -> Board:
-    ledger, left_out, alike = workspace.read_ledger(), [], defaultdict(list)
+SummaryOf = Callable[[str, int, Ledger], Summary | None]
+
+
+def read_runs(
+    workspace: Workspace, ledger: Ledger, summary_for: SummaryOf, pools: Collection[str] | None
+) -> tuple[dict[RunKey, Entry], dict[RunKey, LeftOut]]:
+    """The runs that count, on these pools or on all. Of a withdrawn row, only an anchor's."""
+    runs, left_out, withdrawn = {}, {}, ledger.withdrawn()
     ahead = {folder.key[0]: folder for folder in unrecorded(workspace, ledger)}
-    for folder in ahead.values():
-        left_out.append(LeftOut(*folder.key, for_the_public(workspace, NotOnRecord(folder)), 1))
-    withdrawn = ledger.withdrawn()
-    counting = sorted(ledger.counting_attempts().items())
-    for (row, pool, _), attempt in counted("reading runs", counting):
-        if row in ahead or row in withdrawn or only_pool not in (None, pool):
+    for row, folder in ahead.items():
+        why = for_the_public(workspace, NotOnRecord(folder))
+        left_out[row, "", 0] = LeftOut(*folder.key, why, 1)
+    anchors = {key for fact in ledger.equatings().values() for p in anchor_runs(fact) for key in p}
+    for key, attempt in counted("reading runs", sorted(ledger.counting_attempts().items())):
+        row, pool, _ = key
+        if (
+            row in ahead
+            or (pools and pool not in pools)
+            or (row in withdrawn and key not in anchors)
+        ):
             continue
         try:
-            summary = entry_of(row, attempt, ledger)
+            if summary := summary_for(row, attempt, ledger):
+                runs[key] = Entry.of(summary)
         except SealrunError as error:
-            left_out.append(
-                LeftOut(row, attempt, for_the_public(workspace, error), error.exit_status)
+            why = for_the_public(workspace, error)
+            left_out[key] = LeftOut(row, attempt, why, error.exit_status)
+    return runs, left_out
+
+
+def make_board(
+    workspace: Workspace,
+    summary_for: SummaryOf,
+    only_pool: str | None = None,
+    *,
+    equated: bool = True,
+) -> Board:
+    ledger = workspace.read_ledger()
+    pools = None if not only_pool else joined_pools(ledger, only_pool) if equated else {only_pool}
+    runs, left_out = read_runs(workspace, ledger, summary_for, pools)
+    rankings = sorted(Families(runs, ledger, equated=equated).rankings(left_out), key=_main_first)
+    notes = sorted(ledger.withdrawn().values(), key=lambda note: note.at, reverse=True)
+    if not only_pool:
+        _warn(workspace, rankings)
+    head, key_id = workspace.read_ledger().head, workspace.public_key.id
+    return Board(head, key_id, rankings, list(left_out.values()), notes)
+
+
+def _main_first(ranking: Ranking) -> tuple[bool, bool, int, str]:
+    entries = ranking.entries
+    return entries[0].pool_is_public, bool(ranking.sample.hosted), -len(entries), ranking.title
+
+
+def _warn(workspace: Workspace, rankings: list[Ranking]) -> None:
+    for draw in {draw.pool: draw for ranking in rankings for draw in ranking.draws}.values():
+        again = f"sealrun equate {draw.pool} --to {draw.equated_to} --freeze"
+        if draw.has_lapsed:
+            warn(f"{draw.pool} ranks apart: its anchors no longer give its offsets. Run: {again}")
+        elif gone := ", ".join(draw.withdrawn_anchors):
+            warn(
+                f"The offsets of {draw.pool} rest on withdrawn rows: {gone}. To drop them: {again}"
             )
-            continue
-        if summary:
-            entry = Entry.of(summary)
-            alike[entry.peers].append(entry)
-    rankings = sorted(map(Ranking, alike.values()), key=_main_first)
-    notes = sorted(withdrawn.values(), key=lambda note: note.at, reverse=True)
-    return Board(workspace.read_ledger().head, workspace.public_key.id, rankings, left_out, notes)
+    rows = {entry.score.row for ranking in rankings for entry in ranking.entries}
+    if deleted := sorted(rows - {path.name for path in workspace.rows.glob("*")}):
+        named = ", ".join(deleted[:5]) + (f" and {len(deleted) - 5:,} more" * (len(deleted) > 5))
+        warn(
+            f"Still on the board, though gone from rows/: {named}. "
+            f'To take a row off: sealrun withdraw {deleted[0]} --why "..."'
+        )
 
 
-def _main_first(ranking: Ranking) -> tuple[bool, bool, str]:
-    return ranking.entries[0].pool_is_public, bool(ranking.sample.hosted), ranking.title
-
-
-def board_of_pool(workspace: Workspace, rules: Rules, pool_sha256: str) -> Board:
-    """For its ranks alone. It signs no score."""
+def unsigned_summaries(workspace: Workspace, rules: Rules) -> SummaryOf:
+    """They have no spreads, and making them signs no score."""
 
     def entry_of(row: str, attempt: int, ledger: Ledger) -> Entry | None:
         run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
         return entry_for(outline(run, rules, ledger, sign=False))
 
-    return make_board(workspace, entry_of, pool_sha256)
+    return entry_of
+
+
+def board_of_pool(
+    workspace: Workspace, rules: Rules, pool_sha256: str, *, equated: bool = True
+) -> Board:
+    """For its ranks alone, among the pools that it is equated with."""
+    return make_board(workspace, unsigned_summaries(workspace, rules), pool_sha256, equated=equated)
 
 
 def entry_for(report: Report) -> Entry | None:

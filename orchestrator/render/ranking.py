@@ -8,19 +8,28 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from sealrun.manifests.evidence.facts import Offset
-from sealrun.manifests.evidence.scores import DrivenScore, Interval, Metric, Score, on_latency
+from sealrun.manifests.evidence.scores import (
+    Basis,
+    DrivenScore,
+    Interval,
+    Metric,
+    Score,
+    on_latency,
+)
 from sealrun.orchestrator.contracts.board import Equated, RankedRow
 from sealrun.orchestrator.render.marks import Mark
 from sealrun.orchestrator.render.report import Report
 from sealrun.orchestrator.render.summary import Summary
 from sealrun.orchestrator.results.doubts import count_unscored, unscored
 from sealrun.orchestrator.results.method import Method
-from sealrun.orchestrator.results.ties import Compared
+from sealrun.orchestrator.results.ties import Compared, Footing
 from sealrun.orchestrator.tasks import json_from, load_task, running
 
 CAPPED = "capped"
 # What a place on each frontier rests on, beside the metric.
 FRONTIERS = {"cost": {"cost", "latency"}, "latency": {"latency"}}
+# A row, and the hash and concurrency of a pool.
+RunKey = tuple[str, str, int]
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,18 @@ class ToNextRank:
         return self.interval[0] <= 0 <= self.interval[1] if self.interval else None
 
 
+class Peers(NamedTuple):
+    """Rows rank together if this is the same, or if their pools are equated."""
+
+    ran_on: tuple[str, int]
+    # A run after the pool was revealed does not rank beside those from before.
+    pool_is_public: bool
+    basis: Basis
+    is_hosted: bool
+    # The task, its metrics and the profile. Equated pools share these.
+    rules: Hashable
+
+
 @dataclass
 class Entry(Summary):
     """A run, with what only its ranking knows. `score` is on the ranking's scale."""
@@ -104,6 +125,8 @@ class Entry(Summary):
     rank: int | None = None
     # The best and the worst rank among the rows that it cannot be told apart from.
     rank_range: tuple[int, int] | None = None
+    # How many others those are.
+    ties: int | None = None
     # By view.
     ranks: dict[str, int] = field(default_factory=dict)
     steps: dict[str, ToNextRank] = field(default_factory=dict)
@@ -112,6 +135,8 @@ class Entry(Summary):
     siblings: dict[str, int] = field(default_factory=dict)
     # The run's own score, where `score` is equated.
     before_equating: Score | None = None
+    # By metric, where it is equated.
+    footings: dict[str, Footing] = field(default_factory=dict)
 
     @classmethod
     def of(cls, summary: Summary) -> Self:
@@ -132,14 +157,16 @@ class Entry(Summary):
         return Draw.of(self.score)
 
     @property
-    def peers(self) -> Hashable:
-        """Rows rank together if this is the same."""
+    def key(self) -> RunKey:
+        return self.score.row, *self.ran_on
+
+    @property
+    def peers(self) -> Peers:
         score = self.score
         task = score.task.name, score.task.version, score.caps is None
         metrics = tuple((m.name, m.unit, m.better, m.ranks) for m in score.metrics)
-        # A run after the pool was revealed does not rank beside those from before.
-        pool = score.pool_sha256, self.pool_is_public, score.terms.basis
-        return pool, task, metrics, score.terms.profile, score.hosted is None
+        rules = task, metrics, score.terms.profile
+        return Peers(self.ran_on, self.pool_is_public, score.terms.basis, bool(score.hosted), rules)
 
     def doubts_about(self, view: View) -> list[str]:
         rests_on = {"results", *view.rests_on, *view.metric.rests_on}
@@ -256,15 +283,17 @@ class Ranking:
         ranks = [first.setdefault(value, place) for place, value in enumerate(values, 1)]
         name, level = view.metric.name, ranked[0].score.bootstrap.level
         metrics = [entry.score.metric(name) for entry in ranked]
-        compared = Compared(metrics, [entry.spreads.get(name) for entry in ranked], level)
+        footings = [e.footings.get(name) or Footing(e.score.pool_sha256) for e in ranked]
+        compared = Compared(metrics, [e.spreads.get(name) for e in ranked], footings, level)
         for entry, rank in zip(ranked, ranks, strict=True):
             entry.ranks[view.name] = rank
         for n, span in enumerate(compared.neighbours):
             below, difference = ranked[n + 1].score.row, values[n] - values[n + 1]
             ranked[n].steps[view.name] = ToNextRank(below, ranks[n + 1], difference, span)
         if view is self.main:
-            for entry, rank, span in zip(ranked, ranks, compared.tied_with(), strict=True):
-                entry.rank, entry.rank_range = rank, span and (ranks[span[0]], ranks[span[1]])
+            for entry, rank, ties in zip(ranked, ranks, compared.ties(), strict=True):
+                entry.rank, entry.ties = rank, ties and ties[2]
+                entry.rank_range = ties and (ranks[ties[0]], ranks[ties[1]])
         return ranked
 
     def latency_of(self, entry: Entry) -> float | None:
@@ -431,9 +460,11 @@ class Ranking:
 
 def _doubt_what_another_row_had_scored(entries: list[Entry]) -> None:
     """Then the replies leave those samples out, as the dummy's did, and not the task's design."""
-    fewest = min(count_unscored(entry.score) for entry in entries)
+    # Each draw has samples of its own.
+    most_first = sorted(((count_unscored(e.score), e.ran_on) for e in entries), reverse=True)
+    fewest = {draw: count for count, draw in most_first}
     for entry in entries:
-        if (doubt := unscored(entry.score, fewest)) and doubt not in entry.doubts:
+        if (doubt := unscored(entry.score, fewest[entry.ran_on])) and doubt not in entry.doubts:
             entry.marks = [*entry.marks, Mark(name=doubt.name, text=doubt.text)]
             entry.doubts = [*entry.doubts, doubt]
 

@@ -7,6 +7,7 @@ from statistics import NormalDist
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sealrun.manifests.evidence.scores import Bounds, Interval, Metric
 from sealrun.orchestrator.contracts.grades import Values
@@ -127,6 +128,7 @@ class Noise:
     pulls: Values
     # NaN if it is not known.
     stderr: Values
+    is_paired: NDArray[np.bool_]
 
     @classmethod
     def of(cls, metrics: Sequence[Metric], spreads: Sequence[Spread | None], level: float) -> Self:
@@ -140,7 +142,19 @@ class Noise:
                     pulls[n], stderr[n] = own, math.sqrt(own @ own)
                 elif (span := metric.interval) and metric.value is not None:
                     stderr[n] = max(span[1] - metric.value, metric.value - span[0]) / z
-        return cls(pulls, stderr)
+        return cls(pulls, stderr, np.array([one is not None for one in found]))
+
+    @classmethod
+    def blend(cls, parts: Sequence[tuple[float, Self]]) -> Self:
+        """Of a weighted sum of several metrics. Unpaired ones are taken to err alike."""
+        if not all(noise.is_paired.all() for _, noise in parts):
+            stderr = np.sum([abs(weight) * noise.stderr for weight, noise in parts], axis=0)
+            return cls(np.zeros((len(stderr), 0)), stderr, np.zeros(len(stderr), bool))
+        pulls = np.sum([weight * noise.pulls for weight, noise in parts], axis=0)
+        return cls(pulls, np.linalg.norm(pulls, axis=1), parts[0][1].is_paired)
+
+    def times(self, factors: Values) -> "Noise":
+        return Noise(self.pulls * factors[:, None], self.stderr * factors, self.is_paired)
 
     def of_differences(self) -> Values:
         """The standard error, for each two runs."""

@@ -24,7 +24,7 @@ def field_gap(workspace: Workspace, name: str, *, freeze: bool = False) -> Field
     """Over the self-hosted rows with a complete run, from the figures that they publish."""
     pool = workspace.pool(name)
     digest = pool.record.sha256
-    board = board_of_pool(workspace, Rules.given(workspace), digest)
+    board = board_of_pool(workspace, Rules.given(workspace), digest, equated=False)
     if board.left_out:
         cause = "; ".join(f"{o.row}, attempt {o.attempt}: {o.why}" for o in board.left_out)
         raise BadEvidence(f"the field is not whole: {cause}", hint="Fix that first.")

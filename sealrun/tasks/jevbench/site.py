@@ -1,12 +1,15 @@
 """JevBench on the board, and a ranking in the shape of its own result file."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from sealrun.manifests.evidence.scores import Score
 from sealrun.orchestrator.contracts.board import BoardExtras, RankedRow
+from sealrun.orchestrator.contracts.grades import Values
 from sealrun.orchestrator.render.wording import adjustment
-from sealrun.tasks.jevbench.profile import AXES
+from sealrun.tasks.jevbench import formulas
+from sealrun.tasks.jevbench.formulas import Figure
+from sealrun.tasks.jevbench.profile import AXES, JevBenchProfile
 from sealrun.tasks.jevbench.score import Details, gap_of, profile_of
 
 _ECE_NAMES = {"choice": "ece_hard", "noul": "ece", "score": "top_ece"}
@@ -15,6 +18,14 @@ _ECE_NAMES = {"choice": "ece_hard", "noul": "ece", "score": "top_ece"}
 class JevBenchBoard(BoardExtras):
     rank_by = "composite"
     has_site_file = True
+    derived: ClassVar = dict.fromkeys(("capability", "composite"), ("intelligence", "calibration"))
+
+    def derive(self, score: Score, figures: Mapping[str, Values]) -> dict[str, Figure]:
+        profile = profile_of(score)
+        return {
+            "capability": formulas.capability(figures["intelligence"], figures["calibration"]),
+            "composite": formulas.composite(figures, profile.composites[profile.headline], profile),
+        }
 
     def fields(self, score: Score, ranks: Mapping[str, int]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -27,16 +38,32 @@ class JevBenchBoard(BoardExtras):
 
     def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
         """Keys that we cannot fill are left out."""
-        sample, details = rows[0].score, {one.score.row: Details.of(one.score) for one in rows}
+        sample = next((one for one in rows if not one.signed), rows[0]).score
+        profile = profile_of(sample)
+        details = {one.score.row: _details(one, profile) for one in rows}
         ranked = {one.score.row: details[one.score.row] for one in rows if "composite" in one.ranks}
         ranks = {name: _ranks_by(ranked, name) for name in details[sample.row].composites}
         return {
             "benchmark": sample.pool,
             "G_med": sample.terms.basis.gap,
-            "headline": profile_of(sample).headline,
+            "headline": profile.headline,
             "board": {name: {"order": list(found), "markers": []} for name, found in ranks.items()},
             "systems": [_system(one, details[one.score.row], ranks) for one in rows],
         }
+
+
+def _details(row: RankedRow, profile: JevBenchProfile) -> Details:
+    """If equated, each composite follows from the axes, and the shown one has an interval."""
+    own, shown = Details.of(row.score), row.score.metric("composite")
+    if not row.signed:
+        return own
+    axes = {name: getattr(own, name) for name in AXES}
+    composites = {
+        name: None if shown.value is None else float(formulas.composite(axes, rules, profile))
+        for name, rules in profile.composites.items()
+    }
+    intervals = {f"composite_{profile.headline}": shown.interval} if shown.interval else {}
+    return own.replace(composites=composites, intervals=intervals)
 
 
 def _ranks_by(ranked: dict[str, Details], composite: str) -> dict[str, int]:
@@ -80,7 +107,8 @@ def _system(entry: RankedRow, own: Details, ranks: dict[str, dict[str, int]]) ->
         else None,
         "capability": score.metric("capability").value,
         "axes": {name: getattr(own, name) for name in AXES},
-        "intelligence": _intelligence(score, own),
+        **(_before_equating(entry.signed) if entry.signed else {}),
+        "intelligence": _intelligence(entry.signed or score),
         "calibration": {"score": own.calibration, "parts": _calibration_parts(own)},
         **_timing(score),
         "cost": {
@@ -104,17 +132,22 @@ def _system(entry: RankedRow, own: Details, ranks: dict[str, dict[str, int]]) ->
     }
 
 
+def _before_equating(score: Score) -> dict[str, Any]:
+    raw = {metric.name: metric.value for metric in score.metrics}
+    return {"equated_from": {"pool": score.pool, "G_med": score.terms.basis.gap, **raw}}
+
+
 def _competences(score: Score, by: str) -> dict[str, float | None]:
     return {group.name: group.figure("competence")[0] for group in score.groups if group.by == by}
 
 
-def _intelligence(score: Score, own: Details) -> dict[str, Any]:
+def _intelligence(score: Score) -> dict[str, Any]:
     splits, gap = _competences(score, "split"), gap_of(score)
     found: dict[str, Any] = {"I_open": splits.get("open"), "I_sealed": splits.get("sealed")}
     found |= {"gap": gap, "base": None, "excess": None, "penalty": None}
     if gap is not None:
         base, excess = sum(filter(None, splits.values())) / 2, gap - score.terms.basis.gap
-        penalty = (own.intelligence or 0) / base if base else 1.0
+        penalty = (score.metric("intelligence").value or 0) / base if base else 1.0
         found |= {"base": base, "excess": excess, "penalty": penalty}
     cells = _competences(score, "split and type").items()
     return found | {

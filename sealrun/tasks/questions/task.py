@@ -6,6 +6,7 @@ from typing import Any
 from sealrun.manifests.evidence.scores import TaskPin
 from sealrun.manifests.inputs.fields import Fields
 from sealrun.manifests.inputs.item_format import ItemFormat
+from sealrun.manifests.inputs.pools import PoolRecord
 from sealrun.orchestrator.contracts.task import Task
 from sealrun.protocols.openai.prompts import Conversation
 from sealrun.tasks.questions.grading import QuestionsGrader
@@ -31,6 +32,11 @@ class Questions(Task):
     @classmethod
     def describe(cls, items: Sequence[Any]) -> QuestionPool:
         return QuestionPool(chat=items[0].sealrun.public)
+
+    @classmethod
+    def scorer_of(cls, pool: PoolRecord) -> tuple[str, str | None]:
+        settings = pool.described(QuestionPool).chat
+        return settings.scorer, settings.scorer_sha256
 
     def prompt(self, item: ChatItem) -> Conversation:
         return item.prompt
