@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sealrun._api.arguments import AnyPath, find_workspace
+from sealrun._api.authors import replying
 from sealrun._api.result import Result, explains_os_errors
-from sealrun.manifests.errors import BadInput
 
 if TYPE_CHECKING:
     from sealrun.orchestrator.commands.accept import Accepted
 
 
+@explains_os_errors()
 def accept(
     folder: AnyPath,
     *,
@@ -31,32 +32,29 @@ def accept(
 
     If it asks for what it may not have, the exit status is 2 and `asks` lists all of that.
     """
-    from sealrun.manifests.io.markup import page_bytes
     from sealrun.orchestrator.commands import accept as intake
 
-    found, row = find_workspace(workspace), Path(os.path.abspath(folder)).name
+    place, row = Path(folder), Path(os.path.abspath(folder)).name
     grants = [grants] if isinstance(grants, str) else grants
-    if reply and not os.access(Path(reply).parent, os.W_OK):
-        raise BadInput("cannot be written", place=reply, hint="Name a file in a folder of yours.")
-    ending: Accepted | BadInput
-    try:
-        with explains_os_errors():
-            ending = intake.accept(
-                found, Path(folder), pool=pool, by=by, url=url, grants=grants, dry_run=dry_run
+    with replying(reply, row, place) as write:
+        found = find_workspace(workspace)
+        try:
+            done = intake.accept(
+                found, place, pool=pool, by=by, url=url, grants=grants, dry_run=dry_run
             )
-    except BadInput as error:
-        ending = error
-    if reply:
-        with explains_os_errors():
-            Path(reply).write_bytes(page_bytes(intake.reply_to(ending, Path(folder))))
-    if isinstance(ending, intake.NotAllowed):
-        details = {"place": ending.place, "cause": ending.cause, "mend": ending.mend}
-        data = {"row": row, "outcome": "refused", "asks": ending.data(), "command": ending.command}
-        text = f"Error: {ending}\n{ending.mend}"
-        return Result(data | {"error": details}, ending.exit_status, text=lambda: text)
-    if isinstance(ending, BadInput):
-        raise ending
-    return Result(asdict(ending) | {"path": str(found.rows / row)}, text=lambda: _text(ending))
+        except intake.NotAllowed as error:
+            write(intake.reply_to(error, place))
+            data = {
+                "row": row,
+                "outcome": "refused",
+                "asks": error.data(),
+                "command": error.command,
+            }
+            details = {"place": error.place, "cause": error.cause, "mend": error.mend}
+            text = f"Error: {error}\n{error.mend}"
+            return Result(data | {"error": details}, error.exit_status, text=lambda: text)
+        write(intake.reply_to(done, place))
+    return Result(asdict(done) | {"path": str(found.rows / row)}, text=lambda: _text(done))
 
 
 def _text(done: Accepted) -> str:

@@ -110,7 +110,9 @@ def accept(
     with workspace.locked(), tempfile.TemporaryDirectory() as temporary:
         if not dry_run:
             _put_back(workspace, name)
-        old = standing.written_row(workspace, name)
+        # Some file systems would open a row whose name is in another letter case.
+        exists = name in (path.name for path in workspace.rows.glob("*"))
+        old = standing.written_row(workspace, name) if exists else {}
         sent = standing.submission_of(old)
         if files.is_that_of(sent) and not standing.is_anothers(sent, by):
             return _grant_later(workspace, name, old, given, dry_run)
@@ -124,6 +126,7 @@ def accept(
             review.write_row()
             review.check_what_it_names(scratch)
         if not dry_run:
+            workspace.read_ledger().require_whole()  # Or it may not say who has been sent items.
             _install(workspace, copy)
     terms = review.pool_name, review.why_this_pool, review.granted
     outcome: Literal["new", "replaced"] = "replaced" if old else "new"
@@ -182,7 +185,6 @@ class _Review:
         given: dict[str, str],
     ) -> None:
         settings, ledger, name = workspace.settings, workspace.read_ledger(), copy.name
-        ledger.require_whole()
         self._copy, self._origin = copy, origin.model_copy(update={"sha256": files.sha256})
         row = self._row = read_row(copy / ROW_FILE)
         data = tomllib.loads(read_text(copy / ROW_FILE))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.io.markup import one_line
 
 _LONGEST_VALUE = 200
 
@@ -23,7 +24,7 @@ class Ask:
     def shown(self) -> str:
         text = json.dumps(self.value, ensure_ascii=False, default=str)
         text = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
-        return self.key if self.value is None else f"{self.key} = {text}"
+        return one_line(self.key if self.value is None else f"{self.key} = {text}")
 
 
 class NotAllowed(BadInput):

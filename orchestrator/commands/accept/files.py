@@ -50,13 +50,14 @@ class Files:
             path.chmod(0o755 if runs else 0o644)
 
     def ignored(self, workspace: Workspace, row: str) -> Iterator[Ask]:
-        """Those that git would keep from the next clone, unless it keeps the whole row from it."""
+        """Those that git would keep from the next clone, unless it keeps every row from it."""
         paths = {on_disk(f"rows/{row}/{name}"): name for name in self.contents}
-        given = b"\0".join(map(os.fsencode, paths))
+        any_row = f"rows/any-row/{ROW_FILE}"
+        given = b"\0".join(map(os.fsencode, [any_row, *paths]))
         found = git.git(workspace.root, "check-ignore", "--no-index", "--stdin", "-z", given=given)
-        if (names := [paths[path] for path in found]) and ROW_FILE not in names:
+        if found and any_row not in found:
             why = "the workspace's .gitignore would keep these from the next clone"
-            yield Ask("ignored", names, why, "ignored")
+            yield Ask("ignored", [paths[path] for path in found], why, "ignored")
 
 
 def read_files(folder: Path, limits: Intake) -> Files:

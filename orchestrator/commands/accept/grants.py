@@ -36,16 +36,15 @@ def _granted_part(row: dict[str, Any], key: str) -> object:
     """What must stay as it is for a grant to hold."""
     values = {name: value for name, _, value in written_keys(row)}
     table, _, name = key.partition(".")
-    if key in OPTIONAL:
-        parts = [row.get(part) for part in ("weights", "build", "environment", "serve", "services")]
-        # The author's own files may change under the same words.
-        return parts if key == CREDENTIALS else [parts, submission_of(row).get("sha256")]
+    if key == CREDENTIALS:
+        named = values.get("build.git"), values.get("serve.image"), values.get("api.url")
+        return named, {weights.get("repo") for weights in row.get("weights", ())}
     if table.startswith("weights["):
         return {name: value for name, value in values.items() if name.startswith(f"{table}.")}
     if table == "api" or key == WAIVER:
         return values.get("api.url"), None if key in _TO_FILL_IN else values.get(key)
-    if key == "review":
-        return values.get(key), submission_of(row).get("sha256")
+    if key in ("review", "author_code"):  # These speak of all its files.
+        return submission_of(row).get("sha256")
     return values.get("waivers", {}).get(name) if table == "waivers" else values.get(key)
 
 

@@ -137,7 +137,7 @@ def asks_of(data: dict[str, Any], row: Row, settings: Settings) -> Iterator[Ask]
         if name != "untrusted_host":
             yield Ask(key := f"waivers.{name}", reason, "only the operator waives a check", key)
     for table, names in LIMITED.items():
-        for name in data.get(table, {}).keys() & names:
+        for name in filter(names.__contains__, data.get(table, {})):
             if getattr(getattr(row, table), name) > (most := getattr(settings.intake, name)):
                 why = f"the workspace's limit is {_amount(name, most)}"
                 yield Ask(key := f"{table}.{name}", data[table][name], why, key)

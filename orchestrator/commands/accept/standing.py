@@ -11,7 +11,7 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.facts import Opened, Registered, Revealed
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
-from sealrun.manifests.inputs.row import ROW_FILE, Row
+from sealrun.manifests.inputs.row import ROW_FILE, Row, Submission
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.commands.accept.asks import Ask
@@ -27,9 +27,11 @@ _OF_THE_BOARD = re.compile(
 _RENAME = "submit it under a new name"
 
 
-def person(name: str | None) -> str:
+def person(name: object) -> str:
     """Without regard to case, spacing or Unicode form."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name or "").casefold())
+    folded = unicodedata.normalize(
+        "NFKC", unicodedata.normalize("NFKC", str(name or "")).casefold()
+    )
     return "".join(c for c in folded if c.isprintable() and not c.isspace()).removeprefix("@")
 
 
@@ -38,14 +40,16 @@ def is_anothers(submission: dict[str, Any], by: str | None) -> bool:
 
 
 def written_row(workspace: Workspace, name: str) -> dict[str, Any]:
-    """Unchecked, and empty if there is none to be read."""
+    """Checked only in its [submission], and empty if there is none to be read."""
     with suppress(BadInput, ValueError):
-        return tomllib.loads(read_text(workspace.rows / name / ROW_FILE))
+        row = tomllib.loads(read_text(workspace.rows / name / ROW_FILE))
+        Submission.model_validate(row.get("submission", {}))
+        return row
     return {}
 
 
 def submission_of(row: dict[str, Any]) -> dict[str, Any]:
-    return found if isinstance(found := row.get("submission"), dict) else {}
+    return dict(row.get("submission", {}))
 
 
 def choose_pool(
@@ -114,9 +118,11 @@ def author_asks(
     for fact in ledger.facts(Registered):
         frozen = Document.read(workspace, fact).registration
         rows.append((fact.row, frozen.terms.row | {"pool": frozen.pool}))
+    if any(other == name and row.get("pool") == pool for other, row in rows):
+        return  # It takes its own place.
     counted = set()
     for other, row in rows:
-        if other != name and row.get("pool") == pool and (sent := submission_of(row)):
+        if row.get("pool") == pool and (sent := submission_of(row)):
             # Anybody can write another's account as `author`, to use up its share.
             claimed = None if by and sent.get("by") else row.get("author")
             if who in (person(sent.get("by")), person(claimed)):
