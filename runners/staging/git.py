@@ -54,7 +54,7 @@ def resolve(url: str, ref: str, *, anonymous: bool = False) -> str:
     if re.fullmatch(r"[0-9a-f]{40}", ref):
         return ref
     # An annotated tag is an object of its own; `^{}` names the commit behind it.
-    wanted = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    wanted = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref)
     printed = _git(url, anonymous, "ls-remote", url, *wanted)
     listed = dict(line.split()[::-1] for line in printed.splitlines())
     for name in wanted:

@@ -18,10 +18,10 @@ from sealrun.manifests.errors import BadInput, NotFetched
 from sealrun.manifests.io.digests import sha256, sha256_file, sha256_json
 from sealrun.manifests.io.files import locked, write_file
 from sealrun.manifests.progress import waiting_for, warn
+from sealrun.runners.staging.resolver import Resolver, Unsolvable
 from sealrun.runners.staging.wheels import cache_folder
 from sealrun.runners.threads import run_parallel
-from sealrun.tasks.harness.environment.pins import Pin, for_this_machine
-from sealrun.tasks.harness.environment.resolver import WITHOUT_WHEELS, Resolver, Unsolvable
+from sealrun.tasks.harness.environment.pins import WITHOUT_WHEELS, Pin, for_this_machine
 from sealrun.tasks.harness.environment.sdists import built
 
 _PACKAGES, _STAMP = "packages", "stamp"

@@ -13,25 +13,22 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 
 from sealrun.manifests.errors import BadInput, NotFetched, SealrunError
-from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.progress import waiting_for
-from sealrun.runners.staging.wheels import cache_folder
-from sealrun.tasks.harness.environment.installing import writing_in
-from sealrun.tasks.harness.environment.pins import TESTED, Pin, parse
-from sealrun.tasks.harness.environment.requirements import Wanted
-from sealrun.tasks.harness.environment.resolver import (
+from sealrun.runners.staging.resolver import (
     INDEX_HINT,
-    WITHOUT_WHEELS,
     Resolver,
     Unsolvable,
 )
+from sealrun.runners.staging.wheels import cache_folder
+from sealrun.tasks.harness.environment.installing import writing_in
+from sealrun.tasks.harness.environment.pins import TESTED, WITHOUT_WHEELS, Pin, parse
+from sealrun.tasks.harness.environment.requirements import Wanted
 from sealrun.tasks.harness.environment.sdists import built
 from sealrun.tasks.harness.inside.messages import Harness
 
 # The harness first.
 _NEEDS = {"inspect": ("inspect-ai", "openai"), "lm-eval": ("lm-eval[api]",)}
 _OLDEST_PYTHON = "3.11"
-_WITHOUT_HASH = re.compile(r"^([\w-]+)==(\S+)(?: ;[^\\\n]*)?$", re.M)
 
 
 def lock(harness: Harness, folder: Path, also: tuple[str, ...] = ()) -> str:
@@ -93,27 +90,20 @@ class _Resolution:
             if not (new := [p for p in sources if p.is_for_linux and p[:2] not in self._learnt]):
                 return text
             for pin in new:
-                if pin.name not in WITHOUT_WHEELS and self._resolver.has_wheel(pin):
+                if pin.name not in WITHOUT_WHEELS and self._resolver.has_wheel(
+                    pin.name, pin.version
+                ):
                     self._take_wheels({pin.name})
                 else:
                     self._learnt[pin[:2]] = _metadata(pin, built(pin, self._resolver))
 
     def _compile(self) -> str:
-        # uv keeps what it can of the file that it replaces.
-        (path := self._resolver.scratch / "lock.txt").write_text(self._preferred)
-        options = ["-climits.txt", "-olock.txt", "--generate-hashes", "--no-header"]
-        options += ["--no-annotate", "--universal", f"--python-version={self._pythons[0]}"]
-        options += [f"--no-binary={name}" for name in self._from_source]
+        options = ["-climits.txt", *(f"--no-binary={name}" for name in self._from_source)]
         unknown: list[dict[str, object]] = [{"name": name} for name in self._from_source]
         tables = _tables([*unknown, *self._learnt.values()])
-        self._resolver.run("compile", "wanted.txt", *options, tables=tables)
-        return _WITHOUT_HASH.sub(self._hashed, path.read_text())
-
-    def _hashed(self, entry: re.Match[str]) -> str:
-        """uv leaves out the hashes that an index does not list."""
-        files = self._resolver.sources.files_of(entry[1], entry[2], wheels=True)
-        hashes = sorted({sha256(data) for _, data in files})
-        return " \\\n    ".join([entry[0], *(f"--hash=sha256:{digest}" for digest in hashes)])
+        return self._resolver.lock(
+            self._pythons[0], *options, preferred=self._preferred, tables=tables
+        )
 
     def _loosen(self, error: Unsolvable) -> None:
         if names := error.without_source & self._from_source:

@@ -12,6 +12,8 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.locks import Lock
 from sealrun.tasks.harness.formats import LOCK_FILE
 
+# lm-eval needs them. Others are found out, at the cost of one more try each.
+WITHOUT_WHEELS = frozenset({"rouge-score", "sqlitedict", "word2number"})
 TESTED = Path(__file__).with_name("tested")
 _HINT = "`sealrun seal` writes only names, versions, conditions and hashes. Seal the folder again."
 

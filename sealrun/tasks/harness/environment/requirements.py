@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.io.files import read_text
-from sealrun.tasks.harness.environment.resolver import Sources
+from sealrun.runners.staging.resolver import Sources
 
 _HASH = re.compile(r"\s+--hash[=\s]\s*(\w+):(\w+)")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")

@@ -7,8 +7,8 @@ from pathlib import Path
 from sealrun.manifests.errors import BadInput, NotFetched
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.sandboxed_python import sandboxed_python
+from sealrun.runners.staging.resolver import INDEX_HINT, Resolver
 from sealrun.tasks.harness.environment.pins import TESTED, Pin, for_this_machine
-from sealrun.tasks.harness.environment.resolver import INDEX_HINT, Resolver
 
 _BUILD_SECONDS = 300
 _BUILD = """
@@ -31,7 +31,7 @@ print(json.dumps(said), file=reply, flush=True)
 
 
 def _source(pin: Pin, resolver: Resolver) -> tuple[str, bytes]:
-    for name, data in resolver.sources.files_of(pin.name, pin.version, wheels=False):
+    for name, data in resolver.sources.files_of(pin.name, f"=={pin.version}", wheels=False):
         if sha256(data) in pin.hashes:
             return name, data
     cause = "no index has a package's wheel for this machine, or its pinned source"

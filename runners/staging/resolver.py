@@ -6,16 +6,17 @@ import re
 import ssl
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from sealrun.manifests.errors import BadInput, NotFetched
-from sealrun.tasks.harness.environment.pins import Pin
+from packaging.specifiers import SpecifierSet
 
-# lm-eval needs them. Others are found out, at the cost of one more try each.
-WITHOUT_WHEELS = frozenset({"rouge-score", "sqlitedict", "word2number"})
+from sealrun.manifests.errors import BadInput, NotFetched
+from sealrun.manifests.io.digests import sha256
+
+_WITHOUT_HASH = re.compile(r"^([\w-]+)==(\S+)(?: ;[^\\\n]*)?$", re.M)
 _NEEDS_A_BUILD = re.compile(r"Wheels are required for `([a-z0-9-]+)`")
 _NEEDS_A_WHEEL = re.compile(r"source distribution is required for `([a-z0-9-]+)`")
 INDEX_HINT = (
@@ -88,8 +89,8 @@ class Sources:
         }
         return variables | {name: value for name, value in pips.items() if value}
 
-    def files_of(self, name: str, version: str, *, wheels: bool) -> Iterator[tuple[str, bytes]]:
-        """Each one's name and content, unchecked. pip and uv would run an sdist to fetch it."""
+    def files_of(self, name: str, versions: str, *, wheels: bool) -> Iterator[tuple[str, bytes]]:
+        """Names and contents, newest first and unchecked. pip would run an sdist to fetch it."""
         from unearth import PackageFinder
         from unearth.auth import MultiDomainBasicAuth
         from unearth.fetchers import Fetcher, PyPIClient
@@ -114,11 +115,12 @@ class Sources:
                 )
                 # Given no source, it would take the public index.
                 del finder.sources[len(self.indexes) + len(self.links) :]
-                for found in finder.find_matches(f"{name}=={version}", allow_yanked=True):
+                early = bool(SpecifierSet(versions).prereleases)
+                for found in finder.find_matches(name + versions, allow_prereleases=early):
                     reply = client.get(found.link.normalized)
                     yield found.link.filename, reply.raise_for_status().content
         except Exception as error:  # unearth's releases differ in their HTTP library.
-            hint = f"{INDEX_HINT} For {name} {version}: {_without_logins(str(error))}"
+            hint = f"{INDEX_HINT} For {name}{versions}: {_without_logins(str(error))}"
             raise NotFetched("a package could not be fetched", hint=hint) from error
 
 
@@ -162,18 +164,35 @@ class Resolver:
             return Unsolvable(found[1])
         if full := re.search(r"\(os error (28|122)\)", said):
             return OSError(int(full[1]), os.strerror(int(full[1])))
-        cause = "the harness's packages could not be fetched"
+        cause = "the packages could not be fetched"
         if "Hash mismatch" in said:
             cause = "a package that the index gave is not the one that is pinned"
         return NotFetched(cause, hint=f"{INDEX_HINT} uv said:\n{said[-1200:]}")
 
-    def has_wheel(self, pin: Pin) -> bool:
+    def lock(
+        self, python: str, *options: str, preferred: str = "", tables: Iterable[str] = ()
+    ) -> str:
+        """Of wanted.txt in the scratch folder, for any machine with that Python or a newer one."""
+        # uv keeps what it can of the file that it replaces.
+        (path := self.scratch / "lock.txt").write_text(preferred)
+        options += ("-olock.txt", "--generate-hashes", "--no-header", "--no-annotate")
+        options += ("--universal", f"--python-version={python}")
+        self.run("compile", "wanted.txt", *options, tables=tables)
+        return _WITHOUT_HASH.sub(self._hashed, path.read_text())
+
+    def _hashed(self, entry: re.Match[str]) -> str:
+        """uv leaves out the hashes that an index does not list."""
+        files = self.sources.files_of(entry[1], f"=={entry[2]}", wheels=True)
+        hashes = sorted({sha256(data) for _, data in files})
+        return " \\\n    ".join([entry[0], *(f"--hash=sha256:{digest}" for digest in hashes)])
+
+    def has_wheel(self, name: str, version: str) -> bool:
         try:
-            self.run("install", "--dry-run", "--no-deps", "--target=none", "==".join(pin[:2]))
+            self.run("install", "--dry-run", "--no-deps", "--target=none", f"{name}=={version}")
         except Unsolvable:
             return False
         return True
 
-    def install(self, pins: Sequence[Pin], target: Path) -> None:
+    def install(self, pins: Iterable[object], target: Path) -> None:
         (self.scratch / "pins.txt").write_text("".join(map(str, pins)))
         self.run("install", "--no-deps", "--require-hashes", "-rpins.txt", f"--target={target}")
