@@ -1,4 +1,4 @@
-"""Starting a row from another, or for stock vLLM from what the Hub says of a model."""
+"""Starting a row from another, from a package, or for stock vLLM from a model on the Hub."""
 
 import shutil
 from pathlib import Path
@@ -10,6 +10,7 @@ from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.files import pretty_json, read_text, write_file
 from sealrun.manifests.io.trees import list_folder, on_disk
 from sealrun.manifests.workspace import Workspace, usable_name
+from sealrun.orchestrator.commands.package.row import LOCK_FILE, Asked, package_row
 from sealrun.orchestrator.commands.vllm import harmony
 from sealrun.orchestrator.commands.vllm.model import Model
 from sealrun.orchestrator.commands.vllm.reasoning import OWN_PROMPTS
@@ -26,18 +27,35 @@ _SCHEMA_LINE = f"#:schema ../{_SCHEMA_FILE}\n"
 def new_row(
     workspace: Workspace, name: str, like: str | None, model: str | None, warn: Warn
 ) -> Path:
-    if like and model:
-        raise BadInput("--like and --model exclude each other", hint="Give one of them.")
-    folder = workspace.rows / usable_name(name, "row")
-    if folder.exists() or name in bundled.bundled_rows():
-        raise BadInput(
-            f"there is a row {name!r} already", place=folder, hint="Choose another name."
-        )
+    folder = _free_folder(workspace.rows, name)
     if model is None:
         _write(workspace, folder, _copy(workspace, like or "demo", folder))
     else:
         _from_model(workspace, folder, Model(model), warn)
     return folder / ROW_FILE
+
+
+def new_package_row(
+    workspace: Workspace | None, name: str, parent: Path | None, asked: Asked, warn: Warn
+) -> Path:
+    """It goes into `parent`, or else the workspace's rows, or else the current folder."""
+    folder = _free_folder(parent or (workspace.rows if workspace else Path.cwd()), name)
+    text, lock = package_row(asked, workspace, folder, warn)
+    if lock:
+        write_file(folder / LOCK_FILE, lock.encode())
+    if workspace and not parent:
+        _write(workspace, folder, text)
+    else:
+        write_file(folder / ROW_FILE, text.encode())
+    return folder / ROW_FILE
+
+
+def _free_folder(parent: Path, name: str) -> Path:
+    folder = parent / usable_name(name, "row")
+    if folder.exists() or name in bundled.bundled_rows():
+        cause = f"there is a row {name!r} already"
+        raise BadInput(cause, place=folder, hint="Choose another name.")
+    return folder
 
 
 def _write(workspace: Workspace, folder: Path, text: str) -> None:

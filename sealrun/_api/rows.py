@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sealrun._api.arguments import AnyPath, find_workspace, warn_of_overdue
 from sealrun._api.result import Result
@@ -29,6 +30,30 @@ def new(name: str, *, workspace: AnyPath | None, like: str | None, model: str | 
     path = new_row(find_workspace(workspace), name, like, model, warnings.append)
     note = "It has not been run on a GPU, and the size of that is an estimate. " if model else ""
     text = f"Wrote {shown_path(path)}. {note}Edit it, then: sealrun plan {name}"
+    return _written(name, path, text, warnings)
+
+
+def new_from_package(
+    name: str, *, workspace: AnyPath | None, out: Path | None, **options: Any
+) -> Result:
+    from sealrun.manifests.workspace import SETTINGS_FILE
+    from sealrun.orchestrator.commands.new import new_package_row
+    from sealrun.orchestrator.commands.package.row import Asked
+
+    above = (Path.cwd(), *Path.cwd().parents)
+    has_one = workspace is not None or any((one / SETTINGS_FILE).is_file() for one in above)
+    found, asked = find_workspace(workspace) if has_one else None, Asked(**options)
+    warnings: list[str] = []
+    path = new_package_row(found, name, out, asked, warnings.append)
+    pool = asked.pool or "pool.json"
+    step = ["check", shown_path(path.parent), "--pool", pool]
+    if found and not out and not Path(pool).is_file():
+        step = ["smoke", name, "--draft"]
+    text = f"Wrote {shown_path(path)}. Read it, then: sealrun {shlex.join(step)}"
+    return _written(name, path, text, warnings)
+
+
+def _written(name: str, path: Path, text: str, warnings: list[str]) -> Result:
     text += "".join(f"\nWarning: {warning}" for warning in warnings)
     return Result({"row": name, "path": str(path), "warnings": warnings}, text=lambda: text)
 

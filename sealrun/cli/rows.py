@@ -1,7 +1,7 @@
 """The commands that work on a row."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,12 @@ from sealrun._api.result import Result
 from sealrun.cli import options as o
 from sealrun.cli.terminal import Invocation
 from sealrun.manifests.errors import BadInput
+
+_PACKAGE = "From a package"
+
+
+def _its(metavar: str, text: str) -> Any:
+    return o.option(metavar, text, _PACKAGE)
 
 
 def new(
@@ -22,8 +28,50 @@ def new(
     model: Annotated[
         str | None, o.option("ORG/REPO", "A chat model on the Hub, for stock vLLM.")
     ] = None,
+    package: Annotated[
+        str | None, _its("SPEC", "A PyPI name, as in 'name[extra]==1.0', or a git address.")
+    ] = None,
+    serve: Annotated[str | None, _its("COMMAND", "The command that starts its server.")] = None,
+    port: Annotated[int | None, _its("N", "Default: the command's, or the package's.")] = None,
+    env: Annotated[list[str] | None, _its("NAME=VALUE", "A variable of the server's.")] = None,
+    weights: Annotated[
+        list[str] | None, _its("[NAME=]SOURCE", "ORG/REPO[@REVISION] on the Hub, or a folder.")
+    ] = None,
+    include: Annotated[list[str] | None, _its("PATTERN", "Only these files of weights.")] = None,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--with",
+            metavar="SPEC",
+            help="Another package that it needs.",
+            rich_help_panel=_PACKAGE,
+        ),
+    ] = None,
+    pool: Annotated[str | None, _its("NAME|FILE", "A pool, or its pool.json.")] = None,
+    protocol: Annotated[
+        str | None, _its("NAME", "chat or systemone. Default: the pool's, or the package's.")
+    ] = None,
+    served_as: Annotated[str | None, _its("NAME", "The `model` that requests name.")] = None,
+    gpus: Annotated[int | None, _its("N", "How many GPUs it needs.")] = None,
+    gpu_memory: Annotated[float | None, _its("GB", "The memory that each must have.")] = None,
+    out: Annotated[
+        Path | None, _its("DIR", "Write DIR/NAME. Default: rows/, or here without a workspace.")
+    ] = None,
 ) -> Result:
-    """Start a row as a copy of another, or from a model's name."""
+    """Start a row from a package, from a model's name, or as a copy of another."""
+    if sum(map(bool, (like, model, package))) > 1:
+        raise BadInput("--like, --model and --package exclude each other", hint="Give one of them.")
+    given: dict[str, Any] = {"port": port, "env": env, "weights": weights, "include": include}
+    given |= {"also": also, "pool": pool, "protocol": protocol, "served_as": served_as}
+    given |= {"gpus": gpus, "gpu_memory": gpu_memory}
+    given = {key: value for key, value in given.items() if value is not None}
+    if package and serve:
+        return api.new_from_package(
+            name, workspace=this.workspace, out=out, package=package, serve=serve, **given
+        )
+    if given or out or (package, serve) != (None, None):
+        hint = 'Give both, as in: --package their-server --serve "their-server --port 8000"'
+        raise BadInput("a row from a package needs --package and --serve", hint=hint)
     return api.new(name, workspace=this.workspace, like=like, model=model)
 
 

@@ -12,11 +12,11 @@ from types import SimpleNamespace
 from sealrun.manifests.io.digests import sha256_file
 
 
-def write_wheel(folder, name, files, version="1.0", tag="py3-none-any"):
+def write_wheel(folder, name, files, version="1.0", tag="py3-none-any", metadata=""):
     """A file whose text starts with `#!` is executable."""
     info = f"{name}-{version}.dist-info"
     files = files | {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         f"{info}/RECORD": "",
     }

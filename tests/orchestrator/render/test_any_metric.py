@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 
 from sealrun import BadInput
 from sealrun._api.text.evidence import comparison_text
@@ -218,7 +219,8 @@ def test_a_tasks_words_stay_text(model, monkeypatch):
     monkeypatch.setattr(BoardExtras, "cells", lambda *_: [Cell(said, 1, said, said)])
     monkeypatch.setattr(BoardExtras, "fields", lambda *_: {said: said})
     files = board_files(board := board_of(row(model, "a", 1.0, metrics=[LOSS.replace(unit=said)])))
+    files["board.md"] = MarkdownIt().enable("table").render(files["board.md"].decode()).encode()
     assert not any(b"<i>" in files[n] for n in files if not n.endswith((".json", ".csv")))
-    assert b"*b*" not in files["board.md"] and "\n#" not in board_text(board)
+    assert b"<em>" not in files["board.md"] and "\n#" not in board_text(board)
     table = csv.reader(files["board.csv"].decode().splitlines())
     assert not any(cell.startswith("=") for line in table for cell in line)

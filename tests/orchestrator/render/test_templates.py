@@ -808,8 +808,20 @@ def submitted(plain):
     )
     yield built, {"disclosure.md": said, "report.md": said}
     wheels = dict.fromkeys(("the_server-1.2-py3-none-any.whl", "idna-3-py3-none-any.whl"), "0")
-    locked = altered(plain, row={"serve": SERVE}, receipt={"staging": {"wheels": wheels}})
-    yield locked, {"disclosure.md": ["hash lock installed 2 packages, among them the_server==1.2."]}
+    locked = altered(
+        plain,
+        row={"serve": SERVE, "environment": {"lock": "a"}},
+        receipt={"staging": {"wheels": wheels}},
+    )
+    yield (
+        locked,
+        {
+            "disclosure.md": [
+                "--require-hashes",
+                "installed 2 packages, among them the_server==1.2.",
+            ]
+        },
+    )
 
 
 def test_what_a_row_declares_is_marked_so_and_no_flood_of_it_hides_a_grant(samples):

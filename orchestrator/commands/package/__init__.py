@@ -1,0 +1,1 @@
+"""A row from a Python package and its serve command. Nothing of the package is run."""
