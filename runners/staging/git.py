@@ -12,6 +12,10 @@ from sealrun.manifests.errors import BadInput
 from sealrun.runners.staging.addresses import leads_to_public
 
 _HINT = "Check `git` and `ref` under [build], and that this machine can reach the repository."
+_FOR_STRANGERS = (
+    "A submission's repository is fetched without a login, and no redirect is followed: give its "
+    "present address, ending in .git. The operator can lift that with --grant credentials."
+)
 _FOR_THE_NETWORK = re.compile(
     r"PATH|TMPDIR|GIT_EXEC_PATH|GIT_SSL_CA(INFO|PATH)|SSL_CERT_(FILE|DIR)|(?i:(https|all|no)_proxy)"
 )
@@ -27,7 +31,8 @@ def _environment(url: str, anonymous: bool) -> dict[str, str]:
     # Logins lie in ~/.netrc, in git's settings and variables, and in the repository around us.
     kept = {name: value for name, value in os.environ.items() if _FOR_THE_NETWORK.fullmatch(name)}
     nowhere = {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "https"}
-    return kept | careful | nowhere
+    # A redirect could lead to a host that only this machine reaches.
+    return kept | careful | nowhere | {"GIT_CONFIG_PARAMETERS": "'http.followRedirects=false'"}
 
 
 def _git(url: str, anonymous: bool, *arguments: str) -> str:
@@ -46,7 +51,8 @@ def _git(url: str, anonymous: bool, *arguments: str) -> str:
         raise BadInput(cause, place=url, hint="Install git, and check the network.") from error
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[:400]
-        raise BadInput("cannot be fetched", place=url, hint=f"{_HINT} git said: {said}")
+        hint = _FOR_STRANGERS if anonymous else _HINT
+        raise BadInput("cannot be fetched", place=url, hint=f"{hint} git said: {said}")
     return done.stdout.decode(errors="replace")
 
 

@@ -27,7 +27,7 @@ def accept(
     ] = None,
 ) -> Result:
     """Make a stranger's submission a row, or say what it asks for."""
-    return api.accept(
+    result = api.accept(
         folder,
         workspace=this.workspace,
         pool=pool,
@@ -37,6 +37,10 @@ def accept(
         dry_run=dry_run,
         reply=reply,
     )
+    if result or this.as_json:
+        return result
+    this.note(result.text())  # A refusal is an error like any other.
+    return Result(result.data, result.exit_status)
 
 
 COMMANDS: list[Callable[..., Result]] = [accept]

@@ -38,6 +38,7 @@ from sealrun.orchestrator.prompting import unfit
 from sealrun.orchestrator.render.reply import reply_to_error
 from sealrun.orchestrator.render.templating import render
 from sealrun.orchestrator.rows import read_row
+from sealrun.orchestrator.weights import weight_files
 from sealrun.runners.client.hosted import tls_context
 
 __all__ = ["Accepted", "Ask", "NeedsGrant", "NotAllowed", "accept", "is_accepted", "reply_to"]
@@ -224,6 +225,9 @@ class _Review:
         if not any(ask.why == keys.OUTSIDE for ask in self._asks):
             with suppress(StillNeeded):
                 System.load(scratch, self._copy.name, may_pin=False, warn=lambda _: None)
+            for weights in self._row.weights:
+                if weights.path is not None:
+                    weight_files(self._copy, weights)
             if self._row.api:
                 tls_context(self._row.api, self._copy)
 

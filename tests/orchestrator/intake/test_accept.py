@@ -166,6 +166,10 @@ def test_too_much_is_refused_unread(desk):
         (SERVE.replace('"server"', '"gone"'), "mine/gone: cannot be read as a folder"),
         (f'{SERVE}[environment]\nlock = "lock"', "mine/lock, line 1: is not `name==version"),
         (f'protocol = "chat"\n{SERVE}', "the pool secret"),
+        (
+            f'weights = [{{name = "a", repo = "org/a"}}, {{name = "b", path = "gone"}}]\n{SERVE}',
+            "mine/gone: cannot be read as a folder",
+        ),
     ],
 )
 def test_a_broken_one_is_refused_at_its_own_place(desk, tmp_path, text, said):

@@ -151,7 +151,9 @@ def test_a_refusal_lists_everything_and_its_command_grants_it(desk):
         "weights[1].path": "/srv/it's",
     }
     assert 'limits.lease = "9h": the workspace\'s limit is 240 minutes' in ran.stderr
-    assert ran["command"] in ran.stderr
+    plain = desk.run("accept", folder, "--by", "author 1", expect=2, as_json=False)
+    assert ran["command"] in plain.stderr
+    assert not plain.stdout
     assert len(desk.asks(*shlex.split(ran["asks"][0]["command"])[2:])) == 3
     desk.run(*shlex.split(ran["command"])[1:])
     row = read_row(desk.root / "rows/mine/row.toml")

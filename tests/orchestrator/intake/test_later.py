@@ -91,10 +91,14 @@ def test_git_gets_none_of_the_operators_logins(desk, tmp_path, monkeypatch, all_
         commit = desk.run("pin", "public")["package"]["commit"]
         git.archive(f"{url}/public", commit, tmp_path / "source.tar", anonymous=True)
         assert "cannot be fetched" in desk.run("pin", "private", expect=2).text
+        server.elsewhere = f"{url}/public/info/refs?service=git-upload-pack"
+        with pytest.raises(BadInput, match="cannot be fetched"):
+            git.resolve(f"{url}/v2", "v1", anonymous=True)
         assert not [one for one in server.heard if TOKEN in one or "Authorization" in one]
         desk.run("accept", folder, "--grant", "credentials")
         assert desk.run("pin", "private")["package"]["commit"] == commit
         assert TOKEN in server.heard[-1]
+        assert git.resolve(f"{url}/v2", "v1") == commit
 
 
 @pytest.mark.parametrize(
