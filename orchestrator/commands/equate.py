@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -16,14 +15,12 @@ from sealrun.manifests.io.digests import sha256_json
 from sealrun.manifests.progress import warn
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.anchors import Equating, Pair, Rule
-from sealrun.orchestrator.render.board import attempt_path, read_runs, unsigned_summaries
+from sealrun.orchestrator.render.board import read_runs, unsigned_summaries
 from sealrun.orchestrator.render.equating import completion_order
-from sealrun.orchestrator.render.ranking import Entry, spread_names
+from sealrun.orchestrator.render.ranking import Entry
 from sealrun.orchestrator.render.wording import counted, dollars, duration
-from sealrun.orchestrator.results.grading import graded
 from sealrun.orchestrator.results.offsets import FEWEST_ANCHORS
 from sealrun.orchestrator.results.records import Rules
-from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.tasks import task_of
 
 # Keys of a row that say where and how it may be measured, and not what it is.
@@ -31,7 +28,7 @@ _TERMS = {*LATE_KEYS, "expected_refusals", "hardware", "limits", "require_smoke"
 
 
 @dataclass(frozen=True)
-class Equated:
+class Proposal:
     fact: EquatingFrozen
     equating: Equating
     # The rows that ran on both and are no anchors, each with the reason.
@@ -40,19 +37,13 @@ class Equated:
     is_frozen: bool
 
 
-def equate(workspace: Workspace, new: str, to: str, rules: Rules, *, freeze: bool) -> Equated:
+def equate(workspace: Workspace, new: str, to: str, rules: Rules, *, freeze: bool) -> Proposal:
     pool, reference, ledger = workspace.pool(new), workspace.pool(to), workspace.read_ledger()
     _require_comparable(pool, reference, ledger)
     field = _Field(workspace, ledger, rules, pool, reference)
     if len(pairs := field.anchors()) < FEWEST_ANCHORS:
         raise field.too_few(pairs)
-    entries = [entry for pair in pairs for entry in pair]
-    with suppress(BadInput):
-        for entry in entries:
-            run = Run.open(workspace, attempt_path(workspace, entry.score.row, entry.attempt))
-            found = graded(run, rules.for_run(run, ledger))
-            entry.spreads = {name: found.spread(name) for name in spread_names(entry.score)}
-    if not all(entry.spreads for entry in entries):
+    if not all(entry.spreads for pair in pairs for entry in pair):
         warn("Without the pool key and the anchors' replies, the intervals are wider than need be.")
     equating = Equating(pairs)
     fact = EquatingFrozen(
@@ -77,7 +68,7 @@ def equate(workspace: Workspace, new: str, to: str, rules: Rules, *, freeze: boo
     if freeze and not is_frozen:
         with workspace.locked_ledger() as ledger:
             ledger.add(fact, workspace.signer)
-    return Equated(fact, equating, field.passed_over, freeze or is_frozen)
+    return Proposal(fact, equating, field.passed_over, freeze or is_frozen)
 
 
 def undo_equating(workspace: Workspace, name: str) -> EquatingFrozen:
@@ -131,7 +122,8 @@ class _Field:
     ) -> None:
         self._workspace, self._ledger, self._pools = workspace, ledger, (pool, reference)
         hashes = {one.record.sha256 for one in self._pools}
-        runs, left_out = read_runs(workspace, ledger, unsigned_summaries(workspace, rules), hashes)
+        summaries = unsigned_summaries(workspace, rules, with_spreads=True)
+        runs, left_out = read_runs(workspace, ledger, summaries, hashes)
         order, self._withdrawn = completion_order(ledger), ledger.withdrawn()
         in_order = sorted(runs.values(), key=lambda entry: order.get(entry.key, len(order)))
         self._new, self._old = (

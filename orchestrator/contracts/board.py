@@ -51,6 +51,8 @@ class RankedRow:
     disclosure: Mapping[str, list[str]]
     # The run's own score, where `score` is equated.
     signed: Score | None = None
+    # The pool that the ranking is named after.
+    scale: str = ""
 
 
 class BoardExtras:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from sealrun.manifests.differences import NotOnRecord, require_on_record, unrecorded
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
+from sealrun.manifests.evidence.excerpts import Excerpts
 from sealrun.manifests.evidence.facts import Replaced, Withdrawn
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.scores import Replacement
@@ -16,8 +18,10 @@ from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.equating import Families, anchor_runs, joined_pools
 from sealrun.orchestrator.render.ranking import Entry, Ranking, RunKey
+from sealrun.orchestrator.render.ranking_data import RankingData
 from sealrun.orchestrator.render.report import Report, for_the_public, outline
-from sealrun.orchestrator.render.summary import Summary, summary_of
+from sealrun.orchestrator.render.summary import Summary, spreads_of, summary_of
+from sealrun.orchestrator.results.kept_spreads import KeptSpreads
 from sealrun.orchestrator.results.records import Rules, why_ungraded
 from sealrun.orchestrator.results.runs import Run
 
@@ -74,7 +78,7 @@ class Board:
             for entry in ranking.entries:
                 if entry.receipt_sha256 == report.run.verified.receipt_sha256:
                     found = ranking.placed(entry, report)
-                    return replace(report, standing=found.standing, siblings=found.siblings)
+                    return replace(found, doubts=report.doubts, marks=report.marks)
         return report
 
     @property
@@ -82,13 +86,22 @@ class Board:
         """After `rekey`, there may be several."""
         return sorted({key for r in self.rankings for entry in r.entries for key in entry.signers})
 
+    @cached_property
+    def _data(self) -> dict[Ranking, RankingData]:
+        return {ranking: RankingData(ranking) for ranking in self.rankings}
+
+    def csv_rows(self) -> list[dict[str, Any]]:
+        return [row for data in self._data.values() for row in data.csv_rows()]
+
     def data(self) -> dict[str, Any]:
         site_files = {ranking: name for name, ranking in self.site_files().items()}
         return {
             "version": 1,
             "ledger_head": self.ledger_head,
             "key_id": self.key_id,
-            "rankings": [r.data() | {"site_file": site_files.get(r)} for r in self.rankings],
+            "rankings": [
+                data.data() | {"site_file": site_files.get(r)} for r, data in self._data.items()
+            ],
             "left_out": [{"row": o.row, "attempt": o.attempt, "why": o.why} for o in self.left_out],
             "withdrawn": [o.model_dump(mode="json", exclude={"undone"}) for o in self.withdrawn],
         }
@@ -165,12 +178,15 @@ def _warn(workspace: Workspace, rankings: list[Ranking]) -> None:
         )
 
 
-def unsigned_summaries(workspace: Workspace, rules: Rules) -> SummaryOf:
-    """They have no spreads, and making them signs no score."""
+def unsigned_summaries(workspace: Workspace, rules: Rules, *, with_spreads: bool) -> SummaryOf:
+    """Making them signs no score."""
+    kept, excerpts = KeptSpreads(workspace), cache(Excerpts)
 
     def entry_of(row: str, attempt: int, ledger: Ledger) -> Entry | None:
+        ledger = excerpts(ledger).of(row)
         run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
-        return entry_for(outline(run, rules, ledger, sign=False))
+        entry = entry_for(report := outline(run, rules, ledger, sign=False))
+        return replace(entry, spreads=spreads_of(report, kept)) if entry and with_spreads else entry
 
     return entry_of
 
@@ -178,8 +194,10 @@ def unsigned_summaries(workspace: Workspace, rules: Rules) -> SummaryOf:
 def board_of_pool(
     workspace: Workspace, rules: Rules, pool_sha256: str, *, equated: bool = True
 ) -> Board:
-    """For its ranks alone, among the pools that it is equated with."""
-    return make_board(workspace, unsigned_summaries(workspace, rules), pool_sha256, equated=equated)
+    """For its ranks, among the pools that it is equated with. Only equating needs spreads."""
+    is_joined = equated and len(joined_pools(workspace.read_ledger(), pool_sha256)) > 1
+    summaries = unsigned_summaries(workspace, rules, with_spreads=is_joined)
+    return make_board(workspace, summaries, pool_sha256, equated=equated)
 
 
 def entry_for(report: Report) -> Entry | None:

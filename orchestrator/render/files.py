@@ -62,7 +62,7 @@ def picture_files(pictures: Iterable[Picture]) -> Files:
 
 
 def board_csv(board: Board) -> str:
-    rows = [row for ranking in board.rankings for row in ranking.csv_rows()]
+    rows = board.csv_rows()
     names = list(dict.fromkeys(name for row in rows for name in row))
     return csv_text([names, *(map(row.get, names) for row in rows)]) if rows else ""
 

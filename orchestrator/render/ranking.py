@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 from sealrun.manifests.evidence.facts import Offset
 from sealrun.manifests.evidence.scores import (
     Basis,
-    DrivenScore,
     Interval,
     Metric,
     Score,
@@ -56,13 +55,6 @@ def views_of(score: Score) -> list[View]:
         # No metric's name has a space.
         views = [capped, *(replace(v, name="capped all") if v.name == CAPPED else v for v in views)]
     return [replace(views[0], rests_on=views[0].rests_on | {"headline"}), *views[1:]]
-
-
-def spread_names(score: Score) -> list[str]:
-    """The metrics whose spreads the board needs, for ties and for equating."""
-    first = score.metrics[: load_task(score.task.name).pages.most_metrics]
-    shown = (metric.name for metric in first if "answers" in metric.rests_on)
-    return list(dict.fromkeys([*(view.metric.name for view in views_of(score)), *shown]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +200,7 @@ class Ranking:
         self.main = self.views[0]
         lacking = on_latency(score.metrics) if score.is_under_load else []
         usable = (view for view in self.views if view.name not in lacking)
-        self._json_view = next((v for v in usable if v.name == self.extras.rank_by), self.main)
+        self.json_view = next((v for v in usable if v.name == self.extras.rank_by), self.main)
         _doubt_what_another_row_had_scored(entries)
         self._ranked = {view.name: self._rank(entries, view) for view in self.views}
         self.entries = _best_first(entries, self.views)
@@ -246,6 +238,10 @@ class Ranking:
     def by_headline(self) -> list[Entry]:
         return self.entries
 
+    @property
+    def in_json_order(self) -> list[Entry]:
+        return _best_first(self.entries, [self.json_view])
+
     def ranked(self, view: View) -> list[Entry]:
         return self._ranked[view.name]
 
@@ -259,7 +255,9 @@ class Ranking:
         new = [doubt for doubt in entry.doubts if doubt not in report.doubts]
         marks = [*report.marks, *(Mark(name=doubt.name, text=doubt.text) for doubt in new)]
         known = replace(report, doubts=[*report.doubts, *new], marks=marks)
-        return replace(known, standing=standing, siblings=entry.siblings)
+        return replace(
+            known, standing=standing, siblings=entry.siblings, equated=self.equated(entry)
+        )
 
     def _link_siblings(self) -> None:
         """Variants of one row are each other's siblings too, even if that row is not here."""
@@ -270,8 +268,8 @@ class Ranking:
             families |= dict.fromkeys(family, family)
         attempts = {entry.score.row: entry.attempt for entry in self.entries}
         for entry in self.entries:
-            others = families[entry.score.row] & attempts.keys() - {entry.score.row}
-            entry.siblings = {row: attempts[row] for row in sorted(others)}
+            others = sorted(families[entry.score.row] - {entry.score.row})
+            entry.siblings = {row: attempts[row] for row in others if row in attempts}
 
     def _rank(self, entries: list[Entry], view: View) -> list[Entry]:
         found = [(value, e) for e in entries if (value := e.value(view)) is not None]
@@ -342,120 +340,20 @@ class Ranking:
             if pricing and usual.table.look_up(pricing).rates != score.estimate.price.rates:
                 entry.marks = [*entry.marks, Mark(name="other-prices", text="other price table")]
 
-    def _metric_keys(self, entry: Entry, taken: set[str]) -> dict[str, Any]:
-        """A metric whose key is taken, such as `rank`, goes by `metric_rank`."""
-        ranks = {v.metric.name: entry.ranks.get(v.name) for v in self.views if not v.within_caps}
-        found: dict[str, Any] = {}
-        for metric in entry.score.metrics:
-            name, (low, high) = metric.name, metric.interval or (None, None)
-            parts = {"": metric.value, "_low": low, "_high": high}
-            parts |= {"_rank": ranks[name]} if metric.ranks else {}
-            while any(name + end in taken or name + end in found for end in parts):
-                name = f"metric_{name}"
-            found |= {name + end: value for end, value in parts.items()}
-        return found
-
-    def row_data(self, entry: Entry) -> dict[str, Any]:
-        score = entry.score
-        head: dict[str, Any] = {"rank": entry.ranks.get(self._json_view.name), "row": score.row}
-        head |= {"title": entry.title, "attempt": entry.attempt}
-        rest: dict[str, Any] = {"raw_p50_s": score.latency and score.latency.raw.p50_s}
-        if score.caps:
-            rest["adjusted_p50_s"] = self.latency_of(entry)
-        if self.streams and (made := score.generation):
-            rest["first_token_p50_s"] = made.first_token and made.first_token.p50_s
-            rest["first_token_p95_s"] = made.first_token and made.first_token.p95_s
-            rest |= made.model_dump(exclude={"first_token"})
-        rest |= {
-            **score.items.model_dump(include={"answered", "refused", "failed"}),
-            **score.model_dump(include={"cut_off", "sent_again"}),
-            **(_driven_keys(score, score.driven) if score.driven else {}),
-            "at_once": entry.at_once,
-            "estimated_usd_per_1000": score.estimate.model_dump(mode="json")["usd_per_1000"],
-            "priced_by": score.estimate.priced_by,
-            "hardware": entry.hardware,
-            "marks": [mark.name for mark in entry.marks],
-            "prices": score.terms.prices,
-            "receipt_sha256": entry.receipt_sha256,
-            "author": entry.row.author,
-            "licence": entry.row.licence,
-            "frontiers": entry.frontiers,
-            "variant_of": entry.variant_of,
-            "siblings": list(entry.siblings),
-        }
-        if score.caps:
-            rest |= {"capped_rank": entry.ranks.get(CAPPED), "within_caps": score.is_within_caps}
-        rest |= {"page_rank": entry.rank, "rank_range": entry.rank_range and [*entry.rank_range]}
-        rest |= {"measured_on": score.pool, "equated": entry.is_equated}
-        rest["metrics"] = [metric.model_dump(mode="json") for metric in score.metrics]
-        if self.is_equated:
-            rest["raw_metrics"] = [one.model_dump(mode="json") for one in entry.signed.metrics]
-        taken = {*head, *rest, "rank_best", "rank_worst", *self._kind_keys(), *self._pool_keys()}
-        with running(score.task.name):
-            own = self.extras.fields(score, entry.ranks) or self._metric_keys(entry, taken)
-        own = json_from(score.task.name, "fields", own)
-        return head | {key: value for key, value in own.items() if key not in taken} | rest
-
-    def _pool_keys(self) -> dict[str, Any]:
-        return {
-            "pool": self.pool,
-            "pool_sha256": self.draws[0].pool_sha256,
-            "profile": self.sample.terms.profile,
-        }
-
-    def _kind_keys(self) -> dict[str, Any]:
-        score = self.sample
-        return {
-            "hosted": bool(score.hosted),
-            "task": score.task.name,
-            "task_version": score.task.version,
-            "concurrency": score.terms.basis.concurrency,
-        }
-
-    @cached_property
-    def _rows_data(self) -> dict[str, dict[str, Any]]:
-        return {entry.score.row: self.row_data(entry) for entry in self.entries}
-
-    def csv_rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for row in map(dict, self._rows_data.values()):
-            del row["metrics"], row["rank"]
-            best, worst = row.pop("rank_range") or (None, None)
-            ranks = {"rank": row.pop("page_rank"), "rank_best": best, "rank_worst": worst}
-            for metric in row.pop("raw_metrics", ()):
-                row.setdefault(f"raw_{metric['name']}", metric["value"])
-            row |= {key: " ".join(row[key]) for key in ("marks", "frontiers", "siblings")}
-            rows.append(self._pool_keys() | ranks | row | self._kind_keys())
-        return rows
-
     def site_file(self, rows: Sequence[RankedRow]) -> dict[str, Any]:
         """The task's own file, from a row for each entry, in any order."""
         named, task = {row.score.row: row for row in rows}, self.sample.task.name
         ordered = [
-            replace(named[entry.score.row], score=entry.score, signed=entry.before_equating)
-            for entry in _best_first(self.entries, [self._json_view])
+            replace(
+                named[entry.score.row],
+                score=entry.score,
+                signed=entry.before_equating,
+                scale=self.pool,
+            )
+            for entry in self.in_json_order
         ]
         with running(task):
             return json_from(task, "site_file", self.extras.site_file(ordered))
-
-    def data(self) -> dict[str, Any]:
-        hosted = self.sample.hosted
-        neighbours = [
-            {"view": view.name, "first": entry.score.row, "second": step.to}
-            | {"difference": step.difference, "interval": step.interval, "tied": step.tied}
-            for view in self.views
-            for entry in self.ranked(view)
-            if (step := entry.steps.get(view.name))
-        ]
-        in_order = _best_first(self.entries, [self._json_view])
-        return {
-            **self._pool_keys(),
-            **self._kind_keys(),
-            "not_promised": (hosted.not_promised if hosted else []) + self.rests_on_the_task,
-            "draws": [draw.data() for draw in self.draws],
-            "rows": [self._rows_data[entry.score.row] for entry in in_order],
-            "neighbours": neighbours,
-        }
 
 
 def _doubt_what_another_row_had_scored(entries: list[Entry]) -> None:
@@ -467,15 +365,6 @@ def _doubt_what_another_row_had_scored(entries: list[Entry]) -> None:
         if (doubt := unscored(entry.score, fewest[entry.ran_on])) and doubt not in entry.doubts:
             entry.marks = [*entry.marks, Mark(name=doubt.name, text=doubt.text)]
             entry.doubts = [*entry.doubts, doubt]
-
-
-def _driven_keys(score: Score, driven: DrivenScore) -> dict[str, int]:
-    return {
-        "unscored": count_unscored(score),
-        "requests": driven.requests.results,
-        "requests_refused": driven.requests.refused,
-        "requests_failed": driven.requests.failed,
-    }
 
 
 def _is_streamed(entry: Entry) -> bool:

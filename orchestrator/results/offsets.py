@@ -16,8 +16,9 @@ from sealrun.orchestrator.contracts.grades import Values
 from sealrun.orchestrator.results.spread import Noise
 
 FEWEST_ANCHORS = 3
-# Anchors that happen to agree take at most this share off their median's noise.
-_MOST_RELIEF = 0.75
+# These are set by simulation. Anchors that happen to agree take at most such a share off their
+# median's noise. With few of them, an interaction hides in that noise, so a row's t is raised.
+_RELIEF_OF_OFFSET, _RELIEF_OF_ROW, _CAUTION = 0.5, 0.9, 0.1
 
 
 @cache
@@ -64,14 +65,18 @@ class Link:
         unpaired, noise = ours[1] + theirs[1], ours[2] + theirs[2]
         # The pulls are those of a mean, and a median is noisier.
         known = z**2 * (unpaired + (of_median - 1 / count) * noise)
-        # The anchors' scatter has the items' noise in it, which must not count twice.
-        excess = t**2 * float(differences.var(ddof=1)) - z * t * noise
-        least = -_MOST_RELIEF * z**2 * of_median * noise
+        scatter = float(differences.var(ddof=1))
+
+        def added(weight: float, t: float, relief: float) -> float:
+            # The anchors' scatter has the items' noise in it, which must not count twice.
+            excess = weight * t * (t * scatter - z * noise)
+            return known + max(excess, -relief * z**2 * of_median * noise)
+
         return cls(
             float(np.median(differences)),
             {new[0]: -ours[0], reference[0]: theirs[0]},
-            known + max(least, of_median * excess),
-            known + max(least, (1 + of_median) * excess),
+            added(of_median, t, _RELIEF_OF_OFFSET),
+            added(1 + of_median, t * (t / z) ** _CAUTION, _RELIEF_OF_ROW),
         )
 
 

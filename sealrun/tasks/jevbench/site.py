@@ -44,7 +44,7 @@ class JevBenchBoard(BoardExtras):
         ranked = {one.score.row: details[one.score.row] for one in rows if "composite" in one.ranks}
         ranks = {name: _ranks_by(ranked, name) for name in details[sample.row].composites}
         return {
-            "benchmark": sample.pool,
+            "benchmark": rows[0].scale or sample.pool,
             "G_med": sample.terms.basis.gap,
             "headline": profile.headline,
             "board": {name: {"order": list(found), "markers": []} for name, found in ranks.items()},
