@@ -49,11 +49,14 @@ def check(
     on_progress: Listener | None = None,
     stop: threading.Event | None = None,
 ) -> Checked:
-    """Raises BadInput only for the pool's file, which is no part of the submission."""
+    """Raises only for the pool's file, which is no part of the submission."""
     on_progress, folder = on_progress or current_listener(), Path(os.path.abspath(folder))
     folder = folder.parent if folder.name == ROW_FILE else folder
     hint = f"Give the {RECORD_FILE} that the board publishes for the pool, as it is."
-    record = load_json(pool / RECORD_FILE if pool.is_dir() else pool, PoolRecord, hint=hint)
+    try:
+        record = load_json(pool / RECORD_FILE if pool.is_dir() else pool, PoolRecord, hint=hint)
+    except BadInput as error:
+        raise StillNeeded(error.cause, place=error.place, hint=hint) from error
     name = "submission" if folder.name in bundled_rows() else _usable(folder.name, "submission")
     with (
         # SIGTERM must remove the folder too.

@@ -39,7 +39,7 @@ def _fenced(text: str, language: str = "text") -> Markup:
 
 def _render(template: str, **values: object) -> str:
     text = render(template, fenced=_fenced, is_the_operators=_THE_OPERATORS.search, **values)
-    return re.sub(r"\n\n+(?=\n)", "\n", text).strip() + "\n"
+    return re.sub(" +\n", "\n", text).strip() + "\n"
 
 
 def _may_know_items(workspace: Workspace, receipt: Receipt) -> bool:

@@ -59,7 +59,7 @@ def check(
             raise error
         write(found.reply)
     failed = [one for gate in receipt.gates for one in gate.failed] if receipt else []
-    reason, hint = (receipt.reason, found.hint) if receipt else (str(error), "")
+    reason, hint = (receipt.reason, found.hint) if receipt else (str(error), error and error.mend)
     data = {
         "status": receipt.status if receipt else "not-checked",
         "checked": found.was_checked,
@@ -70,13 +70,15 @@ def check(
         "teardown": receipt and receipt.teardown.status,
         "reply": found.reply,
     }
+    data["mend"] = hint
     # A reply keeps quiet about the machine, but here that is the reader's own.
-    notes = [one.detail for one in failed] + [reason, hint] if not found.was_checked else []
+    notes = [*(f"{one.detail}. {one.mend}" for one in failed), receipt and reason, hint]
+    notes = [] if found.was_checked else notes
     if receipt and receipt.teardown.status == "unconfirmed":
         notes.append(
             f"Remove by hand what is left of {receipt.rental.tag}: {receipt.teardown.detail}"
         )
-    text = "\n".join([found.reply, *notes] if receipt else [found.reply]).strip()
+    text = "\n".join(filter(None, [found.reply, *notes])).strip()
     return Result(data, found.exit_status, text=lambda: text)
 
 
