@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.variables import is_credential
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.sources import PACKAGE
@@ -38,11 +39,13 @@ def _private_words(workspace: Workspace | None) -> Iterator[str]:
     with suppress(KeyError, OSError):
         yield getpass.getuser()
     for name, value in os.environ.items():
-        if is_credential(name) or (_VARIABLES.search(name) and name.lower() != "no_proxy"):
+        is_private = is_credential(name) or (_VARIABLES.search(name) and name.lower() != "no_proxy")
+        if is_private and value.lower() not in ("true", "false", "none"):
             yield value
     if workspace:
         yield from (str(workspace.root), str(workspace.root.resolve()))
-        yield from _strings(workspace.settings.model_dump(exclude_defaults=True).get("nodes"))
+        with suppress(BadInput):
+            yield from _strings(workspace.settings.model_dump(exclude_defaults=True).get("nodes"))
 
 
 def redacted(text: str, workspace: Workspace | None = None, more: Iterable[str] = ()) -> str:

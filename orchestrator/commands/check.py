@@ -55,8 +55,8 @@ def check(
     hint = f"Give the {RECORD_FILE} that the board publishes for the pool, as it is."
     try:
         record = load_json(pool / RECORD_FILE if pool.is_dir() else pool, PoolRecord, hint=hint)
-    except BadInput as error:
-        raise StillNeeded(error.cause, place=error.place, hint=hint) from error
+    except BadInput as failure:
+        raise StillNeeded(failure.cause, place=failure.place, hint=hint) from failure
     name = "submission" if folder.name in bundled_rows() else _usable(folder.name, "submission")
     with (
         # SIGTERM must remove the folder too.
@@ -74,7 +74,8 @@ def check(
             error = error.renamed(str(workspace.pools / _usable(record.name, "pool")), str(pool))
             is_the_rows = isinstance(error, BadInput) and not isinstance(error, StillNeeded)
             reply = reply_to_error(folder.name, error, hide=folder)
-            return Checked(error.exit_status, reply, is_the_rows, error=error)
+            hint = "" if "another node" in error.mend else error.mend  # There is none to choose.
+            return Checked(error.exit_status, reply, is_the_rows, error=error, hint=hint)
         receipt, reply = finished.receipt, reply_to(workspace, finished.folder, numbered=False)
         is_the_rows = receipt.fault not in ("infrastructure", "evidence")
         is_the_rows &= receipt.status != "interrupted"

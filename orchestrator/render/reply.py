@@ -14,6 +14,7 @@ from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
 from sealrun.manifests.evidence.receipt import Check, Receipt
 from sealrun.manifests.evidence.stages import BY_NAME
+from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE
 from sealrun.manifests.io.markup import one_line
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, how_to_waive
@@ -24,9 +25,7 @@ from sealrun.orchestrator.render.templating import render
 _MOST_LINES, _LONGEST_LINE = 20, 800
 # Hints are worded for the operator, who alone can follow one that names these.
 _THE_OPERATORS = re.compile(r"\[waivers]|sealrun\.toml|--again|\b(node|budget|seal|retry)\b")
-_WORKSPACE_FILES = re.compile(
-    rf"(^|/)({SETTINGS_FILE}|{LEDGER_FILE}|keys/(signing|pool)\.\w+|runs/[^/]+/\d+)\b"
-)
+_THE_WORKSPACES = (SETTINGS_FILE, LEDGER_FILE, "keys/", "runs/", "registrations/")
 
 
 def _fenced(text: str, language: str = "text") -> Markup:
@@ -90,14 +89,18 @@ def reply_to(workspace: Workspace, folder: AttemptFolder, *, numbered: bool = Tr
 
 def reply_to_error(name: str, error: SealrunError, *, hide: Path) -> str:
     """For what ends a command before any attempt. Paths are shown relative to `hide`."""
+    above = [*hide.resolve().parents[::-1], hide.resolve()]
+    roots = [folder for folder in above if (folder / SETTINGS_FILE).is_file()]
+    workspace = Workspace(roots[-1]) if roots else None
 
     def clean(text: str) -> str:
-        return redacted(relative_to(text, hide), more=[str(hide.resolve().parent)])
+        return redacted(relative_to(text, hide), workspace, [str(hide.resolve().parent)])
 
     place = relative_to(error.place, hide)
     place = f".../{os.path.basename(place)}" if os.path.isabs(place) else place
     kind = "input" if isinstance(error, BadInput) else "ours"
-    if error.may_quote_items or _WORKSPACE_FILES.search(error.place):
+    within = relative_to(error.place, workspace.root) if workspace else ""
+    if error.may_quote_items or within.startswith(_THE_WORKSPACES):
         kind = "ours"
     elif isinstance(error, StillNeeded | OverBudget):
         kind = "budget" if isinstance(error, OverBudget) else "not here"
@@ -105,6 +108,7 @@ def reply_to_error(name: str, error: SealrunError, *, hide: Path) -> str:
         "reply-error.md",
         name=name[:80],
         kind=kind,
+        is_of_the_pins=place.endswith(MANIFEST_FILE),
         said=clean(f"{place}: {error.cause}" if place else error.cause),
         hint=clean(error.mend)[:_LONGEST_LINE],
     )

@@ -59,27 +59,25 @@ def check(
             raise error
         write(found.reply)
     failed = [one for gate in receipt.gates for one in gate.failed] if receipt else []
-    reason, hint = (receipt.reason, found.hint) if receipt else (str(error), error and error.mend)
-    data = {
+    data: dict[str, object] = {
         "status": receipt.status if receipt else "not-checked",
         "checked": found.was_checked,
-        "fault": receipt and receipt.fault,
-        "reason": reason,
+        "fault": receipt.fault if receipt else None,
+        "reason": receipt.reason if receipt else str(error),
         "failed_checks": receipt.failed_checks if receipt else [],
         "refused_by": [one.model_dump() for one in failed],
-        "teardown": receipt and receipt.teardown.status,
+        "teardown": receipt.teardown.status if receipt else None,
+        "mend": found.hint,
         "reply": found.reply,
     }
-    data["mend"] = hint
-    # A reply keeps quiet about the machine, but here that is the reader's own.
-    notes = [*(f"{one.detail}. {one.mend}" for one in failed), receipt and reason, hint]
-    notes = [] if found.was_checked else notes
+    notes = [found.reply]
+    if not found.was_checked:
+        # A reply keeps quiet about the machine, but here that is the reader's own.
+        notes += [f"{one.detail}. {one.mend}" for one in failed]
+        notes += [receipt.reason if receipt else "", found.hint]
     if receipt and receipt.teardown.status == "unconfirmed":
-        notes.append(
-            f"Remove by hand what is left of {receipt.rental.tag}: {receipt.teardown.detail}"
-        )
-    text = "\n".join(filter(None, [found.reply, *notes])).strip()
-    return Result(data, found.exit_status, text=lambda: text)
+        notes.append(f"Remove what is left of {receipt.rental.tag}: {receipt.teardown.detail}")
+    return Result(data, found.exit_status, text=lambda: "\n".join(filter(None, notes)).strip())
 
 
 @explains_os_errors()

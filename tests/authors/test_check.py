@@ -125,7 +125,10 @@ def test_a_chat_pool_with_many_at_once_and_its_own_scorer(lab, author):
     (lab.root / "mine.py").write_text("def score(answer, target):\n    return answer == target\n")
     lab.seal(chat_items({}), "chat", "--scorer=mine.py", "--concurrency=4", "--max-tokens=64")
     chat_row(lab, "no_usage")
-    apply(author.takes(pool="chat").check(expect=3), author.row)
+    reply = author.takes(pool="chat").check(expect=3)
+    assert '"delta": {' in reply
+    assert "tale" not in reply
+    apply(reply, author.row)
     author.check()
     lab.row()
     assert "holds chat items" in author.takes(pool="chat").check(expect=2).lower()
@@ -250,6 +253,8 @@ def test_weights_that_differ_from_their_manifest(lab, author):
     reply = author.check(expect=3)
     assert "changed in models/base: model.bin" in reply
     assert "delete `MODEL_MANIFEST.json`" in reply
+    author.row.write_text(author.row.read_text() + 'exclude = ["part/"]')
+    assert "Delete `MODEL_MANIFEST.json`" in author.check(expect=2)
     (author.folder / "MODEL_MANIFEST.json").unlink()
     author.check()
 

@@ -17,6 +17,7 @@ from sealrun.orchestrator.render.reply import reply_to, reply_to_error
 from sealrun.runners.agent.timing.client import Exchange
 from tests.authors.replies import fences, prose
 from tests.evidence.operator import clone, commit, committed, killed
+from tests.formats.test_samples import SAMPLES, unpacked
 from tests.harness import program, test_relayed_gates
 from tests.harness.rows import watched_row
 from tests.hostile import test_mock_faults
@@ -41,6 +42,7 @@ def replied(lab, *command, expect):
     return reply
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_gives_the_same_reply(lab):
     lab.row("toy", "before=import absent")
     crashed = replied(lab, "measure", "toy", expect=4)
@@ -152,6 +154,7 @@ def test_a_crash_at_the_hold_shows_the_log_and_leaves_no_trace(lab):
     assert lab.attempt(1).receipt["failed_checks"] == ["still-answers"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "said"),
     [
@@ -173,19 +176,30 @@ def test_our_faults_are_not_the_authors_and_name_no_machine(lab, monkeypatch, er
     assert "Fix" not in reply
 
 
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_an_attempt_of_an_earlier_release_has_a_reply(sample, tmp_path):
+    lab = unpacked(sample, tmp_path, "workspace")
+    refused, measured = (lab.run("reply", lab.attempt(n).path)["reply"] for n in (1, 2))
+    assert all(words in refused for words in ("was refused", "Sent:", "**Fix:** Declare"))
+    assert "was measured" in measured
+
+
 def test_what_names_the_machine_is_taken_out(monkeypatch, tmp_path):
     monkeypatch.setattr(platform, "node", lambda: "desk-3")
     for name, value in {
         "HOME": "/home/operator-1",
         "LOGNAME": "operator-1",
+        "PIP_NO_INDEX": "true",
         "HF_TOKEN": "hf_abcdef",
         "HTTPS_PROXY": "http://me:word@proxy.internal:3128",
     }.items():
         monkeypatch.setenv(name, value)
-    text = "operator-1@desk-3 /home/operator-1/a/b: hf_abcdef by proxy.internal, /tmp/x as root"
-    assert redacted(text) == "[hidden]@[hidden] [hidden]: [hidden] by [hidden], /tmp/x as root"
+    text = "operator-1@desk-3 /home/operator-1/a/b: hf_abcdef by proxy.internal, /tmp/x true"
+    assert redacted(text) == "[hidden]@[hidden] [hidden]: [hidden] by [hidden], /tmp/x true"
+    (tmp_path / "sealrun.toml").write_text('[nodes.own]\nkind = "ssh"\nhost = "gpu-7"')
     for error, said in [
-        (BadInput("is odd", place="/srv/board/sealrun.toml"), "on sealrun's side"),
+        (BadInput("gpu-7 takes no such row"), "[hidden] takes no such row"),
+        (BadInput("is odd", place=tmp_path / "sealrun.toml"), "on sealrun's side"),
         (BadInput("is odd", place="/srv/board/x", hint="Tell @octocat"), ".../x: is odd"),
         (BadInput("is odd", hint='Add swap = "x" under [waivers].'), "ask the operator"),
         (OverBudget("USD 99 are spent"), "ask the operator"),

@@ -1,5 +1,6 @@
 """The smoke gate for chat. No check quotes what a model wrote."""
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,7 +34,7 @@ from sealrun.runners.client.requests import Synthetic
 
 # No context is shorter than this, and below it a tenth is too few tokens to tell.
 _SHORTEST_TRUNCATED = 1024
-NO_USAGE = toml("[mapping]", usage="absent")
+_OF_THE_PROTOCOL = ("object", "type", "role", "finish_reason")
 _SETTINGS = re.compile(rf"\b({'|'.join(get_args(Setting))})\b".encode())
 
 
@@ -71,7 +72,25 @@ def shown(one: Sample) -> Json:
             read_completion(one.exchange.body)
         except ServerError as error:
             reply = excerpt(error.event)
-    return one.shown() | {"reply": reply}
+    form = _form_of(one.exchange.body) if reply == "(left out)" else ""
+    return one.shown() | {"reply": reply} | ({"form": form} if form else {})
+
+
+def _form_of(body: bytes) -> str:
+    """The reply without the model's words. Of a stream, the first event and the last."""
+    events = re.findall(rb"^data: *(\{.*)", body, re.M) or [body]
+    with suppress(ValueError, RecursionError):
+        ends = (_wordless(json.loads(event)) for event in events[:: max(1, len(events) - 1)])
+        return "\n".join(excerpt(json.dumps(end).encode()) for end in ends)
+    return ""
+
+
+def _wordless(value: object, key: str = "") -> object:
+    if isinstance(value, dict) and key != "top_logprobs":
+        return {name: _wordless(inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_wordless(inner, key) for inner in value[:2]] + ["..."] * (len(value) > 2)
+    return "..." if isinstance(value, str | dict) and key not in _OF_THE_PROTOCOL else value
 
 
 def first_shown(failed: Sequence[Sample]) -> Json:
@@ -122,7 +141,7 @@ def reply_checks(
             "usage-is-reported",
             ["a reply has no usage"] if uncounted else [],
             "every reply had both counts" if wants_usage else "not tried: it is declared absent",
-            Fix(hint, NO_USAGE),
+            Fix(hint, toml("[mapping]", usage="absent")),
             **first_shown(uncounted),
         ),
     ]

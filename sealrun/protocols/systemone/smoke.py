@@ -236,8 +236,8 @@ def _protocol_check(
 def _fix(name: str, samples: list[Sample], row: Row, first: Sample, form: str | None) -> Fix:
     if form and first.exchange.status != 200:
         line = toml("", refused_forms=[*SystemOneTables.of(row).refused_forms, form])
-        hint = f"The pool has items of the form {form}. If they are to count as wrong, put "
-        return Fix(f"{hint}{line} at the top of the row.", line)
+        hint = f"The pool has items of the form {form}. If they are to count as wrong,"
+        return Fix(f"{hint} put {line} at the top of the row.", line, f"{hint} say so.")
     if first.exchange.status != 200:
         return Fix(gates.hint(row, first.exchange))
     mapping = SystemOneTables.of(row).mapping.model_dump()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sealrun.manifests.evidence.receipt import Check
 from sealrun.orchestrator.contracts.protocol import Ask, Sample, sample
-from sealrun.orchestrator.gates.checks import Fix, check, how_to_waive
+from sealrun.orchestrator.gates.checks import check, how_to_waive
 from sealrun.protocols.gates import Filler
 from sealrun.protocols.openai import smoke
 from sealrun.protocols.openai.parsing.relayed import Choice, Choices
@@ -73,8 +73,7 @@ class Prober:
             assert self._last
             seen, *more = lacking.args
             hint = " ".join([feature.hint, *more, how_to_waive(name)])
-            fix = Fix(hint, smoke.NO_USAGE if _ONLY_THE_COUNT in more else "")
-            return check(name, [seen], "", fix, exchange=smoke.shown(self._last))
+            return check(name, [seen], "", hint, exchange=smoke.shown(self._last))
         return check(name, [], "held")
 
     def _reply_to(self, what: str, request: Synthetic) -> Choices:
