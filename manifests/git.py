@@ -38,10 +38,47 @@ _RULES = {
         f"/{COPY_FILE}",
         # Every clone writes these for itself.
         "/reports/",
+        "/site/",
     ),
     # Files are named by the hash of their bytes, and two clones' ledgers merge line by line.
     ".gitattributes": ("* -text -ident", "/ledger.jsonl merge=union", "/.gitignore merge=union"),
 }
+
+# As git takes paths.
+EVIDENCE = [
+    *_RULES,
+    "ledger.jsonl",
+    *(
+        f":(glob){top}/{shape}"
+        for top, (shapes, *_) in _EVIDENCE.items()
+        for shape in shapes
+        if not shape.endswith("/")
+    ),
+]
+_TIMEOUT_S = 120
+
+
+class Failed(Exception):
+    """With git's own words."""
+
+
+def run(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
+    """It asks for no password, and Ctrl-C does not cut it off half-way."""
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            input=given,
+            capture_output=True,
+            check=False,
+            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+            timeout=_TIMEOUT_S,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failed(str(error)) from error
+    if done.returncode:
+        raise Failed(" ".join((done.stderr or done.stdout).decode(errors="replace").split()))
+    return done.stdout
 
 
 def git(folder: Path, *arguments: str, given: bytes = b"") -> list[str]:

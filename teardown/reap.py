@@ -74,6 +74,7 @@ class Reaper:
         any_workspace: bool = False,
         reenter: bool = False,
         adopt: bool = False,
+        unattended: bool = False,
         lost: str | None = None,
         traces_removed: str | None = None,
     ) -> None:
@@ -81,7 +82,7 @@ class Reaper:
             raise BadInput("the reason is empty", hint="Say what happened; it goes on record.")
         self._workspace, self._on_progress, self._writer_for = workspace, on_progress, writer_for
         self._reaped: list[Reaped] = []
-        self._reenter, self._adopt = reenter, adopt
+        self._reenter, self._adopt, self._unattended = reenter, adopt, unattended
         self._lost, self._traces_removed = lost, traces_removed
         self._dry_run, self._release_kept, self._any_workspace = dry_run, kept, any_workspace
 
@@ -176,13 +177,22 @@ class Reaper:
                 node = error
             yield node
 
+    def _follows(self, journal: Journal) -> bool:
+        """Unattended campaigns run one at a time, so the one before is dead.
+
+        It pushed each step before it took it, so our copy says how far it can have got.
+        """
+        return self._unattended and journal.config.unattended
+
     def _finish(self, folder: AttemptFolder, what: str) -> Reaped | None:
         journal = Journal(folder.path)
         if (journal.config.row, journal.config.attempt) != folder.key:
             raise BadEvidence("it is a copy of another attempt", hint="Move it out of runs/.")
         is_ours = self._workspace.made_here(folder)
         if not folder.receipt_file.exists():
-            if not is_ours or journal.config.controller != this_machine():
+            if not (
+                self._follows(journal) or (is_ours and journal.config.controller == this_machine())
+            ):
                 if journal.lease_ends_at > now():
                     return _leave_alone(journal, what)
                 if not (is_ours or self._adopt):
@@ -252,7 +262,7 @@ class Reaper:
             journal, writable = Journal(folder.path, self._workspace.signer), True
             self._require_opened(journal, adopt=True)
             on_record = True
-            if not is_ours:
+            if not (is_ours or self._follows(journal)):
                 _assume_the_worst(self._workspace, journal)
         if not journal.has(steps.RELEASED) or (on_record and not journal.has(steps.REAP)):
             journal.record_if_possible(steps.REAP, steps.Nothing())

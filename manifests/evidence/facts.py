@@ -213,6 +213,18 @@ class PackagesPinned(Fact):
     packages: dict[str, ScorerPackage]
 
 
+class NotStarted(Fact):
+    """A campaign could not plan a submitted row. The queue shows why."""
+
+    step = "not-started"
+    row: str
+    reason: str
+    needs_a_person: bool
+    # It holds until the row's file changes, or it has more attempts.
+    row_sha256: str
+    attempts: int
+
+
 class KeyReplaced(Fact):
     step = "key-replaced"
     key_id: str

@@ -6,7 +6,7 @@ receipt as any other.
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from decimal import ROUND_UP, Decimal
@@ -17,7 +17,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from sealrun.manifests import upgrade
-from sealrun.manifests.errors import BadEvidence
+from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.chain import Chain, ChainEntry
 from sealrun.manifests.evidence.receipt import Cost, Counts, Receipt, RunConfig, StageTime
@@ -74,6 +74,8 @@ class Journal(Chain):
     def __init__(self, folder: Path, signer: Signer | None = None) -> None:
         """Only with a signer are signatures checked, and new lines written to the disk."""
         self._lock, self.signer = threading.Lock(), signer
+        # Puts it where it outlasts this machine. If that raises, the step must not be taken.
+        self.copy_out: Callable[[], None] = lambda: None
         super().__init__(folder / JOURNAL_FILE)
         self.is_signed = not self.entries or self.entries[0].starts_a_signed_journal
         if signer and self.is_signed:
@@ -124,6 +126,11 @@ class Journal(Chain):
 
     def intend(self, kind: ResourceKind) -> None:
         self.record(steps.CREATE, Creating(kind=kind))
+        try:
+            self.copy_out()
+        except SealrunError:
+            self.refused(kind)
+            raise
 
     def created(self, resource: Resource) -> None:
         if resource not in self.resources:

@@ -148,6 +148,8 @@ class RunConfig(upgrade.ReceiptFormat):
     budget_usd: Usd
     # The hash of the pool whose campaign made this attempt, and pays for it.
     campaign: str | None
+    # Whether its journal was pushed to the workspace's remote ahead of each step that has a cost.
+    unattended: bool = False
     keep_s: float | None
     # Empty for a draft and a shell.
     preregistration: list[str]

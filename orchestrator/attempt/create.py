@@ -169,6 +169,7 @@ def _config(workspace: Workspace, ledger: Ledger, plan: Plan, registration: list
         rental=plan.placement.rental,
         budget_usd=plan.placement.budget_usd,
         campaign=request.campaign,
+        unattended=request.unattended,
         keep_s=request.keep_s,
         preregistration=registration,
         timestamped=workspace.settings.timestamps is not None,

@@ -79,6 +79,7 @@ class Renting:
             if not node.on_demand:
                 journal.created(Resource(kind="files", id=root))
             journal.record(steps.INSTALL, steps.Installing(folder=root))
+            journal.copy_out()
         host = self.host = Host.start(
             transport,
             root,
@@ -95,6 +96,7 @@ class Renting:
         )
         if sandbox.engine and not node.on_demand:
             journal.created(Resource(kind="containers", id=sandbox.engine))
+            journal.copy_out()
         return ReadyNode(host, sandbox, self._cards(host), node.settings)
 
     def _cards(self, host: Host) -> list[Gpu]:

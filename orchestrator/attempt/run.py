@@ -5,6 +5,7 @@ import time
 import traceback
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sealrun.manifests.errors import ScorerFailed, SealrunError, redact_error
 from sealrun.manifests.evidence import steps
@@ -15,6 +16,7 @@ from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.evidence.stages import gates_before_items, stages_of
 from sealrun.manifests.io.files import write_file
 from sealrun.manifests.progress import AttemptOpened, Listener, StageStarted, Warned
+from sealrun.manifests.remote import sync
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.asking import Asking
 from sealrun.orchestrator.attempt.build import pin_packages
@@ -152,6 +154,8 @@ def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None
         asking.before_stage()
         work = [of[stage.step] for of in parts if stage.step in of]
         journal.record(stage.step, work[0].prepare())
+        if stage.step is steps.STREAM:
+            journal.copy_out()
         attempt.on_progress(StageStarted(stage.step.name))
         checks = [check for part in work for check in part.run() or ()]
         if stage.gate:
@@ -172,6 +176,9 @@ def _run(
     watchdog: Watchdog,
 ) -> Finished:
     journal = Journal(folder.path, workspace.signer)
+    if plan.request.unattended:
+        message = "Go on with attempt {1} of {0}".format(*folder.key)
+        journal.copy_out = partial(sync, workspace, message)
     canary = (Access.load(folder.access_file) or Access.new()).canary
     protocol = protocol_of(plan.system.row, plan.pool.record)
     attempt = Attempt(workspace, plan, protocol, folder, journal, live, canary)
@@ -188,6 +195,7 @@ def _run(
         with interrupts.allowed(live.stop):
             offer = journal.config.rental.offer
             live(AttemptOpened(journal.config.attempt, offer.usd_per_hour if offer else None))
+            journal.copy_out()
             _go_through_stages(attempt, target, asking)
     except KeyboardInterrupt:
         outcome = Outcome(status="interrupted", fault="user", reason="it was told to stop")

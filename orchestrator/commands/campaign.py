@@ -3,10 +3,17 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -22,7 +29,6 @@ from sealrun.manifests.evidence.attempts import claim
 from sealrun.manifests.evidence.journal import cost_of
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.inputs.pools import Pool
-from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.logs import log
 from sealrun.manifests.progress import (
     Advanced,
@@ -34,22 +40,25 @@ from sealrun.manifests.progress import (
     Warned,
     ignore,
 )
+from sealrun.manifests.remote import sync
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.attempt.live import Interrupts
 from sealrun.orchestrator.attempt.reap import reap, warn_of
 from sealrun.orchestrator.attempt.run import EXIT_STATUSES, Finished, attempt
-from sealrun.orchestrator.plan import bundled
+from sealrun.orchestrator.commands.queue import note_not_started
+from sealrun.orchestrator.commands.selection import (
+    Selection,
+    choose_rows,
+    request_for,
+    why_not_started,
+)
+from sealrun.orchestrator.plan.next_step import is_the_rows_own, next_step
 from sealrun.orchestrator.plan.placement import choose_node
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.retry import (
     goes_on_after_a_crash,
-    left_to_ask_again,
-    receipts_of,
-    resume_request,
-    run_to_resume,
 )
-from sealrun.orchestrator.plan.rows import load_row, row_folder
-from sealrun.orchestrator.plan.system import System
+from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.publish import BoardWriter
@@ -60,6 +69,7 @@ from sealrun.teardown.audit import AuditReport, audit
 _MAX_TRIES = 3
 _MAX_PARALLEL = 64
 _RETRY_AFTER_S = 10
+_PUSH_EVERY_S = 300
 
 
 @dataclass
@@ -67,6 +77,7 @@ class RowStatus:
     """Listens to the row's attempts, and sends their events on as `RowChanged`."""
 
     row: str
+    pool: Pool
     on_progress: Listener
     # Over this run of the campaign and the earlier ones.
     spent_usd: Decimal
@@ -75,6 +86,8 @@ class RowStatus:
     exit_status: int = 0
     attempt: int | None = None
     attempts_made: list[int] = field(default_factory=list)
+    # Whether its end is for the operator to see to, and was not known before.
+    is_news: bool = True
     _stage: str = "waiting"
     _usd_per_hour: Decimal = Decimal(0)
     _opened_at: float = 0
@@ -113,95 +126,105 @@ class RowStatus:
 
     def end_with(self, receipt: Receipt) -> None:
         self.attempt = receipt.attempt
+        self.is_news = bool(self.attempts_made) and not is_the_rows_own(receipt)
         self.end(receipt.status, receipt.reason, EXIT_STATUSES[receipt.status])
 
-    def fail(self, status: str, error: SealrunError) -> None:
-        self.end(status, " ".join(f"{error}. {error.mend}".split()), error.exit_status)
+    def fail(self, error: SealrunError) -> None:
+        self.end(*why_not_started(error), error.exit_status)
 
     def data(self) -> dict[str, Any]:
         shown = ("row", "status", "reason", "attempt", "attempts_made")
-        return {name: getattr(self, name) for name in shown} | {"usd": f"{self.usd:f}"}
+        found = {name: getattr(self, name) for name in shown}
+        return found | {"pool": self.pool.record.name, "usd": f"{self.usd:f}"}
 
 
 @dataclass(frozen=True)
 class Campaign:
-    pool: Pool
+    pools: list[Pool]
     rows: list[RowStatus]
+    # For each pool.
     budget_usd: Decimal | None
     committed_usd: Decimal
+    unattended: bool
     audit: AuditReport
     board: Board
     board_folder: Path
 
     @property
     def ranked(self) -> int:
-        rows, pool = {status.row for status in self.rows}, self.pool.record.asked_as
+        ours = {(status.row, status.pool.record.asked_as) for status in self.rows}
         return sum(
             ranking.main.name in entry.ranks or ranking.views[0].name in entry.ranks
             for ranking in self.board.rankings
             for entry in ranking.entries
-            if entry.score.row in rows and entry.ran_on == pool
+            if (entry.score.row, entry.ran_on) in ours
         )
 
     @property
     def exit_status(self) -> int:
+        """A scheduled job that fails each time is soon ignored, so it fails only with news."""
         found = {self.audit.exit_status, self.board.exit_status}
-        found |= {status.exit_status for status in self.rows}
+        found |= {one.exit_status for one in self.rows if one.is_news or not self.unattended}
         return next((status for status in (5, 130, 1, 4, 3, 2) if status in found), 0)
-
-
-def _all_rows(workspace: Workspace) -> list[str]:
-    """Without the demos, which `init` and a first try leave in a workspace."""
-    folders = [path.parent for path in sorted(workspace.rows.glob(f"*/{ROW_FILE}"))]
-    return [f.name for f in folders if not (f.name.startswith("demo") and bundled.is_untouched(f))]
 
 
 def run_campaign(
     workspace: Workspace,
-    rows: Sequence[str] | None,
+    rows: Selection,
     request: RunRequest,
     parallel: int,
     on_progress: Listener,
     *,
     retry: bool = False,
 ) -> Campaign:
-    """`request` holds what all the rows share, and the budget of them all. No rows means all."""
-    takes_all = rows is None
-    if not (rows := _all_rows(workspace) if rows is None else rows):
-        hint = "Start one with `sealrun new NAME`, or name a demo."
-        raise BadInput("holds no row of your own", place=workspace.rows, hint=hint)
+    """`request` holds what all the rows share, and the budget of them all."""
     if not 1 <= parallel <= _MAX_PARALLEL:
         raise BadInput(f"`parallel` is {parallel}", hint=f"Give 1 to {_MAX_PARALLEL}.")
-    pool = workspace.pool(request.pool or "")
-    if takes_all and (judge := pool.record.judge):
-        rows = [row for row in rows if row != judge.row] or rows
-    request = replace(
-        request, campaign=pool.record.sha256, campaign_usd=request.budget_usd, budget_usd=None
-    )
-    # What would fail every row is said once.
-    _ = workspace.signer
-    _items = open_pool(workspace, pool)  # Held, so that every attempt shares this copy.
-    if request.node:
-        workspace.node(request.node)
-    for row in rows:
-        row_folder(workspace, row)
     on_progress = _each_warning_once(on_progress)
-    with claim(pool.folder) as ours, Interrupts(on_progress) as interrupts:
-        if not ours:
-            raise BadInput("has a campaign running", place=pool.folder, hint="Wait for its end.")
-        warn_of(reap(workspace, ignore), on_progress)
-        ledger, board = workspace.read_ledger(), BoardWriter(workspace)
-        spent = ledger.committed_by_row(request.campaign)
-        statuses = [
-            RowStatus(row, on_progress, spent.get(row, Decimal(0))) for row in dict.fromkeys(rows)
-        ]
-        for status in statuses:
-            status.report()
-        _Scheduler(workspace, pool, request, board, retry).run(statuses, parallel, interrupts)
-    committed = workspace.read_ledger().committed_usd(request.campaign)
-    return Campaign(
-        pool, statuses, request.campaign_usd, committed, audit(workspace), *board.finish()
-    )
+    _ = workspace.signer  # What would fail every row is said once.
+    with _pushing(workspace, on_progress) if request.unattended else nullcontext():
+        chosen = choose_rows(workspace, rows, request)
+        # Held, so that every attempt shares these copies.
+        _items = [open_pool(workspace, pool) for pool, _ in chosen]
+        with ExitStack() as claims, Interrupts(on_progress) as interrupts:
+            for pool, _names in chosen:
+                if not claims.enter_context(claim(pool.folder)):
+                    hint = "Wait for its end."
+                    raise BadInput("has a campaign running", place=pool.folder, hint=hint)
+            warn_of(reap(workspace, ignore, unattended=request.unattended), on_progress)
+            ledger, board, statuses = workspace.read_ledger(), BoardWriter(workspace), []
+            for pool, names in chosen:
+                spent = ledger.committed_by_row(pool.record.sha256)
+                statuses += [RowStatus(n, pool, on_progress, spent[n]) for n in names]
+            for status in statuses:
+                status.report()
+            _Scheduler(workspace, request, board, retry).run(statuses, parallel, interrupts)
+        ledger, pools = workspace.read_ledger(), [pool for pool, _ in chosen]
+        usd = sum(map(ledger.committed_usd, {pool.record.sha256 for pool in pools}), Decimal(0))
+        ending = audit(workspace), *board.finish()
+    return Campaign(pools, statuses, request.budget_usd, usd, request.unattended, *ending)
+
+
+@contextmanager
+def _pushing(workspace: Workspace, on_progress: Listener) -> Iterator[None]:
+    """Attempts push before each step that has a cost. This saves their results between those."""
+
+    def now_and_then() -> None:
+        while not ended.wait(_PUSH_EVERY_S):
+            try:
+                sync(workspace, "Save a campaign's progress")
+            except SealrunError as error:
+                on_progress(Warned(f"{error}. {error.mend}"))
+
+    sync(workspace, "Begin a campaign")
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(now_and_then)
+        try:
+            yield
+        finally:
+            ended.set()
+    sync(workspace, "End a campaign")
 
 
 def _each_warning_once(on_progress: Listener) -> Listener:
@@ -223,10 +246,10 @@ class _Scheduler:
     """One thread for each row in flight, and one that writes reports while others measure."""
 
     def __init__(
-        self, workspace: Workspace, pool: Pool, request: RunRequest, board: BoardWriter, retry: bool
+        self, workspace: Workspace, request: RunRequest, board: BoardWriter, retry: bool
     ) -> None:
         self._retry = retry
-        self._workspace, self._pool, self._request, self._board = workspace, pool, request, board
+        self._workspace, self._request, self._board = workspace, request, board
         self._stop = threading.Event()
         self._reporter = ThreadPoolExecutor(1)
         self._machines: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -248,21 +271,19 @@ class _Scheduler:
     def _run_row(self, status: RowStatus) -> None:
         try:
             self._measure(status)
-        except OverBudget as error:
-            status.fail("over budget", error)
-        except BadInput as error:
-            status.fail("not started", error)
         except SealrunError as error:
-            status.fail("failed", error)
+            status.fail(error)
+            with suppress(SealrunError, OSError):
+                status.is_news = note_not_started(self._workspace, status.row, status.pool, error)
         except Exception as error:
             log.exception("row-failed", row=status.row)
             status.end("failed", f"the controller failed: {redact_error(error)}", 4)
 
     def _measure(self, status: RowStatus) -> None:
-        request, failures, smokes = replace(self._request, row=status.row), 0, 0
+        request, failures, smokes = request_for(self._request, status.row, status.pool), 0, 0
         while not self._stop.is_set():
             try:
-                step = _next_step(self._workspace, request, self._pool, retry=self._retry)
+                step = next_step(self._workspace, request, status.pool, retry=self._retry)
                 if isinstance(step, Receipt):
                     return self._settle(status, step)
                 if (finished := self._attempt(step, status)) is None:
@@ -332,57 +353,3 @@ class _Scheduler:
                 turn = self._machines[node.account()] if isinstance(node, OwnedNode) else turn
         with turn:
             yield
-
-
-def _goes_on(workspace: Workspace, last: Receipt) -> bool:
-    if last.driven and last.fault == "system":  # Its replay would meet the same failure.
-        return goes_on_after_a_crash(last)
-    return left_to_ask_again(workspace, run_to_resume(workspace, last)) is not None
-
-
-def _next_step(
-    workspace: Workspace, request: RunRequest, pool: Pool, *, retry: bool
-) -> RunRequest | Receipt:
-    """The attempt to make, or the receipt that settles the row. A campaign keeps no other state."""
-    if any(folder.is_live() for folder in workspace.attempts(request.row)):
-        raise BadInput("another command is at work on it", hint="Run this again when it has ended.")
-    receipts = receipts_of(workspace, request.row)
-    on_pool = [r for r in receipts if r.ran_on == pool.record.asked_as]
-    ledger = workspace.read_ledger()
-    counting = ledger.counting_attempts().get((request.row, *pool.record.asked_as))
-    for receipt in on_pool:
-        if (receipt.attempt, receipt.status) == (counting, "complete"):
-            if left_to_ask_again(workspace, receipt) is None:
-                return receipt
-            break
-    held = {holder.key for holder in ledger.holders().values()}
-    for receipt in receipts:
-        # Never a second machine for a row whose last may still be running.
-        if receipt.teardown.status == "unconfirmed" and (receipt.row, receipt.attempt) in held:
-            return receipt
-    system = System.load(workspace, request.row, may_pin=True)
-    # A row that was changed starts afresh, if its registration and its exposures allow that.
-    tries = [
-        r
-        for r in on_pool
-        if r.mode != "probe" and r.preregistration and system.ran_in(r, pool.record)
-    ]
-    streamed = next((receipt for receipt in tries if receipt.stream), None)
-    goes_on = streamed and _goes_on(workspace, streamed)
-    if streamed and not goes_on:
-        if not request.again:
-            return streamed
-    elif tries and tries[0] is not streamed and _is_settled(tries[0]) and not retry:
-        return tries[0]
-    if goes_on:
-        return resume_request(workspace, replace(request, again=None))
-    if system.row.require_smoke and not any(receipt.status == "passed" for receipt in tries):
-        return replace(request, mode="smoke", again=None)
-    has_seen = any(r.stream for r in receipts if r.pins.pool == pool.record.sha256)
-    return request if has_seen else replace(request, again=None)
-
-
-def _is_settled(receipt: Receipt) -> bool:
-    return receipt.fault == "system" or (
-        receipt.status == "refused" and receipt.fault != "infrastructure"
-    )

@@ -60,6 +60,7 @@ class RunRequest:
     reproduces: AttemptFolder | None = None
     campaign: str | None = None
     campaign_usd: Decimal | None = None
+    unattended: bool = False
     draft: bool = False
     # For the mode "shell".
     terminal: Terminal | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sealrun._api.arguments import AnyPath, as_path, find_workspace
 from sealrun._api.authors import replying
-from sealrun._api.evidence import audit_result
 from sealrun._api.publishing import score_data
 from sealrun._api.result import Result, explains_os_errors
 from sealrun.manifests.io.terminal_text import table
@@ -262,37 +261,3 @@ def trial(node: str, *, workspace: AnyPath | None) -> Iterator[Trial]:
     release_overdue(found, RunOptions(node=node).request(""), current_listener())
     with planned_trial(found, node) as planned:
         yield Trial(terms_text(found, planned), list(planned.warnings), run)
-
-
-@explains_os_errors()
-def campaign(
-    rows: str | Iterable[str] | None = None,
-    *,
-    pool: str,
-    workspace: AnyPath | None = None,
-    parallel: int = 1,
-    budget_usd: Decimal | float | None = None,
-    node: str | None = None,
-    sandbox: str | None = None,
-    lease: str | float | None = None,
-    retry: bool = False,
-    again: str | None = None,
-) -> Result:
-    """Measure these rows, or else all but the demos, under one budget. Then audit and rank."""
-    from sealrun._api.text.campaign import campaign_text
-    from sealrun.orchestrator.commands.campaign import run_campaign
-
-    names = None if rows is None else [rows] if isinstance(rows, str) else list(rows)
-    request = RunOptions(pool, node, sandbox, lease, budget_usd).request("", again=again)
-    found = find_workspace(workspace)
-    done = run_campaign(found, names, request, parallel, current_listener(), retry=retry)
-    data = {
-        "pool": done.pool.record.name,
-        "rows": [row.data() for row in done.rows],
-        "ranked": done.ranked,
-        "usd": f"{done.committed_usd:f}",
-        "budget_usd": None if done.budget_usd is None else f"{done.budget_usd:f}",
-        "audit": audit_result(done.audit).data,
-        "board": str(done.board_folder / "board.html"),
-    }
-    return Result(data, done.exit_status, text=lambda: campaign_text(done))

@@ -15,15 +15,20 @@ if TYPE_CHECKING:
 
 
 def status(*, workspace: AnyPath | None) -> Result:
+    from sealrun.orchestrator.commands.queue import queue_of
     from sealrun.orchestrator.commands.running import status
 
-    found, unreadable = status(find_workspace(workspace))
+    ours = find_workspace(workspace)
+    (found, unreadable), queue = status(ours), queue_of(ours)
     heads = ["row", "attempt", "mode", "state", "node", "stage", "progress", "minutes", "USD"]
     shown = table([[*heads, "until", "waiting for"], *map(_status_cells, found)])
     lines = [shown if found else "Nothing is running, and no node is kept."]
     lines += [f"Unreadable: {problem}" for problem in unreadable]
+    if queue:
+        cells = ([one.row, one.by or "", one.pool or "", one.state, one.reason] for one in queue)
+        lines += ["", table([["queue", "by", "pool", "state", "reason"], *cells])]
     data = {"attempts": [one.model_dump(mode="json") for one in found], "unreadable": unreadable}
-    return Result(data, text=lambda: "\n".join(lines))
+    return Result(data | {"queue": [one.data() for one in queue]}, text=lambda: "\n".join(lines))
 
 
 def _status_cells(one: ActiveAttempt) -> list[object]:

@@ -8,7 +8,7 @@ from sealrun.manifests.io.terminal_text import table
 
 
 @explains_os_errors()
-def init(folder: AnyPath = ".") -> Result:
+def init(folder: AnyPath = ".", *, github: bool = False) -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to call again."""
     from sealrun.orchestrator.commands.workspace import init
 
@@ -19,7 +19,25 @@ def init(folder: AnyPath = ".") -> Result:
         "Back up keys/: pools cannot be opened without it. Next, in that folder: "
         "sealrun measure demo"
     )
-    return Result({"workspace": str(made.root), "key_id": made.public_key.id}, text=lambda: text)
+    data: dict[str, object] = {"workspace": str(made.root), "key_id": made.public_key.id}
+    if github:
+        from sealrun.orchestrator.commands.github import write_workflows
+
+        secrets = data["secrets"] = write_workflows(made)
+        text += "\n\nThe workflows are in .github/. Commit them, push, and set their secrets:\n"
+        for name, file in secrets.items():
+            text += f"  gh secret set {name}{f' < {file}' if file else '    # if you use it'}\n"
+        text += "Then, in the repository's settings, let GitHub Actions publish its Pages."
+    return Result(data, text=lambda: text)
+
+
+def sync(*, workspace: AnyPath | None) -> Result:
+    from sealrun.manifests.remote import sync
+
+    found = find_workspace(workspace)
+    sync(found, "Add evidence")
+    head = found.read_ledger().head
+    return Result({"head": head}, text=lambda: f"The remote has all the evidence, up to {head}.")
 
 
 def rekey(why: str, *, workspace: AnyPath | None) -> Result:

@@ -18,6 +18,7 @@ from sealrun.cli import (
     intake,
     options,
     publishing,
+    queue,
     rows,
     running,
     seal,
@@ -31,7 +32,13 @@ from sealrun.manifests.progress import Warned
 
 _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
     "Set up": [workspaces.init, workspaces.doctor, seal.seal, rows.new, rows.schema, rows.pin],
-    "Take submissions": [*authors.COMMANDS, *intake.COMMANDS],
+    "Take submissions": [
+        *authors.COMMANDS,
+        *intake.COMMANDS,
+        queue.review,
+        queue.collect,
+        workspaces.sync,
+    ],
     "Measure": [
         rows.plan,
         attempts.measure,
@@ -39,7 +46,7 @@ _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
         attempts.throughput,
         attempts.retry,
         rows.amend,
-        attempts.campaign,
+        queue.campaign,
         attempts.reproduce,
     ],
     "Watch and debug": [

@@ -3,14 +3,11 @@
 from functools import partial
 from typing import Annotated
 
-import typer
-
 from sealrun._api import attempts as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
 from sealrun.cli.authors import ReplyFile
 from sealrun.cli.terminal import Invocation
-from sealrun.manifests.errors import BadInput
 
 
 def measure(
@@ -140,38 +137,3 @@ def reproduce(
     options = api.RunOptions(None, node, sandbox, lease, budget)
     with this.progress():
         return api.reproduce(folder, options, workspace=this.workspace, again=again)
-
-
-def campaign(
-    this: Invocation,
-    pool: Annotated[str, o.option("NAME", "The pool for every row.")],
-    rows: Annotated[list[str] | None, o.argument("[ROW]...", "The rows to measure.")] = None,
-    everything: Annotated[bool, o.flag("--all", "All rows but the demos.")] = False,
-    parallel: Annotated[
-        int, typer.Option(min=1, max=64, metavar="N", help="How many rows run at once.")
-    ] = 1,
-    budget: o.TotalBudget = None,
-    node: o.NodeName = None,
-    sandbox: o.SandboxName = None,
-    lease: o.Lease = None,
-    retry: Annotated[
-        bool, o.flag("--retry", "Try refused rows again, even unchanged ones.")
-    ] = False,
-    again: o.Again = None,
-) -> Result:
-    """Measure many rows, then audit and write the board. A second run does only what is left."""
-    if bool(rows) == everything:
-        raise BadInput("a campaign takes rows or --all", hint="Give one of the two.")
-    with this.progress("table"):
-        return api.campaign(
-            rows or None,
-            workspace=this.workspace,
-            parallel=parallel,
-            retry=retry,
-            pool=pool,
-            node=node,
-            sandbox=sandbox,
-            lease=lease,
-            budget_usd=budget,
-            again=again,
-        )

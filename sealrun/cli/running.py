@@ -14,7 +14,7 @@ from sealrun.manifests.io.terminal_text import plain
 
 
 def status(this: Invocation) -> Result:
-    """Show running attempts and kept nodes, with progress and cost."""
+    """Show running attempts and kept nodes, with progress and cost, and the queue."""
     return api.status(workspace=this.workspace)
 
 

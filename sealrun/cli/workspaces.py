@@ -15,9 +15,17 @@ from sealrun.manifests.errors import BadInput
 def init(
     this: Invocation,
     folder: Annotated[Path | None, o.argument("[DIR]", "Where to make it. Default: here.")] = None,
+    github: Annotated[
+        bool, o.flag("--github", "Also write workflows that take submissions and publish the site.")
+    ] = False,
 ) -> Result:
     """Make a workspace, with keys and the demo row and pool. Safe to run again."""
-    return api.init(folder or this.workspace or Path.cwd())
+    return api.init(folder or this.workspace or Path.cwd(), github=github)
+
+
+def sync(this: Invocation) -> Result:
+    """Commit the evidence, and nothing else. Then merge with the git remote, and push."""
+    return api.sync(workspace=this.workspace)
 
 
 def rekey(this: Invocation, why: o.Why) -> Result:

@@ -1,0 +1,102 @@
+"""The queue's states, a campaign that works through it, and what that is said to cost."""
+
+from decimal import Decimal
+
+import pytest
+
+from sealrun.orchestrator.plan import next_step
+from tests.evidence.operator import killed
+from tests.lab import SECRET, make_items, read_lines
+from tests.queue.forge import queue, states, toy
+
+
+def submit(lab, name, files, *options):
+    for path, text in files.items():
+        (file := lab.root.parent / "sent" / name / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    return lab.run("accept", lab.root.parent / "sent" / name, "--by", "author-1", *options)
+
+
+def files_of(lab):
+    return {path: path.read_bytes() for path in lab.root.rglob("*") if path.is_file()}
+
+
+def test_a_campaign_takes_the_queue_in_order_and_each_row_on_its_own_pool(lab):
+    lab.seal(make_items(12, {5: "!die"}))
+    lab.seal(make_items(9, text="other"), "other")
+    lab.row("own")
+    submit(lab, "z-first", toy(), "--pool", "other")
+    submit(lab, "dies", toy("echo"), "--pool", "secret")
+    assert list(states(lab).items()) == [("z-first", "waiting"), ("dies", "waiting")]
+    assert [one["row"] for one in lab.run("campaign", "--dry-run", "--pool", "other")["rows"]] == [
+        "z-first"
+    ]
+    ran = lab.run("campaign", expect=4)
+    found = [(one["row"], one["pool"], one["status"]) for one in ran["rows"]]
+    assert found == [("z-first", "other", "complete"), ("dies", "secret", "failed")]
+    assert states(lab) == {"dies": "refused"} and "during the run" in queue(lab)["dies"]["reason"]
+    assert SECRET not in lab.run("status").text and "dies" in lab.run("status", as_json=False).text
+    assert lab.run("campaign", "--dry-run")["rows"][0]["status"] == "failed"
+
+
+def test_an_empty_queue_is_no_failure(board):
+    assert "No row is waiting" in board.run("campaign", as_json=False).stdout
+    assert "No row would run" in board.run("campaign", "--dry-run", as_json=False).stdout
+    assert "--pool" in board.run("campaign", "demo", expect=2).stderr
+
+
+def test_a_row_that_cannot_be_planned_says_why_once_and_until_it_changes(forge):
+    lab = forge.operator
+    submit(lab, "mine", toy(tables="[hardware]\ngpus = 1"))
+    assert lab.run("campaign", "--unattended", expect=2)["rows"][0]["status"] == "not started"
+    one = queue(forge.reader())["mine"]
+    assert one["state"] == "held" and "needs a GPU, and no node is named" in one["reason"]
+    lines = read_lines(lab.root / "ledger.jsonl")
+    lab.run("campaign", "--unattended")
+    lab.run("campaign", expect=2)
+    assert read_lines(lab.root / "ledger.jsonl") == lines
+    submit(lab, "mine", toy())
+    assert states(lab) == {"mine": "waiting"}
+
+
+def test_a_withdrawn_row_is_in_no_queue_and_no_campaign(board):
+    for name in ("stays", "goes"):
+        submit(board, name, toy(name))
+    board.run("withdraw", "goes", "--why", "Its author asked.")
+    assert list(states(board)) == ["stays"]
+    ran = board.run("campaign", "--all", "--pool", "secret", "--dry-run")
+    assert [one["row"] for one in ran["rows"]] == ["stays"]
+
+
+def test_a_dry_run_adds_up_the_plans_and_stops_at_the_budget(lab, rent_from):
+    verda = rent_from("verda")
+    lab.seal()
+    lab.configure(top='node = "verda"')
+    for name in ("one", "two", "three"):
+        submit(lab, name, toy(name))
+    before, plan = files_of(lab), lab.run("plan", "one")
+    likely, worst = Decimal(plan["estimate"]["usd"]), Decimal(plan["worst_case_usd"])
+    ran = lab.run("campaign", "--dry-run")
+    assert (Decimal(ran["estimate_usd"]), Decimal(ran["worst_case_usd"])) == (3 * likely, 3 * worst)
+    assert 0 < likely < worst
+    ran = lab.run("campaign", "--dry-run", "--budget", worst + likely)
+    assert [one["status"] for one in ran["rows"]] == ["would measure"] * 2 + ["over budget"]
+    assert "3 rows would run" in lab.run("campaign", "--dry-run", as_json=False).stdout
+    assert files_of(lab) == before and not verda.creates
+    lab.run("campaign", "--budget", 0, expect=2)
+    assert "budget" in queue(lab)["one"]["reason"] and not verda.creates
+
+
+@pytest.mark.slow
+def test_a_submission_that_keeps_losing_its_machine_waits_for_the_operator(lab, monkeypatch):
+    monkeypatch.setattr(next_step, "MOST_FAILURES", 2)
+    lab.seal()
+    submit(lab, "mine", toy())
+    for _ in range(2):
+        killed(lab, "after:rent", "campaign")
+        assert "cut off" in queue(lab)["mine"]["reason"]
+        assert lab.run("campaign", "--dry-run")["rows"][0]["status"] == "would resume"
+    assert not lab.run("campaign", expect=130)["rows"][0]["attempts_made"]
+    assert states(lab) == {"mine": "held"}
+    lab.run("campaign", "--retry")
+    assert states(lab) == {}

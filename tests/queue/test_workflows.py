@@ -1,0 +1,145 @@
+"""`init --github`, and what a pull request's job and the scheduled one make of a repository."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.evidence.operator import git
+from tests.lab import Lab
+from tests.parts.needs import lacking
+from tests.queue.forge import ADDRESS, queue, states, toy
+
+REVIEW, BOARD = (f".github/workflows/sealrun-{name}.yml" for name in ("review", "board"))
+
+
+def test_actionlint_finds_no_fault(board):
+    path = f"{Path(sys.prefix, 'tools', 'bin')}:{os.environ['PATH']}"
+    if not shutil.which("actionlint", path=path):
+        lacking("actionlint is not installed")
+    git(board.root, "init", "-q", "-b", "it's-main")
+    board.add_node("gpu", {"kind": "verda"})
+    board.run("init", "--github")
+
+    def lint():
+        env = os.environ | {"PATH": path}
+        return subprocess.run(["actionlint"], cwd=board.root, env=env, capture_output=True)
+
+    assert (found := lint()).returncode == 0, found.stdout.decode()
+    file = board.root / BOARD
+    file.write_text(file.read_text().replace("pool-key:", "pool:"))
+    assert b'"pool" is not defined' in lint().stdout
+
+
+def test_a_pull_request_gets_no_secret_and_no_right_to_write(board):
+    board.run("init", "--github")
+    text = (board.root / REVIEW).read_text()
+    workflow = yaml.safe_load(text)
+    assert "secrets." not in text + (board.root / ".github/actions/sealrun/action.yml").read_text()
+    # YAML reads the key `on` as true.
+    assert (list(workflow[True]), workflow["permissions"]) == (
+        ["pull_request"],
+        {"contents": "read"},
+    )
+    assert "pull_request" not in (board.root / BOARD).read_text()
+    for file in (REVIEW, BOARD):
+        jobs = yaml.safe_load((board.root / file).read_text())["jobs"].values()
+        assert not [step for job in jobs for step in job["steps"] if "${{" in step.get("run", "")]
+
+
+def test_it_follows_the_settings_and_leaves_an_edited_file(board):
+    board.run("init", "--github")
+    board.add_node("gpu", {"kind": "lium"})
+    board.configure('[intake.hosts."api.example.org"]\nkey_env = "EXAMPLE_KEY"')
+    names = {"SEALRUN_SIGNING_KEY", "SEALRUN_POOL_KEY", "HF_TOKEN", "LIUM_API_KEY", "EXAMPLE_KEY"}
+    assert board.run("init", "--github")["secrets"].keys() == names
+    file = board.root / BOARD
+    assert all(f"secrets.{name} " in file.read_text() for name in names)
+    file.write_text(edited := file.read_text().replace("17 * * * *", "0 0 * * *"))
+    assert "was edited" not in board.run("init", "--github").stderr
+    board.add_node("other", {"kind": "verda"})
+    assert "was edited" in board.run("init", "--github").stderr and file.read_text() == edited
+
+
+def test_a_workspace_below_the_top_is_refused(tmp_path):
+    git(tmp_path, "init", "-q")
+    assert "top" in Lab(tmp_path / "board").run("init", "--github", expect=2).stderr
+
+
+@pytest.mark.slow
+def test_the_wheel_is_the_whole_of_this_sealrun(board, tmp_path):
+    board.run("init", "--github")
+    action = board.root / ".github/actions/sealrun"
+    pins = (action / "requirements.txt").read_text().splitlines()
+    assert {f"{name}=={version(name)}" for name in ("pydantic", "antlr4-python3-runtime")} < {*pins}
+    assert not [pin for pin in pins if pin.startswith(("pytest", "sealrun"))]
+    install = ["install", "-q", "--no-index", "--no-deps", "--target", tmp_path / "to"]
+    subprocess.run([sys.executable, "-m", "pip", *install, *action.glob("*.whl")], check=True)
+    # Without `site`, the checkout's own sealrun cannot be found.
+    env = os.environ | {
+        "PYTHONPATH": os.pathsep.join(
+            [str(tmp_path / "to"), *(p for p in sys.path if "site-packages" in p)]
+        )
+    }
+    line = [sys.executable, "-S", "-m", "sealrun", "init", "--github"]
+    (wheel,) = action.glob("*.whl")
+    before = wheel.read_bytes()
+    subprocess.run(line, cwd=board.root, env=env, check=True, capture_output=True)
+    assert wheel.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"/.github/workflows/own.yml": "on: push"}, "own.yml: lies outside"),
+        ({"/rows/mine/row.toml": ""}, "rows/mine/row.toml: lies outside"),
+        ({"/submissions/author-2/theirs/row.toml": ""}, "author-2/theirs/row.toml: lies outside"),
+        ({"/submissions/author-1/row.toml": ""}, "author-1/row.toml: lies outside"),
+        ({"/submissions/author-1/more/row.toml": ""}, "changes 2 submissions"),
+        (
+            {"row.toml": 'node = "local"\n' + toy()["row.toml"]},
+            "sealrun accept submissions/author-1/mine",
+        ),
+    ],
+)
+def test_a_pull_request_holds_one_submission_and_no_more(forge, files, words):
+    branch = forge.propose("author-1", "mine", toy() | files)
+    lab, reply = Lab(forge.clone(), init=False), forge.home / "reply.md"
+    lab.run("review", f"origin/{branch}", "--by", "Author-1", "--reply", reply, expect=2)
+    assert words in reply.read_text() and not git(lab.root, "status", "--porcelain")
+
+
+def test_a_row_that_needs_a_gpu_is_not_failed_for_the_lack_of_one(forge):
+    branch = forge.propose("author-1", "mine", toy(tables='[hardware]\ngpu = "no such card"'))
+    ran = Lab(forge.clone(), init=False).run("review", f"origin/{branch}", "--by", "author-1")
+    assert not ran["was_checked"] and "not checked here" in ran["reply"]
+
+
+def test_what_was_merged_first_gets_the_name_and_the_rest_show_why_not(forge):
+    sent = [
+        ("author-2", "same", toy()),
+        ("author-1", "same", toy("echo")),
+        ("author-3", "bad", {"row.toml": "["}),
+    ]
+    for branch in [forge.propose(*one) for one in sent]:
+        forge.merge(branch)
+    lab = forge.reader()
+    lab.env = lab.env | {"GITHUB_SERVER_URL": ADDRESS, "GITHUB_REPOSITORY": "a/b"}
+    assert states(lab) == {"same": "merged", "bad": "refused"}
+    outcomes = [(one["by"], one["outcome"]) for one in lab.run("collect")["submissions"]]
+    assert outcomes == [("author-2", "new"), ("author-1", "refused"), ("author-3", "refused")]
+    lab.run("sync")
+    found = [(one["by"], one["state"], one["url"]) for one in lab.run("status")["queue"]]
+    assert found == [
+        (by, state, f"{ADDRESS}/a/b/pull/{number}")
+        for number, (by, state) in enumerate(
+            [("author-2", "waiting"), ("author-1", "refused"), ("author-3", "refused")], 1
+        )
+    ]
+    assert (forge.clone() / "rows/same/weights/model.bin").exists()
+    assert "row.toml" in queue(lab)["bad"]["reply"]
