@@ -19,6 +19,7 @@ _EVIDENCE = {
     "registrations": (["**"], "a/a/", "a.json a.md a.sha256"),
     "fingerprints": (["*.age"], "", "a.age"),
     "replies": (["*/", "*/*.age"], "a/", "a.jsonl.gz.age"),
+    "spreads": (["*/", "*/*.bin"], "a/", "a.bin"),
     "reaped": (["*.json"], "", "a.json"),
     "prices": (["*.json"], "", "a.json"),
     "keys": (["signing.pub", "pool.pub"], "", "signing.pub pool.pub"),

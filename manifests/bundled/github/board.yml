@@ -68,7 +68,8 @@ jobs:
           signing-key: ${{ secrets.SEALRUN_SIGNING_KEY }}
           pool-key: ${{ secrets.SEALRUN_POOL_KEY }}
       - name: Write the site
-        run: sealrun site --out site
+        # With status 1 it may have left a damaged run out, which the measuring job's audit reports.
+        run: sealrun site --out site || { [ $? = 1 ] && [ -f site/index.html ]; }
       - name: Commit the record of it, before anyone sees its head
         run: sealrun sync
       - uses: actions/upload-pages-artifact@v4
