@@ -18,12 +18,13 @@ from jinja2 import nodes
 
 from sealrun._api.text.attempt import attempt_summary
 from sealrun._api.text.scores import score_text
-from sealrun.manifests.evidence.facts import Exposed
+from sealrun.manifests.evidence.facts import Exposed, Withdrawn
 from sealrun.manifests.evidence.hosted import NOT_PROMISED_OF_A_JUDGE, not_promised
 from sealrun.manifests.evidence.receipt import Confirmation
 from sealrun.manifests.evidence.scores import Metric
 from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.attempt.run import Finished
+from sealrun.orchestrator.contracts.board import Equated
 from sealrun.orchestrator.contracts.task import Task
 from sealrun.orchestrator.render import claims, marks, templating
 from sealrun.orchestrator.render import report as reports
@@ -786,6 +787,19 @@ def submitted(plain):
     for now in (None, SENT):
         lapsed = altered(plain, row=DECLARED, now={"submission": now, "review": None})
         yield lapsed, {"disclosure.md": ["had been granted: pricing."], "report.md": ["Taken out."]}
+
+    for successor, words in ((None, "withdrew this row on"), ("next", "superseded by next on")):
+        note = Withdrawn(
+            row="toy", why="Old", at=plain.run.receipt.ended_at, superseded_by=successor
+        )
+        gone = altered(plain, withdrawn=note)
+        yield gone, {"disclosure.md": [words, "no rank: Old."], "report.md": ["was withdrawn"]}
+    metric = plain.score.headline.replace(value=61.2, interval=None)
+    moved = Equated(reference="first", metrics=[metric])
+    said = [
+        "pool first, where it is ranked: Capability 61.2, rank 3 of 9 overall. All that follows"
+    ]
+    yield altered(plain, equated=moved, standing={metric.name: (3, 9)}), {"disclosure.md": said}
 
     services = [{"name": "engine", "command": ["run", "a b"], "port": 9000, "ready": None}]
     two = altered(plain, receipt={"launch": {"services": services}})
