@@ -40,7 +40,7 @@ _USUAL_PORTS = {
 # An option or a variable whose value is a model.
 _NAMES_WEIGHTS = re.compile(
     r"(?i)(?<!\S)(?:[\w-]*(?:model|adapter|checkpoint|weights|lora)(?:[-_](?:id|path|dir|repo))?"
-    r"|serve)[= ](?!-)(\S+)"
+    r"|serve)[= ](?!-)(?:hf://)?(\S+)"
 )
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?")
 
