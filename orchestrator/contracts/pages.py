@@ -1,5 +1,6 @@
 """What a task adds to a run's report, its disclosure and its summaries in a terminal."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -47,6 +48,8 @@ class Pages:
     names_profile: ClassVar[bool] = False
     # How many metrics the board's table, the disclosure and a summary show, if not all.
     most_metrics: ClassVar[int | None] = None
+    # The names of those of its `marks` that should worry a reader. Only they are amber.
+    alarms: ClassVar[Collection[str]] = ()
 
     def figures(self, score: Score) -> list[Metric]:
         """The rows of the table of results."""

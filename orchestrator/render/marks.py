@@ -1,15 +1,47 @@
 """What a reader must know before comparing a row's figures with another's."""
 
+from typing import Any
+
+from pydantic import model_validator
+
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.fields import StoredModel
 from sealrun.orchestrator.render.view import RunView
 from sealrun.orchestrator.render.wording import percent
 from sealrun.orchestrator.tasks import load_task, running
 
+# Only these should worry a reader, and so are amber.
+_ALARMS = {
+    # A figure may be wrong, or too good.
+    *("partial", "tampered", "unmeasured-items", "earlier-scorer", "short-of-room"),
+    *("unscored-samples", "self-reported", "unused-replies", "timing-disturbed"),
+    *("usage-flagged", "own-estimate", "checks-waived", "not-preregistered"),
+    # The system may have known the items.
+    *("seen-before", "seen-items", "exposure-unknown", "measured-twice"),
+    *("revealed-items", "after-reveal"),
+    # The items may have got out.
+    *("trace-on-disk", "teardown-unconfirmed"),
+}
+# These change no comparison, or the row's cells say the same. The board has them on demand.
+_ROUTINE = {
+    *("resumed", "reaped", "shared-base", "amended-later", "seen-by-sibling", "repriced"),
+    *("unpriced", "over-cost-cap", "over-latency-cap"),
+}
+
 
 class Mark(StoredModel):
     name: str
     text: str
+    alarm: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _alarm_by_name(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {"alarm": True} if given.get("name") in _ALARMS else given
+
+    @property
+    def is_routine(self) -> bool:
+        return self.name in _ROUTINE
 
 
 def _priced(score: Score) -> tuple[int, int]:
@@ -56,6 +88,7 @@ def marks_of(view: RunView) -> list[Mark]:
             and f"a sibling had seen {exposure.seen_by_siblings:,} {of_all}",
             "exposure-unknown": exposure.unknown > 0 and "earlier exposure unknown",
         }
+    pages = load_task(view.task).pages()
     if score:
         estimate = score.estimate
         estimated = estimate.common.estimated > 0
@@ -77,6 +110,6 @@ def marks_of(view: RunView) -> list[Mark]:
             "rescored": bool(before) and f"scored again by corrected rules; was {before}",
         }
         with running(view.task):
-            found |= load_task(view.task).pages().marks(score)
+            found |= pages.marks(score)
     found |= {doubt.name: doubt.text for doubt in view.doubts}
-    return [Mark(name=name, text=text) for name, text in found.items() if text]
+    return [Mark(name=n, text=text, alarm=n in pages.alarms) for n, text in found.items() if text]

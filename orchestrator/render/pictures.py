@@ -1,7 +1,7 @@
 """A report's pictures, as SVG. They draw only what a receipt or a score already publishes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 
 from sealrun.manifests.evidence.receipt import Receipt
@@ -10,46 +10,75 @@ from sealrun.manifests.evidence.throughput import Throughput
 from sealrun.orchestrator.contracts.pages import Picture
 from sealrun.orchestrator.render.wording import duration
 
-_WIDTH = 360
+# With text of 12, it is still 11 px on a screen of 320.
+_WIDTH = 312
+# From here on, plots.css shows a fluid picture's labels for wide screens.
+WIDE = 520
 _MOST_TICKS = 5
 
 Scale = Callable[[float], float]
 
 
+def text_width(text: str) -> float:
+    """At least what the common fonts take for it, at the size of plots.css."""
+    thin, wide = "fijlrtI.,:;'()- ", "mwMW%@"
+    return sum(
+        5 if c in thin else 12.5 if c in wide or c > "ÿ" else 9.5 if c.isupper() else 7.7
+        for c in text
+    )
+
+
 class Canvas:
-    def __init__(self, width: int, height: int, left: int) -> None:
-        self.width, self.height = width, height
-        self.left, self.right, self.top, self.bottom = left, width - 20, 16, height - 36
+    """A page scales it as a whole. If `fluid`, it stretches sideways, but not its text."""
+
+    def __init__(self, width: int, height: int, left: int, *, fluid: bool = False) -> None:
+        self.width, self.height, self._fluid = width, height, fluid
+        self.left, self.right, self.top, self.bottom = left, width - 12, 28, height - 40
         self._parts: list[str] = []
 
     def add(
         self, tag: str, style: str, inside: str = "", *, tip: str = "", **at: float | str
     ) -> None:
+        if self._fluid:
+            at |= {
+                k: f"{float(at[k]) / self.width:.2%}" for k in ("x", "x1", "x2", "cx") if k in at
+            }
         values = {k: f"{v:.1f}" if isinstance(v, float) else v for k, v in at.items()}
         attributes = "".join(f' {name}="{escape(str(value))}"' for name, value in values.items())
         content = f"<title>{escape(tip)}</title>" if tip else escape(inside)
         self._parts.append(f'<{tag} class="{style}"{attributes}>{content}</{tag}>')
 
     def across(self, scale: Scale, ticks: dict[float, str], title: str) -> None:
+        free = 0.0
         for value, label in ticks.items():
-            x = scale(value)
+            x, half = scale(value), text_width(label) / 2
             self.add("line", "grid", x1=x, x2=x, y1=self.top, y2=self.bottom)
-            self.add("text", "middle", label, x=x, y=self.bottom + 14)
-        self.add("text", "middle", title, x=(self.left + self.right) / 2, y=self.height - 4)
+            if (middle := min(x, self.width - half)) - half >= free:
+                self.add("text", "middle", label, x=middle, y=self.bottom + 18)
+                free = middle + half + 4
+        self.add("text", "middle axis", title, x=self.width / 2, y=self.height - 4)
 
-    def upward(self, scale: Scale, ticks: dict[float, str]) -> None:
+    def upward(self, scale: Scale, ticks: dict[float, str], title: str = "") -> None:
+        if title:
+            self.add("text", "axis", title, x=0, y=12)
         for value, label in ticks.items():
             y = scale(value)
             self.add("line", "grid", x1=self.left, x2=self.right, y1=y, y2=y)
             self.add("text", "end", label, x=self.left - 5, y=y + 4)
 
     def picture(self, name: str, title: str, caption: str) -> Picture:
+        size = f'width="{self.width * 4 // 3}" viewBox="0 0 {self.width} {self.height}"'
+        if self._fluid:
+            size = f'width="{WIDE}" height="{self.height}"'
         svg = (
-            f'<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img" '
-            f'width="{self.width * 4 // 3}" viewBox="0 0 {self.width} {self.height}">'
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img" {size}>'
             f"<title>{escape(title)}</title>"
         )
         return Picture(name, title, caption, svg + "".join(self._parts) + "</svg>")
+
+
+def margin_for(labels: Iterable[str]) -> int:
+    return math.ceil(max(map(text_width, labels))) + 8
 
 
 def linear(low: float, high: float, start: float, end: float) -> Scale:
@@ -112,12 +141,14 @@ def of_throughput(found: Throughput) -> list[Picture]:
 
 
 def _curve(found: Throughput, name: str, title: str, by_load: dict[int, float]) -> Picture:
-    canvas, top = Canvas(_WIDTH, 220, left=56), max(2, found.steps[-1].at_once)
+    high, top = 1.1 * max(by_load.values()), max(2, found.steps[-1].at_once)
+    ticks = {tick: f"{tick:,.10g}" for tick in _even_ticks(high, 0.001)}
+    canvas = Canvas(_WIDTH, 230, left=margin_for(ticks.values()))
     x = logarithmic(1, top, canvas.left, canvas.right)
-    y = linear(0, high := 1.1 * max(by_load.values()), canvas.bottom, canvas.top)
+    y = linear(0, high, canvas.bottom, canvas.top)
     powers = range(0, top.bit_length(), 1 + top.bit_length() // 9)
     canvas.across(x, {2**n: f"{2**n:,}" for n in powers}, "requests at once")
-    canvas.upward(y, {tick: f"{tick:,.10g}" for tick in _even_ticks(high, 0.001)})
+    canvas.upward(y, ticks, "seconds" if name == "latency" else f"{name} a second")
     points = " ".join(f"{x(at_once):.1f},{y(value):.1f}" for at_once, value in by_load.items())
     canvas.add("polyline", "trace", points=points)
     for at_once, value in by_load.items():
@@ -140,8 +171,8 @@ def _timeline(receipt: Receipt) -> Picture:
         bars.append(("billed", until - billed, billed))
         usd = receipt.cost.usd - receipt.cost.judge_usd
         caption = f"Billed for {duration(billed)}: about USD {usd:.2f}."
-    canvas = Canvas(_WIDTH, 52 + 16 * len(bars), left=76)
-    canvas.right -= 34
+    canvas = Canvas(_WIDTH, 46 + 18 * len(bars), left=margin_for(bar[0] for bar in bars))
+    canvas.top, canvas.right = 4, canvas.right - 52
     x, (unit, name) = (
         linear(0, total, canvas.left, canvas.right),
         (60, "minutes") if total > 180 else (1, "seconds"),
@@ -150,7 +181,7 @@ def _timeline(receipt: Receipt) -> Picture:
         x, {t * unit: f"{t:g}" for t in _even_ticks(total / unit, 0.1)}, f"{name} from the start"
     )
     for row, (stage, start, seconds) in enumerate(bars):
-        y, left, right = canvas.top + 16 * row, x(max(0, start)), x(min(total, start + seconds))
+        y, left, right = canvas.top + 18 * row, x(max(0, start)), x(min(total, start + seconds))
         style = {"stream": "main", "billed": "second"}.get(stage, "quiet")
         canvas.add("rect", style, x=left, y=y + 2, width=max(1.5, right - left), height=11, rx=2)
         canvas.add("text", "end", stage, x=canvas.left - 6, y=y + 11)
@@ -161,29 +192,32 @@ def _timeline(receipt: Receipt) -> Picture:
 
 
 def _latency_distribution(timing: Timing, load: str) -> Picture:
-    bins, canvas = timing.distribution, Canvas(_WIDTH, 220, left=44)
+    bins = timing.distribution
     low, high, most = bins[0].from_s, bins[-1].to_s, max(b.items for b in bins)
+    ticks = {count: f"{count:,.0f}" for count in _even_ticks(most, 1)}
+    canvas = Canvas(_WIDTH, 230, left=max(32, margin_for(ticks.values())))
+    canvas.top, canvas.right = 38, canvas.right - 16
     x, y = (
         logarithmic(low, high, canvas.left, canvas.right),
         linear(0, most, canvas.bottom, canvas.top),
     )
     canvas.across(x, _time_ticks(low, high), f"raw latency{load}")
-    canvas.upward(y, {count: f"{count:,.0f}" for count in _even_ticks(most, 1)})
+    canvas.upward(y, ticks, "requests")
     for one in (b for b in bins if b.items):
         height, width = max(1.5, canvas.bottom - y(one.items)), x(one.to_s) - x(one.from_s) - 1
         canvas.add(
             "rect", "main", x=x(one.from_s), y=canvas.bottom - height, width=width, height=height
         )
     for name, side, span in (("p50", "end", timing.raw.p50_s), ("p95", "start", timing.raw.p95_s)):
-        canvas.add("line", "guide", x1=x(span), x2=x(span), y1=4, y2=canvas.bottom)
-        canvas.add("text", side, name, x=x(span) + (3 if side == "start" else -3), y=11)
+        canvas.add("line", "guide", x1=x(span), x2=x(span), y1=20, y2=canvas.bottom)
+        canvas.add("text", side, name, x=x(span) + (3 if side == "start" else -3), y=28)
     return canvas.picture(
         "latency", f"Latency distribution{load}", "Requests in each band, on a logarithmic scale."
     )
 
 
 def _latency_by_size(bins: Sequence[SizeBin], load: str) -> Picture:
-    canvas = Canvas(_WIDTH, 220, left=52)
+    canvas = Canvas(_WIDTH, 230, left=64)
     smallest, largest = max(1, bins[0].from_bytes), max(2, bins[-1].to_bytes)
     low, high = (
         max(1e-6, min(b.p50_s for b in bins)) / 1.5,
@@ -196,7 +230,7 @@ def _latency_by_size(bins: Sequence[SizeBin], load: str) -> Picture:
     powers = range(smallest.bit_length() - 1, largest.bit_length())
     every = math.ceil(len(powers) / _MOST_TICKS)
     canvas.across(x, {2**n: _bytes(2**n) for n in powers[::every]}, "size of the request")
-    canvas.upward(y, _time_ticks(low, high))
+    canvas.upward(y, _time_ticks(low, high), "raw latency")
     for one in bins:
         left, right = x(one.from_bytes) + 1, x(one.to_bytes) - 1
         canvas.add(

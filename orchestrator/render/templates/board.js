@@ -1,37 +1,67 @@
-for (const header of document.querySelectorAll(".board th")) {
-  header.querySelector("button").addEventListener("click", () => {
-    const table = header.closest("table"), body = table.tBodies[0];
-    const flipped = { ascending: "descending", descending: "ascending" };
-    const order = flipped[header.getAttribute("aria-sort")] ?? header.dataset.first;
-    for (const other of table.tHead.rows[0].cells) other.removeAttribute("aria-sort");
-    header.setAttribute("aria-sort", order);
-    const key = (row) => row.cells[header.cellIndex].dataset.key;
-    const compare = header.classList.contains("name") ? (a, b) => a.localeCompare(b) : (a, b) => a - b;
-    const sign = order === "ascending" ? 1 : -1;
-    // A row without the figure goes last in either order.
-    body.append(...[...body.rows].sort(
-      (a, b) => (key(a) === "") - (key(b) === "") || sign * compare(key(a), key(b))));
-  });
-}
+const AT_FIRST = 50, FLIPPED = { ascending: "descending", descending: "ascending" };
 
 for (const ranking of document.querySelectorAll(".ranking")) {
   const one = (selector) => ranking.querySelector(selector);
   const all = (selector) => [...ranking.querySelectorAll(selector)];
+  const body = one("tbody"), byRank = [...body.rows], more = one(".more"), dots = all("svg [data-row]");
+  const texts = new Map(byRank.map((row) => [row, row.cells[1].textContent.toLowerCase()]));
+  let most = AT_FIRST;
+
   const filter = () => {
-    const words = one("[type=search]").value.toLowerCase().split(/\s+/), hardware = one("select").value;
-    const needs = all("[type=checkbox]:checked").map((box) => box.name);
-    const rows = all("tbody tr"), shown = new Set();
-    for (const row of rows) {
-      const text = row.querySelector(".name").textContent.toLowerCase();
-      row.hidden = !(words.every((word) => text.includes(word))
+    const words = one("[type=search]").value.toLowerCase().split(/\s+/);
+    const needs = all("details :checked[type=checkbox]").map((box) => box.name);
+    const chosen = all("select").filter((select) => select.value), shown = new Set();
+    for (const row of [...body.rows]) {
+      row.hidden = !(words.every((word) => texts.get(row).includes(word))
         && needs.every((need) => need in row.dataset)
-        && ["", row.dataset.hardware].includes(hardware));
+        && chosen.every((select) => row.dataset[select.name] === select.value));
       if (!row.hidden) shown.add(row.dataset.row);
+      row.classList.toggle("beyond", shown.size > most);
     }
-    for (const dot of all("circle")) dot.classList.toggle("faint", !shown.has(dot.dataset.row));
-    one("output").value = `${shown.size} of ${rows.length}`;
+    const ends = (end) => all("tr:not([hidden], .beyond) .bar").map((bar) => bar.style.getPropertyValue(end));
+    const least = Math.min(100, ...ends("--from")), span = Math.max(least, ...ends("--to")) - least;
+    body.style.cssText = span ? `--least: ${least}; --span: ${span}` : "";
+    for (const dot of dots) dot.classList.toggle("faint", !shown.has(dot.dataset.row));
+    const count = needs.length + chosen.length;
+    one(".filters summary span").textContent = count ? ` (${count})` : "";
+    one("output").value = `${shown.size.toLocaleString("en")} of ${byRank.length.toLocaleString("en")}`;
+    one(".none").hidden = shown.size > 0;
+    more.hidden = shown.size <= most;
+    more.firstElementChild.textContent = shown.size.toLocaleString("en");
   };
+
+  const sort = (header) => {
+    const order = FLIPPED[header.getAttribute("aria-sort")] ?? header.dataset.first;
+    one("[aria-sort]").removeAttribute("aria-sort");
+    header.setAttribute("aria-sort", order);
+    const at = header.cellIndex, sign = order === "ascending" ? 1 : -1;
+    const compare = "words" in header.dataset ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+    const keyed = byRank.map((row) => [row.cells[at].dataset.key, row]);
+    // A row without the figure goes last in either order.
+    keyed.sort(([a], [b]) => (a === "") - (b === "") || sign * compare(a, b));
+    body.append(...keyed.map(([, row]) => row));
+    filter();
+  };
+
+  const showAll = () => { most = Infinity; filter(); };
+  // A row's page links to its line, wherever that is.
+  const showLinked = () => {
+    const row = byRank.find((row) => `#${row.id}` === location.hash);
+    if (row?.classList.contains("beyond")) { showAll(); row.scrollIntoView(); }
+  };
+  for (const button of all("th button")) button.addEventListener("click", () => sort(button.parentNode));
+  more.addEventListener("click", () => {
+    const next = one(".beyond:not([hidden]) a");
+    showAll();
+    next.focus({ preventScroll: true });
+  });
   one(".filters").addEventListener("input", filter);
-  // A browser restores the filters when the reader comes back from a report.
+  const menu = one(".filters details");
+  addEventListener("click", (event) => { menu.open &&= menu.contains(event.target); });
+  addEventListener("keydown", (event) => { menu.open &&= event.key !== "Escape"; });
+  addEventListener("hashchange", showLinked);
+  // A browser restores the filters when the reader comes back from a row's page.
   addEventListener("pageshow", filter);
+  filter();
+  showLinked();
 }

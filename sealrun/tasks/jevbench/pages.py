@@ -39,10 +39,10 @@ class JevBenchPages(Pages):
 
 
 def _reliability(kind: str, bins: Sequence[ReliabilityBin]) -> Picture:
-    canvas, ticks = Canvas(250, 236, left=38), {0: "0", 0.5: "50%", 1: "100%"}
+    canvas, ticks = Canvas(300, 290, left=44), {0: "0", 0.5: "50%", 1: "100%"}
     x, y = linear(0, 1, canvas.left, canvas.right), linear(0, 1, canvas.bottom, canvas.top)
     canvas.across(x, ticks, "stated probability of yes" if kind == "noul" else "stated confidence")
-    canvas.upward(y, ticks)
+    canvas.upward(y, ticks, f"share that was {'yes' if kind == 'noul' else 'right'}")
     canvas.add("line", "guide", x1=x(0), y1=y(0), x2=x(1), y2=y(1))
     canvas.add(
         "polyline", "trace", points=" ".join(f"{x(b.stated):.1f},{y(b.observed):.1f}" for b in bins)

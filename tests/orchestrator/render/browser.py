@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 from tests.parts.needs import need_program
@@ -14,10 +15,24 @@ def without_network(*command):
     return [need_program("unshare"), "--map-root-user", "--net", *map(str, command)]
 
 
+# Listens before Chromium starts, on the loopback of its namespace.
+_SERVER = """
+import functools, http.server, os, subprocess, sys
+ip, folder, *command = sys.argv[1:]
+subprocess.run([ip, "link", "set", "lo", "up"], check=True)
+handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), handler)
+os.execv(command[0], command) if os.fork() else server.serve_forever()
+"""
+SERVED = "http://127.0.0.1:8000/"
+
+
 class Browser:
-    def __init__(self, folder):
+    def __init__(self, folder, serve=None):
+        """The folder `serve` is then at SERVED."""
         flags = "--headless --no-sandbox --disable-gpu --no-first-run --remote-debugging-pipe"
-        command = without_network(need_program("chromium"), *flags.split())
+        server = [sys.executable, "-c", _SERVER, need_program("ip"), serve] if serve else []
+        command = without_network(*server, need_program("chromium"), *flags.split())
         # Chromium reads commands from descriptor 3, and answers on 4.
         self._process = subprocess.Popen(
             [
@@ -75,10 +90,26 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", **screen)
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.call("Emulation.setEmulatedMedia", features=features)
+        # Or an address that differs only after its # would load nothing.
+        self.load(lambda: self.call("Page.navigate", url="about:blank"))
+        url = path if isinstance(path, str) else path.as_uri()
+        self.load(lambda: self.call("Page.navigate", url=url))
+
+    def load(self, action):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        action()
         while not self.seen("Page.loadEventFired"):
             self._receive()
+
+    def press(self, *keys):
+        codes = {"Enter": (13, "\r"), "Tab": (9, ""), "Escape": (27, "")}
+        for key in keys:
+            code, text = codes.get(key) or (ord(key.upper()), key)
+            for kind in ("keyDown", "keyUp"):
+                said = {"text": text} if kind == "keyDown" else {}
+                self.call(
+                    "Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, **said
+                )
 
     def evaluate(self, expression):
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)

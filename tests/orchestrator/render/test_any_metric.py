@@ -93,8 +93,8 @@ def test_each_metric_ranks_in_its_own_direction(model):
     table = csv.DictReader(board_files(board)["board.csv"].decode().splitlines())
     ranks = [one["rank"] + one["loss_rank"] + one["hits_rank"] for one in table]
     assert ranks == ["113", "221", "332"]
-    assert "Rank is by loss; # is a rank by its own column.\nLower is better for loss, and" in text
-    assert "7 (#1)" in text
+    assert "Rank is by loss.\nLower is better for loss, and" in text
+    assert "#" not in text
 
 
 def test_caps_and_doubts_take_only_the_ranks_that_rest_on_them(model):
@@ -158,7 +158,7 @@ def test_a_picture_has_the_best_row_on_top_at_any_scale(model, values, bounds, b
     picture = ElementTree.fromstring(board_files(board_of(*rows))["pictures/sample-cost.svg"])
     assert [one.score.row for one in rows if "cost" in one.frontiers] == ["best", "middle"]
     height = {dot.get("data-row"): float(dot.get("cy")) for dot in picture.findall("{*}circle")}
-    assert 16 <= height["best"] < height["middle"] < height["worst"] <= 264
+    assert 42 <= height["best"] < height["middle"] < height["worst"] <= 300
     assert height["worst"] - height["best"] > 100
     labels = [text.text for text in picture.findall("{*}text") if text.get("class") == "end"]
     assert 3 <= len(set(labels)) == len(labels) <= 7
@@ -167,7 +167,7 @@ def test_a_picture_has_the_best_row_on_top_at_any_scale(model, values, bounds, b
 @pytest.mark.parametrize("value", [0.0, -3.0, 1e-9])
 def test_a_lone_row_is_drawn(model, value):
     picture = board_files(board_of(row(model, "a", value)))["pictures/sample-cost.svg"]
-    assert 16 <= float(ElementTree.fromstring(picture).find("{*}circle").get("cy")) <= 264
+    assert 42 <= float(ElementTree.fromstring(picture).find("{*}circle").get("cy")) <= 300
 
 
 def test_the_page_sorts_the_best_first(model, tmp_path):

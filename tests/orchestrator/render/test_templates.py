@@ -31,7 +31,8 @@ from sealrun.orchestrator.render import report as reports
 from sealrun.orchestrator.render.board import entry_for
 from sealrun.orchestrator.render.board_table import legend
 from sealrun.orchestrator.render.disclosure import MOST_WORDS, disclosure
-from sealrun.orchestrator.render.files import report_files
+from sealrun.orchestrator.render.files import Pages, report_files
+from sealrun.orchestrator.render.links import Links
 from sealrun.orchestrator.render.marks import marks_of
 from sealrun.orchestrator.render.ranking import Ranking
 from sealrun.orchestrator.render.report import filled_in, outline
@@ -866,11 +867,25 @@ def require(report, expected):
     return found
 
 
+def require_page_in_a_site(report):
+    note = Withdrawn(row="toy", why="Outdone.", at=report.run.receipt.ended_at, superseded_by="new")
+    equated = Equated(reference="first", metrics=report.score.metrics)
+    row = {"author": "author-1", "licence": "MIT"}
+    pages = Pages(altered(report, row=row, withdrawn=note, equated=equated))
+    more = {"bundle": "b.zip", "downloads": {"Record": "r.json"}, "other_runs": {1: "first"}}
+    site = Links(root="../../", is_public=True)
+    page = pages.page("report.html", lambda *_: "", site, **more).decode()
+    assert b'"#changes"' in pages.page("page.html", str, site, here=site["board"])
+    phrases = "superseded by new", "on the scale of first", "b.zip", "r.json", "Its run on first"
+    assert [phrase for phrase in (*phrases, "index.html#row-toy") if phrase not in page] == []
+
+
 def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, monkeypatch):
     for case in (*cases(samples), *by_gpu_time(samples["decisions"]), *many_at_once(samples)):
         require(*case)
     for case in (*driven(samples["chat"]), *submitted(samples["decisions"])):
         require(*case)
+    require_page_in_a_site(samples["decisions"])
     wordy = altered(samples["decisions"], row={"notes": ["word " * 70] * 12})
     require(wordy, {"report.html": ["For want of room"]})
     with_g = altered(samples["decisions"], score={"field_gaps": {"a": 1}})
