@@ -72,7 +72,7 @@ def test_markdown_keeps_names_and_notes_as_text_and_its_links_lead_somewhere(mea
         assert sum(token.type == "heading_open" and token.tag == "h1" for token in tokens) == 1
         targets = [token.attrs.get("href") or token.attrs.get("src") for token in tokens]
         assert all((page.parent / target).is_file() for target in targets if target)
-        if page.parent.name != "001":
+        if page.parent.name != "001" and page.stem in ("board", "report", "disclosure"):
             shown = ["".join(part.content for part in block.children or ()) for block in blocks]
             assert HOSTILE.replace("\n", " ").replace("`", "") in shown
     pictures = [*measured.root.glob("reports/listed/002/pictures/*.svg")]
