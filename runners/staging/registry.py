@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from urllib.request import parse_http_list, parse_keqv_list
 
 import httpx
@@ -16,7 +17,7 @@ from sealrun.manifests.fields import StoredModel
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.logs import log
 from sealrun.runners.agent.common import Json
-from sealrun.runners.staging.addresses import leads_to_public
+from sealrun.runners.staging import addresses
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -28,6 +29,8 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _LARGEST_BYTES = 2**22
 _DIGEST = "Docker-Content-Digest"
 FAILURES = (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError)
+# Behind a proxy, a look-up may take seconds to fail, and each layer would wait for one.
+_leads_to_public = cache(addresses.leads_to_public)
 
 
 def registry_of(name: str) -> str:
@@ -179,7 +182,7 @@ def _client(url: httpx.URL, reference: str) -> Iterator[httpx.Client]:
         """A registry chooses where it redirects to, and where its token is fetched from."""
         to = request.url
         is_elsewhere = (to.scheme, to.netloc) != (url.scheme, url.netloc)
-        if is_elsewhere and not leads_to_public(to.host) and leads_to_public(url.host):
+        if is_elsewhere and not _leads_to_public(to.host) and _leads_to_public(url.host):
             raise ValueError("a public registry points at a private address")
 
     with httpx.Client(

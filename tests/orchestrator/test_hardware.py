@@ -87,6 +87,7 @@ def test_a_public_registry_is_read_through_its_token_and_its_index(monkeypatch):
 
     client, transport = httpx.Client, httpx.MockTransport(answer)
     monkeypatch.setattr(httpx, "Client", lambda **options: client(transport=transport, **options))
+    monkeypatch.setattr(registry, "_leads_to_public", lambda _: True)
     index = put({"manifests": [for_("arm64"), for_("amd64")]})["digest"]
     assert registry.registry_variables(f"registry.invalid/org/a:tag@{index}") == {"FOR": "amd64"}
     stored[index] += b" "

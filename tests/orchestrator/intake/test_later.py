@@ -118,7 +118,7 @@ def test_a_public_name_that_leads_to_the_controller(desk, offline, monkeypatch, 
 
 
 def test_a_public_registry_cannot_point_at_the_controller(tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "leads_to_public", "localhost".__eq__)
+    monkeypatch.setattr(registry, "_leads_to_public", "localhost".__eq__)
     with serving(tmp_path) as theirs, serving(tmp_path) as ours:
         theirs.elsewhere = f"http://127.0.0.1:{ours.server_port}/"
         with pytest.raises(ValueError, match="private address"):
