@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from sealrun.manifests import git
 from sealrun.manifests.errors import BadInput
 from sealrun.manifests.inputs.kinds import SandboxKind
-from sealrun.manifests.workspace import Workspace
+from sealrun.manifests.workspace import ThrowawayWorkspace, Workspace
 from sealrun.orchestrator.commands.accept import Accepted, accept, is_accepted, reply_to
 from sealrun.orchestrator.commands.check import check
 
@@ -85,33 +85,51 @@ class Reviewed:
 
 
 def review(workspace: Workspace, commit: str, by: str, sandbox: SandboxKind | None) -> Reviewed:
-    """The rules are the workspace's as it is checked out. Of the commit, one folder is read."""
+    """The rules are those of the commit that is checked out. Of the other, one folder is read."""
     root, row = workspace.root, None
-    if not (
-        named := git.git(
-            root, "rev-parse", "-q", "--verify", "--end-of-options", f"{commit}^{{commit}}"
-        )
-    ):
+    named = git.git(root, "rev-parse", "-q", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+    if not named:
         raise BadInput(f"has no commit {commit!r}", place=root, hint="Fetch the branch first.")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "submission")
+        # As it will be when the branch is merged: what came before has its name and its place.
+        future = _clone(root, Path(scratch))
+        collect(future)
+        folder = future.root / "submission"
         try:
             place = _only_folder(root, named[0], by)
-            row, folder = place.name, Path(scratch, place)
+            row, folder = place.name, future.root / place
             try:
-                git.run(root, "clone", "-q", "--shared", "--no-checkout", ".", scratch)
                 git.run(
-                    Path(scratch), "--literal-pathspecs", "checkout", named[0], "--", str(place)
+                    future.root,
+                    "--literal-pathspecs",
+                    "checkout",
+                    "--no-overlay",
+                    named[0],
+                    "--",
+                    str(place),
                 )
             except git.Failed as error:
+                raise BadInput(
+                    "has a name that git cannot write", place=place, hint="Rename it."
+                ) from error
+            if not os.path.lexists(folder):
                 hint = "To take a submission back, ask the operator to withdraw it."
-                raise BadInput("is gone, or git cannot write it", place=place, hint=hint) from error
-            accepted = accept(workspace, folder, by=by, dry_run=True)
+                raise BadInput("is deleted by the branch", place=place, hint=hint)
+            accepted = accept(future, folder, by=by, dry_run=True)
         except BadInput as error:
-            return Reviewed(row, False, error.exit_status, _reply(error, folder, Path(scratch)))
-        checked = check(folder, workspace.pools / (accepted.pool or ""), sandbox)
+            return Reviewed(row, False, error.exit_status, _reply(error, folder, future.root))
+        checked = check(folder, future.pools / (accepted.pool or ""), sandbox)
     is_final = checked.was_checked or checked.exit_status in (5, 130)
     return Reviewed(row, checked.was_checked, checked.exit_status * is_final, checked.reply)
+
+
+def _clone(root: Path, to: Path) -> Workspace:
+    try:
+        git.run(root, "clone", "-q", "--shared", ".", str(to))
+    except git.Failed as error:
+        hint = f"The workspace must be the top of its repository. Git said: {error}"
+        raise BadInput("cannot be cloned", place=root, hint=hint) from error
+    return ThrowawayWorkspace(to)
 
 
 def _only_folder(root: Path, commit: str, by: str) -> PurePosixPath:
@@ -126,7 +144,7 @@ def _only_folder(root: Path, commit: str, by: str) -> PurePosixPath:
             SUBMISSIONS,
             by.lower(),
         ):
-            raise BadInput("lies outside your submission", place=path, hint=hint)
+            raise BadInput(f"the branch changes {path}, which is outside your folder", hint=hint)
         if change.split()[1] == _SUBMODULE:
             raise BadInput("is a git submodule", place=path, hint="Add its files instead.")
         folders.add(PurePosixPath(*path.parts[:3]))

@@ -33,7 +33,7 @@ SUBMISSIONS = {
         "author-9",
         toy("noul=0.81") | {"/sealrun.toml": "[intake]\nlease = '99h'\n"},
         False,
-        ["sealrun.toml: lies outside your submission"],
+        ["sealrun.toml, which is outside"],
     ),
     "second": ("author-1", toy("noul=0.99"), False, ["per_author"]),
 }

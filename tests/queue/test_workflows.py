@@ -13,7 +13,7 @@ import yaml
 from tests.evidence.operator import git
 from tests.lab import Lab
 from tests.parts.needs import lacking
-from tests.queue.forge import ADDRESS, queue, states, toy
+from tests.queue.forge import ADDRESS, Forge, queue, states, toy
 
 REVIEW, BOARD = (f".github/workflows/sealrun-{name}.yml" for name in ("review", "board"))
 
@@ -96,10 +96,10 @@ def test_the_wheel_is_the_whole_of_this_sealrun(board, tmp_path):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"/.github/workflows/own.yml": "on: push"}, "own.yml: lies outside"),
-        ({"/rows/mine/row.toml": ""}, "rows/mine/row.toml: lies outside"),
-        ({"/submissions/author-2/theirs/row.toml": ""}, "author-2/theirs/row.toml: lies outside"),
-        ({"/submissions/author-1/row.toml": ""}, "author-1/row.toml: lies outside"),
+        ({"/.github/workflows/own.yml": "on: push"}, "own.yml, which is outside"),
+        ({"/rows/mine/row.toml": ""}, "rows/mine/row.toml, which is outside"),
+        ({"/submissions/author-2/theirs/row.toml": ""}, "author-2/theirs/row.toml, which is outside"),
+        ({"/submissions/author-1/row.toml": ""}, "author-1/row.toml, which is outside"),
         ({"/submissions/author-1/more/row.toml": ""}, "changes 2 submissions"),
         (
             {"row.toml": 'node = "local"\n' + toy()["row.toml"]},
@@ -143,3 +143,19 @@ def test_what_was_merged_first_gets_the_name_and_the_rest_show_why_not(forge):
     ]
     assert (forge.clone() / "rows/same/weights/model.bin").exists()
     assert "row.toml" in queue(lab)["bad"]["reply"]
+
+
+def test_a_review_counts_what_is_merged_and_not_yet_accepted(board):
+    board.configure("[intake]\nper_author = 1")
+    forge = Forge(board)
+    forge.merge(forge.propose("author-1", "first", toy()))
+    branch = forge.propose("author-1", "second", toy("echo"))
+    lab = Lab(forge.clone(), init=False)
+    assert (
+        "per_author" in lab.run("review", f"origin/{branch}", "--by", "author-1", expect=2)["reply"]
+    )
+    git(lab.root, "checkout", "-qb", "back")
+    git(lab.root, "rm", "-qr", "submissions")
+    git(lab.root, "commit", "-qm", "Take it back")
+    git(lab.root, "checkout", "-q", "--detach", "main")
+    assert "withdraw" in lab.run("review", "back", "--by", "author-1", expect=2)["reply"]
