@@ -29,12 +29,19 @@ id = "{id}"
 # Of the bundled scoring profiles. An upgrade of sealrun leaves it as it is.
 profile_edition = {edition}
 
+# Of the board and its site.
+# title = "Our leaderboard"
+
 # The node for rows that name none.
 # node = "gpu"
 
 [budget]
 attempt_usd = 10
 total_usd = 100
+
+# [intake]
+# pool = "october"  # for new submissions
+# per_author = 3
 
 # [nodes.gpu]
 # kind = "verda"    # reads VERDA_CLIENT_ID and VERDA_CLIENT_SECRET

@@ -14,7 +14,8 @@ import yaml
 from tests.evidence.operator import PRICED, commit, git
 from tests.lab import CHECKOUT, TOY_SERVER, Lab
 
-ADDRESS = "https://forge.invalid"
+_WHERE = {"GITHUB_SERVER_URL": "https://forge.invalid", "GITHUB_REPOSITORY": "a/board"}
+PULLS = "https://forge.invalid/a/board/pull"
 
 
 def toy(*habits, top="", tables=""):
@@ -124,8 +125,7 @@ class Forge:
             "PATH": f"{self.home / 'bin'}:{os.environ['PATH']}",
             "DOCKER_HOST": self.operator.env["DOCKER_HOST"],
             "GIT_CONFIG_GLOBAL": os.devnull,
-            "GITHUB_SERVER_URL": ADDRESS,
-            "GITHUB_REPOSITORY": "board/board",
+            **_WHERE,
             "RUNNER_TEMP": str(temp),
         }
         for variable in ("GITHUB_ENV", "GITHUB_STEP_SUMMARY"):
@@ -152,7 +152,7 @@ class Forge:
     def reader(self):
         """A fresh clone with the keys."""
         lab = Lab(self.clone(), init=False)
-        lab.env = self.operator.env
+        lab.env = self.operator.env | _WHERE
         for key in self.operator.root.glob("keys/*.key"):
             shutil.copy(key, lab.root / "keys")
         return lab

@@ -3,17 +3,16 @@
 import json
 import re
 import shlex
-import tarfile
 import zipfile
 
 import pytest
 
 from tests.evidence.operator import committed, git
 from tests.lab import SECRET, make_items
-from tests.queue.forge import ADDRESS, Forge, queue, states, toy
+from tests.queue.forge import PULLS, Forge, queue, states, toy
 
 HOSTED = '[api]\nurl = "https://api.example.org"\nkey_env = "VERDA_CLIENT_SECRET"\n'
-GREEDY = '[limits]\nlease = "9h"\n[waivers]\nswap = "It is fine."'
+GREEDY = '[limits]\nlease = "5h"\n[waivers]\nswap = "It is fine."'
 # By name: the account, the files, whether the check passes, and what the reply must say.
 SUBMISSIONS = {
     "good": ("author-1", toy("delay=0.02"), True, ["passed every gate"]),
@@ -58,10 +57,9 @@ def test_ten_submissions_reach_the_site_although_the_measuring_job_is_killed(lab
     verda = rent_from("verda", reconnect_timeout="1s")
     lab.seal(make_items(60))
     lab.configure('[intake]\npool = "secret"\nper_author = 1', top='node = "verda"\ntitle = "Ten"')
-    forge, replies = Forge(lab), {}
+    forge = Forge(lab)
     for name, (account, files, passes, words) in SUBMISSIONS.items():
         job = forge.review(branch := forge.propose(account, name, files))
-        replies[name] = job.summary
         assert job.passed == passes, job.log
         assert not list(job.clone.glob("keys/*.key"))
         assert name in job.summary or name == "own-rules"
@@ -72,9 +70,7 @@ def test_ten_submissions_reach_the_site_although_the_measuring_job_is_killed(lab
             forge.merge(branch)
 
     site, _, rows = published(forge)
-    assert not rows and all(
-        name in "".join(map(read, site.rglob("*.html"))) for name in ("good", "second")
-    )
+    assert not rows and len(json.loads(read(site / "queue.json"))["queue"]) == 9
 
     assert forge.scheduled("measure", kill_at="after:batch#3").passed is None
     assert verda.holdings(), "the lost job left its machine running"
@@ -96,10 +92,7 @@ def test_ten_submissions_reach_the_site_although_the_measuring_job_is_killed(lab
     for name, one in waiting.items():
         account, _, _, words = SUBMISSIONS[name]
         number = [*SUBMISSIONS].index(name) + 1
-        assert (one["by"], one["url"]) == (
-            account,
-            f"{ADDRESS}/board/board/pull/{number}",
-        ) or not one["url"]
+        assert (one["by"], one["url"]) == (account, f"{PULLS}/{number}")
         assert all(word in one["reply"] for word in words), one["reply"]
         assert one["reply"] in pages and str(forge.home) not in one["reply"]
 
@@ -112,12 +105,18 @@ def test_ten_submissions_reach_the_site_although_the_measuring_job_is_killed(lab
     lab.run("sync")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(lab.root)
-        lab.run(*shlex.split(command.replace("9h", "1h")), "--grant", "limits.lease")
+        lab.run(*shlex.split(command))
     lab.run("sync")
-    assert lab.run("campaign", "--dry-run", "--lease", "1h")["rows"]
+    planned = {one["row"]: one["status"] for one in lab.run("campaign", "--dry-run")["rows"]}
+    assert (planned["wants-more"], planned["crashes"]) == ("would measure", "failed")
     measured(forge)
     site, board, rows = published(forge)
     assert sorted(rows) == ["better", "good", "one-based", "wants-more"]
+
+    bundles = list(site.rglob("*.zip"))
+    assert len(bundles) == 4
+    for bundle in bundles:
+        lab.run("verify", bundle, "--key", site / "signing.pub")
 
     # A job with nothing to do changes nothing.
     head = git(forge.remote, "rev-parse", "main")
@@ -143,7 +142,4 @@ def contents(path):
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             return b"".join(map(archive.read, archive.namelist()))
-    if path.suffix == ".gz":
-        with tarfile.open(path) as archive:
-            return b"".join(archive.extractfile(m).read() for m in archive if m.isfile())
     return path.read_bytes()

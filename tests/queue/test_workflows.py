@@ -13,7 +13,7 @@ import yaml
 from tests.evidence.operator import git
 from tests.lab import Lab
 from tests.parts.needs import lacking
-from tests.queue.forge import ADDRESS, Forge, queue, states, toy
+from tests.queue.forge import PULLS, Forge, queue, states, toy
 
 REVIEW, BOARD = (f".github/workflows/sealrun-{name}.yml" for name in ("review", "board"))
 
@@ -98,7 +98,10 @@ def test_the_wheel_is_the_whole_of_this_sealrun(board, tmp_path):
     [
         ({"/.github/workflows/own.yml": "on: push"}, "own.yml, which is outside"),
         ({"/rows/mine/row.toml": ""}, "rows/mine/row.toml, which is outside"),
-        ({"/submissions/author-2/theirs/row.toml": ""}, "author-2/theirs/row.toml, which is outside"),
+        (
+            {"/submissions/author-2/theirs/row.toml": ""},
+            "author-2/theirs/row.toml, which is outside",
+        ),
         ({"/submissions/author-1/row.toml": ""}, "author-1/row.toml, which is outside"),
         ({"/submissions/author-1/more/row.toml": ""}, "changes 2 submissions"),
         (
@@ -129,14 +132,13 @@ def test_what_was_merged_first_gets_the_name_and_the_rest_show_why_not(forge):
     for branch in [forge.propose(*one) for one in sent]:
         forge.merge(branch)
     lab = forge.reader()
-    lab.env = lab.env | {"GITHUB_SERVER_URL": ADDRESS, "GITHUB_REPOSITORY": "a/b"}
     assert states(lab) == {"same": "merged", "bad": "refused"}
     outcomes = [(one["by"], one["outcome"]) for one in lab.run("collect")["submissions"]]
     assert outcomes == [("author-2", "new"), ("author-1", "refused"), ("author-3", "refused")]
     lab.run("sync")
     found = [(one["by"], one["state"], one["url"]) for one in lab.run("status")["queue"]]
     assert found == [
-        (by, state, f"{ADDRESS}/a/b/pull/{number}")
+        (by, state, f"{PULLS}/{number}")
         for number, (by, state) in enumerate(
             [("author-2", "waiting"), ("author-1", "refused"), ("author-3", "refused")], 1
         )
