@@ -10,6 +10,7 @@ from benchmarks import (
     at_once,
     first_token,
     harness,
+    leaderboard,
     rehearsal,
     scale,
     staging,
@@ -50,6 +51,7 @@ SUBJECTS = {
         scale.many_items,
         scale.many_attempts,
         scale.campaign,
+        leaderboard.site,
     )
 }
 

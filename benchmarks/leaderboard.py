@@ -9,11 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import simulation
-from benchmarks.rig import Bench
+from benchmarks.rig import Bench, Figure, timed
 from sealrun.manifests.io.digests import sha256
 from sealrun.manifests.progress import ignore
 from sealrun.orchestrator.attempt.run import attempt
 from sealrun.orchestrator.plan.request import RunRequest
+from tests.evidence.operator import clone, commit
 from tests.lab import make_items
 
 ROWS, DRAWS, ITEMS, ANCHORS = 1000, 5, 300, 4
@@ -78,7 +79,7 @@ def measure(bench, name, draw, workspace=None):
         assert attempt(workspace or bench.workspace, request, ignore).score
 
 
-def make(bench, rows=ROWS, draws=DRAWS, items=ITEMS):
+def make(bench, rows=ROWS, draws=DRAWS, items=ITEMS, *, equated=True):
     """The first rows run on every draw, so that the draws can be equated."""
     workspace = bench.workspace
     trial = Bench(bench.root.parent / "trial")
@@ -92,6 +93,34 @@ def make(bench, rows=ROWS, draws=DRAWS, items=ITEMS):
     for number in range(rows):
         for draw in range(1, draws + 1) if number < ANCHORS else [1 + number % draws]:
             measure(bench, f"row-{number}", draw, workspace)
+    for draw in range(2, draws + 1) if equated else ():
+        bench.run("equate", f"draw-{draw}", "--to", "draw-1", "--freeze")
+
+
+def _figure(measure, ran, beside, seconds, most):
+    ours = f"{ran.seconds:.1f} s, {ran.peak_bytes / 1e6:.0f} MB"
+    beside = f"{beside} {seconds:.1f} s"
+    return Figure(measure, ours, beside, ran.seconds / seconds, f"{most} s", ran.seconds < most)
+
+
+def site(bench):
+    make(bench)
+    yield from figures(bench)
+
+
+def figures(bench):
+    """In a fresh clone, as a scheduled job has it: no private folder, no cache and no old site."""
+    commit(bench)
+    fresh = Bench(clone(bench, "clone").root, init=False)
+    whole = fresh.timed("site")
+    assert json.loads(whole.output)["rows"] == ROWS
+    copied = timed(["cp", "-r", fresh.root / "site", fresh.root.parent / "copy"]).seconds
+    what = f"`site` with {ROWS:,} rows of {ITEMS} items on {DRAWS} equated draws, in a fresh clone"
+    yield _figure(what, whole, "`cp -r` of the site", copied, 30)
+    measure(fresh, "one-more", DRAWS)
+    more = fresh.timed("site")
+    assert [one["row"] for one in json.loads(more.output)["changes"]["new"]] == ["one-more"]
+    yield _figure("`site` after one more row", more, "the whole site", whole.seconds, 5)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,9 @@ def zipped(folder: str, files: Mapping[str, bytes]) -> bytes:
 def _top_folder(members: list[zipfile.ZipInfo]) -> str:
     """Only if every tool would unpack the same files, and so those that were checked."""
     names = [one.orig_filename.removesuffix("/") for one in members]
-    if len(tops := {name.partition("/")[0] for name in names}) != 1:
+    if len(tops := {name.partition("/")[0] for name in names}) != 1 or not any(
+        "/" in name for name in names
+    ):
         raise ValueError("it must hold one folder, and nothing beside that")
     if len(set(names)) < len(names):
         raise ValueError("it holds a name twice")

@@ -38,7 +38,8 @@ class Pages:
         values |= {"disclosure": self.disclosure, "locate": locate, "site": site}
         values |= {"equated": self.report.equated, "withdrawn": self.report.withdrawn}
         values |= {"beside_siblings": site.root is not None, "place_of": place_of}
-        return page_bytes(render(name, **values | {"bundle": None, "downloads": {}} | more))
+        values |= {"bundle": None, "downloads": {}, "other_runs": {}}
+        return page_bytes(render(name, **values | more))
 
     def files(self, locate: Locate, site: Links, **more: object) -> Files:
         names, sections = ("disclosure.md", "report.html", "report.md"), self.report.sections

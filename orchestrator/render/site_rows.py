@@ -201,12 +201,13 @@ class RowMaker:
             new = [Mark(name=d.name, text=d.text) for d in placing.doubts if d not in report.doubts]
             report = replace(report, **dict(placing), marks=[*report.marks, *new], standing=None)
             pages = Pages(filled_in(report, ledger))
-            files |= self._files(pages, ledger)
+            others = {n: one.run.receipt.pool for n, one in reports.items() if n != attempt}
+            files |= self._files(pages, ledger, others)
             found.words[attempt] = site_file_words(pages.disclosure)
         found.files = self._folder.write(files)
         return self._keep(row, found)
 
-    def _files(self, pages: Pages, ledger: Excerpt) -> Files:
+    def _files(self, pages: Pages, ledger: Excerpt, other_runs: dict[int, str]) -> Files:
         report, receipt, site = pages.report, pages.report.run.receipt, self._site
         assert report.score
         run, downloads = (receipt.row, receipt.attempt), {"Disclosure": "disclosure.md"}
@@ -220,7 +221,7 @@ class RowMaker:
             elsewhere[EVALS + path] = data
             downloads["Every Eval Ever record"] = f"{site.root}{EVALS}{path}"
         locate, name = locator(report, EVIDENCE), site.bundle_name(*run)
-        more = {"bundle": site.bundle(*run), "downloads": downloads}
+        more = {"bundle": site.bundle(*run), "downloads": downloads, "other_runs": other_runs}
         files = {
             **{file: data for file, data in inside.items() if file.startswith("pictures/")},
             **cited_files(report),

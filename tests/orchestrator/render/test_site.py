@@ -1,0 +1,373 @@
+"""The site's folder, its cache, and what it says has changed."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import zipfile
+from datetime import UTC, datetime
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from benchmarks import leaderboard
+from benchmarks.rig import Bench
+from sealrun.manifests.evidence.publications import Published
+from sealrun.orchestrator.render import workers
+from sealrun.orchestrator.render.links import Links
+from sealrun.orchestrator.render.queue import Waiting
+from sealrun.orchestrator.render.site import write_site
+from sealrun.orchestrator.results import kept_spreads
+from tests.evidence.operator import clone, commit, pull
+from tests.formats.test_samples import SAMPLES, unpacked
+from tests.lab import wait_for
+from tests.orchestrator.render.conftest import HOSTILE
+from tests.parts.needs import need_program
+
+
+@pytest.fixture(scope="module")
+def two_draws(tmp_path_factory):
+    """Three rows ran on both, and Row-3 on the second alone."""
+    need_program("bwrap")
+    bench = Bench(tmp_path_factory.mktemp("two-draws") / "workspace")
+    leaderboard.make(bench, rows=3, draws=2, items=40, equated=False)
+    leaderboard.measure(bench, "Row-3", 2)
+    return bench.root.parent
+
+
+@pytest.fixture
+def board(two_draws, tmp_path):
+    shutil.copy(two_draws / "recording", tmp_path)
+    return Bench(shutil.copytree(two_draws / "workspace", tmp_path / "workspace"), init=False)
+
+
+def files_in(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+def publications(lab):
+    return lab.workspace.read_ledger().facts(Published)
+
+
+def links_in(page):
+    text, found = page.read_text(), []
+    if page.suffix == ".md":
+        return re.findall(r"\]\(([^)\s]+)\)", re.sub(r"(`+).*?\1", "", text))
+    parser = HTMLParser()
+    parser.handle_starttag = lambda _, pairs: found.extend(
+        v for k, v in pairs if k in ("href", "src")
+    )
+    parser.feed(text)
+    return found
+
+
+def assert_links_stay_inside(folder):
+    pages = [*folder.rglob("*.html"), *folder.glob("*/*/*.md")]
+    links = [(page, urlsplit(link)) for page in pages for link in links_in(page)]
+    targets = {(p.parent / unquote(u.path)).resolve() for p, u in links if u.path and not u.scheme}
+    assert len(targets) > 3
+    assert [path for path in targets if not (path.is_file() and path.is_relative_to(folder))] == []
+    assert [path for path in targets if path.name.startswith(".")] == []
+
+
+def test_a_fresh_clone_makes_a_whole_site_and_grades_nothing_again(board, monkeypatch, tmp_path):
+    board.configure('[intake]\npool = "draw-2"\nper_author = 7\nurl = "https://example.org/in"')
+    commit(board)
+    fresh = clone(board, "fresh")
+    monkeypatch.setattr(kept_spreads, "graded", None)
+    site = Path(fresh.run("site")["dir"])
+    files = files_in(site)
+    assert site == fresh.root / "site"
+    assert_links_stay_inside(site)
+    assert len({name.lower() for name in files}) == len(files)
+    assert files["signing.pub"] == fresh.workspace.signing_pub.read_bytes()
+    assert files["pools/draw-2/pool.json"] == (fresh.root / "pools/draw-2/pool.json").read_bytes()
+    fresh.run("audit", "--head", files["ledger-head.txt"].decode().strip())
+    data = json.loads(files["board.json"])
+    assert data["ledger_head"] == fresh.workspace.read_ledger().head
+    assert None not in [pair["tied"] for one in data["rankings"] for pair in one["neighbours"]]
+    records = json.loads(files["every-eval-ever/index.json"])["records"]
+    assert len([json.loads(files[f"every-eval-ever/{name}"]) for name in records]) == 7
+    for said in ("sealrun check FOLDER --pool pool.json", "https://example.org/in", "<td>7</td>"):
+        assert said in files["submit.html"].decode()
+    assert "rank" not in files["rows/row-0-001/disclosure.md"].decode()
+
+    bundles = list(site.glob("rows/*/*.zip"))
+    assert len(bundles) == 7
+    for bundle in bundles:
+        assert fresh.run("verify", bundle, "--key", site / "signing.pub")["bundle"]
+        zipfile.ZipFile(bundle).extractall(tmp_path / "unpacked")
+    assert fresh.run("verify", tmp_path / "unpacked" / "Row-3-001")["bundle"]
+    assert_links_stay_inside(tmp_path / "unpacked")
+    public = files | files_in(tmp_path / "unpacked") | files_in(fresh.workspace.reports)
+    for private in (b"of the parcels", b"zq-id-", b"SECRET-KEY", b"PRIVATE KEY", bytes(tmp_path)):
+        assert [name for name, data in public.items() if private in data] == []
+
+
+def test_report_has_the_same_board_and_its_links_stay_in_its_folder(board):
+    board.run("site")
+    board.run("withdraw", "Row-3", "--why", "asked for")
+    head, made = board.workspace.read_ledger().head, board.run("report")
+    assert [note["row"] for note in made["changes"]["withdrawn"]] == ["Row-3"]
+    assert board.workspace.read_ledger().head == head
+    assert_links_stay_inside(board.workspace.reports)
+    board.run("site", "--preview")
+    assert board.workspace.read_ledger().head == head
+    for name in ("board.json", "board.csv", "site/draw-1-results.json"):
+        assert (board.root / "site" / name).read_text() == (
+            board.root / "reports" / name
+        ).read_text()
+
+
+def _amend(lab):
+    path = lab.root / "rows/row-1/row.toml"
+    path.write_text(path.read_text().replace("Model row-1", "A better name"))
+    lab.run("amend", "row-1", "--why", "renamed")
+
+
+def _reprice(lab):
+    table = lab.root.parent / "table.toml"
+    table.write_text(lab.run("prices", as_json=False).stdout.replace("0.09", "0.1"))
+    lab.run("prices", "--freeze", table)
+
+
+def _edit(path):
+    """Its size and date stay as they were."""
+    data, stat = path.read_bytes(), path.stat()
+    path.write_bytes(data[:-2] + bytes([data[-2] ^ 1]) + data[-1:])
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+
+# Each with the rows that it may have written again, and the exit status.
+STEPS = {
+    "nothing": (lambda lab: None, 0, 0),
+    "a new row": (lambda lab: leaderboard.measure(lab, "row-4", 1), 1, 0),
+    "an amendment": (_amend, 1, 0),
+    "an equating": (lambda lab: lab.run("equate", "draw-2", "--to", "draw-1", "--freeze"), 5, 0),
+    "a withdrawal": (lambda lab: lab.run("withdraw", "row-4", "--why", "asked for"), 1, 0),
+    "new prices": (_reprice, 5, 0),
+    "a rekey": (lambda lab: lab.run("rekey", "--why", "routine"), 5, 0),
+    "a title": (lambda lab: lab.configure(top='title = "Parcels"'), 5, 0),
+    "an edited page": (lambda lab: _edit(lab.root / "site/rows/row-0-001/index.html"), 1, 0),
+    "damaged spreads": (lambda lab: [*map(_edit, lab.root.glob("spreads/row-2/*"))], 0, 0),
+    "a damaged cache": (lambda lab: [*map(_edit, lab.root.glob("reports/.*/row-2.*"))], 1, 0),
+    "a damaged run": (lambda lab: _edit(lab.root / "runs/Row-3/001/gates/smoke.json"), 0, 1),
+}
+
+
+def _assert_as_from_nothing(lab, steps):
+    lab.run("site")
+    cache = lab.workspace.reports / ".site-cache"
+    for name in steps:
+        change, written, status = STEPS[name]
+        change(lab)
+        assert lab.run("site", expect=status)["rows_written"] == written, name
+        kept = cache.rename(lab.root.parent / "cache")
+        lab.run("site", "--out", whole := lab.root.parent / name, expect=status)
+        ours, theirs = files_in(lab.root / "site"), files_in(whole)
+        assert [file for file in ours | theirs if ours.get(file) != theirs.get(file)] == [], name
+        shutil.rmtree(cache)
+        kept.rename(cache)
+    assert not list(lab.root.glob("site/rows/row-3*"))
+    assert "does not verify" in (lab.root / "site/index.html").read_text()
+
+
+def test_the_cache_hides_no_amendment_and_no_damage(board):
+    _assert_as_from_nothing(board, ["an amendment", "a damaged run"])
+
+
+@pytest.mark.slow
+def test_a_rebuild_gives_the_site_that_a_build_from_nothing_gives(board):
+    _assert_as_from_nothing(board, STEPS)
+
+
+def test_it_says_what_changed_and_records_only_news(board):
+    def ranks():
+        ranking = json.loads((board.root / "site/board.json").read_text())["rankings"][0]
+        return {row["row"]: row["page_rank"] for row in ranking["rows"]}
+
+    first = board.run("site")
+    assert (first["recorded"], first["changes"]) == (True, None)
+    before, since = ranks(), board.workspace.read_ledger().entries[-1].at
+    best = min(before, key=before.get)
+    board.run("equate", "draw-2", "--to", "draw-1", "--freeze")
+    board.run("withdraw", best, "--why", "a bug", "--superseded-by", "Row-3")
+    leaderboard.measure(board, "row-4", 1)
+    said = board.run("site", as_json=False).stdout
+    for line in (
+        "1 new row: Model row-4",
+        f"{best} was superseded by Row-3: a bug",
+        "draw-2 is now",
+    ):
+        assert line in said
+        assert line in (board.root / "site/index.html").read_text()
+    again, now = board.run("site"), ranks()
+    assert (again["recorded"], len(publications(board))) == (False, 2)
+    changes = again["changes"]
+    assert changes == json.loads((board.root / "site/board.json").read_text())["changes"]
+    assert changes["since"] == since.isoformat(timespec="seconds")
+    assert [(one["row"], one["rank"]) for one in changes["new"]] == [("row-4", now["row-4"])]
+    moved = {row: rank - now[row] for row, rank in before.items() if now.get(row, rank) != rank}
+    assert {one["row"]: one["places"] for one in changes["moved"]} == moved != {}
+    assert changes["equated"] == [{"ranking": "draw-1", "pool": "draw-2", "to": "draw-1"}]
+    assert (changes["figures"], changes["removed"]) == ([], [])
+    assert publications(board)[-1].rankings["draw-1"].rows.keys() == {best, "Row-3", "row-4"}
+    assert "a bug" in (board.root / f"site/rows/{best}-001/index.html").read_text()
+
+
+@pytest.mark.slow
+def test_clones_publish_side_by_side_and_new_prices_are_changed_figures(board):
+    board.run("site")
+    commit(board)
+    other = clone(board, "other")
+    other.run("withdraw", "row-0", "--why", "one")
+    board.run("withdraw", "row-1", "--why", "two")
+    for lab in (other, board):
+        lab.run("site")
+        commit(lab)
+    pull(other, board)
+    assert [note["row"] for note in other.run("site")["changes"]["withdrawn"]] == ["row-0"]
+    _reprice(other)
+    shutil.rmtree(other.root / "runs/Row-3/001/gates")
+    changes = other.run("site", expect=1)["changes"]
+    assert ({one["row"] for one in changes["figures"]}, changes["removed"]) == (
+        {"row-2"},
+        ["Row-3"],
+    )
+    assert all(
+        float(c["usd_per_1000"]) > float(c["usd_per_1000_before"]) for c in changes["figures"]
+    )
+    page = (other.root / "site/index.html").read_text()
+    assert "USD per 1,000 from" in page
+    assert "No longer on the board: Row-3." in page
+
+
+def test_only_its_own_files_are_touched(tmp_path):
+    lab, site = Bench(tmp_path / "workspace"), tmp_path / "site"
+    theirs = {".git/HEAD": b"ref", "CNAME": b"example.org"}
+    (site / ".git").mkdir(parents=True)
+    for name, data in theirs.items():
+        (site / name).write_bytes(data)
+    assert lab.run("site", "--out", site)["recorded"] is False
+    assert_links_stay_inside(site)
+    # A list that names what lies elsewhere, or is the host's.
+    (outside := tmp_path / "outside").write_text("kept")
+    with (site / ".sealrun-site").open("a") as listing:
+        listing.write(f"../outside\n{outside}\nCNAME\n.git/HEAD\n")
+    lab.run("site", "--out", site)
+    assert outside.exists()
+    assert theirs.items() <= (before := files_in(site)).items()
+
+    assert (
+        "no part of this" in Bench(tmp_path / "other").run("site", "--out", site, expect=2).stderr
+    )
+    (site / "pools/demo/notes.txt").write_text("mine")
+    assert "pools/demo/notes.txt" in lab.run("site", "--out", site, expect=2).stderr
+    (site / "pools/demo/notes.txt").unlink()
+    assert files_in(site) == before
+    (site / "index.html").unlink()
+    (site / "index.html").symlink_to(outside)
+    lab.run("site", "--out", site, expect=2)
+    assert outside.read_text() == "kept"
+    for place in (tmp_path, lab.root, lab.root / "runs/x", lab.root / "keys/x", outside):
+        lab.run("site", "--out", place, expect=2)
+
+
+def test_the_queue_is_text_and_its_replies_have_names_of_ours(tmp_path):
+    lab, since = Bench(tmp_path / "workspace"), datetime(2026, 1, 2, tzinfo=UTC)
+    one = Waiting(
+        "../x", HOSTILE, HOSTILE, "demo", "refused", HOSTILE, since, "javascript:b", "# A"
+    )
+    queue = [one, Waiting("../x", "second", None, None, "waiting", "its turn", reply="# B")]
+    site = write_site(lab.workspace, None, queue).folder
+    page = (site / "queue.html").read_text()
+    assert not re.search("<script>window|<img|href=.javascript", page)
+    assert sorted(path.read_text().strip() for path in site.glob("queue/*")) == ["# A", "# B"]
+    assert json.loads((site / "queue.json").read_text())["queue"][0]["title"] == HOSTILE
+    assert_links_stay_inside(site)
+    write_site(lab.workspace, None, [])
+    assert not (site / "queue").exists()
+
+
+def test_no_two_names_share_a_place_whatever_their_letter_case():
+    names = ["a", "A", "a.", "a-001", "index.html", "aB", "Ab"]
+    for places in ([Links.run_folder(n, 1) for n in names], [*map(Links.pool_file, names)]):
+        assert len({place.lower().replace("./", "/") for place in places}) == len(names)
+
+
+class _Doer:
+    parent = os.getpid()
+
+    def job(self, name):
+        if name == "3" and os.getpid() != self.parent:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.getpid()
+
+
+def test_what_a_dead_worker_leaves_is_done_by_its_parent(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(workers.threading, "active_count", lambda: 1)
+    pool = workers.Workers(_Doer())
+    done = dict(pool.run("job", {str(n): () for n in range(12)}))
+    pool.close()
+    assert (len(done), done["3"]) == (12, os.getpid())
+    assert len(set(done.values())) == 3
+
+
+@pytest.mark.slow
+def test_a_killed_build_is_mended_by_the_next_and_workers_make_the_same_site(board, monkeypatch):
+    for number in range(4, 12):
+        leaderboard.measure(board, f"row-{number}", 1)
+    process, site = board.start("site"), board.root / "site"
+    wait_for(lambda: any(site.glob("rows/*/*.zip")), "the first bundle")
+    process.kill()
+    board.finish(process, -9)
+    assert not (site / "index.html").exists()
+    board.finish(board.start("site"), 0)
+    shutil.rmtree(board.workspace.reports)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    board.run("site", "--out", board.root.parent / "whole")
+    assert files_in(site) == files_in(board.root.parent / "whole")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_what_each_release_stored_makes_a_site(sample, tmp_path):
+    lab = unpacked(sample, tmp_path, "workspace")
+    lab.run("rekey", "--why", "the sample has no private key")
+    site = Path(lab.run("site")["dir"])
+    assert (
+        json.loads((site / "board.json").read_text())["rankings"] == lab.run("report")["rankings"]
+    )
+    assert_links_stay_inside(site)
+    (bundle,) = site.glob("rows/*/*.zip")
+    assert lab.run("verify", bundle, "--key", site / "signing.pub")["bundle"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["a/x", "b/x"], ["a/x", "a/x"], ["a/../a/x"], ["/a/x"], ["a/x", "a/x/y"], ["a\\x"], ["x"], []],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_verify_refuses_a_zip_that_tools_would_unpack_differently(names, tmp_path):
+    lab = Bench(tmp_path / "workspace")
+    with zipfile.ZipFile(path := tmp_path / "bundle.zip", "w") as archive:
+        for name in names:
+            archive.writestr(name, "x")
+    assert "is not the zip of a bundle" in lab.run("verify", path, expect=1).text
+
+
+def test_verify_names_the_changed_file_of_a_zip(board, tmp_path):
+    board.run("site")
+    bundle, changed = board.root / "site/rows/row-0-001/row-0-001.zip", tmp_path / "changed.zip"
+    with zipfile.ZipFile(bundle) as source, zipfile.ZipFile(changed, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, source.read(name) + b" " * name.endswith("/report.md"))
+    assert board.run("verify", changed, expect=1)["problems"] == ["report.md: was changed"]
+    changed.write_bytes(bundle.read_bytes()[:-100])
+    assert "Download it again" in board.run("verify", changed, expect=1).text
