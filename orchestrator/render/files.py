@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import to_json
+
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.io.files import pretty_json
 from sealrun.manifests.io.markup import csv_text, page_bytes
@@ -26,6 +28,14 @@ Files = dict[str, bytes]
 Locate = Callable[[int, str], str]
 
 
+def json_bytes(value: object) -> bytes:
+    """As `pretty_json`, but several times as fast, and not for what is hashed."""
+    try:
+        return to_json(value, indent=2) + b"\n"
+    except ValueError:  # Half a surrogate pair.
+        return pretty_json(value)
+
+
 class Pages:
     """A report's pages, for any place."""
 
@@ -37,7 +47,7 @@ class Pages:
         values = {"report": self.report, "receipt": run.receipt, "verified": run.verified}
         values |= {"disclosure": self.disclosure, "locate": locate, "site": site}
         values |= {"equated": self.report.equated, "withdrawn": self.report.withdrawn}
-        values |= {"beside_siblings": site.root is not None, "place_of": place_of}
+        values |= {"beside_siblings": site.root is not None}
         values |= {"bundle": None, "downloads": {}, "other_runs": {}}
         return page_bytes(render(name, **values | more))
 
@@ -45,7 +55,7 @@ class Pages:
         names, sections = ("disclosure.md", "report.html", "report.md"), self.report.sections
         return (
             {name: self.page(name, locate, site, **more) for name in names}
-            | {"report.json": pretty_json(self.report.data())}
+            | {"report.json": json_bytes(self.report.data())}
             | picture_files(picture for section in sections for picture in section.pictures)
         )
 
@@ -94,7 +104,7 @@ def board_files(
     values["pages_of_withdrawn"] = pages_of_withdrawn or {}
     files = {
         str(site["board"]): page_bytes(render("board.html", **values)),
-        "board.json": pretty_json(board_data(board, changes)),
+        "board.json": json_bytes(board_data(board, changes)),
         "board.csv": (board_csv(board) + "\n").encode(errors="replace"),
     }
     if not site.is_public:
@@ -128,5 +138,5 @@ def site_files(
             doubts = {view.name: entry.doubts_about(view) for view in ranking.views}
             known = entry.title, entry.row, receipt, entry.score, entry.hardware, entry.ranks
             rows.append(RankedRow(*known, doubts, words))
-        files[name] = pretty_json(ranking.site_file(rows))
+        files[name] = json_bytes(ranking.site_file(rows))
     return files

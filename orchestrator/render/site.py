@@ -1,7 +1,8 @@
 """The public site: one folder that can be uploaded anywhere."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,12 +28,13 @@ from sealrun.orchestrator.render.site_folder import SiteFolder
 from sealrun.orchestrator.render.site_rows import Placing, ReadRow, RowMaker, WrittenRow
 from sealrun.orchestrator.render.summary import Summary
 from sealrun.orchestrator.render.templating import render
-from sealrun.orchestrator.render.workers import Workers
+from sealrun.orchestrator.render.workers import FEWEST_JOBS, Workers, meanwhile
 from sealrun.orchestrator.results.records import Rules
 
 _NOT_FOR_A_SITE = (
     "keys pools rows submissions registrations replies spreads prices reaped fingerprints reports"
 )
+Queue = Callable[[], Sequence[Waiting]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Site:
 
 
 def write_site(
-    workspace: Workspace, out: Path | None, queue: Sequence[Waiting], *, record: bool = True
+    workspace: Workspace, out: Path | None, queue_of: Queue, *, record: bool = True
 ) -> Site:
     path = outside_the_evidence(workspace, out or workspace.root / "site")
     ours = [workspace.root / name for name in _NOT_FOR_A_SITE.split()]
@@ -55,39 +57,54 @@ def write_site(
         cause = "is, holds or lies in a folder that the workspace needs for itself"
         raise BadInput(cause, place=path, hint="Give another folder with --out.")
     _ = workspace.signer
-    ledger_to_publish(workspace)
-    path.mkdir(parents=True, exist_ok=True)
-    with locked(path):
-        folder = SiteFolder(path, workspace.public_key.every[-1].id)
-        site = Links.of(workspace.settings, "", is_public=True)
-        maker = RowMaker(workspace, Rules.given(workspace), folder, site.from_a_row)
-        with closing(Workers(maker)) as workers:
-            rows = _Rows(maker, workers)
-            board = make_board(workspace, rows.summary)
-            count = rows.write(board)
-        kept = {name for row in rows.written.values() for name in row.files}
-        pools = {
-            p.parent.name: Pool.load(p.parent)
-            for p in sorted(workspace.pools.glob(f"*/{RECORD_FILE}"))
-        }
-        files = site_files(board, rows.about) | _beside_the_board(workspace, pools, kept)
+    with _seldom_collecting():
+        is_long = len(ledger_to_publish(workspace).closed()) >= FEWEST_JOBS
+        path.mkdir(parents=True, exist_ok=True)
+        with meanwhile(queue_of, is_long=is_long) as queue, locked(path):
+            folder = SiteFolder(path, workspace.public_key.every[-1].id)
+            return _fill(workspace, folder, queue, record=record)
+
+
+def _fill(workspace: Workspace, folder: SiteFolder, queue_of: Queue, *, record: bool) -> Site:
+    site = Links.of(workspace.settings, "", is_public=True)
+    pools = sorted(path.parent for path in workspace.pools.glob(f"*/{RECORD_FILE}"))
+    records = {path.name: Pool.load(path) for path in pools}
+    maker = RowMaker(workspace, Rules.given(workspace), folder, site.from_a_row)
+    with closing(Workers(maker.read, maker.write)) as workers:
+        rows = _Rows(maker, workers)
+        board = make_board(workspace, rows.summary)
+        count = rows.write(board)
+    kept = {name for row in rows.written.values() for name in row.files}
+    withdrawn = rows.written.keys() & {note.row for note in board.withdrawn}
+    last = {row: max(rows.written[row].words) for row in withdrawn}
+    with meanwhile(lambda: site_files(board, rows.about), is_long=maker.has_many) as tasks_files:
         changes, is_news = publications.publish(workspace, board, record=record)
-        files |= _guides(workspace, board, site, pools, queue)
-        withdrawn = (note.row for note in board.withdrawn if note.row in rows.written)
-        last = {row: max(rows.written[row].words) for row in withdrawn}
-        files |= board_files(board, site, changes, queue, last)
-        folder.write(files)
-        folder.keep_only(kept | files.keys())
-    return Site(path, board, changes, is_news, count)
+        files = board_files(board, site, changes, queue := queue_of(), last)
+        files |= _guides(workspace, board, site, records, queue)
+        files |= _beside_the_board(workspace, records, kept) | tasks_files()
+    folder.write(files)
+    folder.keep_only(kept | files.keys())
+    return Site(folder.path, board, changes, is_news, count)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Python would search a thousand rows for garbage again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 class _Rows:
     def __init__(self, maker: RowMaker, workers: Workers) -> None:
         self._maker, self._workers = maker, workers
-        self._read = {row: found for row in maker.attempts if (found := maker.already_read(row))}
+        self._read = maker.already_read()
         self.written: dict[str, WrittenRow] = {}
-        jobs = {row: () for row in maker.attempts if row not in self._read}
-        for row, data in counted("reading runs", workers.run("read", jobs), len(jobs)):
+        jobs = {row: (row,) for row in maker.attempts if row not in self._read}
+        for row, data in counted("reading runs", workers.run(maker.read, jobs), len(jobs)):
             self._read[row] = ReadRow.model_validate_json(data)
         for row in maker.attempts:
             for message in self._read[row].warnings:
@@ -125,14 +142,17 @@ class _Rows:
             if found := self._maker.already_written(row, read.state, placings):
                 self.written[row] = found
             elif placings:
-                jobs[row] = read.state, placings
-        for row, data in counted("writing pages", self._workers.run("write", jobs), len(jobs)):
+                jobs[row] = row, read.state, placings
+        for row, data in counted(
+            "writing pages", self._workers.run(self._maker.write, jobs), len(jobs)
+        ):
             self.written[row] = WrittenRow.model_validate_json(data)
         return len(jobs)
 
     def about(self, entry: Summary) -> tuple[Receipt, dict[str, list[str]]]:
         row, attempt = entry.score.row, entry.attempt
-        return self._read[row].runs[attempt].receipt, self.written[row].words[attempt]
+        receipt = Receipt.model_validate_json(self._read[row].runs[attempt].receipt)
+        return receipt, self.written[row].words[attempt]
 
 
 def _beside_the_board(workspace: Workspace, pools: dict[str, Pool], kept: set[str]) -> Files:

@@ -5,6 +5,7 @@ cached under a hash of all that it could look at: see `_state`. The cache holds 
 """
 
 import os
+import secrets
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,7 +17,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sealrun.manifests.errors import BadEvidence, SealrunError
 from sealrun.manifests.evidence.excerpts import Excerpt, Excerpts
-from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.io.digests import sha256, sha256_file
 from sealrun.manifests.io.zipped import zipped
 from sealrun.manifests.progress import Warned, listening
@@ -32,6 +32,7 @@ from sealrun.orchestrator.render.publish import warn_of_unsigned_words
 from sealrun.orchestrator.render.report import Report, filled_in, for_the_public, outline
 from sealrun.orchestrator.render.site_folder import SiteFolder, stamps
 from sealrun.orchestrator.render.summary import Summary, spreads_of, summary_of
+from sealrun.orchestrator.render.workers import FEWEST_JOBS, meanwhile
 from sealrun.orchestrator.results.doubts import Doubt
 from sealrun.orchestrator.results.kept_spreads import KeptSpreads, Spreads
 from sealrun.orchestrator.results.records import Rules
@@ -45,7 +46,8 @@ class ReadRun(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     summary: Summary
-    receipt: Receipt
+    # As JSON, since only a task's site file needs it.
+    receipt: str
     # Of the signed score, if the run has spreads.
     score_sha256: str | None
 
@@ -99,6 +101,7 @@ class RowMaker:
         # By row, between its two steps: each run's report.
         self._held: dict[str, dict[int, Report]] = {}
         self.read_ledger()
+        self.has_many = len(self.attempts) >= FEWEST_JOBS
 
     def read_ledger(self) -> None:
         ledger, self.attempts = self._workspace.read_ledger(), dict[str, list[int]]()
@@ -115,11 +118,12 @@ class RowMaker:
         known = self._shared, self._excerpts.of(row).digests, self.attempts[row], found
         return sha256(repr(known).encode())
 
-    def _cached(self, kind: type[Step], row: str, state: str) -> Step | None:
-        with suppress(OSError, ValidationError):
-            data = (self._cache / f"{row}.{kind.__name__}").read_bytes()
-            if data.startswith(b'{"state":"%b"' % state.encode()):
-                return kind.model_validate_json(data)
+    def _cached(self, kind: type[Step], row: str) -> Step | None:
+        with (
+            suppress(OSError, ValidationError),
+            open(f"{self._cache}/{row}.{kind.__name__}", "rb") as file,
+        ):
+            return kind.model_validate_json(file.read())
         return None
 
     def _keep(self, row: str, step: BaseModel) -> bytes:
@@ -129,10 +133,14 @@ class RowMaker:
             (self._cache / f"{row}.{type(step).__name__}").write_bytes(data)
         return data
 
-    def already_read(self, row: str) -> ReadRow | None:
-        found = self._cached(ReadRow, row, self._state(row))
+    def already_read(self) -> dict[str, ReadRow]:
+        rows = [row for row in self.attempts if os.path.exists(f"{self._cache}/{row}.ReadRow")]
+        with meanwhile(lambda: list(map(self._state, rows)), is_long=self.has_many) as states:
+            found = zip(rows, [self._cached(ReadRow, row) for row in rows], states(), strict=True)
         # What stopped a run may have lain elsewhere, as a task that was not installed does.
-        return found if found and not found.failures else None
+        return {
+            row: one for row, one, state in found if one and one.state == state and not one.failures
+        }
 
     def read(self, row: str) -> bytes:
         """Signing a score changes the row, and so may another command. It is then read again."""
@@ -161,7 +169,9 @@ class RowMaker:
                 found.failures[attempt] = for_the_public(workspace, error), error.exit_status
                 continue
             digest = sha256_file(run.folder.path / report.scored.file) if spreads else None
-            found.runs[attempt] = ReadRun(summary=summary, receipt=run.receipt, score_sha256=digest)
+            found.runs[attempt] = ReadRun(
+                summary=summary, receipt=run.receipt.model_dump_json(), score_sha256=digest
+            )
             # Without the run's items and results.
             reports[attempt] = replace(report, run=replace(run))
         found.warnings = [event.message for event in events if isinstance(event, Warned)]
@@ -182,8 +192,13 @@ class RowMaker:
     def already_written(
         self, row: str, state: str, placings: Mapping[int, Placing]
     ) -> WrittenRow | None:
-        found = self._cached(WrittenRow, row, self._placed_state(state, placings))
-        return found if found and found.files.items() <= self._folder.found.items() else None
+        found = self._cached(WrittenRow, row)
+        is_current = found and found.state == self._placed_state(state, placings)
+        return (
+            found
+            if found and is_current and found.files.items() <= self._folder.found.items()
+            else None
+        )
 
     def write(self, row: str, state: str, placings: Mapping[int, Placing]) -> bytes:
         reports = self._held.pop(row, None)
@@ -211,7 +226,10 @@ class RowMaker:
         report, receipt, site = pages.report, pages.report.run.receipt, self._site
         assert report.score
         run, downloads = (receipt.row, receipt.attempt), {"Disclosure": "disclosure.md"}
-        inside = pages.files(locator(report), Links.of(self._workspace.settings))
+        # Rendered once for both places, with a word that no row can hold before each link.
+        word = secrets.token_hex()
+        either = pages.files(locator(report, word), Links.of(self._workspace.settings))
+        inside = {file: data.replace(word.encode(), b"") for file, data in either.items()}
         # The row's own last line, so that no other row changes its bundle.
         bundle = bundle_files(report, inside, ledger, ledger.own[-1])
         elsewhere = Files()
@@ -226,7 +244,7 @@ class RowMaker:
             **{file: data for file, data in inside.items() if file.startswith("pictures/")},
             **cited_files(report),
             "disclosure.md": inside["disclosure.md"],
-            "report.md": pages.page("report.md", locate, site),
+            "report.md": either["report.md"].replace(word.encode(), EVIDENCE.encode()),
             "index.html": pages.page("report.html", locate, site, **more),
             f"{name}.zip": zipped(name, bundle),
         }

@@ -104,8 +104,8 @@ def _unused(run: Run) -> Doubt | None:
 
 def _short_of_room(run: Run) -> Doubt | None:
     """A long item's limit is a guess of ours, or a default of the server's."""
-    habits = run.protocol.habits
-    if not (habits and habits.shares_context and run.cut_off):
+    habits = run.protocol.habits if run.cut_off else None
+    if not (habits and habits.shares_context):
         return None
     with suppress(BadInput):
         ours = (r for r in run.stored_results if not (r.query and r.query.has_limit))

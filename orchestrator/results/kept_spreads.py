@@ -31,7 +31,8 @@ _NONCE = 12
 def spread_names(score: Score) -> list[str]:
     """The metrics whose spreads the board needs, for ties and for equating."""
     first = score.metrics[: load_task(score.task.name).pages.most_metrics]
-    return [m.name for m in score.metrics if m.ranks or (m in first and "answers" in m.rests_on)]
+    shown = {one.name for one in first if "answers" in one.rests_on}
+    return [one.name for one in score.metrics if one.ranks or one.name in shown]
 
 
 def _packed(spreads: Spreads) -> bytes:

@@ -22,6 +22,8 @@ from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.tasks import installed_tasks, load_task, task_of
 
 Document = TypeVar("Document", bound=Frozen)
+# By hash: a board asks for the same few for every run.
+_LOADED: dict[str, Frozen] = {}
 
 
 def _bundled_profile(workspace: Workspace, pool: PoolRecord) -> Profile:
@@ -94,8 +96,10 @@ def _stored(
     pinned = workspace.runs.glob(f"*/*/pins/{kind.stem}.json")
     frozen = workspace.prices.glob("*.json") if kind is PriceTable else ()
     for path in chain(likely, frozen, pinned):
-        if sha256_file(path).startswith(digest):
-            return kind.load(path)
+        if (whole := sha256_file(path)).startswith(digest):
+            if not isinstance(known := _LOADED.get(whole), kind):
+                known = _LOADED[whole] = kind.load(path)
+            return known
     if (found := bundled()).sha256.startswith(digest):
         return found
     hint = f"Give its file with --{kind.stem}."

@@ -10,12 +10,17 @@ def site(
     *, workspace: AnyPath | None = None, out: AnyPath | None = None, preview: bool = False
 ) -> Result:
     """Write the public site, and record the publication unless it is a preview."""
-    from sealrun.orchestrator.commands.queue import queue_of
+    from sealrun.orchestrator.render.queue import Waiting
     from sealrun.orchestrator.render.site import write_site
     from sealrun.orchestrator.render.templating import render
 
+    def queue() -> list[Waiting]:
+        from sealrun.orchestrator.commands.queue import queue_of
+
+        return queue_of(found)
+
     found = find_workspace(workspace)
-    made = write_site(found, as_path(out), queue_of(found), record=not preview)
+    made = write_site(found, as_path(out), queue, record=not preview)
     board, index = made.board, made.folder / "index.html"
     rows = sum(len(ranking.entries) for ranking in board.rankings)
     data = {

@@ -283,13 +283,13 @@ def test_the_queue_is_text_and_its_replies_have_names_of_ours(tmp_path):
         "../x", HOSTILE, HOSTILE, "demo", "refused", HOSTILE, since, "javascript:b", "# A"
     )
     queue = [one, Waiting("../x", "second", None, None, "waiting", "its turn", reply="# B")]
-    site = write_site(lab.workspace, None, queue).folder
+    site = write_site(lab.workspace, None, lambda: queue).folder
     page = (site / "queue.html").read_text()
     assert not re.search("<script>window|<img|href=.javascript", page)
     assert sorted(path.read_text().strip() for path in site.glob("queue/*")) == ["# A", "# B"]
     assert json.loads((site / "queue.json").read_text())["queue"][0]["title"] == HOSTILE
     assert_links_stay_inside(site)
-    write_site(lab.workspace, None, [])
+    write_site(lab.workspace, None, list)
     assert not (site / "queue").exists()
 
 
@@ -299,20 +299,18 @@ def test_no_two_names_share_a_place_whatever_their_letter_case():
         assert len({place.lower().replace("./", "/") for place in places}) == len(names)
 
 
-class _Doer:
-    parent = os.getpid()
-
-    def job(self, name):
-        if name == "3" and os.getpid() != self.parent:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return os.getpid()
-
-
 def test_what_a_dead_worker_leaves_is_done_by_its_parent(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(workers.threading, "active_count", lambda: 1)
-    pool = workers.Workers(_Doer())
-    done = dict(pool.run("job", {str(n): () for n in range(12)}))
+    parent = os.getpid()
+
+    def job(number):
+        if number == 3 and os.getpid() != parent:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.getpid()
+
+    pool = workers.Workers(job)
+    done = dict(pool.run(job, {str(n): (n,) for n in range(12)}))
     pool.close()
     assert (len(done), done["3"]) == (12, os.getpid())
     assert len(set(done.values())) == 3
