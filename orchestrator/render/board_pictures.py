@@ -63,8 +63,9 @@ def _picture(ranking: Ranking, what: str, stem: str) -> Picture:
     cap = (caps.usd_per_1000 if what == "cost" else caps.latency_s) if caps else None
     spent = [point.spent for point in points] + ([cap] if cap else [])
     low, high = min(spent) / 3, max(spent) * 1.5
-    # With room for the intervals, so that a difference within the noise does not fill the picture.
-    ends = (end for p in points for end in p.entry.score.metric(metric.name).interval or ())
+    # With room for an interval, so that a difference within the noise does not fill the picture.
+    spans = (point.entry.score.metric(metric.name).interval for point in points)
+    ends = min(filter(None, spans), key=lambda span: span[1] - span[0], default=())
     ticks = _ticks([*(point.value for point in points), *ends])
     labels = {float(tick): _tick_label(metric, tick) for tick in ticks}
     canvas = Canvas(_SCREENS["narrow"][0], 340, left=margin_for(labels.values()), fluid=True)

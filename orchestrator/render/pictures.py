@@ -56,6 +56,8 @@ class Canvas:
             if (middle := min(x, self.width - half)) - half >= free:
                 self.add("text", "middle", label, x=middle, y=self.bottom + 18)
                 free = middle + half + 4
+            elif self._fluid:
+                self.add("text", "middle wide", label, x=x, y=self.bottom + 18)
         self.add("text", "middle axis", title, x=self.width / 2, y=self.height - 4)
 
     def upward(self, scale: Scale, ticks: dict[float, str], title: str = "") -> None:

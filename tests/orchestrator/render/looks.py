@@ -86,6 +86,6 @@ def crawl(folder):
             assert not (link.scheme or link.netloc or link.path.startswith("/")), (path, link)
             assert target.is_file() and target.is_relative_to(folder.resolve()), (path, link)
             assert not link.fragment or unquote(link.fragment) in anchors[target], (path, link)
-            reached.add(target)
+            reached |= {target} - {path}
     assert reached >= pages.keys(), "no link leads to a page"
     return reached

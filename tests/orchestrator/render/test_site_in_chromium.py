@@ -104,10 +104,12 @@ def test_every_kind_of_page_is_a_click_away_and_reads_well(site, width, scheme):
     for row in ("latest", "row-0", "row-4"):
         shown = browser.each(f"#row-{row} .lead", "e.firstChild.data")
         require_sound_page(browser, follow(f"#row-{row} a"), width)
-        assert amber(browser) == []
+        # The benchmark's server reports the same tokens for any input.
+        assert all(words.startswith("Long inputs") for words in amber(browser))
         assert browser.each(".tile b", "e.textContent")[: len(shown)] == shown
         follow("a[href*='#row-']")
         assert browser.each(":target", "[e.id, e.offsetHeight > 0]") == [[f"row-{row}", True]]
     for page in ("submit", "verify", "queue"):
         require_sound_page(browser, follow(f"nav a[href='{page}.html']"), width)
+        assert amber(browser) == []
     assert "row.toml" in browser.each("main details", "e.innerText")[0]
