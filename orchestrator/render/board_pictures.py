@@ -26,8 +26,9 @@ _SCREENS = {"narrow": (288, WIDE), "wide": (WIDE, 720)}
 _FEW_POINTS, _LEADERS, _STEPS = 30, 3, 5
 # Where a name may stand: on which side of its dot, and how far below it. Above and left of the
 # frontier there is no row, so in a crowd only those spots are clear.
-_CLEAR_SPOTS = ("left", 4), ("left", -14), ("left", -31), ("left", -48)
-_OTHER_SPOTS = ("right", 4), ("right", -14), ("right", 23), ("left", 23), ("right", 40)
+Spots = tuple[tuple[str, int], ...]
+_CLEAR_SPOTS: Spots = ("left", 4), ("left", -14), ("left", -31), ("left", -48)
+_OTHER_SPOTS = ("right", 4), ("right", -14), *(("across", dy) for dy in (-14, 23, -31, 40, -48))
 
 Dot = tuple[float, float, Entry]
 # Its x in the narrowest picture; its left and right from there, in px; its top and bottom.
@@ -99,7 +100,10 @@ def _picture(ranking: Ranking, what: str, stem: str) -> Picture:
     by_rank = sorted(dots, key=lambda dot: (dot[2].rank or math.inf, dot[1]))
     leaders = [dot for dot in by_rank[:_LEADERS] if dot[2].rank]
     needed = [*leaders[:1], front[-1], *leaders[1:], front[0], *by_rank * is_few]
-    chosen = {dot[2].score.row: dot for dot in [*needed, *front[::-1]]}
+    anywhere = {True: _CLEAR_SPOTS + _OTHER_SPOTS, False: _OTHER_SPOTS + _CLEAR_SPOTS}
+    chosen = {dot[2].score.row: (dot, anywhere[what in dot[2].frontiers]) for dot in needed}
+    for dot in reversed(front):
+        chosen.setdefault(dot[2].score.row, (dot, _CLEAR_SPOTS))
     for at, value, entry in sorted(points, key=lambda point: point.entry.score.row in chosen):
         is_chosen = entry.score.row in chosen
         canvas.add(
@@ -112,7 +116,7 @@ def _picture(ranking: Ranking, what: str, stem: str) -> Picture:
             **{"data-row": entry.score.row},
         )
     for screen in _SCREENS:
-        _name(canvas, list(chosen.values()), len({id(dot) for dot in needed}), screen, taken)
+        _name(canvas, list(chosen.values()), screen, taken)
     return canvas.picture(f"{stem}-{what}", title, caption)
 
 
@@ -125,10 +129,10 @@ def _short(title: str, room: float) -> str:
     return next(name for name in names if text_width(name) <= room)
 
 
-def _name(canvas: Canvas, dots: list[Dot], needed: int, screen: str, taken: list[Box]) -> None:
+def _name(canvas: Canvas, dots: list[tuple[Dot, Spots]], screen: str, taken: list[Box]) -> None:
     """As many as fit, the first ones first, clear of each other and of these dots."""
     zooms, names = [width / canvas.width for width in _SCREENS[screen]], list(taken)
-    circles = [(x, -4.0, 4.0, y - 3.5, y + 3.5) for x, y, _ in dots]
+    circles = [(x, -4.0, 4.0, y - 3.5, y + 3.5) for (x, y, _), _ in dots]
 
     def is_clear(box: Box, others: list[Box]) -> bool:
         x, left, right, top, bottom = box
@@ -139,13 +143,13 @@ def _name(canvas: Canvas, dots: list[Dot], needed: int, screen: str, taken: list
             if top < below and above < bottom
         )
 
-    for place, (x, y, entry) in enumerate(dots):
+    for (x, y, entry), spots in dots:
         width = text_width(name := _short(entry.title, min(190, _SCREENS[screen][0] / 2)))
         least, most = (canvas.left - x) * zooms[0], (canvas.width - x) * zooms[0]
-        for side, dy in _CLEAR_SPOTS + _OTHER_SPOTS * (place < needed):
+        for side, dy in spots:
             gap = 8 if (is_beside := dy == 4) else -6
-            left = gap if side == "right" else -gap - width
-            left = left if is_beside else min(max(left, least), most - width)
+            across = min(max(-width / 2, least), most - width)
+            left = {"left": -gap - width, "right": gap, "across": across}[side]
             box = x, left - 2, left + width + 2, y + dy - 12, y + dy + 4
             # A line leads from the dot to a name above or below it.
             line = x, -1.0, 1.0, min(y, box[4]), max(y, box[3])

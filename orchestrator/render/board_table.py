@@ -61,11 +61,11 @@ def _metric_cell(metric: Metric) -> Cell:
 
 
 def lines_of(ranking: Ranking) -> list[Line]:
-    view, found = ranking.main, []
+    found = []
     by_gpu_time = any(entry.score.estimate.by_gpu_time for entry in ranking.entries)
     for entry, own in zip(ranking.entries, _tasks_cells(ranking), strict=True):
         score, estimate = entry.score, entry.score.estimate
-        lead = score.metric(view.metric.name)
+        lead = score.metric(ranking.main.metric.name)
         metrics = [lead, *(m for m in score.metrics[: ranking.most_metrics] if m is not lead)]
         counts = score.items.refused, score.items.failed, score.cut_off
         kind = "by tariff" if estimate.price.outcome == "tariff" else "estimated"
@@ -81,7 +81,7 @@ def lines_of(ranking: Ranking) -> list[Line]:
         if by_gpu_time:
             basis = (estimate.priced_by or "").replace("-", " ")
             cells.append((Cell("Priced by", None, basis or w.NONE), True))
-        standing = render("board-standing.txt", entry=entry, view=view, lead=lead)
+        standing = render("board-standing.txt", entry=entry, ranking=ranking, lead=lead)
         found.append(Line(entry, lead, cells, standing.strip()))
     return found
 
