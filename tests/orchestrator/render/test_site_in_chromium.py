@@ -24,8 +24,6 @@ def _publish(bench, rows, draws, items, out):
     leaderboard.make(bench, rows, draws, items)
     settings = bench.root / "sealrun.toml"
     settings.write_text(f'title = "{TITLE}"\n{settings.read_text()}')
-    for draw in range(2, draws + 1):
-        bench.run("equate", f"draw-{draw}", "--to", "draw-1", "--freeze")
     bench.run("site", "--out", out)
     leaderboard.measure(bench, "latest", draws)
     bench.run("withdraw", "row-4", "--why", HOSTILE, "--superseded-by", "latest")

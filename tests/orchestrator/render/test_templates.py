@@ -868,7 +868,9 @@ def require(report, expected):
 
 
 def require_page_in_a_site(report):
-    note = Withdrawn(row="toy", why="Outdone.", at=report.run.receipt.ended_at, superseded_by="new")
+    note = Withdrawn(
+        row="toy", why="A lone `.", at=report.run.receipt.ended_at, superseded_by="new"
+    )
     equated = Equated(reference="first", metrics=report.score.metrics)
     row = {"author": "author-1", "licence": "MIT"}
     pages = Pages(altered(report, row=row, withdrawn=note, equated=equated))
@@ -878,6 +880,7 @@ def require_page_in_a_site(report):
     assert b'"#changes"' in pages.page("page.html", str, site, here=site["board"])
     phrases = "superseded by new", "on the scale of first", "b.zip", "r.json", "Its run on first"
     assert [phrase for phrase in (*phrases, "index.html#row-toy") if phrase not in page] == []
+    assert "no rank: A lone `.</li>" in page and "<code>python3 " in page
 
 
 def test_every_branch_is_rendered_and_says_what_it_should(samples, branches, monkeypatch):
