@@ -235,10 +235,6 @@ class Ranking:
         return f"{self.pool}: {', '.join(kinds)}" if kinds else self.pool
 
     @property
-    def by_headline(self) -> list[Entry]:
-        return self.entries
-
-    @property
     def in_json_order(self) -> list[Entry]:
         return _best_first(self.entries, [self.json_view])
 

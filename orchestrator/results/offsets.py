@@ -18,7 +18,7 @@ from sealrun.orchestrator.results.spread import Noise
 FEWEST_ANCHORS = 3
 # These are set by simulation. Anchors that happen to agree take at most such a share off their
 # median's noise. With few of them, an interaction hides in that noise, so a row's t is raised.
-_RELIEF_OF_OFFSET, _RELIEF_OF_ROW, _CAUTION = 0.5, 0.9, 0.1
+_RELIEF_OF_OFFSET, _RELIEF_OF_ROW, _CAUTION = 0.75, 0.9, 0.1
 
 
 @cache

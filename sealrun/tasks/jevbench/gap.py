@@ -5,6 +5,7 @@ from statistics import median
 from sealrun.manifests.errors import BadEvidence, BadInput
 from sealrun.manifests.evidence.facts import GapFrozen
 from sealrun.manifests.fields import StoredModel
+from sealrun.manifests.progress import warn
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render.board import board_of_pool
 from sealrun.orchestrator.results.records import Rules, frozen_gaps
@@ -43,6 +44,10 @@ def field_gap(workspace: Workspace, name: str, *, freeze: bool = False) -> Field
         before = frozen_gaps(ledger, digest)
         if freeze and gaps != before:
             ledger.add(GapFrozen(pool=name, pool_sha256=digest, gaps=gaps), workspace.signer)
+            for one in ledger.equatings().values():
+                if digest in (one.pool_sha256, one.reference_sha256):
+                    again = f"sealrun equate {one.pool} --to {one.reference} --freeze"
+                    warn(f"G may change the offsets of {one.pool}, which then ranks apart: {again}")
     return FieldGap(
         pool=name,
         gap=median(gaps.values()),

@@ -1,7 +1,9 @@
 """Made-up runs on draws of known difficulty, for the code that the board equates with."""
 
 from dataclasses import replace
+from functools import cached_property
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from sealrun.orchestrator.render.board import entry_for
 from sealrun.orchestrator.render.equating import on_the_scale
 from sealrun.orchestrator.results.spread import Sampled, interval, normal_interval
 from sealrun.orchestrator.results.ties import Compared, Footing
+from sealrun.tasks.jevbench import formulas
+from sealrun.tasks.jevbench.score import profile_of
 
 ACCURACY = Metric(name="accuracy", unit="share", better="higher", ranks=True, bounds=(0, 1))
 # Of a system's luck with an item, the share that all systems have in common.
@@ -37,14 +41,14 @@ class Draw:
     def __init__(self, model, name, items, random, *, by_sample=False):
         self._model, self._name, self._items, self._random = model, name, items, random
         even = np.full(items, 1 / items)
-        self._weights = None if by_sample else random.multinomial(items, even, RESAMPLES).T / items
+        self._picked = None if by_sample else np.float32(random.multinomial(items, even, RESAMPLES))
 
     def runs(self, chances):
         """On fresh items. Each system gets an item right with its chance."""
         luck = self._random.normal(size=(1 + len(chances), self._items))
         luck = SHARED**0.5 * luck[0] + (1 - SHARED) ** 0.5 * luck[1:]
         right = 1.0 * (luck < [[NormalDist().inv_cdf(chance)] for chance in chances])
-        resamples = None if self._weights is None else right @ self._weights
+        resamples = None if self._picked is None else self._picked @ np.float32(right.T)
         found = []
         for n, own in enumerate(right):
             value = float(own.mean())
@@ -52,41 +56,98 @@ class Draw:
                 spread = Sampled(own, float(own.std(ddof=1)) / self._items**0.5)
                 span = normal_interval(value, spread.stderr, 0.95, ACCURACY.bounds)
             else:
-                spread = resamples[n]
+                spread = np.float64(resamples[:, n]) / self._items
                 span = interval(value, spread, 0.95, ACCURACY.bounds)
             metric = ACCURACY.model_copy(update={"value": value, "interval": span})
             found.append(run_of(self._model, f"r{n}", self._name, [metric], {"accuracy": spread}))
         return found
 
 
-def coverage(model, trials, anchors, items, interaction, *, by_sample=False, chain=False, seed=0):
-    """In percent: rows and offsets whose interval holds the truth, and equal systems on two draws
-    that are told apart. `interaction` is the deviation of a system's chance on a fresh draw."""
-    random, rows = np.random.default_rng([seed, anchors, items, int(1000 * interaction)]), 3
-    draws = [Draw(model, name, items, random, by_sample=by_sample) for name in "abc"[: 2 + chain]]
-    covered, offsets, apart = [], [], []
+class JevBenchDraw(Draw):
+    """A system's chance is its Intelligence, and a little less than its Calibration."""
+
+    def runs(self, chances):
+        found = super().runs(np.concatenate([chances, chances + 0.1]))
+        return list(map(self._run, found[: len(chances)], found[len(chances) :]))
+
+    @cached_property
+    def _profile(self):
+        return profile_of(self._model.score)
+
+    def figures(self, intelligence, calibration):
+        axes = {"intelligence": 100 * intelligence, "calibration": 100 * calibration}
+        axes |= dict.fromkeys(("speed", "cost"), 0 * intelligence + 70)
+        composite = formulas.composite(axes, self._profile.composites["A"], self._profile)
+        capability = formulas.capability(axes["intelligence"], axes["calibration"])
+        return axes | {"capability": capability, "composite": composite, "accuracy": intelligence}
+
+    def _run(self, *axes):
+        values = self.figures(*(one.score.headline.value for one in axes))
+        spreads, metrics = self.figures(*(one.spreads["accuracy"] for one in axes)), []
+        for metric in self._model.score.metrics:
+            value, name = float(values[metric.name]), metric.name
+            is_studied = name not in ("speed", "cost", "accuracy")
+            span = interval(value, spreads[name], 0.95, metric.bounds) if is_studied else None
+            metrics.append(metric.model_copy(update={"value": value, "interval": span}))
+        return run_of(self._model, axes[0].score.row, self._name, metrics, spreads)
+
+
+class Coverage(NamedTuple):
+    """In percent, but for `width`."""
+
+    rows: float
+    offsets: float
+    # Equal systems on two draws that are told apart.
+    apart: float
+    # The median of an equated interval over the run's own.
+    width: float
+
+    def __str__(self):
+        return " | ".join(f"{number:.1f}" for number in self)
+
+
+def coverage(model, trials, anchors, items, interaction, *, metric="accuracy", **case):
+    """`interaction` is the standard deviation of a system's chance on a fresh draw.
+
+    With `chain` there are three draws. With `beyond`, the rows are better than any anchor, and the
+    fresh draw shrinks every lead by a fifth.
+    """
+    random, rows = np.random.default_rng([anchors, items, int(1000 * interaction)]), 3
+    kind, names = (
+        Draw if metric == "accuracy" else JevBenchDraw,
+        "abc" if case.get("chain") else "ab",
+    )
+    draws = [kind(model, name, items, random, by_sample=case.get("by_sample")) for name in names]
+    covered, offsets, apart, widths = [], [], [], []
     for _ in range(trials):
-        truth = random.uniform(0.35, 0.8, anchors + rows)
+        truth = later = random.uniform(0.35, 0.75, anchors + rows)
+        if case.get("beyond"):
+            truth = np.r_[random.uniform(0.35, 0.55, anchors), random.uniform(0.7, 0.8, rows)]
+            later = 0.45 + 0.8 * (truth - 0.45)
         runs = [draws[0].runs(truth)]
         for n, draw in enumerate(draws[1:], 1):
-            runs.append(draw.runs(truth - n * HARDER + random.normal(0, interaction, len(truth))))
+            runs.append(draw.runs(later - n * HARDER + random.normal(0, interaction, len(truth))))
         way = [
             Equating(list(map(Pair, runs[n][:anchors], runs[n - 1][:anchors])))
             for n in range(len(runs) - 1, 0, -1)
         ]
-        low, high = way[0].offsets["accuracy"].interval
-        offsets.append(low <= HARDER <= high)
+        name, harder = ("accuracy", HARDER) if kind is Draw else ("intelligence", 100 * HARDER)
+        low, high = way[0].offsets[name].interval
+        offsets.append(low <= harder <= high)
         fresh = on_the_scale(runs[-1][anchors:], way)
-        for entry, true in zip(fresh, truth[anchors:], strict=True):
-            low, high = entry.score.headline.interval
-            covered.append(low <= true <= high)
+        true = truth if kind is Draw else draws[0].figures(truth, truth + 0.1)[metric]
+        for entry, value in zip(fresh, true[anchors:], strict=True):
+            low, high = entry.score.metric(metric).interval
+            covered.append(low <= value <= high)
+            widths.append((high - low) / np.ptp(entry.signed.metric(metric).interval))
         # Each stands beside the same system's run on the reference.
         both = [one for pair in zip(fresh, runs[0][anchors:], strict=True) for one in pair]
         compared = Compared(
-            [entry.score.headline for entry in both],
-            [entry.spreads["accuracy"] for entry in both],
-            [entry.footings.get("accuracy", Footing("a")) for entry in both],
+            [entry.score.metric(metric) for entry in both],
+            [entry.spreads[metric] for entry in both],
+            [entry.footings.get(metric, Footing("a")) for entry in both],
             0.95,
         )
         apart += [not low <= 0 <= high for low, high in compared.neighbours[::2]]
-    return tuple(100 * float(np.mean(found)) for found in (covered, offsets, apart))
+    shares = (100 * np.mean(found) for found in (covered, offsets, apart))
+    return Coverage(*shares, np.median(widths))
