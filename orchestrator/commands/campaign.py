@@ -222,9 +222,19 @@ def _pushing(workspace: Workspace, on_progress: Listener) -> Iterator[None]:
         thread.submit(now_and_then)
         try:
             yield
+        except SealrunError as error:
+            raise _for_the_log(error) from None
         finally:
             ended.set()
     sync(workspace, "End a campaign")
+
+
+def _for_the_log(error: SealrunError) -> SealrunError:
+    """A job's log may be public."""
+    if not error.may_quote_items:
+        return error
+    hint = "Check the pool key. To see the message, run the same without --unattended, in private."
+    return BadInput("the pool or its harness gave an error, which may quote an item", hint=hint)
 
 
 def _each_warning_once(on_progress: Listener) -> Listener:
@@ -272,7 +282,7 @@ class _Scheduler:
         try:
             self._measure(status)
         except SealrunError as error:
-            status.fail(error)
+            status.fail(_for_the_log(error) if self._request.unattended else error)
             with suppress(SealrunError, OSError):
                 status.is_news = note_not_started(self._workspace, status.row, status.pool, error)
         except Exception as error:

@@ -4,7 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from sealrun.orchestrator.plan import next_step
+from sealrun.manifests.errors import BadInput, looking_at_items
+from sealrun.orchestrator.commands import campaign
+from sealrun.orchestrator.plan import next_step, plan
 from tests.evidence.operator import killed
 from tests.lab import SECRET, make_items, read_lines
 from tests.queue.forge import queue, states, toy
@@ -100,3 +102,16 @@ def test_a_submission_that_keeps_losing_its_machine_waits_for_the_operator(lab, 
     assert states(lab) == {"mine": "held"}
     lab.run("campaign", "--retry")
     assert states(lab) == {}
+
+
+@pytest.mark.parametrize("module", [campaign, plan])
+def test_an_unattended_campaign_prints_no_error_that_may_quote_an_item(forge, monkeypatch, module):
+    @looking_at_items()
+    def fail(*_):
+        raise BadInput(f"cannot read {SECRET}")
+
+    submit(lab := forge.operator, "mine", toy())
+    monkeypatch.setattr(module, "open_pool" if module is campaign else "open_to_measure", fail)
+    assert SECRET not in lab.run("campaign", "--unattended", expect=2).text
+    assert SECRET in lab.run("campaign", expect=2).text
+    assert SECRET not in (lab.root / "ledger.jsonl").read_text()
