@@ -51,7 +51,6 @@ def check(
 ) -> Checked:
     """Raises only for the pool's file, which is no part of the submission."""
     on_progress, folder = on_progress or current_listener(), Path(os.path.abspath(folder))
-    folder = folder.parent if folder.name == ROW_FILE else folder
     hint = f"Give the {RECORD_FILE} that the board publishes for the pool, as it is."
     try:
         record = load_json(pool / RECORD_FILE if pool.is_dir() else pool, PoolRecord, hint=hint)
@@ -76,7 +75,8 @@ def check(
             reply = reply_to_error(folder.name, error, hide=folder)
             hint = "" if "another node" in error.mend else error.mend  # There is none to choose.
             return Checked(error.exit_status, reply, is_the_rows, error=error, hint=hint)
-        receipt, reply = finished.receipt, reply_to(workspace, finished.folder, numbered=False)
+        receipt = finished.receipt
+        reply = reply_to(workspace, finished.folder, checked_as=folder.name)
         is_the_rows = receipt.fault not in ("infrastructure", "evidence")
         is_the_rows &= receipt.status != "interrupted"
         return Checked(finished.exit_status, reply, is_the_rows, receipt, hint=finished.hint)

@@ -24,7 +24,9 @@ from sealrun.orchestrator.render.templating import render
 
 _MOST_LINES, _LONGEST_LINE = 20, 800
 # Hints are worded for the operator, who alone can follow one that names these.
-_THE_OPERATORS = re.compile(r"\[waivers]|sealrun\.toml|--again|\b(node|budget|seal|retry)\b")
+_THE_OPERATORS = re.compile(
+    r"\[waivers]|sealrun\.toml|--again|\b(node|budget|seal|retry|tolerances|variant_of)\b"
+)
 _THE_WORKSPACES = (SETTINGS_FILE, LEDGER_FILE, "keys/", "runs/", "registrations/")
 
 
@@ -58,8 +60,11 @@ def _advice(check: Check) -> str:
     return hint.replace(how_to_waive(check.name), "").replace(READ_THE_LOG, "").strip()
 
 
-def reply_to(workspace: Workspace, folder: AttemptFolder, *, numbered: bool = True) -> str:
-    """Of an attempt that released items, it has only counts and words of our own."""
+def reply_to(workspace: Workspace, folder: AttemptFolder, *, checked_as: str = "") -> str:
+    """Of an attempt that released items, it has only counts and words of our own.
+
+    `checked_as` names the folder of a `check`, whose attempt is on no record.
+    """
     if not folder.receipt_file.exists():
         hint = "Wait for its end. If it died, run `sealrun reap`."
         raise BadInput("has no receipt yet", place=folder.path, hint=hint)
@@ -71,7 +76,7 @@ def reply_to(workspace: Workspace, folder: AttemptFolder, *, numbered: bool = Tr
     return _render(
         "reply.md",
         receipt=receipt,
-        numbered=numbered,
+        checked_as=checked_as[:80],
         stage=next((stage for stage in reversed(reached) if not stage.closes), None),
         has_streamed=journal.has(steps.STREAM),
         may_quote=not _may_know_items(workspace, receipt),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,12 +49,14 @@ def check(
     stop: threading.Event | None = None,
 ) -> Result:
     """Run every gate on this machine, from a pool's pool.json. It needs no workspace."""
+    from sealrun.manifests.inputs.row import ROW_FILE
     from sealrun.orchestrator.commands import check as command
     from sealrun.orchestrator.plan.request import RunRequest
 
-    kind, place = RunRequest("").within(sandbox, None, None).sandbox, Path(folder).resolve()
+    kind, place = RunRequest("").within(sandbox, None, None).sandbox, Path(os.path.abspath(folder))
+    place = place.parent if place.name == ROW_FILE else place
     with replying(reply, place.name, place) as write:
-        found = command.check(Path(folder), Path(pool), kind, stop=stop)
+        found = command.check(place, Path(pool), kind, stop=stop)
         error, receipt = found.error, found.receipt
         if error and not isinstance(error, StillNeeded):
             raise error

@@ -35,7 +35,7 @@ class Author:
 
     def __init__(self, lab, home):
         self.lab, self.home = lab, home
-        self.folder, self.pool = home / "my model" / "toy", home / "published.json"
+        self.folder, self.pool = home / "my models" / "demo", home / "published.json"
         self.row, self.reply_file = self.folder / "row.toml", home / "reply.md"
 
     def takes(self, row="toy", pool="secret"):
@@ -90,6 +90,7 @@ def test_a_refused_row_passes_with_the_lines_of_its_reply(lab, author):
     assert '"probabilities": {"1":' in reply
     assert "ask the operator for a waiver" in reply
     assert "[waivers]" not in reply
+    assert reply.startswith("**`demo` was refused** by the smoke gate")
     apply(reply, author.row)
     author.pool = author.pool.rename(author.home / "pool.json").parent
     assert "passed every gate" in author.check()
