@@ -267,7 +267,7 @@ def test_an_interrupt_leaves_a_reply_and_nothing_else(lab, author, number):
     home = author.takes().home
     env = {"TMPDIR": str(home / "tmp"), "XDG_STATE_HOME": str(home / "state")}
     process = Lab.start(lab, *author.command, env=env)
-    (journal,) = wait_for(lambda: list(home.glob("tmp/*/runs/toy/001/journal.jsonl")), "a start")
+    (journal,) = wait_for(lambda: list(home.glob("tmp/*/runs/*/001/journal.jsonl")), "a start")
     wait_for(lambda: '"step":"smoke"' in journal.read_text().replace(" ", ""), "the smoke gate")
     tag = json.loads(journal.read_text().split("\n")[0])["data"]["rental"]["tag"]
     os.kill(process.pid, number)
