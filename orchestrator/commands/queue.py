@@ -44,12 +44,16 @@ def _as_submitted(workspace: Workspace, row: str) -> Waiting | None:
     return None
 
 
+def submitted(workspace: Workspace) -> list[Waiting]:
+    names = sorted(path.parent.name for path in workspace.rows.glob(f"*/{ROW_FILE}"))
+    return [one for name in names if (one := _as_submitted(workspace, name))]
+
+
 def unmeasured(workspace: Workspace) -> list[Waiting]:
     """The accepted rows that lack a complete run on their pool, the oldest first."""
     ledger = workspace.read_ledger()
     closed, counting, withdrawn = ledger.closed(), ledger.counting_attempts(), ledger.withdrawn()
-    names = {path.parent.name for path in workspace.rows.glob(f"*/{ROW_FILE}")} - withdrawn.keys()
-    rows = [one for name in sorted(names) if (one := _as_submitted(workspace, name))]
+    rows = [one for one in submitted(workspace) if one.row not in withdrawn]
     pools = {}
     for name in {one.pool for one in rows}:
         with suppress(BadInput):

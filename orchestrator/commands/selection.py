@@ -9,7 +9,7 @@ from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.progress import warn
 from sealrun.manifests.workspace import Workspace
-from sealrun.orchestrator.commands.queue import unmeasured
+from sealrun.orchestrator.commands.queue import submitted, unmeasured
 from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.rows import row_folder
@@ -23,6 +23,11 @@ def choose_rows(
     if request.node:
         workspace.node(request.node)
     if rows == "queue":
+        # Whoever has no submissions has more likely forgotten to name the rows.
+        if request.pool and not (request.unattended or submitted(workspace)):
+            raise BadInput(
+                "no submission was accepted, so there is no queue", hint="Give rows or --all."
+            )
         return _of_the_queue(workspace, request.pool)
     if not (names := _all_rows(workspace) if rows == "all" else list(dict.fromkeys(rows))):
         hint = "Start one with `sealrun new NAME`, or name a demo."
