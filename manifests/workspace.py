@@ -13,8 +13,9 @@ from cryptography import x509
 
 from sealrun.manifests import git
 from sealrun.manifests.clone_state import CloneState
-from sealrun.manifests.errors import BadInput, SealrunError
+from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
 from sealrun.manifests.evidence.attempts import RUNS, AttemptFolder
+from sealrun.manifests.evidence.excerpts import Skimmed
 from sealrun.manifests.evidence.facts import Revealed
 from sealrun.manifests.evidence.ledger import LEDGER_FILE, Ledger
 from sealrun.manifests.evidence.signing import PublicKey, Signer
@@ -196,6 +197,11 @@ class Workspace:
         path, key = self.root / LEDGER_FILE, self.public_key
         ledger = self._last_read = Ledger(path, key, self._last_read, self.state())
         return ledger
+
+    def skim_ledger(self) -> None:
+        """Spares the next reading most signatures. If anything is wrong, that one says what."""
+        with suppress(BadEvidence):
+            self._last_read = Skimmed(self.root / LEDGER_FILE, self.public_key)
 
     def locked(self) -> AbstractContextManager[None]:
         """Keep other commands from writing. Not re-entrant."""

@@ -1,13 +1,31 @@
-"""The ledger as far as it bears on one row. Its facts are found without a search of the whole."""
+"""Reading a long ledger quickly: as a whole, and as far as it bears on one row."""
 
 import copy
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
-from sealrun.manifests.evidence.chain import ChainEntry
+from sealrun.manifests.errors import BadEvidence
+from sealrun.manifests.evidence.chain import Chain, ChainEntry
 from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.publications import Published
+from sealrun.manifests.evidence.signing import PublicKey
+
+
+class Skimmed(Ledger):
+    """Checks every hash, but only the signatures of the last lines. Those sign the hashes of all
+    before them, and no line is signed before the rest has been checked."""
+
+    def __init__(self, path: Path, key: PublicKey) -> None:
+        super().__init__(path, key)
+        lines = dict(zip(self.hashes[1:], self._lines, strict=True))
+        ages = {Chain._key_age(self, lines.get(end, b""), key, [end]) for end in self.ends}
+        if ages != {0}:
+            raise BadEvidence("does not end with lines of the trusted key", place=path)
+
+    def _key_age(self, line: bytes, key: PublicKey, parents: list[str]) -> int:
+        return 0
 
 
 def _row_of(entry: ChainEntry) -> str | None:

@@ -16,7 +16,7 @@ from sealrun.manifests.evidence.excerpts import Excerpts
 from sealrun.manifests.evidence.ledger import Ledger, RolledBack
 from sealrun.manifests.evidence.verify import verify
 from sealrun.manifests.inputs.row import ROW_FILE
-from sealrun.manifests.io.files import write_file
+from sealrun.manifests.io.files import read_text, write_file
 from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.replies import keep_older_replies
 from sealrun.manifests.workspace import Workspace
@@ -73,7 +73,9 @@ def _report_of(workspace: Workspace, path: Path, rules: Rules | None) -> Report:
 def warn_of_unsigned_words(report: Report) -> None:
     name = report.run.receipt.row
     with suppress(SealrunError):
-        row = read_row(report.run.workspace.rows / name / ROW_FILE)
+        if "deviations" not in read_text(path := report.run.workspace.rows / name / ROW_FILE):
+            return
+        row = read_row(path)
         known = {*report.run.row.deviations, *report.amended.row.deviations}
         if not known.issuperset(row.deviations):
             warn(

@@ -57,11 +57,14 @@ def write_site(
         cause = "is, holds or lies in a folder that the workspace needs for itself"
         raise BadInput(cause, place=path, hint="Give another folder with --out.")
     _ = workspace.signer
-    with _seldom_collecting():
-        is_long = len(ledger_to_publish(workspace).closed()) >= FEWEST_JOBS
-        path.mkdir(parents=True, exist_ok=True)
-        with meanwhile(queue_of, is_long=is_long) as queue, locked(path):
-            folder = SiteFolder(path, workspace.public_key.every[-1].id)
+    path.mkdir(parents=True, exist_ok=True)
+    is_long, owner = len([*workspace.runs.glob("*")]) >= FEWEST_JOBS, workspace.public_key.every[-1]
+    with locked(path), _seldom_collecting():
+        with meanwhile(lambda: SiteFolder(path, owner.id), is_long=is_long) as opened:
+            workspace.skim_ledger()
+            ledger_to_publish(workspace)
+            folder = opened()
+        with meanwhile(queue_of, is_long=is_long) as queue:
             return _fill(workspace, folder, queue, record=record)
 
 

@@ -64,7 +64,9 @@ class KeptSpreads:
             self._keys = list(map(AESGCM, derived_keys(workspace.pool_key, b"spreads")))
 
     def read(self, score: Score, record_sha256: str) -> Spreads | None:
-        for path in (self._folder / score.row).glob(f"{record_sha256[:12]}-*.bin"):
+        # A pattern of its own for each run would take longer than reading it.
+        paths = (self._folder / score.row).glob("*.bin")
+        for path in (one for one in paths if one.name.startswith(record_sha256[:12])):
             for key in self._keys:
                 with suppress(InvalidTag, ValueError, OSError):
                     data = memoryview(path.read_bytes())

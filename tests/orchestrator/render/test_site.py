@@ -246,6 +246,15 @@ def test_clones_publish_side_by_side_and_new_prices_are_changed_figures(board):
     assert "No longer on the board: Row-3." in page
 
 
+@pytest.mark.parametrize("line", [3, -1])
+def test_a_forged_line_of_the_ledger_stops_the_build(board, line):
+    path = board.root / "ledger.jsonl"
+    lines = path.read_bytes().splitlines(keepends=True)
+    lines[line] = lines[line].replace(b'"at":"2', b'"at":"3')
+    path.write_bytes(b"".join(lines))
+    assert f"line {line % len(lines) + 1}: is not signed" in board.run("site", expect=1).stderr
+
+
 def test_only_its_own_files_are_touched(tmp_path):
     lab, site = Bench(tmp_path / "workspace"), tmp_path / "site"
     theirs = {".git/HEAD": b"ref", "CNAME": b"example.org"}
