@@ -109,8 +109,10 @@ def is_partial(path: Path) -> bool:
     return path.name.startswith(".") and path.suffix == ".partial"
 
 
-def write_file(path: Path, data: bytes | Iterator[bytes], *, mode: int = 0o644) -> None:
-    """Write all of it or none of it."""
+def write_file(
+    path: Path, data: bytes | Iterator[bytes], *, mode: int = 0o644, sync: bool = True
+) -> None:
+    """Write all of it or none of it. Without `sync`, a power cut may yet lose it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -118,11 +120,13 @@ def write_file(path: Path, data: bytes | Iterator[bytes], *, mode: int = 0o644) 
         with writing_to(path), open(os.open(partial, flags, mode), "wb") as file:
             file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    if sync:
+        sync_folder(path.parent)
 
 
 def append_lines(path: Path, lines: bytes, *, mode: int = 0o644) -> None:

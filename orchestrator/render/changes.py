@@ -63,6 +63,8 @@ class Changes:
         self._by_receipt: dict[str, Change] = {}
         # As in board.json.
         self.equated: list[dict[str, str]] = []
+        was, stays = ({p for one in s.values() for p in one.pools[1:]} for s in (before, now))
+        self.apart = sorted((was - stays) & {one.pools[0] for one in now.values()})
         for name, ranking in self.rankings.items():
             old = before.get(name) or now[name].replace(pools=now[name].pools[:1], rows={})
             joined = [pool for pool in now[name].pools if pool not in old.pools]
@@ -97,7 +99,9 @@ class Changes:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._by_receipt or self.equated or self.withdrawn or self.removed)
+        return not (
+            self._by_receipt or self.equated or self.apart or self.withdrawn or self.removed
+        )
 
     @cached_property
     def lines(self) -> list[str]:
@@ -115,6 +119,7 @@ class Changes:
             ],
             "removed": self.removed,
             "equated": self.equated,
+            "apart": self.apart,
         }
 
 

@@ -4,6 +4,7 @@ import secrets
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from sealrun.manifests.errors import BadEvidence, BadInput, SealrunError
@@ -50,9 +51,10 @@ def outside_the_evidence(workspace: Workspace, folder: Path) -> Path:
     return resolved
 
 
-def _write(folder: Path, files: Files) -> None:
+def _write(folder: Path, files: Files, *, sync: bool = False) -> None:
+    """Pages can be made again, so they need not wait for the disk."""
     for name, data in counted("writing files", files.items()):
-        write_file(folder / name, data)
+        write_file(folder / name, data, sync=sync)
 
 
 def ledger_to_publish(workspace: Workspace) -> Ledger:
@@ -137,14 +139,15 @@ class BoardWriter:
         self._folder = outside_the_evidence(workspace, out or workspace.reports)
         self._prepared: dict[tuple[str, int], Entry | None] = {}
         self._outlines: dict[str, Report] = {}
-        self._spreads = KeptSpreads(workspace)
+        self._spreads, self._excerpts = KeptSpreads(workspace), lru_cache(1)(Excerpts)
         # Held, so that every run of a pool shares one copy of its items.
         self._items: dict[str, object] = {}
 
     def prepare(self, row: str, attempt: int, ledger: Ledger | None = None) -> Entry | None:
         """May be called ahead, for a run that has ended for good."""
         if (row, attempt) not in self._prepared:
-            workspace, ledger = self._workspace, ledger or self._workspace.read_ledger()
+            workspace = self._workspace
+            ledger = self._excerpts(ledger).of(row) if ledger else workspace.read_ledger()
             run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)
             report = outline(run, self._rules, ledger)
             warn_of_unsigned_words(report)
@@ -192,7 +195,7 @@ def export(
     files = bundle_files(report, pages, ledger := workspace.read_ledger(), ledger.head)
     draft = target.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        _write(draft, files)
+        _write(draft, files, sync=True)
         verify(draft, workspace.public_key, workspace.timestamp_roots())
         if target.exists():
             shutil.rmtree(target)

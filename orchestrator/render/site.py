@@ -109,8 +109,9 @@ class _Rows:
         jobs = {row: (row,) for row in maker.attempts if row not in self._read}
         for row, data in counted("reading runs", workers.run(maker.read, jobs), len(jobs)):
             self._read[row] = ReadRow.model_validate_json(data)
-        for row in maker.attempts:
-            for message in self._read[row].warnings:
+        self._read = dict(sorted(self._read.items()))
+        for read in self._read.values():
+            for message in read.warnings:
                 warn(message)
 
     def summary(self, row: str, attempt: int, _: Ledger) -> Summary | None:

@@ -115,7 +115,7 @@ class RowMaker:
         found = _stamps_of(root, *(f"{place}/{row}" for place in places))
         with suppress(OSError):
             found.append(os.stat(f"{root}/rows/{row}/row.toml").st_ctime_ns)
-        known = self._shared, self._excerpts.of(row).digests, self.attempts[row], found
+        known = self._shared, self._excerpts.of(row).digests, self.attempts.get(row), found
         return sha256(repr(known).encode())
 
     def _cached(self, kind: type[Step], row: str) -> Step | None:
@@ -157,7 +157,7 @@ class RowMaker:
     def _read(self, row: str, state: str) -> tuple[ReadRow, dict[int, Report]]:
         workspace, ledger = self._workspace, self._excerpts.of(row)
         found, reports, events = ReadRow(state=state), {}, list[object]()
-        for attempt in self.attempts[row]:
+        for attempt in self.attempts.get(row, ()):
             try:
                 with listening(events.append):
                     run = Run.open(workspace, attempt_path(workspace, row, attempt), ledger)

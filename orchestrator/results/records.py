@@ -133,8 +133,8 @@ def score_of(
     """The run's last signed score by this method, which is made if there is none."""
     for file, known in reversed(run.verified.records(Score).items()):
         if method.gave(known):
-            entered = (run.workspace.root / fact.path for fact in ledger.files()) if ledger else ()
-            if sign and run.folder.path / file not in entered:
+            entered = (f"{run.workspace.root}/{f.path}" for f in (ledger.files() if ledger else ()))
+            if sign and str(run.folder.path / file) not in entered:
                 _signed(run, known, file)
             return Scored(upgrade.with_later_figures(known, run.cut_off), file)
     made = make_score(run, method)

@@ -187,7 +187,8 @@ def test_a_rebuild_gives_the_site_that_a_build_from_nothing_gives(board):
 
 def test_it_says_what_changed_and_records_only_news(board):
     def ranks():
-        ranking = json.loads((board.root / "site/board.json").read_text())["rankings"][0]
+        rankings = json.loads((board.root / "site/board.json").read_text())["rankings"]
+        ranking = next(one for one in rankings if one["pool"] == "draw-1")
         return {row["row"]: row["page_rank"] for row in ranking["rows"]}
 
     first = board.run("site")
@@ -217,6 +218,9 @@ def test_it_says_what_changed_and_records_only_news(board):
     assert (changes["figures"], changes["removed"]) == ([], [])
     assert publications(board)[-1].rankings["draw-1"].rows.keys() == {best, "Row-3", "row-4"}
     assert "a bug" in (board.root / f"site/rows/{best}-001/index.html").read_text()
+    board.run("equate", "draw-2", "--undo")
+    said = board.run("site", "--preview", as_json=False).stdout
+    assert ("draw-2 is no longer equated" in said, "new row" in said) == (True, False)
 
 
 @pytest.mark.slow
