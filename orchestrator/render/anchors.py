@@ -52,6 +52,9 @@ class Rule:
         on_answers = {m.name: m for m in score.metrics if "answers" in m.rests_on}
         self.derived = {n: parts for n, parts in self._extras.derived.items() if n in on_answers}
         self.shifted = {name: m for name, m in on_answers.items() if name not in self.derived}
+        if not all(parts and {*parts} <= self.shifted.keys() for parts in self.derived.values()):
+            cause = f"`derived` of the task {score.task.name!r} names parts that get no offset"
+            raise BadInput(cause, hint="Name metrics that rest on answers, and are not derived.")
         headline = score.headline.name
         # Without an offset for each of these, there is no ranking.
         self.needed = list(self.derived.get(headline, {headline} & self.shifted.keys()))

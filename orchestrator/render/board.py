@@ -1,5 +1,6 @@
 """The board: for each row and pool the one run that counts, ranked among its like."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -95,13 +96,12 @@ class Board:
 
     def data(self) -> dict[str, Any]:
         site_files = {ranking: name for name, ranking in self.site_files().items()}
+        by_title = sorted(self._data.items(), key=lambda pair: pair[0].title)
         return {
             "version": 1,
             "ledger_head": self.ledger_head,
             "key_id": self.key_id,
-            "rankings": [
-                data.data() | {"site_file": site_files.get(r)} for r, data in self._data.items()
-            ],
+            "rankings": [data.data() | {"site_file": site_files.get(r)} for r, data in by_title],
             "left_out": [{"row": o.row, "attempt": o.attempt, "why": o.why} for o in self.left_out],
             "withdrawn": [o.model_dump(mode="json", exclude={"undone"}) for o in self.withdrawn],
         }
@@ -147,7 +147,7 @@ def make_board(
     ledger = workspace.read_ledger()
     pools = None if not only_pool else joined_pools(ledger, only_pool) if equated else {only_pool}
     runs, left_out = read_runs(workspace, ledger, summary_for, pools)
-    rankings = sorted(Families(runs, ledger, equated=equated).rankings(left_out), key=_main_first)
+    rankings = _main_first(Families(runs, ledger, equated=equated).rankings(left_out))
     notes = sorted(ledger.withdrawn().values(), key=lambda note: note.at, reverse=True)
     if not only_pool:
         _warn(workspace, rankings)
@@ -155,9 +155,15 @@ def make_board(
     return Board(head, key_id, rankings, list(left_out.values()), notes)
 
 
-def _main_first(ranking: Ranking) -> tuple[bool, bool, int, str]:
-    entries = ranking.entries
-    return entries[0].pool_is_public, bool(ranking.sample.hosted), -len(entries), ranking.title
+def _main_first(rankings: list[Ranking]) -> list[Ranking]:
+    """Sealed before public, self-hosted before hosted, and then by the rows on their items."""
+    rows = Counter(r.draws[0].pool_sha256 for r in rankings for _ in r.entries)
+
+    def key(one: Ranking) -> tuple[bool, bool, int, str]:
+        size = rows[one.draws[0].pool_sha256]
+        return one.entries[0].pool_is_public, bool(one.sample.hosted), -size, one.title
+
+    return sorted(rankings, key=key)
 
 
 def _warn(workspace: Workspace, rankings: list[Ranking]) -> None:

@@ -222,6 +222,9 @@ def test_a_tasks_unusable_derivation_is_explained(made, monkeypatch):
     monkeypatch.setattr(QuestionsBoard, "derive", lambda *_: {"accuracy": [1, 2]})
     with pytest.raises(BadInput, match="`derive` of the task"):
         made.equate("new", "old")
+    monkeypatch.setattr(QuestionsBoard, "derived", {"accuracy": ["lost"]})
+    with pytest.raises(BadInput, match="`derived` of the task"):
+        made.equate("new", "old")
 
 
 def test_a_range_of_ranks_comes_from_paired_tests_against_all_rows(made):
