@@ -150,7 +150,7 @@ def test_a_withdrawn_row_leaves_the_ranking_and_keeps_its_evidence(lab):
     ran = lab.run("report")
     assert "sealrun withdraw row-0" in ran.stderr
     before = rows_of(ran["rankings"][0])
-    lab.run("withdraw", "row-0", "--why", "A newer version.", "--superseded-by", "late")
+    lab.run("withdraw", "row-0", "--why", "A newer\nversion. ", "--superseded-by", "late")
     ran = lab.run("report")
     ((note,), (ranking,)) = ran["withdrawn"], ran["rankings"]
     assert (note["row"], note["why"], note["superseded_by"]) == (
