@@ -55,9 +55,7 @@ from sealrun.orchestrator.commands.selection import (
 from sealrun.orchestrator.plan.next_step import is_the_rows_own, next_step
 from sealrun.orchestrator.plan.placement import choose_node
 from sealrun.orchestrator.plan.request import RunRequest
-from sealrun.orchestrator.plan.retry import (
-    goes_on_after_a_crash,
-)
+from sealrun.orchestrator.plan.retry import goes_on_after_a_crash
 from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.pools import open_pool
 from sealrun.orchestrator.render.board import Board
@@ -154,7 +152,7 @@ class Campaign:
     def ranked(self) -> int:
         ours = {(status.row, status.pool.record.asked_as) for status in self.rows}
         return sum(
-            ranking.main.name in entry.ranks or ranking.views[0].name in entry.ranks
+            entry.rank is not None or ranking.json_view.name in entry.ranks
             for ranking in self.board.rankings
             for entry in ranking.entries
             if (entry.score.row, entry.ran_on) in ours
@@ -281,13 +279,14 @@ class _Scheduler:
     def _run_row(self, status: RowStatus) -> None:
         try:
             self._measure(status)
-        except SealrunError as error:
-            status.fail(_for_the_log(error) if self._request.unattended else error)
+        except Exception as error:
+            if isinstance(error, SealrunError):
+                status.fail(_for_the_log(error) if self._request.unattended else error)
+            else:
+                log.exception("row-failed", row=status.row)
+                status.end("failed", f"the controller failed: {redact_error(error)}", 4)
             with suppress(SealrunError, OSError):
                 status.is_news = note_not_started(self._workspace, status.row, status.pool, error)
-        except Exception as error:
-            log.exception("row-failed", row=status.row)
-            status.end("failed", f"the controller failed: {redact_error(error)}", 4)
 
     def _measure(self, status: RowStatus) -> None:
         request, failures, smokes = request_for(self._request, status.row, status.pool), 0, 0

@@ -1,9 +1,9 @@
-"""`campaign --dry-run`: what each row would need, and cost. Nothing is spent or written."""
+"""`campaign --dry-run`: what each row would need, and cost. Nothing is spent or pinned."""
 
 from dataclasses import replace
 from decimal import Decimal
 
-from sealrun.manifests.errors import SealrunError
+from sealrun.manifests.errors import SealrunError, redact_error
 from sealrun.manifests.evidence.facts import Opened
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.fields import StoredModel, Usd
@@ -57,6 +57,9 @@ def forecast(
             except SealrunError as error:
                 status, reason = why_not_started(error)
                 one = one.replace(status=status, reason=reason)
+            except Exception as error:  # As in the campaign, the other rows go on.
+                reason = f"the controller failed: {redact_error(error)}"
+                one = one.replace(status="failed", reason=reason)
             if (worst := one.worst_case_usd) and worst > (left := min(in_workspace, on_pool)):
                 reason = f"its worst case is USD {worst:.2f}, and USD {left:.2f} would be left"
                 one = Forecast(row=row, pool=one.pool, status="over budget", reason=reason)

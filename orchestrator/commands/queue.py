@@ -6,18 +6,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sealrun.manifests.errors import BadEvidence, BadInput, OverBudget, SealrunError
+from sealrun.manifests.errors import BadEvidence, BadInput, OverBudget, SealrunError, StillNeeded
 from sealrun.manifests.evidence.facts import NotStarted, Opened
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.rentals import Tag
 from sealrun.manifests.fields import now
-from sealrun.manifests.inputs.pools import Pool
+from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
 from sealrun.manifests.inputs.row import ROW_FILE, Submission
 from sealrun.manifests.io.digests import sha256_file
 from sealrun.manifests.io.files import read_text
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.commands import accept
+from sealrun.orchestrator.commands.accept.standing import demo_pools
 from sealrun.orchestrator.commands.submissions import Merged, collect
 from sealrun.orchestrator.plan.next_step import MOST_FAILURES, is_the_rows_own, next_step
 from sealrun.orchestrator.plan.request import RunRequest
@@ -69,10 +70,8 @@ def unmeasured(workspace: Workspace) -> list[Waiting]:
 
 def queue_of(workspace: Workspace) -> list[Waiting]:
     """In the order in which a campaign takes them. Those that cannot move come last."""
-    ledger, merged = (
-        workspace.read_ledger(),
-        list(map(_not_accepted, collect(workspace, dry_run=True))),
-    )
+    ledger = workspace.read_ledger()
+    merged = [_not_accepted(one) for one in collect(workspace, dry_run=True)]
     replaced = {one.row for one in merged if one.state == "merged"}
     found = []
     for one in unmeasured(workspace):
@@ -80,7 +79,7 @@ def queue_of(workspace: Workspace) -> list[Waiting]:
             continue
         try:
             found.append(_by_its_attempts(workspace, ledger, one))
-        except SealrunError as error:
+        except Exception as error:  # No one row may hide the others.
             state, reason = _why_not_started(workspace, error)
             found.append(replace(one, state=state, reason=reason))
     return sorted([*found, *merged], key=lambda one: (one.is_stuck, one.state != "measuring"))
@@ -88,24 +87,15 @@ def queue_of(workspace: Workspace) -> list[Waiting]:
 
 def _not_accepted(merged: Merged) -> Waiting:
     row, ending = merged.row, merged.ending
+    one = Waiting(row, row, merged.by, None, "merged", _words("merged"), merged.at, merged.url)
     if isinstance(ending, accept.Accepted):
-        return Waiting(
-            row, row, merged.by, ending.pool, "merged", _words("merged"), merged.at, merged.url
-        )
+        return replace(one, pool=ending.pool)
+    if isinstance(ending, StillNeeded):
+        return replace(one, state="held", reason=_words("not taken in"), reply=merged.reply)
     state: QueueState = "needs a grant" if isinstance(ending, accept.NeedsGrant) else "refused"
     asks = ending.asks if isinstance(ending, accept.NotAllowed) else []
-    reason = _words("not accepted", state=state, keys=[ask.key for ask in asks])
-    return Waiting(
-        row,
-        row,
-        merged.by,
-        None,
-        state,
-        reason,
-        merged.at,
-        merged.url,
-        merged.reply,
-    )
+    reason = _words("not accepted", state=state, keys=list(dict.fromkeys(a.key for a in asks)))
+    return replace(one, state=state, reason=reason, reply=merged.reply)
 
 
 def _by_its_attempts(workspace: Workspace, ledger: Ledger, one: Waiting) -> Waiting:
@@ -116,10 +106,10 @@ def _by_its_attempts(workspace: Workspace, ledger: Ledger, one: Waiting) -> Wait
         if folder.is_live() if workspace.made_here(folder) else is_in_time:
             return replace(one, state="measuring", reason=_words("measuring", at=opened[-1][0]))
         return replace(one, reason=_words("cut off"))
-    pool = workspace.pool(one.pool or "")
-    step = next_step(
-        workspace, RunRequest(one.row, pool=one.pool), pool, retry=False, may_pin=False
-    )
+    if one.pool in demo_pools() and not (workspace.pools / one.pool / RECORD_FILE).exists():
+        return replace(one, reason=_words("waiting"))  # The campaign seals it.
+    pool, request = workspace.pool(one.pool or ""), RunRequest(one.row, pool=one.pool)
+    step = next_step(workspace, request, pool, retry=False, may_pin=False)
     if isinstance(step, Receipt):
         is_refused = is_the_rows_own(step)
         reason = _words("refused" if is_refused else "held", receipt=step, most=MOST_FAILURES)
@@ -130,26 +120,25 @@ def _by_its_attempts(workspace: Workspace, ledger: Ledger, one: Waiting) -> Wait
     return replace(one, reason=_words("resumes" if step.resumes else "waiting"))
 
 
-def _why_not_started(workspace: Workspace, error: SealrunError) -> Standing:
+def _why_not_started(workspace: Workspace, error: Exception) -> Standing:
     """A provider's or a budget's figures are not for the public, and change from run to run."""
     if isinstance(error, OverBudget):
         return "held", _words("budget")
     if isinstance(error, BadEvidence):
         return "held", _words("evidence")
+    if not isinstance(error, SealrunError):
+        return "held", _words("not started", cause="")
     if not isinstance(error, BadInput):
         return "waiting", _words("no machine")
     cause = "" if error.may_quote_items else redacted(error.cause, workspace)
-    return "held", _words("not started", cause=cause)
+    return "held", _words("not started", cause=cause.rstrip(".?"))
 
 
 def _note_in_force(workspace: Workspace, ledger: Ledger, row: str) -> NotStarted | None:
     """Unless the row has been changed or has had an attempt since."""
     notes = [fact for fact in ledger.facts(NotStarted) if fact.row == row]
-    return (
-        notes[-1]
-        if notes and notes[-1].replace(**_now(workspace, ledger, row)) == notes[-1]
-        else None
-    )
+    is_in_force = notes and notes[-1].replace(**_now(workspace, ledger, row)) == notes[-1]
+    return notes[-1] if is_in_force else None
 
 
 def _now(workspace: Workspace, ledger: Ledger, row: str) -> dict[str, Any]:
@@ -159,7 +148,7 @@ def _now(workspace: Workspace, ledger: Ledger, row: str) -> dict[str, Any]:
     }
 
 
-def note_not_started(workspace: Workspace, row: str, pool: Pool, error: SealrunError) -> bool:
+def note_not_started(workspace: Workspace, row: str, pool: Pool, error: Exception) -> bool:
     """Without an attempt there is no receipt to tell the author why. False if it was known."""
     if (one := _as_submitted(workspace, row)) is None or one.pool != pool.folder.name:
         return True

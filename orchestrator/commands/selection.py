@@ -55,11 +55,11 @@ def _of_the_queue(workspace: Workspace, only: str | None) -> list[tuple[Pool, li
     for one in unmeasured(workspace):
         by_pool[one.pool or ""].append(one.row)
     if only:
-        return [(workspace.pool(only), by_pool[only])]
+        return [(bundled.pool_named(workspace, only), by_pool[only])]
     found = []
     for name, rows in by_pool.items():
         try:
-            found.append((workspace.pool(name), rows))
+            found.append((bundled.pool_named(workspace, name), rows))
         except BadInput as error:
             warn(f"{', '.join(rows)} cannot be measured: {error}")
     return found

@@ -91,14 +91,5 @@ def archive(url: str, commit: str, path: Path, *, anonymous: bool = False) -> No
         # This machine's git settings must not change what the commit's files hold.
         as_committed = ("core.autocrlf=false", "core.eol=lf", f"core.attributesFile={os.devnull}")
         options = [word for setting in as_committed for word in ("-c", setting)]
-        _git(
-            url,
-            anonymous,
-            "-C",
-            bare,
-            *options,
-            "archive",
-            "--format=tar",
-            f"--output={path}",
-            commit,
-        )
+        as_tar = ["archive", "--format=tar", f"--output={path}", commit]
+        _git(url, anonymous, "-C", bare, *options, *as_tar)

@@ -5,18 +5,24 @@ from decimal import Decimal
 import pytest
 
 from sealrun.manifests.errors import BadInput, looking_at_items
-from sealrun.orchestrator.commands import campaign
+from sealrun.orchestrator.commands import campaign, forecast, submissions
+from sealrun.orchestrator.commands import queue as reading
 from sealrun.orchestrator.plan import next_step, plan
 from tests.evidence.operator import killed
-from tests.lab import SECRET, make_items, read_lines
+from tests.lab import SECRET, Lab, make_items, read_lines
 from tests.queue.forge import queue, states, toy
 
 
-def submit(lab, name, files, *options):
+def write(folder, files):
     for path, text in files.items():
-        (file := lab.root.parent / "sent" / name / path).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
-    return lab.run("accept", lab.root.parent / "sent" / name, "--by", "author-1", *options)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    return folder
+
+
+def submit(lab, name, files, *options):
+    folder = write(lab.root.parent / "sent" / name, files)
+    return lab.run("accept", folder, "--by", "author-1", *options)
 
 
 def files_of(lab):
@@ -68,6 +74,65 @@ def test_a_withdrawn_row_is_in_no_queue_and_no_campaign(board):
     assert list(states(board)) == ["stays"]
     ran = board.run("campaign", "--all", "--pool", "secret", "--dry-run")
     assert [one["row"] for one in ran["rows"]] == ["stays"]
+    changed = write(board.root.parent / "sent" / "goes", toy("echo"))
+    assert "was withdrawn" in board.run("accept", changed, "--by", "author-1", expect=2).text
+
+
+def test_a_demo_pool_that_is_not_sealed_yet_holds_no_row_up(tmp_path):
+    lab = Lab(tmp_path / "new")
+    assert submit(lab, "mine", toy(top='protocol = "chat"'))["pool"] == "demo-chat"
+    assert states(lab) == {"mine": "waiting"}
+    assert lab.run("campaign", "--dry-run")["rows"][0]["status"] == "would measure"
+
+
+def test_each_merged_folder_is_shown_as_what_it_is(board):
+    merged = board.root / "submissions"
+    write(merged / "author-1" / "mine", toy())
+    write(merged / "author-2" / "mine", toy())
+    write(merged / "author-2" / "long", toy() | {"/".join(["d" * 250] * 5): ""})
+    write(merged / "no-account", toy("echo"))
+    (merged / "author-2" / "link").symlink_to("a" * 300)
+    board.run("collect")
+    found = [(one["by"], one["row"], one["state"]) for one in board.run("status")["queue"]]
+    assert found == [
+        ("author-1", "mine", "waiting"),
+        ("author-2", "long", "refused"),
+        ("author-2", "mine", "refused"),
+        (None, "no-account", "refused"),
+    ]
+    board.run("accept", merged / "no-account")
+    assert states(board)["no-account"] == "waiting"
+
+
+def test_a_pool_that_is_gone_is_not_the_authors_fault(board):
+    board.configure('[intake]\npool = "gone"')
+    write(board.root / "submissions" / "author-1" / "mine", toy())
+    assert states(board) == {"mine": "held"} and "nothing against" in queue(board)["mine"]["reply"]
+
+
+def test_an_unforeseen_error_holds_only_its_own_row(board, monkeypatch):
+    def fail_for_odd(module, name):
+        real = getattr(module, name)
+
+        def failing(workspace, what, *arguments, **options):
+            if (getattr(what, "row", None) or what.name) == "odd":
+                raise OverflowError(SECRET)
+            return real(workspace, what, *arguments, **options)
+
+        monkeypatch.setattr(module, name, failing)
+
+    for name in ("odd", "plain"):
+        write(board.root / "submissions" / "author-1" / name, toy(name))
+    fail_for_odd(submissions, "accept")
+    board.run("collect")
+    assert states(board) == {"plain": "waiting", "odd": "held"}
+    board.run("accept", board.root / "submissions" / "author-1" / "odd")
+    fail_for_odd(reading, "next_step")
+    fail_for_odd(forecast, "next_step")
+    assert states(board) == {"plain": "waiting", "odd": "held"}
+    ran = board.run("campaign", "--dry-run")
+    assert [one["status"] for one in ran["rows"]] == ["would measure", "failed"]
+    assert SECRET not in ran.text + board.run("status").text
 
 
 def test_a_dry_run_adds_up_the_plans_and_stops_at_the_budget(lab, rent_from):

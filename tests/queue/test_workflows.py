@@ -103,6 +103,7 @@ def test_the_wheel_is_the_whole_of_this_sealrun(board, tmp_path):
             "author-2/theirs/row.toml, which is outside",
         ),
         ({"/submissions/author-1/row.toml": ""}, "author-1/row.toml, which is outside"),
+        ({"server/.gitattributes": "*.bin filter=lfs"}, "must not merge"),
         ({"/submissions/author-1/more/row.toml": ""}, "changes 2 submissions"),
         (
             {"row.toml": 'node = "local"\n' + toy()["row.toml"]},
@@ -121,6 +122,12 @@ def test_a_row_that_needs_a_gpu_is_not_failed_for_the_lack_of_one(forge):
     branch = forge.propose("author-1", "mine", toy(tables='[hardware]\ngpu = "no such card"'))
     ran = Lab(forge.clone(), init=False).run("review", f"origin/{branch}", "--by", "author-1")
     assert not ran["was_checked"] and "not checked here" in ran["reply"]
+
+
+def test_a_demo_pool_that_is_not_sealed_yet_fails_no_pull_request(forge):
+    branch = forge.propose("author-1", "mine", toy(top='protocol = "chat"\npool = "demo-chat"'))
+    ran = Lab(forge.clone(), init=False).run("review", f"origin/{branch}", "--by", "author-1")
+    assert not ran["was_checked"] and "can be accepted" in ran["reply"]
 
 
 def test_what_was_merged_first_gets_the_name_and_the_rest_show_why_not(forge):

@@ -72,7 +72,7 @@ jobs:
         run: sealrun site --out site || { [ $? = 1 ] && [ -f site/index.html ]; }
       - name: Commit the record of it, before anyone sees its head
         run: sealrun sync
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
       - id: deploy

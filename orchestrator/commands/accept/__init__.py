@@ -62,11 +62,13 @@ def _name_of(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name
 
 
-def is_accepted(workspace: Workspace, folder: Path) -> bool:
-    """Whether the row of the folder's name was made from these very files."""
+def is_accepted(workspace: Workspace, folder: Path, by: str | None = None) -> bool:
+    """Whether the row of the folder's name was made from these very files, of this account's."""
     sent = standing.submission_of(standing.written_row(workspace, _name_of(folder)))
+    if not sent or standing.is_anothers(sent, by):
+        return False
     with suppress(BadInput, OSError):
-        return bool(sent) and read_files(folder, workspace.settings.intake).is_that_of(sent)
+        return read_files(folder, workspace.settings.intake).is_that_of(sent)
     return False
 
 
@@ -189,6 +191,9 @@ class _Review:
         self._copy, self._origin = copy, origin.model_copy(update={"sha256": files.sha256})
         row = self._row = read_row(copy / ROW_FILE)
         data = tomllib.loads(read_text(copy / ROW_FILE))
+        if keys.has_huge_number(data):
+            hint = "Write a smaller one."
+            raise BadInput("has a number of over 64 bits", place=copy / ROW_FILE, hint=hint)
         pool, self._pool, self.why_this_pool = standing.choose_pool(workspace, ledger, row, pool)
         self.pool_name = pool
         new = data | {"pool": pool, "submission": {"sha256": self._origin.sha256}}

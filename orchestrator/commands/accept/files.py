@@ -24,6 +24,8 @@ from sealrun.orchestrator.plan.bundled import MARKER
 _OURS = {name.casefold() for name in (MANIFEST_FILE, PACKAGES_FILE, MARKER)}
 _NO_FOLLOW = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _LARGEST_ROW = 2**18
+# It must still be a path below any workspace, and on a node.
+_LONGEST_PATH = 1000
 
 
 @dataclass
@@ -122,6 +124,8 @@ def _fault(path: str, found: os.stat_result, seen: set[str]) -> str | None:
     seen.add(folded)
     if path.count("/") >= DEEPEST_FOLDER:
         return f"it lies over {DEEPEST_FOLDER} folders deep"
+    if len(path.encode()) > _LONGEST_PATH:
+        return f"its path has over {_LONGEST_PATH:,} bytes"
     if stat.S_ISDIR(found.st_mode):
         return None
     if stat.S_ISLNK(found.st_mode):

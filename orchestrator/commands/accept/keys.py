@@ -1,14 +1,18 @@
 """Which keys of a row a stranger may set, and to what. A key without a rule is the operator's."""
 
 import re
+import tomllib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from sealrun.manifests.inputs.row import Row
+from sealrun.manifests.inputs.row import ROW_FILE, Row
 from sealrun.manifests.inputs.settings import Settings
+from sealrun.manifests.io.files import read_text
 from sealrun.orchestrator.commands.accept.asks import Ask
+from sealrun.orchestrator.plan import bundled
 from sealrun.orchestrator.rows import own_tables
 from sealrun.runners.staging.addresses import looks_public
 from sealrun.runners.staging.registry import registry_of
@@ -68,9 +72,10 @@ def _inside(path: str) -> str | None:
 
 
 def _public_url(url: str) -> str | None:
-    if not re.fullmatch(r"https://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d+)?([/?].*)?", url, re.A):
-        return "only a plain https address is fetched for a stranger"
-    return None if looks_public(urlsplit(url).hostname or "") else _NOT_PUBLIC
+    if re.fullmatch(r"https://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d+)?([/?].*)?", url, re.A):
+        with suppress(ValueError):
+            return None if looks_public(urlsplit(url).hostname or "") else _NOT_PUBLIC
+    return "only a plain https address is fetched for a stranger"
 
 
 def _public_image(image: str) -> str | None:
@@ -125,10 +130,24 @@ def written_keys(value: Any, key: str = "", path: str = "") -> Iterator[tuple[st
         yield key, path, value
 
 
+def has_huge_number(value: object) -> bool:
+    """TOML has none, but its parser reads them, and JSON and floats then fail."""
+    if isinstance(value, dict | list):
+        return any(map(has_huge_number, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and value.bit_length() > 64
+
+
+def _is_priced_as_the_demo(data: dict[str, Any]) -> bool:
+    """`sealrun new` copies that table, which is sealrun's word and not the author's."""
+    demo = tomllib.loads(read_text(bundled.ROWS / "demo" / ROW_FILE))
+    return "api" not in data and data["pricing"] == demo["pricing"]
+
+
 def asks_of(data: dict[str, Any], row: Row, settings: Settings) -> Iterator[Ask]:
     """`data` is the row as it was written, and `row` the same, checked."""
     for key, path, value in written_keys(data):
-        if why := rules()[path](value) if path in rules() else _UNKNOWN:
+        is_ours = path == "pricing.reference" and _is_priced_as_the_demo(data)
+        if not is_ours and (why := rules()[path](value) if path in rules() else _UNKNOWN):
             yield Ask(key, value, why, key)
     if "submission" in data:
         why = "`accept` writes this table; take it out"

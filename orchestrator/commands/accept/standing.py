@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sealrun.manifests.errors import BadInput
+from sealrun.manifests.errors import BadInput, StillNeeded
 from sealrun.manifests.evidence.facts import Opened, Registered, Revealed
 from sealrun.manifests.evidence.ledger import Ledger
 from sealrun.manifests.inputs.pools import RECORD_FILE, Pool
@@ -52,23 +52,31 @@ def submission_of(row: dict[str, Any]) -> dict[str, Any]:
     return dict(row.get("submission", {}))
 
 
+def demo_pools() -> set[str]:
+    return {path.name.partition(".")[0] for path in bundled.POOLS.iterdir()}
+
+
 def choose_pool(
     workspace: Workspace, ledger: Ledger, row: Row, flag: str | None
 ) -> tuple[str, Pool | None, str]:
     """Its name, the pool unless it is a bundled one that is sealed later, and why that one."""
     retired = {fact.pool_sha256 for fact in ledger.facts(Revealed)}
-    demos = {path.name.partition(".")[0] for path in bundled.POOLS.iterdir()}
     pools = {p.parent.name: Pool.load(p.parent) for p in workspace.pools.glob(f"*/{RECORD_FILE}")}
     live = {name: pool for name, pool in pools.items() if pool.record.sha256 not in retired}
-    usable = live.keys() | (demos - pools.keys())
+    usable = live.keys() | (demo_pools() - pools.keys())
+    own = {name: live[name].record for name in sorted(live.keys() - demo_pools())}
+    # `sealrun new` writes a demo pool into a row, and no author means to be ranked on that.
+    is_left_over = row.pool in demo_pools() and not all(unfit(row, one) for one in own.values())
     if name := flag or workspace.settings.intake.pool:
         if name not in usable:
-            cause, hint = "is retired", "Name another with --pool, or as `pool` under [intake]."
-            raise BadInput(cause, place=workspace.pool(name).folder, hint=hint)
+            cause = f"the pool {name!r} is retired"
+            cause = cause if name in pools else f"the workspace holds no pool {name!r}"
+            hint = f"Give --pool, or `pool` under [intake], one of: {', '.join(live)}."
+            raise StillNeeded(cause, hint=hint)  # No fault of the author's.
         why = "--pool names it" if flag else "[intake] names it"
-    elif row.pool and row.pool in usable:
+    elif row.pool and row.pool in usable and not is_left_over:
         name, why = row.pool, "the row names it"
-    elif own := {n: live[n].record for n in sorted(live.keys() - demos)}:
+    elif own:
         name = max(own, key=lambda n: (not own[n].public, not unfit(row, own[n]), own[n].sealed_at))
         why = f"it is the workspace's {'newest' if len(own) > 1 else 'only'} pool"
     else:
@@ -87,7 +95,9 @@ def name_asks(
     folders = (workspace.rows, workspace.runs, workspace.registrations)
     taken = {path.name for folder in folders for path in folder.glob("*")}
     taken |= {*bundled.bundled_rows(), *(fact.row for fact in ledger.facts(Opened))}
-    if not first.get("sha256"):
+    if name in ledger.withdrawn():
+        yield Ask("name", name, f"the row of that name was withdrawn; {_RENAME}", None)
+    elif not first.get("sha256"):
         if _OF_THE_BOARD.fullmatch(folded):
             yield Ask("name", name, f"the board could have a file of that name; {_RENAME}", None)
         elif folded in map(str.casefold, taken):

@@ -69,6 +69,9 @@ def test_the_pool_that_is_chosen(desk):
     assert [chosen(top) for top in ("", 'pool = "secret"', 'pool = "gone"')] == [
         *("later", "secret", "later")
     ]
+    assert (chosen('pool = "demo"'), chosen('pool = "demo-chat"\nprotocol = "chat"')) == (
+        *("later", "demo-chat"),
+    )
     desk.run("reveal", "later", "--out", desk.root.parent / "revealed")
     assert chosen('pool = "later"') == "secret"
     assert "is retired" in desk.refused(desk.submit(), "--pool", "later").text
@@ -83,6 +86,15 @@ def test_a_new_workspace_has_its_demo_pools(tmp_path):
     assert (
         desk.run("accept", desk.submit(f'protocol = "chat"\n{SERVE}', "b"))["pool"] == "demo-chat"
     )
+
+
+def test_what_new_writes_needs_no_grant_until_its_price_changes(desk):
+    desk.run("new", "mine")
+    folder = (desk.root / "rows" / "mine").rename(desk.root.parent / "mine")
+    assert desk.run("accept", folder, "--dry-run")["pool"] == "secret"
+    file = folder / "row.toml"
+    file.write_text(file.read_text().replace('base_model = "', 'base_model = "other-'))
+    assert desk.asks(folder) == ["pricing.reference"]
 
 
 def test_every_file_that_is_not_plain_is_named(desk):
@@ -166,6 +178,7 @@ def test_too_much_is_refused_unread(desk):
         (SERVE.replace('"server"', '"gone"'), "mine/gone: cannot be read as a folder"),
         (f'{SERVE}[environment]\nlock = "lock"', "mine/lock, line 1: is not `name==version"),
         (f'protocol = "chat"\n{SERVE}', "the pool secret"),
+        (f"{SERVE}[self_reported]\nscore = {2**64}", "mine/row.toml: has a number of over 64"),
         (
             f'weights = [{{name = "a", repo = "org/a"}}, {{name = "b", path = "gone"}}]\n{SERVE}',
             "mine/gone: cannot be read as a folder",

@@ -64,6 +64,7 @@ GREEDY = [
         (f'{BUILD}git = "{url}"', "build.git")
         for url in ("file:///srv/a", "ssh://example.org/a", "http://example.org/a", "https://git/a")
     ),
+    (f'{BUILD}git = "https://[1:2]/a"', "build.git"),
     *(
         (f'{SERVE}image = "{image}"', "serve.image")
         for image in (f"sha256:{'a' * 64}", "a" * 12, "localhost:5000/a", "127.0.0.1/a:1")
