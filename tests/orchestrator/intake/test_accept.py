@@ -328,5 +328,6 @@ def test_each_ending_has_its_reply(desk, tmp_path):
     assert "waits for the operator's grant" in said
     assert '- `` review = "@all `\\n# <b>" ``: ' in said
     assert said.endswith("--by author-1 --grant review`.\n")
+    assert "take them out" in said and "take them out" not in reply(desk.submit(HOSTED), 2)
     folder = desk.submit(files={f"{n}/sealrun.toml": "" for n in range(32)})
     assert all(words in reply(folder, 2) for words in ("cannot be accepted", "And 2 more"))
