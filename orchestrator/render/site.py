@@ -92,12 +92,14 @@ def _fill(workspace: Workspace, folder: SiteFolder, queue_of: Queue, *, record: 
 
 @contextmanager
 def _seldom_collecting() -> Iterator[None]:
-    """Python would search a thousand rows for garbage again and again."""
+    """Python would search a thousand rows for garbage again and again. Once is enough."""
     usual = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 10**9)
     try:
         yield
     finally:
+        gc.freeze()  # These two make all of it old, without a search.
+        gc.unfreeze()
         gc.set_threshold(*usual)
 
 
