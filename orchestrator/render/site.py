@@ -18,7 +18,7 @@ from sealrun.manifests.io.markup import page_bytes
 from sealrun.manifests.progress import counted, warn
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.render import changes as publications
-from sealrun.orchestrator.render.board import Board, LeftOut, make_board
+from sealrun.orchestrator.render.board import Board, make_board
 from sealrun.orchestrator.render.changes import Changes
 from sealrun.orchestrator.render.files import Files, board_files, site_files
 from sealrun.orchestrator.render.links import EVALS, PUBLIC_FILES, Links
@@ -135,11 +135,13 @@ class _Rows:
             for ranking in board.rankings
             for entry in ranking.entries
         }
-        left_out, jobs = {(one.row, one.attempt) for one in board.left_out}, {}
+        left_out, jobs = {one.row: one.attempt for one in board.left_out}, {}
         for row, read in self._read.items():
-            for attempt, (why, status) in read.failures.items():
-                if (row, attempt) not in left_out:
-                    board.left_out.append(LeftOut(row, attempt, why, status))
+            if row not in left_out:
+                for why, _ in read.failures.values():
+                    warn(f"A run of {row}, which is in no ranking, has no page: {why}")
+            elif left_out[row] not in {*read.failures, *read.runs}:
+                continue  # It has an attempt that the ledger lacks.
             placings = {
                 attempt: placed.get(run.summary.receipt_sha256)
                 or Placing(doubts=run.summary.doubts)
@@ -149,9 +151,8 @@ class _Rows:
                 self.written[row] = found
             elif placings:
                 jobs[row] = row, read.state, placings
-        for row, data in counted(
-            "writing pages", self._workers.run(self._maker.write, jobs), len(jobs)
-        ):
+        results = self._workers.run(self._maker.write, jobs)
+        for row, data in counted("writing pages", results, len(jobs)):
             self.written[row] = WrittenRow.model_validate_json(data)
         return len(jobs)
 

@@ -19,12 +19,15 @@ def _stamp(stat: os.stat_result) -> str:
     return f"{stat.st_ino} {stat.st_mode} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def stamps(folder: str | Path, below: str = "") -> Iterator[tuple[str, str]]:
-    """Of everything in a folder but its folders, by relative name. Links are not followed."""
+def stamps(
+    folder: str | Path, below: str = "", *, follow: bool = False
+) -> Iterator[tuple[str, str]]:
+    """Of all in a folder but its folders, by relative name. `follow` is for links at its top."""
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                yield below + entry.name, _stamp(entry.stat(follow_symlinks=False))
+            if not entry.is_dir(follow_symlinks=follow):
+                with suppress(FileNotFoundError):
+                    yield below + entry.name, _stamp(entry.stat(follow_symlinks=follow))
             elif entry.name not in (".git", "__pycache__"):
                 yield from stamps(entry.path, f"{below}{entry.name}/")
 

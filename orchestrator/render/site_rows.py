@@ -78,7 +78,10 @@ class WrittenRow(BaseModel):
 
 
 def _stamps_of(root: Path, *names: str) -> list[object]:
-    return [sorted(stamps(f"{root}/{name}")) for name in names]
+    try:
+        return [sorted(stamps(f"{root}/{name}", follow=True)) for name in names]
+    except OSError:  # What cannot be looked at may have changed.
+        return [secrets.token_hex()]
 
 
 def _shared_state(workspace: Workspace, rules: Rules) -> str:
@@ -193,12 +196,9 @@ class RowMaker:
         self, row: str, state: str, placings: Mapping[int, Placing]
     ) -> WrittenRow | None:
         found = self._cached(WrittenRow, row)
-        is_current = found and found.state == self._placed_state(state, placings)
-        return (
-            found
-            if found and is_current and found.files.items() <= self._folder.found.items()
-            else None
-        )
+        if not (found and found.state == self._placed_state(state, placings)):
+            return None
+        return found if found.files.items() <= self._folder.found.items() else None
 
     def write(self, row: str, state: str, placings: Mapping[int, Placing]) -> bytes:
         reports = self._held.pop(row, None)

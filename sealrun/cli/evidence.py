@@ -46,7 +46,7 @@ def harness_log(
 
 def verify(
     this: Invocation,
-    folder: o.AttemptDir,
+    folder: Annotated[Path, o.argument("DIR", "An attempt's folder, a bundle, or a bundle's zip.")],
     key: Annotated[
         Path | None, o.option("PUB", "The key to trust. Default: the workspace's signing.pub.")
     ] = None,

@@ -1,5 +1,7 @@
 """The command that writes the public site."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +18,7 @@ def site(
     preview: Annotated[bool, o.flag("--preview", "Do not record it as a publication.")] = False,
 ) -> Result:
     """Write the public site: the board, each row's page and bundle, and the queue."""
+    atexit.register(gc.freeze)  # Or Python would take half a second to free a large board.
     return api.site(workspace=this.workspace, out=out, preview=preview)
 
 

@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 
 from benchmarks import leaderboard
@@ -21,6 +22,7 @@ from sealrun.orchestrator.render.links import Links
 from sealrun.orchestrator.render.queue import Waiting
 from sealrun.orchestrator.render.site import write_site
 from sealrun.orchestrator.results import kept_spreads
+from sealrun.orchestrator.results.spread import Sampled
 from tests.evidence.operator import clone, commit, pull
 from tests.formats.test_samples import SAMPLES, unpacked
 from tests.lab import wait_for
@@ -185,6 +187,26 @@ def test_a_rebuild_gives_the_site_that_a_build_from_nothing_gives(board):
     _assert_as_from_nothing(board, STEPS)
 
 
+def test_a_withdrawn_row_loses_its_page_to_damage_even_behind_a_link(board, tmp_path):
+    folder = board.attempt(1, "Row-3").path
+    folder.symlink_to(moved := folder.rename(tmp_path / "moved"))
+    board.run("withdraw", "Row-3", "--why", "asked for")
+    board.run("site")
+    assert list(board.root.glob("site/rows/row-3*/Row-3-001.zip"))
+    _edit(moved / "gates/smoke.json")
+    assert "Row-3, which is in no ranking, has no page" in board.run("site").stderr
+    assert not list(board.root.glob("site/rows/row-3*"))
+
+
+def test_every_kind_of_spread_is_kept_exactly():
+    values = np.array([0.1, np.nan, -np.inf])
+    given = {"a": values, "b": Sampled(values[:2], None), "c": Sampled(None, 0.3), "d": values[:0]}
+    found = kept_spreads._unpacked(kept_spreads._packed(given))
+    np.testing.assert_equal(
+        *({k: getattr(v, "__dict__", v) for k, v in d.items()} for d in (found, given))
+    )
+
+
 def test_it_says_what_changed_and_records_only_news(board):
     def ranks():
         rankings = json.loads((board.root / "site/board.json").read_text())["rankings"]
@@ -346,9 +368,16 @@ def test_a_killed_build_is_mended_by_the_next_and_workers_make_the_same_site(boa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
-def test_what_each_release_stored_makes_a_site(sample, tmp_path):
-    lab = unpacked(sample, tmp_path, "workspace")
+@pytest.mark.parametrize(
+    ("sample", "name"),
+    [
+        *((one, "workspace") for one in SAMPLES),
+        *((SAMPLES[2], n) for n in ("chat", "crowd", "harness")),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_what_each_release_stored_makes_a_site(sample, name, tmp_path):
+    lab = unpacked(sample, tmp_path, name)
     lab.run("rekey", "--why", "the sample has no private key")
     site = Path(lab.run("site")["dir"])
     assert (
