@@ -150,12 +150,15 @@ class Campaign:
 
     @property
     def ranked(self) -> int:
-        ours = {(status.row, status.pool.record.asked_as) for status in self.rows}
+        """On an equated draw, an anchor is ranked by its run on the reference."""
+        ours = {(s.row, s.pool.record.name) for s in self.rows if s.status == "complete"}
+        runs = {(s.row, s.pool.record.asked_as) for s in self.rows}
         return sum(
             entry.rank is not None or ranking.json_view.name in entry.ranks
             for ranking in self.board.rankings
             for entry in ranking.entries
-            if (entry.score.row, entry.ran_on) in ours
+            if (entry.score.row, entry.ran_on) in runs
+            or any((entry.score.row, draw.pool) in ours for draw in ranking.draws[1:])
         )
 
     @property

@@ -25,3 +25,4 @@ def test_hosted_rows_equate_two_pools_of_questions(theirs):
     assert (ranking["pool"], last["row"], last["rank"]) == ("chat", "d", 1)
     assert (last["accuracy"], last["raw_metrics"][0]["value"]) == (1, 0.75)
     assert "harder" in (lab.root / "reports" / "board.html").read_text()
+    assert lab.run("campaign", *"abcd", "--pool", "harder")["ranked"] == 4
