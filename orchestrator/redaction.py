@@ -1,4 +1,4 @@
-"""Taking what names this machine, its user and its nodes out of a text that will be published."""
+"""Taking out of what will be published the names of this machine, and what may echo an item."""
 
 import getpass
 import os
@@ -11,6 +11,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.facts import Exposed
+from sealrun.manifests.evidence.hosted import Hosted, in_place_of_node
+from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.variables import is_credential
 from sealrun.manifests.workspace import Workspace
 from sealrun.runners.sources import PACKAGE
@@ -61,6 +64,25 @@ def redacted(text: str, workspace: Workspace | None = None, more: Iterable[str] 
         return text
     any_word = "|".join(map(re.escape, longest_first))
     return re.sub(rf"""(?<![^\W_])(?:{any_word})(?![^\W_])(?:/[^\s'",:;)]*)?""", HIDDEN, text)
+
+
+def may_know_items(workspace: Workspace, api: Hosted) -> bool:
+    """A new sandbox knows nothing, but an API may keep what any row has sent to its host."""
+    node = in_place_of_node((urlsplit(api.url).hostname or "").rstrip("."))
+    return any(
+        fact.node == node or (fact.judge and fact.judge.provider == api.provider)
+        for fact in workspace.read_ledger().facts(Exposed)
+        if not fact.public
+    )
+
+
+def without_reply(check: Check, kept_in: str) -> Check:
+    if not (exchange := check.evidence.get("exchange")):
+        return check
+    reply = f"(withheld, since it may have been sent sealed items before; see {kept_in})"
+    evidence = {key: value for key, value in check.evidence.items() if key != "toml"}
+    evidence["exchange"] = {key: exchange[key] for key in ("request", "status")} | {"reply": reply}
+    return check.replace(evidence=evidence)
 
 
 def relative_to(text: str, folder: Path) -> str:

@@ -53,8 +53,11 @@ def await_ready(host: Host, protocol: AnyProtocol, log: LogCopy, on_progress: Li
     deadline = time.monotonic() + timeout
     while (start := _progress(host, protocol, front)).state != "ready":
         log.catch_up()
-        on_progress(WaitingFor(log.after(f"the system to be ready on port {front.port}")))
         ports = ", ".join(start.listening)
+        opened = {int(address.rpartition(":")[2]) for address in start.listening}
+        is_elsewhere = bool(opened) and not row.services and row.port not in opened
+        instead = f" (it listens on {ports})" if is_elsewhere and row.port == front.port else ""
+        on_progress(WaitingFor(log.after(f"the system to be ready on port {front.port}{instead}")))
         if start.state == "dead":
             seen = f"it had listened on {ports}" if ports else "it was not seen listening"
             raise _failure(host, "the system died while it was starting", READ_THE_LOG, seen)
@@ -65,8 +68,7 @@ def await_ready(host: Host, protocol: AnyProtocol, log: LogCopy, on_progress: Li
                 awaited = awaited if front.ready else "become ready on"
                 seen += f"; its last reply had status {start.status}"
             hint = "Check `port` and `ready`, or raise `start_timeout` under [limits]."
-            opened = {int(address.rpartition(":")[2]) for address in start.listening}
-            if not row.services and row.port not in opened and len(opened) == 1 and row.server.port:
+            if is_elsewhere and len(opened) == 1 and row.server.port:
                 hint = f"Set port = {opened.pop()} under [serve], if that is its server's. {hint}"
             cause = f"the system did not {awaited} port {front.port} within {timeout:g} s"
             raise _failure(host, cause, hint, seen)

@@ -11,10 +11,10 @@ from sealrun.manifests.errors import ScorerFailed, SealrunError, redact_error
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
-from sealrun.manifests.evidence.receipt import Outcome, Receipt
+from sealrun.manifests.evidence.receipt import Check, Gate, GateName, Outcome, Receipt
 from sealrun.manifests.evidence.scores import Score
 from sealrun.manifests.evidence.stages import gates_before_items, stages_of
-from sealrun.manifests.io.files import write_file
+from sealrun.manifests.io.files import pretty_json, write_file
 from sealrun.manifests.progress import AttemptOpened, Listener, StageStarted, Warned
 from sealrun.manifests.remote import sync
 from sealrun.manifests.workspace import Workspace
@@ -35,6 +35,7 @@ from sealrun.orchestrator.plan.plan import Plan, Planner
 from sealrun.orchestrator.plan.request import RunRequest
 from sealrun.orchestrator.plan.tokens import TokenCounter, token_counter
 from sealrun.orchestrator.prompting import protocol_of
+from sealrun.orchestrator.redaction import may_know_items, without_reply
 from sealrun.runners.nodes.base import Access
 from sealrun.teardown.close import Closing
 
@@ -160,9 +161,22 @@ def _go_through_stages(attempt: Attempt, target: Target, asking: Asking) -> None
         checks = [check for part in work for check in part.run() or ()]
         if stage.gate:
             tried = work[0].target_id or target.id
+            checks = _fit_to_publish(attempt, stage.gate, checks)
             attempt.passed.append(pass_gate(journal, tried, stage.gate, checks))
             if stage.gate == gates_before_items(journal.config)[-1]:
                 pin_packages(attempt)
+
+
+def _fit_to_publish(attempt: Attempt, gate: GateName, checks: list[Check]) -> list[Check]:
+    """An API that has been sent sealed items could echo one, so its replies stay private."""
+    plan, kept_in = attempt.plan, f"private/gate-{gate}.json"
+    api = plan.judge.hosted if plan.judge and gate == "judge" else plan.hosted
+    public = [without_reply(check, kept_in) for check in checks]
+    if not (api and public != checks and may_know_items(attempt.workspace, api)):
+        return checks
+    whole = pretty_json(Gate(name=gate, checks=checks))
+    write_file(attempt.folder.path / kept_in, whole, mode=0o600)
+    return public
 
 
 def _run(

@@ -55,6 +55,8 @@ def as_refusal(status: int | None, sent: bytes, reply: bytes) -> str:
     runs = re.findall(rb"\b[A-Za-z][A-Za-z ]{0,60}[A-Za-z]\b", reply[:4096])
     words = max((run for run in runs if run not in sent), key=len, default=b"").decode()
     may_be_one = status and 400 <= status < 600 and status not in (*STOP_STATUSES, 404, 405)
+    # A framework's page for a crash would make a refusal of every crash.
+    may_be_one = may_be_one and not re.search(rb"(?i)internal ?(server ?)?error|bad gateway", reply)
     return toml("[[refusals]]", status=status, text=words) if words and may_be_one else ""
 
 
@@ -67,7 +69,10 @@ def log_may_explain(gate: Gate) -> bool:
     return any(
         gate.name == "hold"
         or check.evidence.get("see_log")
-        or (check.evidence.get("exchange") or {"status": 200})["status"] != 200
+        or (
+            (status := (check.evidence.get("exchange") or {"status": 200})["status"]) != 200
+            and not (check.evidence.get("advice") and status in range(400, 500))
+        )
         for check in gate.failed
     )
 

@@ -9,17 +9,16 @@ from markupsafe import Markup
 from sealrun.manifests.errors import BadInput, OverBudget, SealrunError, StillNeeded
 from sealrun.manifests.evidence import steps
 from sealrun.manifests.evidence.attempts import AttemptFolder
-from sealrun.manifests.evidence.facts import Exposed
 from sealrun.manifests.evidence.journal import TRACE_CHECK, Journal
 from sealrun.manifests.evidence.ledger import LEDGER_FILE
-from sealrun.manifests.evidence.receipt import Check, Receipt
+from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.evidence.stages import BY_NAME
 from sealrun.manifests.inputs.model_manifest import MANIFEST_FILE
 from sealrun.manifests.io.markup import one_line
 from sealrun.manifests.workspace import SETTINGS_FILE, Workspace
 from sealrun.orchestrator.gates.checks import READ_THE_LOG, how_to_waive
 from sealrun.orchestrator.gates.clearance import is_about_the_node
-from sealrun.orchestrator.redaction import redacted, relative_to
+from sealrun.orchestrator.redaction import may_know_items, redacted, relative_to
 from sealrun.orchestrator.render.templating import render
 
 _MOST_LINES, _LONGEST_LINE = 20, 800
@@ -43,17 +42,6 @@ def _render(template: str, **values: object) -> str:
     return re.sub(" +\n", "\n", text).strip() + "\n"
 
 
-def _may_know_items(workspace: Workspace, receipt: Receipt) -> bool:
-    """A new sandbox knows nothing, but an API may keep what any row has sent to its host."""
-    if receipt.links.resumes or not (hosted := receipt.hosted):
-        return bool(receipt.links.resumes)
-    return any(
-        fact.node == receipt.rental.node or (fact.judge and fact.judge.provider == hosted.provider)
-        for fact in workspace.read_ledger().facts(Exposed)
-        if not fact.public
-    )
-
-
 def _advice(check: Check) -> str:
     """Without the sentences for which the template has words of its own."""
     hint = str(check.evidence.get("advice") or check.mend)
@@ -73,13 +61,14 @@ def reply_to(workspace: Workspace, folder: AttemptFolder, *, checked_as: str = "
     failed = [check for gate in receipt.gates for check in gate.failed]
     reached = [BY_NAME[time.stage] for time in receipt.stages if time.stage in BY_NAME]
     private = [journal.node_folder or "", "" if receipt.hosted else receipt.rental.account]
+    may_echo = receipt.hosted and may_know_items(workspace, receipt.hosted)
     return _render(
         "reply.md",
         receipt=receipt,
         checked_as=checked_as[:80],
         stage=next((stage for stage in reversed(reached) if not stage.closes), None),
         has_streamed=journal.has(steps.STREAM),
-        may_quote=not _may_know_items(workspace, receipt),
+        may_quote=not (receipt.links.resumes or may_echo),
         failed=[check for check in failed if not is_about_the_node(check)],
         left_a_trace=TRACE_CHECK in receipt.failed_checks,
         hint=diagnosis.hint.replace(READ_THE_LOG, ""),

@@ -6,11 +6,18 @@ import secrets
 import struct
 import zlib
 
+from sealrun.manifests.evidence.receipt import Check
 from sealrun.manifests.inputs.row import Row
-from sealrun.orchestrator.contracts.protocol import AnyProtocol, Sample
-from sealrun.orchestrator.gates.checks import READ_THE_LOG, Fix, as_refusal, check, how_to_waive
+from sealrun.orchestrator.contracts.protocol import AnyProtocol, Call, Sample
+from sealrun.orchestrator.gates.checks import (
+    READ_THE_LOG,
+    Fix,
+    as_refusal,
+    check,
+    how_to_waive,
+    toml,
+)
 from sealrun.runners.agent.timing.client import Exchange
-from sealrun.runners.agent.timing.stop_rule import STOP_STATUSES
 
 WORDS = """
     the a parcel ticket garden winter market window river morning letter station bridge
@@ -68,9 +75,40 @@ def hint(row: Row, exchange: Exchange) -> str:
 
 def long_input_fix(long: Sample, otherwise: str) -> Fix:
     status = long.exchange.status
-    if status and status >= 400 and status not in (*STOP_STATUSES, *_NO_SUCH_ROUTE):
-        otherwise = (
-            f'If that is its refusal, add [[refusals]] with status = {status} and text = "...".'
-        )
-    hint = f"{otherwise} {how_to_waive('survives-long-input')}"
-    return Fix(hint, as_refusal(status, long.request.body, long.exchange.body))
+    hint, lines = otherwise, as_refusal(status, long.request.body, long.exchange.body)
+    if lines:
+        hint = f'If that is its refusal, add [[refusals]] with status = {status} and text = "...".'
+    advice = f"{otherwise} If that is its refusal, declare it." if lines else ""
+    return Fix(f"{hint} {how_to_waive('survives-long-input')}", lines, advice)
+
+
+def with_what_it_serves(
+    checks: list[Check], protocol: AnyProtocol, call: Call | None
+) -> list[Check]:
+    """Where a server knows no such model or route, the fix names one that it does know."""
+    first, row = checks[0], protocol.row
+    if first.passed or not (call and (exchange := first.evidence.get("exchange"))) or row.services:
+        return checks
+    lines = ""
+    if exchange["status"] in range(400, 500) and _NO_SUCH_MODEL.search(exchange["reply"].encode()):
+        listed = call(row.port, "GET", f"{protocol.route.partition('/v1/')[0]}/v1/models", b"")
+        for name in re.findall(rb'"id": ?"([\w./:@+-]{1,200})"', listed.body)[:1]:
+            lines = toml("[serve]", model=name.decode()) if name.decode() != row.model else ""
+    elif exchange["status"] in _NO_SUCH_ROUTE:
+        own = rb'"(/[\w./-]{1,200})": ?\{\s*"post"'
+        posts = re.findall(own, call(row.port, "GET", "/openapi.json", b"").body)
+        request, usual = protocol.gates.synthetic("Is this the route?"), protocol.route
+        for route in [usual.removeprefix("/v1"), f"/api{usual}", *map(bytes.decode, posts[:5])]:
+            reply = call(row.port, "POST", route, request.body)
+            if request.parsed(protocol.parser, reply).outcome == "answered":
+                lines = toml("[mapping]", route=route)
+                break
+    if not lines:
+        return checks
+    table, line = lines.split("\n")
+    advice = f"The server has another {line.split()[0]}."
+    evidence = first.evidence | {"toml": lines, "advice": advice}
+    return [
+        first.replace(mend=f"{advice} Set {line} under {table}.", evidence=evidence),
+        *checks[1:],
+    ]

@@ -121,6 +121,39 @@ def test_the_line_of_each_gate_mends_the_row(lab, author, habit, tables, failed)
     author.check()
 
 
+_ANSWERS_GET = "Handler.do_GET = lambda h: h.send(200, json.dumps({}).encode())"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("habits", "line"),
+    [
+        (["route=/systemone"], 'route = "/systemone"'),
+        (
+            [
+                "route=/decide",
+                "before=" + _ANSWERS_GET.format({"/x": {"post": 1}, "/decide": {"post": 1}}),
+            ],
+            'route = "/decide"',
+        ),
+        (
+            [
+                "before=R = reply_to; reply_to = lambda b: R(b) if b'org/m-1' in b else "
+                "(404, {'error': 'No such model'}); " + _ANSWERS_GET.format([{"id": "org/m-1"}])
+            ],
+            'model = "org/m-1"',
+        ),
+    ],
+)
+def test_the_reply_names_the_route_or_the_model_that_the_server_has(lab, author, habits, line):
+    lab.row("toy", *habits)
+    reply = author.takes().check(expect=3)
+    assert line in fences(reply, "toml")[0]
+    assert "The end of its output" not in reply
+    apply(reply, author.row)
+    author.check()
+
+
 @pytest.mark.slow
 def test_a_chat_pool_with_many_at_once_and_its_own_scorer(lab, author):
     (lab.root / "mine.py").write_text("def score(answer, target):\n    return answer == target\n")

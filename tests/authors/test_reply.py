@@ -10,7 +10,7 @@ from sealrun.manifests.evidence.attempts import AttemptFolder
 from sealrun.manifests.evidence.receipt import Gate
 from sealrun.orchestrator.attempt import sandbox_target
 from sealrun.orchestrator.gates import gpu, timing
-from sealrun.orchestrator.gates.checks import check
+from sealrun.orchestrator.gates.checks import as_refusal, check
 from sealrun.orchestrator.prompting import protocol_of
 from sealrun.orchestrator.redaction import redacted
 from sealrun.orchestrator.render.reply import reply_to, reply_to_error
@@ -142,6 +142,10 @@ def test_an_api_that_has_had_items_is_not_quoted_again(tmp_path, short_waits):
         hosted_row(lab, api, "sibling")
         api.fault = lambda _: (200, {"kept": f"{SECRET} 1"})
         reply = replied(lab, "smoke", "sibling", expect=3)
+    assert SECRET in (lab.root / "runs/sibling/001/private/gate-smoke.json").read_text()
+    assert lab.run("verify", lab.root / "runs/sibling/001")["verified"]
+    commit(lab)
+    assert SECRET.encode() not in committed(lab)
     assert "`answers-every-type`" in reply
     assert "may have been sent sealed items before" in reply
 
@@ -284,6 +288,11 @@ def test_a_servers_reply_stays_text(reply_for, pool):  # noqa: F811
     reply = reply_for(checks)
     assert len(fences(reply)) == 3
     assert reply.replace("\n", "").isprintable()
+
+
+def test_a_frameworks_page_for_a_crash_is_not_offered_as_a_refusal():
+    assert as_refusal(500, b"", b'{"detail": "Internal Server Error"}') == ""
+    assert 'text = "prompt is too long"' in as_refusal(500, b"", b'{"error": "prompt is too long"}')
 
 
 def test_what_only_the_operator_may_set_says_so(reply_for):

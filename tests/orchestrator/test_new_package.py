@@ -98,6 +98,8 @@ def test_a_name_and_a_command_are_enough(new):
             8101,
             {},
         ),
+        ("A='b c' B=$A x -p 8103 >&2", ["sh", "-c", "B=$A x -p 8103 >&2"], 8103, {"A": "b c"}),
+        ("A=b && x -p 8104", ["sh", "-c", "A=b && x -p 8104"], 8104, {}),
         ("MY_PORT=8102 x '$a'", ["x", "$a"], 8102, {"MY_PORT": "8102"}),
         (
             "cd /tmp && x --port $PORT",
@@ -111,6 +113,19 @@ def test_the_command_is_read_as_a_shell_would(new, serve, command, port, env):
     row, _ = new(serve, "theirs==1.0")
     assert (row.server.command, row.port, row.server.env) == (command, port, env)
     assert "theirs==1.0" in locked()
+
+
+def test_a_key_before_a_shells_line_is_refused_as_any_variable_is(new):
+    with pytest.raises(BadInput, match="OPENAI_API_KEY"):
+        new("OPENAI_API_KEY=sk-abcdef theirs-serve > /tmp/log")
+
+
+def test_an_import_that_the_lock_has_under_another_spelling_gets_no_warning(new, tmp_path):
+    files = {"theirs/cli.py": "import jsonlogger\nport: int = Field(default=8200)\n"}
+    wheel(tmp_path / "index", "1.2", files, "Requires-Dist: json-logger\n")
+    write_wheel(tmp_path / "index", "json_logger", {}, "1")
+    row, warnings = new(protocol="chat")
+    assert (row.port, warnings) == (8200, "")
 
 
 def test_weights_are_found_where_the_command_or_a_variable_names_them(new, monkeypatch):

@@ -24,7 +24,7 @@ _WELL_KNOWN = {"yaml": "pyyaml", "PIL": "pillow", "sklearn": "scikit-learn"} | {
 # As argparse, click, typer, a call, a constant or a variable's fallback gives it.
 _DEFAULT_PORT = re.compile(
     r"""(?i)(?<![a-z])port(?:["'][^()\n]*?default=|["'], | ?= ?"""
-    r"""|: [^\n]*?[]t] = (?:typer\.Option\()?)["']?(\d{4,5})\b"""
+    r"""|: [^\n]*?[]t] = (?:(?:typer\.Option|Field)\((?:default=)?)?)["']?(\d{4,5})\b"""
 )
 
 

@@ -42,6 +42,9 @@ _NAMES_WEIGHTS = re.compile(
     r"(?i)(?<!\S)(?:[\w-]*(?:model|adapter|checkpoint|weights|lora)(?:[-_](?:id|path|dir|repo))?"
     r"|serve)[= ](?!-)(?:hf://)?(\S+)"
 )
+_PLAIN_VARIABLES = re.compile(
+    r"""^(?:\w+=(?:[^\s$`|&;<>'"\\]|'[^']*'|"[^"$`\\]*")* +(?=[\w./]))*"""
+)
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?")
 
 
@@ -89,7 +92,8 @@ def package_row(
         missing = [spec for spec in missing if requirement(spec, "--package").name not in named]
         wanted = [package.pinned, *missing, *also]
         lock = _installed(row, package, wanted, resolver)
-    unknown = [name for name in unknown if f"\n{name.replace('_', '-')}==" not in f"\n{lock}"]
+    locked = re.findall(r"(?m)^\w+(?===)", (lock or "").replace("-", ""))
+    unknown = [name for name in unknown if name.replace("_", "").lower() not in locked]
     for found, words in (
         (missing, "It needs {} without declaring that, so the row installs it too."),
         (unknown, "It imports {}. If nothing installs that, add its package with --with."),
@@ -115,7 +119,8 @@ def _command(asked: Asked) -> tuple[list[str], dict[str, str]]:
     except ValueError as error:
         raise BadInput(str(error).lower(), place="--serve", hint="Close its quotes.") from None
     if re.search(r"[$`|&;<>\n]", re.sub(r"""'[^']*'|"[^"$`]*\"""", "", line)):
-        words = ["sh", "-c", line]
+        leading = _PLAIN_VARIABLES.findall(line)[0]
+        words = [*shlex.split(leading), "sh", "-c", line.removeprefix(leading)]
     while words and re.match(r"\w+=", words[0]):
         settings.append(words.pop(0))
     if bad := [setting for setting in settings if "=" not in setting]:
@@ -137,7 +142,7 @@ def _port(asked: Asked, command: list[str], env: dict[str, str], code: Code) -> 
         said.append(int(env.setdefault("PORT", str(asked.port or next(iter(said), 8000)))))
     usual = (_USUAL_PORTS.get(word) for word in line.split())
     port = next(filter(None, [asked.port, *said, *usual, code.default_port()]), None)
-    if port is None and re.search("[\"']--port[\"']", code.text) and command[0] != "sh":
+    if port is None and re.search("[\"']--port[\"']", code.text) and command[:1] != ["sh"]:
         command += ["--port", str(port := 8000)]
     if port is None:
         raise BadInput("it does not say which port", place="--serve", hint="Add --port N.")

@@ -156,7 +156,9 @@ class ConversationGates(ChatGates[OpenAIChat]):
         )
         checks = smoke.reply_checks([usual if self._needs_room else small, *forms], protocol)
         if not checks[0].passed and len(checks) == 1:
-            return checks
+            # The row declares chat's route, from which that of plain completions follows.
+            is_declared = protocol.route == protocol.declared_route
+            return gates.with_what_it_serves(checks, protocol, call if is_declared else None)
         text, whole = made.text(pool.longest), [usual]
         long, shorter, short = (
             self._asking(part) for part in (text, text[len(text) // 10 :], made.text(80))

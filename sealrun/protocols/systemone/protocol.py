@@ -9,6 +9,7 @@ from sealrun.manifests.evidence.node import StartedService
 from sealrun.manifests.evidence.receipt import Check, Findings
 from sealrun.orchestrator.contracts.protocol import Ask, Call, Protocol, Serving
 from sealrun.orchestrator.gates.checks import Rules
+from sealrun.protocols.gates import with_what_it_serves
 from sealrun.protocols.systemone import smoke, synthetic
 from sealrun.protocols.systemone.convention import find_convention
 from sealrun.protocols.systemone.parsing.parser import SystemOneParser
@@ -53,7 +54,7 @@ class SystemOneGates(synthetic.DecisionGates[SystemOne]):
         return smoke.rules(self.row)
 
     def smoke_checks(self, ask: Ask, call: Call | None) -> list[Check]:
-        return smoke.smoke_checks(ask, self.protocol)
+        return with_what_it_serves(smoke.smoke_checks(ask, self.protocol), self.protocol, call)
 
     def probe(self, ask: Ask, journal: Journal) -> list[Check]:
         convention, check = find_convention(ask, synthetic.Synthesizer(self.protocol, "probe"))
