@@ -101,4 +101,6 @@ def disclosure(report: Report) -> Disclosure:
 
 def _cut(text: str, most: int) -> str:
     words = one_line(text).split()
-    return " ".join(words[:most]) + ("\N{HORIZONTAL ELLIPSIS}" if len(words) > most else "")
+    kept = " ".join(words[:most])
+    # A command that is cut stays code.
+    return kept + ("\N{HORIZONTAL ELLIPSIS}" + "`" * (kept.count("`") % 2)) * (len(words) > most)

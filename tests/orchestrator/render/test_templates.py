@@ -853,6 +853,14 @@ def test_what_a_row_declares_is_marked_so_and_no_flood_of_it_hides_a_grant(sampl
     assert len(text.split()) <= MOST_WORDS and "for itself: pricing." in text
 
 
+def test_a_command_that_is_cut_stays_code(samples):
+    services = [{"name": "serve", "command": ["run", *["--x"] * 99], "port": 8000, "ready": None}]
+    report = altered(samples["decisions"], receipt={"launch": {"services": services}})
+    assert (
+        "serve: `run" + " --x" * 66 + "\N{HORIZONTAL ELLIPSIS}`" in outputs(report)["disclosure.md"]
+    )
+
+
 def test_only_a_warning_that_casts_doubt_is_an_alarm(samples):
     receipt = {"reaped": True, "waivers": {"swap": "Known."}}
     found = disclosure(altered(samples["decisions"], receipt=receipt))
