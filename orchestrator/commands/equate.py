@@ -1,7 +1,7 @@
 """Putting a fresh draw on the scale of an earlier one."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -14,11 +14,12 @@ from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.io.digests import sha256_json
 from sealrun.manifests.progress import warn
 from sealrun.manifests.workspace import Workspace
+from sealrun.orchestrator.plan.bundled import BUILTIN
 from sealrun.orchestrator.render.anchors import Equating, Pair, Rule
 from sealrun.orchestrator.render.board import read_runs, unsigned_summaries
 from sealrun.orchestrator.render.equating import completion_order
 from sealrun.orchestrator.render.ranking import Entry
-from sealrun.orchestrator.render.wording import counted, dollars, duration
+from sealrun.orchestrator.render.wording import counted, duration
 from sealrun.orchestrator.results.offsets import FEWEST_ANCHORS
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.tasks import task_of
@@ -110,7 +111,10 @@ def _require_comparable(pool: Pool, reference: Pool, ledger: Ledger) -> None:
 
 def _pins(entry: Entry) -> str:
     """What ran, whatever its row is called. Our own files and a default image are left out."""
-    pins = entry.pins.model_dump(mode="json", exclude={"row", "pool", "first_party", "image"})
+    ours = {"code", "system"} if (entry.row.code or "").startswith(BUILTIN) else set()
+    pins = entry.pins.model_dump(
+        mode="json", exclude={"row", "pool", "first_party", "image", *ours}
+    )
     return sha256_json([pins, {k: v for k, v in entry.row.published().items() if k not in _TERMS}])
 
 
@@ -140,7 +144,8 @@ class _Field:
                 raise BadEvidence(cause, hint="Fix that first, or withdraw the row.")
         self.passed_over = dict.fromkeys(sorted(on_both & self._withdrawn.keys()), "is withdrawn")
         self._exposed = {fact.key: fact for fact in ledger.facts(Exposed)}
-        self._all_hosted = all(entry.score.hosted for entry in self._old)
+        own = (e for e in self._old if not (e.score.hosted or e.score.row in self._withdrawn))
+        self._needs_hosted = sum(entry.score.complete for entry in own) < FEWEST_ANCHORS
         if self._new and self._old:
             ours, theirs = ([m.name for m in e[0].score.metrics] for e in (self._new, self._old))
             if ours != theirs:
@@ -153,32 +158,22 @@ class _Field:
             return "is withdrawn"
         if not score.complete:
             return f"has only a partial run on {score.pool}"
-        if score.hosted and not self._all_hosted:
+        if score.hosted and not self._needs_hosted:
             return "is a hosted API, which may change unseen"
         if any(doubt.name == "after-reveal" for doubt in entry.doubts):
             return f"ran on {score.pool} after its items were revealed"
         lacking = [name for name in rule.needed if not rule.trusts(entry, rule.shifted[name])]
         return f"has no {lacking[0]} beyond doubt on {score.pool}" if lacking else None
 
-    def _marks_of_system(self, entry: Entry) -> set[str]:
-        """Rows that share any of these are copies or variants of one system."""
+    def _signs_of_copy(self, pair: Pair) -> set[Hashable]:
+        """A copy has the same pins, or is a relative that scores just the same on both draws."""
+        entry, names = pair.new, Rule(pair.new.score).shifted
+        figures = tuple(one.score.metric(name).value for one in pair for name in names)
         exposed = self._exposed.get((entry.score.row, entry.attempt))
         # One provider's models share their identities.
         known = exposed.identities if exposed and not entry.score.hosted else []
-        return {entry.score.row, *entry.family, *(known or [entry.pins.system])}
-
-    def _one_of_each(self, entries: Iterable[Entry]) -> dict[str, str]:
-        """For each row, the first of these that is the same system."""
-        systems: list[tuple[list[str], set[str]]] = []
-        order: dict[str, int] = {}
-        for entry in entries:
-            order.setdefault(entry.score.row, len(order))
-            rows, marks = [entry.score.row], self._marks_of_system(entry)
-            for other in [one for one in systems if one[1] & marks]:
-                systems.remove(other)
-                rows, marks = other[0] + rows, other[1] | marks
-            systems.append((rows, marks))
-        return {row: min(rows, key=order.__getitem__) for rows, _ in systems for row in rows}
+        kin = {entry.score.row, *entry.family, *known}
+        return {_pins(entry), *((one, figures) for one in kin)}
 
     def anchors(self) -> list[Pair]:
         by_row = {entry.score.row: entry for entry in self._old}
@@ -197,9 +192,13 @@ class _Field:
             else:
                 alike[ours.peers, theirs.peers].append(Pair(ours, theirs))
         pairs, *others = sorted(alike.values(), key=len, reverse=True) or [[]]
-        first = self._one_of_each(pair.new for pair in pairs)
         self.passed_over |= {p.new.score.row: "ranks apart from them" for o in others for p in o}
-        self.passed_over |= {r: f"is the same system as {f}" for r, f in first.items() if r != f}
+        seen: dict[Hashable, str] = {}
+        for pair in pairs:
+            signs, row = self._signs_of_copy(pair), pair.new.score.row
+            if first := min((seen[sign] for sign in signs if sign in seen), default=None):
+                self.passed_over[row] = f"is a copy of {first}, by its pins or its figures"
+            seen |= dict.fromkeys(signs, first or row)
         return [pair for pair in pairs if pair.new.score.row not in self.passed_over]
 
     def too_few(self, pairs: list[Pair]) -> BadInput:
@@ -225,15 +224,20 @@ class _Field:
         able = [*self._old, *([] if reference.record.public else self._new)]
         able = [e for e in able if e.score.row not in done[0] & done[1] and not self._why_unfit(e)]
         able = [e for e in able if (self._workspace.rows / e.score.row / ROW_FILE).exists()]
-        first = self._one_of_each([*(pair.new for pair in pairs), *sorted(able, key=cost)])
-        taken = {pair.new.score.row for pair in pairs} | {p.reference.score.row for p in pairs}
-        able = [e for e in able if first[e.score.row] == e.score.row and e.score.row not in taken]
+        # Hosted and self-hosted rows rank apart, so the anchors are of one kind.
+        kinds = Counter(bool(e.score.hosted) for e in [pair.new for pair in pairs] or able)
+        cheapest: dict[str, Entry] = {}
+        for entry in sorted(able, key=cost):
+            if bool(entry.score.hosted) == kinds.most_common(1)[0][0]:
+                cheapest.setdefault(_pins(entry), entry)
+        taken = {_pins(pair.new) for pair in pairs}
         lines = [
             f"sealrun measure {entry.score.row} --pool "
             f"{(reference if entry.ran_on == pool.record.asked_as else pool).folder.name}"
-            f"  # its run cost {dollars(cost(entry)[0])} and took {duration(cost(entry)[1])}"
-            for entry in sorted(able, key=cost)[:lacking]
-        ]
+            f"  # its run cost USD {cost(entry)[0]:,.2f} and took {duration(cost(entry)[1])}"
+            for pins, entry in cheapest.items()
+            if pins not in taken
+        ][:lacking]
         hint = "\n  ".join(["The cheapest to measure:", *lines]) + "\n" if lines else ""
         if more := lacking - len(lines):
             hint += f"Measure {counted(more, 'more system')} on both pools."

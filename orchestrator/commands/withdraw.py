@@ -13,11 +13,8 @@ LONGEST_REASON = 2_000
 def withdraw(
     workspace: Workspace, row: str, why: str, successor: str | None = None, *, undo: bool = False
 ) -> Withdrawn:
-    if (
-        not 0
-        < len(why := " ".join(why.split()).encode(errors="replace").decode())
-        <= LONGEST_REASON
-    ):
+    why = " ".join(why.split()).encode(errors="replace").decode()
+    if not 0 < len(why) <= LONGEST_REASON:
         hint = f"Say why in up to {LONGEST_REASON:,} characters; it is published."
         raise BadInput(f"--why is {'too long' if why else 'empty'}", hint=hint)
     if successor is not None and (undo or successor == row):

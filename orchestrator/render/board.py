@@ -160,8 +160,8 @@ def _main_first(rankings: list[Ranking]) -> list[Ranking]:
     rows = Counter(r.draws[0].pool_sha256 for r in rankings for _ in r.entries)
 
     def key(one: Ranking) -> tuple[bool, bool, int, str]:
-        size = rows[one.draws[0].pool_sha256]
-        return one.entries[0].pool_is_public, bool(one.sample.hosted), -size, one.title
+        is_public = all(entry.pool_is_public for entry in one.entries)
+        return is_public, bool(one.sample.hosted), -rows[one.draws[0].pool_sha256], one.title
 
     return sorted(rankings, key=key)
 

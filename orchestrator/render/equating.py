@@ -73,7 +73,7 @@ class Families:
                 if self._root(reference) != new:
                     del self._lapsed[key]
                     # Hosted APIs rank apart, but had the same items.
-                    for hosted in {True, new.is_hosted}:
+                    for hosted in (True, False):
                         above = reference._replace(is_hosted=hosted), found
                         self._above[new._replace(is_hosted=hosted)] = above
 

@@ -121,7 +121,10 @@ def margins(first: Rows, second: Rows, level: float, *, of_offsets: bool = False
     square = NormalDist().inv_cdf((1 + level) / 2) ** 2
 
     def alone(rows: Rows, links: list[Link]) -> Values:
-        anchors = sum(link.for_offset if of_offsets else link.for_row for link in links)
+        anchors = sum(link.for_offset for link in links)
+        # A row ran on one draw, so its own interaction counts once, however long the chain.
+        if links and not of_offsets:
+            anchors += float(np.mean([link.for_row - link.for_offset for link in links]))
         own = rows.noise.stderr**2 + 2 * rows.slopes * rows.covariance(links)
         return square * own + rows.slopes**2 * (square * _covariance(links, links) + anchors)
 

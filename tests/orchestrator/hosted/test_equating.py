@@ -1,8 +1,11 @@
-"""A board of hosted rows alone has no other anchors."""
+"""A board with hardly any self-hosted rows has no other anchors than hosted ones."""
+
+import shutil
 
 import pytest
 
 from tests.lab import SECRET
+from tests.parts import chat_server
 
 
 @pytest.mark.slow
@@ -18,11 +21,17 @@ def test_hosted_rows_equate_two_pools_of_questions(theirs):
         theirs.row(f'model = "{name}"', name=name)
         for pool in ("harder",) if name == "d" else ("chat", "harder"):
             lab.run("measure", name, "--pool", pool)
+    for name, pool in (("early", "chat"), ("late", "harder")):
+        folder = lab.row(name, f"says={name}", top='protocol = "chat"', pool=pool)
+        shutil.copy(chat_server.__file__, folder / "server" / "server.py")
+        lab.run("measure", name)
     found = lab.run("equate", "harder", "--to", "chat", "--freeze")
     assert found["offsets"]["accuracy"]["value"] == 0.25
-    (ranking,) = lab.run("report")["rankings"]
+    own, ranking = lab.run("report")["rankings"]
+    assert {row["row"]: row["accuracy"] for row in own["rows"]} == {"early": 1, "late": 1}
     last = ranking["rows"][-1]
     assert (ranking["pool"], last["row"], last["rank"]) == ("chat", "d", 1)
     assert (last["accuracy"], last["raw_metrics"][0]["value"]) == (1, 0.75)
-    assert "harder" in (lab.root / "reports" / "board.html").read_text()
+    page = (lab.root / "reports" / "board.html").read_text()
+    assert "The items of chat, harder are public." in page
     assert lab.run("campaign", *"abcd", "--pool", "harder")["ranked"] == 4

@@ -47,7 +47,9 @@ class Draw:
         """On fresh items. Each system gets an item right with its chance."""
         luck = self._random.normal(size=(1 + len(chances), self._items))
         luck = SHARED**0.5 * luck[0] + (1 - SHARED) ** 0.5 * luck[1:]
-        right = 1.0 * (luck < [[NormalDist().inv_cdf(chance)] for chance in chances])
+        return self.graded(1.0 * (luck < [[NormalDist().inv_cdf(chance)] for chance in chances]))
+
+    def graded(self, right):
         resamples = None if self._picked is None else self._picked @ np.float32(right.T)
         found = []
         for n, own in enumerate(right):
@@ -151,3 +153,28 @@ def coverage(model, trials, anchors, items, interaction, *, metric="accuracy", *
         apart += [not low <= 0 <= high for low, high in compared.neighbours[::2]]
     shares = (100 * np.mean(found) for found in (covered, offsets, apart))
     return Coverage(*shares, np.median(widths))
+
+
+def logistic_coverage(model, trials, anchors, items, harder, steps=1):
+    """Of the score expected on the reference's kind of items, and on its very items, in percent.
+
+    Each draw's items are `harder` than the last one's, in logits, so no one offset suits all rows.
+    """
+    random, covered = np.random.default_rng([anchors, items, steps]), []
+    draws = [Draw(model, str(n), items, random, by_sample=True) for n in range(steps + 1)]
+    population = np.array([NormalDist(0, 1.2).inv_cdf((n + 0.5) / 500) for n in range(500)])
+    for _ in range(trials):
+        ability = random.normal(0.3, 1, (anchors + 6, 1))
+        difficulties = [random.normal(n * harder, 1.2, items) for n in range(steps + 1)]
+        typical, *chances = (1 / (1 + np.exp(d - ability)) for d in (population, *difficulties))
+        right = [1.0 * (random.random(one.shape) < one) for one in chances]
+        runs = list(map(Draw.graded, draws, right))
+        way = [
+            Equating(list(map(Pair, runs[n][:anchors], runs[n - 1][:anchors])))
+            for n in range(steps, 0, -1)
+        ]
+        truths = np.c_[typical.mean(1), chances[0].mean(1)][anchors:]
+        for entry, truth in zip(on_the_scale(runs[-1][anchors:], way), truths, strict=True):
+            low, high = entry.score.headline.interval
+            covered.append((low <= truth) & (truth <= high))
+    return 100 * np.mean(covered, axis=0)

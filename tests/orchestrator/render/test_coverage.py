@@ -1,11 +1,11 @@
-"""How often an equated interval holds the truth. With -s, it prints docs/equating.md's table."""
+"""How often an equated interval holds the truth. With -s, it prints docs/equating.md's tables."""
 
 import pytest
 
 from sealrun.orchestrator.render.board import entry_for
 from sealrun.orchestrator.results.offsets import _student
 from tests.formats.test_samples import SAMPLES, unpacked
-from tests.orchestrator.render.draws import coverage, plain_entry
+from tests.orchestrator.render.draws import coverage, logistic_coverage, plain_entry
 from tests.orchestrator.render.many import model_report
 
 
@@ -51,7 +51,7 @@ def test_intervals_cover_the_truth_over_the_grid(model, anchors, items, interact
         ({"by_sample": True}, 93, 97),
         ({"metric": "capability"}, 93, 97),
         ({"metric": "composite"}, 93, 97),
-        ({"chain": True}, 95, 100),
+        ({"chain": True}, 95, 99),
         ({"beyond": True}, 0, 93),
     ],
 )
@@ -59,3 +59,20 @@ def test_other_cases_cover_as_the_manual_says(report, model, case, least, most):
     found = coverage(entry_for(report) if "metric" in case else model, 1500, 5, 400, 0.03, **case)
     print(f"\n| {case} | {found} |")
     assert least <= found.rows <= most
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("anchors", [3, 5, 12])
+@pytest.mark.parametrize(
+    ("items", "harder", "steps", "band"),
+    [
+        (200, 0.4, 1, (93, 97)),
+        (1500, 0.4, 1, (93, 97)),
+        (400, 0.3, 2, (93, 98.5)),
+        (1500, 1, 1, (91, 97)),
+    ],
+)
+def test_intervals_cover_the_truth_of_a_logistic_model(model, anchors, items, harder, steps, band):
+    typical, actual = logistic_coverage(model, 1000, anchors, items, harder, steps)
+    print(f"\n| {anchors} | {items:,} | {harder} | {steps} | {typical:.1f}; {actual:.1f} |")
+    assert band[0] <= min(typical, actual) and max(typical, actual) <= band[1]

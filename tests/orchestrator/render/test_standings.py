@@ -88,12 +88,39 @@ def test_frozen_offsets_make_one_ranking_in_every_file(lab):
     assert "draw-2 is equated to draw-1" in lab.run("audit")["notes"][0]
 
 
+def test_the_json_keeps_rankings_by_title_and_the_rest_lead_with_the_largest(lab):
+    lab.run("withdraw", "early", "--why", "a mistake")
+    assert [ranking["pool"] for ranking in lab.run("report")["rankings"]] == ["draw-1", "draw-2"]
+    for name in ("board.html", "board.md", "board.csv"):
+        text = (lab.root / "reports" / name).read_text()
+        assert text.index("draw-2") < text.index("draw-1")
+
+
 def test_with_too_few_anchors_it_names_the_cheapest_rows_to_measure(lab):
     lab.run("withdraw", "row-1", "--why", "a mistake")
     said = lab.run(*FREEZE, expect=2).stderr
     assert "has 2 anchors with draw-1" in said and "row-1 is withdrawn" in said
-    assert said.count("sealrun measure") == 1
+    assert said.count("sealrun measure") == 1 and "cost USD 0.00 and" in said
     assert "measure early --pool draw-2" in said or "measure late --pool draw-1" in said
+
+
+@pytest.fixture
+def equate_with(two_draws, monkeypatch):
+    """`change` gets each run of row-1, and that of row-0 on the same draw."""
+
+    def equate(change, expect=0):
+        first = {}
+
+        def entry_for(report, plain=boards.entry_for):
+            score = (entry := plain(report)).score
+            if score.row == "row-0":
+                first[score.pool] = entry
+            return change(entry, first[score.pool]) if score.row == "row-1" else entry
+
+        monkeypatch.setattr(boards, "entry_for", entry_for)
+        return Bench(two_draws / "workspace", init=False).run(*FREEZE[:-1], expect=expect)
+
+    return equate
 
 
 def doubted(name, *figures):
@@ -104,22 +131,39 @@ def doubted(name, *figures):
     ("change", "why"),
     [
         (lambda e: replace(e, pins=e.pins.replace(system="other")), "had other pins"),
-        (lambda e: replace(e, family=["row-0"]), "is the same system as row-0"),
         (lambda e: replace(e, score=e.score.replace(complete=False)), "has only a partial run"),
         (doubted("after-reveal"), "ran on draw-2 after its items were revealed"),
         (doubted("unmeasured-items", "results"), "has no intelligence beyond doubt"),
     ],
 )
-def test_what_is_no_anchor(two_draws, monkeypatch, change, why):
-    def entry_for(report, plain=boards.entry_for):
-        entry = plain(report)
-        return (
-            change(entry) if (entry.score.row, entry.score.pool) == ("row-1", "draw-2") else entry
-        )
+def test_what_is_no_anchor(equate_with, change, why):
+    def on_the_fresh_draw(entry, _):
+        return change(entry) if entry.score.pool == "draw-2" else entry
 
-    monkeypatch.setattr(boards, "entry_for", entry_for)
-    lab = Bench(two_draws / "workspace", init=False)
-    assert f"row-1 {why}" in lab.run(*FREEZE[:-1], expect=2).stderr
+    assert f"row-1 {why}" in equate_with(on_the_fresh_draw, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda e, first: replace(e, pins=first.pins, row=first.row),
+        lambda e, first: replace(e, family=["row-0"], score=first.score.replace(row="row-1")),
+    ],
+)
+def test_a_copy_is_no_further_anchor(equate_with, change):
+    assert "row-1 is a copy of row-0" in equate_with(change, expect=2).stderr
+
+
+def with_our_server(entry, _):
+    """Which an upgrade changed between the draws."""
+    serve = entry.row.serve.model_copy(update={"code": "builtin:shim"})
+    pins = entry.pins.replace(code=entry.score.pool, system=entry.score.pool)
+    return replace(entry, row=entry.row.model_copy(update={"serve": serve}), pins=pins)
+
+
+@pytest.mark.parametrize("change", [lambda e, _: replace(e, family=["row-0"]), with_our_server])
+def test_a_variant_is_an_anchor_and_so_is_a_row_with_our_server(equate_with, change):
+    assert [one["row"] for one in equate_with(change)["anchors"]] == ["row-0", "row-1", "row-2"]
 
 
 def test_pools_that_cannot_be_compared_are_refused(lab, tmp_path):
