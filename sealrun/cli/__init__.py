@@ -33,8 +33,9 @@ from sealrun.manifests.progress import Warned
 _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
     "Set up": [workspaces.init, workspaces.doctor, seal.seal, rows.new, rows.schema, rows.pin],
     "Take submissions": [
-        *authors.COMMANDS,
-        *intake.COMMANDS,
+        authors.check,
+        authors.reply,
+        intake.accept,
         queue.review,
         queue.collect,
         workspaces.sync,
@@ -62,8 +63,9 @@ _SECTIONS: dict[str, Sequence[Callable[..., Result]]] = {
         evidence.compare,
         publishing.report,
         publishing.rank,
-        *standings.COMMANDS,
-        *site.COMMANDS,
+        standings.equate,
+        standings.withdraw,
+        site.site,
         publishing.prices,
         publishing.export,
         publishing.reveal,

@@ -1,6 +1,5 @@
 """The commands for a submission's author, and the reply to one."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +32,3 @@ def reply(
 ) -> Result:
     """Print the message to an attempt's author, ready to paste. It holds no sealed item."""
     return api.reply(row, workspace=this.workspace, attempt=attempt)
-
-
-COMMANDS: list[Callable[..., Result]] = [check, reply]

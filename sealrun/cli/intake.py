@@ -1,6 +1,5 @@
 """The commands that take a stranger's submission in."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +40,3 @@ def accept(
         return result
     this.note(result.text())  # A refusal is an error like any other.
     return Result(result.data, result.exit_status)
-
-
-COMMANDS: list[Callable[..., Result]] = [accept]

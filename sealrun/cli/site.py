@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +19,3 @@ def site(
     """Write the public site: the board, each row's page and bundle, and the queue."""
     atexit.register(gc.freeze)  # Or Python would take half a second to free a large board.
     return api.site(workspace=this.workspace, out=out, preview=preview)
-
-
-COMMANDS: list[Callable[..., Result]] = [site]

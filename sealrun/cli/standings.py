@@ -1,6 +1,5 @@
 """The commands that change who ranks with whom."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 from sealrun._api import standings as api
@@ -39,6 +38,3 @@ def withdraw(
     return api.withdraw(
         row, why=why, superseded_by=superseded_by, undo=undo, workspace=this.workspace
     )
-
-
-COMMANDS: list[Callable[..., Result]] = [equate, withdraw]

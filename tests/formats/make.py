@@ -14,6 +14,7 @@ from tests.evidence.operator import PRICED, clean, commit, killed
 from tests.harness import program
 from tests.lab import CHECKOUT, Lab, make_items
 from tests.orchestrator.test_chat import chat_row
+from tests.queue.forge import submit, toy
 
 ITEMS = make_items(12, text="A made-up item")
 
@@ -36,7 +37,9 @@ def make(target):
         with pytest.MonkeyPatch.context() as patch:
             program.use(patch)
             driven(harness, sample)
-        for lab in (*labs, chat, team, crowd, harness):
+        board = Lab(sample / "board")
+        living(board, sample)
+        for lab in (*labs, chat, team, crowd, harness, board):
             strip(lab)
         keep(sample, target)
 
@@ -116,10 +119,33 @@ def driven(lab, published):
     lab.run("reveal", "sample", "--out", published / "harness-revealed")
 
 
+def living(lab, published):
+    """Submissions on two equated draws: one withdrawn, one refused and one that cannot start."""
+    for name in ("sample", "sample-2"):
+        lab.seal(make_items(12, text=f"A made-up item of {name}"), name)
+    sent = {f"anchor-{n}": ("sample", toy(f"noul=0.{n + 6}")) for n in (1, 2, 3)}
+    sent["fresh"] = "sample-2", toy("noul=0.85", top='training_data = "None."')
+    sent["refused"] = "sample", toy("before=import nowhere")
+    sent["held"] = "sample", toy(tables="[hardware]\ngpus = 1")
+    for name, (pool, files) in sent.items():
+        submit(lab, name, files, "--pool", pool)
+    shutil.rmtree(published / "sent")
+    lab.run("campaign", expect=4)
+    lab.run("site")
+    lab.run("campaign", *[*sent][:3], "--pool", "sample-2")
+    lab.run("equate", "sample-2", "--to", "sample", "--freeze")
+    lab.run("withdraw", "anchor-1", "--why", "For the sample.", "--superseded-by", "anchor-2")
+    lab.run("site")
+    shutil.copy(lab.root / "site/rows/fresh-001/fresh-001.zip", published)
+    # Spreads do not open without the pool key.
+    for made in ("site", "reports", "spreads"):
+        shutil.rmtree(lab.root / made)
+
+
 def strip(lab):
     """The files of the pool are kept as their plaintext, which the test encrypts again."""
     key = pyrage.x25519.Identity.from_str(lab.workspace.pool_key.read_text().strip())
-    for path in (sealed := list(lab.root.glob("pools/sample/*.age"))):
+    for path in (sealed := list(lab.root.glob("pools/sample*/*.age"))):
         path.with_suffix("").write_bytes(pyrage.decrypt(path.read_bytes(), [key]))
     for path in (*sealed, *lab.root.rglob("*.key")):
         path.unlink()

@@ -15,6 +15,7 @@ from tests.evidence.operator import clone, commit, pull
 from tests.harness import program
 from tests.lab import Lab
 from tests.parts.needs import need_program
+from tests.queue.forge import states
 
 SAMPLES = sorted(Path(__file__).parent.glob("v*.tar.gz"))
 
@@ -27,7 +28,7 @@ def unpacked(sample, tmp_path, workspace):
     lab.workspace.pool_pub.write_text(f"{recipient}\n")
     pool = lab.root / "pools" / "sample"
     for plain in (
-        pool / "items.jsonl",
+        *lab.root.glob("pools/sample*/items.jsonl"),
         *pool.glob("scorer-*"),
         *pool.glob("*.tar"),
         *pool.glob("*.lock"),
@@ -140,3 +141,18 @@ def test_a_harnesss_resumed_run_is_read_and_replayed(sample, tmp_path, monkeypat
     assert (ranked["accuracy"], ranked["requests"], ranked["rank"]) == (0.75, 24, 1)
     given = "--revealed", tmp_path / "harness-revealed", "--run-task"
     assert lab.run("verify", tmp_path / "harness-bundle", *given)["score_recomputed"]
+
+
+@pytest.mark.parametrize("sample", SAMPLES[2:], ids=lambda path: path.name)
+def test_a_queue_an_equating_a_withdrawal_and_publications_are_read(sample, tmp_path):
+    lab = unpacked(sample, tmp_path, "board")
+    assert lab.run("audit")["attempts"] == 8
+    assert states(lab) == {"refused": "refused", "held": "held"}
+    assert "'nowhere'" in lab.run("reply", "refused")["reply"]
+    board = lab.run("report")
+    (ranking,) = board["rankings"]
+    equated = {row["row"]: row["equated"] for row in ranking["rows"]}
+    assert equated == {"anchor-2": False, "anchor-3": False, "fresh": True}
+    assert [one["superseded_by"] for one in board["withdrawn"]] == ["anchor-2"]
+    assert board["changes"]["since"]
+    lab.run("verify", tmp_path / "fresh-001.zip")

@@ -164,3 +164,15 @@ def queue(lab):
 
 def states(lab):
     return {row: one["state"] for row, one in queue(lab).items()}
+
+
+def submit(lab, name, files, *options):
+    folder = write(lab.root.parent / "sent" / name, files)
+    return lab.run("accept", folder, "--by", "author-1", *options)
+
+
+def write(folder, files):
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    return folder

@@ -10,19 +10,7 @@ from sealrun.orchestrator.commands import queue as reading
 from sealrun.orchestrator.plan import next_step, plan
 from tests.evidence.operator import killed
 from tests.lab import SECRET, Lab, make_items, read_lines
-from tests.queue.forge import queue, states, toy
-
-
-def write(folder, files):
-    for path, text in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text)
-    return folder
-
-
-def submit(lab, name, files, *options):
-    folder = write(lab.root.parent / "sent" / name, files)
-    return lab.run("accept", folder, "--by", "author-1", *options)
+from tests.queue.forge import queue, states, submit, toy, write
 
 
 def files_of(lab):
