@@ -83,7 +83,7 @@ def test_the_table_comes_first_with_the_ranks_of_the_csv(site, width, scheme):
     assert not re.search("#\\d|\N{ALMOST EQUAL TO}", browser.each("table", "e.textContent")[0])
     assert browser.each(".new", "e.closest('tr').id") == ["row-latest"]
     assert "1 new row: Model latest" in browser.each("#changes", "e.innerText")[0]
-    assert browser.each("#row-row-4 bdi", "e.textContent") == [HOSTILE]
+    assert browser.each("#row-row-4 bdi", "e.textContent") == [" ".join(HOSTILE.split())]
 
     browser.open(address, width, scheme)
     require_sound_page(browser, address, width)
