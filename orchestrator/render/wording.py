@@ -82,7 +82,7 @@ def duration(seconds: float) -> str:
 def dollar_amount(usd: Decimal | None) -> str:
     if usd is None:
         return NONE
-    return f"{usd:.6f}" if usd >= Decimal("0.0001") else f"{usd:.2e}"
+    return f"{usd:.6f}" if usd >= Decimal("0.0001") or not usd else f"{usd:.2e}"
 
 
 def dollars(usd: Decimal | None) -> str:
