@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 # Controls but tab and line feed, surrogates, noncharacters, and what turns later text around.
 # A class that lists each plane's two noncharacters is slow, so it takes the planes whole.
@@ -11,6 +12,7 @@ _NOT_TEXT = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\u202a-\u202e\u2066-\u2069"
     r"\ufffe\uffff\U0001fffe-\U0010ffff]"
 )
+_PLAIN_ASCII = b"\t\n" + bytes(range(32, 127))
 
 
 def _as_text(found: re.Match[str]) -> str:
@@ -19,7 +21,10 @@ def _as_text(found: re.Match[str]) -> str:
 
 def page_bytes(text: str) -> bytes:
     """A whole file of HTML, SVG or Markdown. XML takes most of these not even when escaped."""
-    return _NOT_TEXT.sub(_as_text, text).encode()
+    data = text.encode(errors="surrogatepass")
+    # Nearly all of a page is plain, and dropping that is quicker than searching it.
+    rest = data.translate(None, _PLAIN_ASCII).decode(errors="surrogatepass")
+    return _NOT_TEXT.sub(_as_text, text).encode() if _NOT_TEXT.search(rest) else data
 
 
 def one_line(text: str) -> str:
@@ -48,6 +53,7 @@ _OPENS_A_BLOCK = re.compile(r"[>|]|(?:[-+=:|]+|\d+[.)])(?!\S)")
 _CODE_OR_WORD = re.compile(r"(?P<code>\(?`[^`]+`[.,;:!?)]*(?!\S))|\S+")
 
 
+@lru_cache(4096, typed=True)  # Most lines are the same in every row.
 def _inline(text: str, *, starts_a_line: bool) -> str:
     opens_a_block = starts_a_line and _OPENS_A_BLOCK.match(text)
     if not (opens_a_block or _MARKUP.search(text)):

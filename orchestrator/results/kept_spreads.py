@@ -5,6 +5,7 @@ one signed score. They are no evidence: a file that is missing or does not open 
 """
 
 import json
+import os
 import secrets
 from contextlib import suppress
 
@@ -64,9 +65,10 @@ class KeptSpreads:
             self._keys = list(map(AESGCM, derived_keys(workspace.pool_key, b"spreads")))
 
     def read(self, score: Score, record_sha256: str) -> Spreads | None:
-        # A pattern of its own for each run would take longer than reading it.
-        paths = (self._folder / score.row).glob("*.bin")
-        for path in (one for one in paths if one.name.startswith(record_sha256[:12])):
+        folder, names = self._folder / score.row, list[str]()
+        with suppress(OSError):  # A glob would take longer than reading the file.
+            names = os.listdir(folder)
+        for path in (folder / name for name in names if name.startswith(record_sha256[:12])):
             for key in self._keys:
                 with suppress(InvalidTag, ValueError, OSError):
                     data = memoryview(path.read_bytes())
