@@ -29,6 +29,7 @@ class Change:
     before: Shown | None
     now: Shown
     rank_before: int | None
+    has_moved: bool
     is_new: bool
 
     @property
@@ -37,16 +38,8 @@ class Change:
         return self.rank_before - self.entry.rank if self.rank_before and self.entry.rank else 0
 
     @property
-    def has_moved(self) -> bool:
-        return bool(self.before) and self.rank_before != self.entry.rank
-
-    @property
     def has_other_figures(self) -> bool:
         return bool(self.before and self.before._replace(is_ranked=self.now.is_ranked) != self.now)
-
-    @property
-    def value_before(self) -> float | None:
-        return self.before.value if self.before and self.before.value != self.now.value else None
 
     def data(self, *keys: str) -> dict[str, Any]:
         known = {"ranking": self.ranking, "row": self.entry.score.row, "rank": self.entry.rank}
@@ -61,6 +54,8 @@ class Changes:
         self.since: datetime = earlier.at
         self.rankings, before = board.named(), earlier.board
         self._by_receipt: dict[str, Change] = {}
+        # Those that their own figures moved past others, and that were not just pushed along.
+        self.reordered: list[Change] = []
         # As in board.json.
         self.equated: list[dict[str, str]] = []
         was, stays = ({p for one in s.values() for p in one.pools[1:]} for s in (before, now))
@@ -71,18 +66,23 @@ class Changes:
             self.equated += [{"ranking": name, "pool": p, "to": ranking.pool} for p in joined]
             # Rows that were on the board under another heading are not new.
             related = (one for one in before.values() if {*one.pools} & {*now[name].pools})
-            known, ranks = {row for one in related for row in one.rows}, old.ranks()
+            known = {row for one in related for row in one.rows}
+            # Both from rounded figures, or two that differ in a last digit would always move.
+            ranks, ranks_now, passed = old.ranks(), now[name].ranks(), _passed(old, now[name])
             for entry in ranking.entries:
                 shown = now[name].rows[row := entry.score.row]
                 assert shown
-                found = Change(
-                    name, entry, old.rows.get(row), shown, ranks.get(row), row not in known
-                )
+                earlier_shown, rank = old.rows.get(row), ranks.get(row)
+                has_moved = bool(earlier_shown) and rank != ranks_now.get(row)
+                found = Change(name, entry, earlier_shown, shown, rank, has_moved, row not in known)
+                if has_moved and row in passed:
+                    self.reordered.append(found)
                 if found.is_new or found.has_moved or found.has_other_figures:
                     self._by_receipt[entry.receipt_sha256] = found
         changed = self._by_receipt.values()
         self.new = [one for one in changed if one.is_new]
         self.moved = sorted((c for c in changed if c.has_moved), key=lambda c: -abs(c.places))
+        self.reordered.sort(key=lambda one: -abs(one.places))
         self.figures = [one for one in changed if one.has_other_figures]
         here = {(p, row) for one in now.values() for p in one.pools for row in one.rows}
         gone = {
@@ -121,6 +121,22 @@ class Changes:
             "equated": self.equated,
             "apart": self.apart,
         }
+
+
+def _passed(before: ShownRanking, now: ShownRanking) -> set[str]:
+    """The rows with a new figure, and by it another rank among the rows that were on both."""
+    both = {row: (one, new) for row, one in before.rows.items() if (new := now.rows.get(row))}
+    first, second = (
+        one.model_copy(update={"rows": {row: one.rows[row] for row in both}}).ranks()
+        for one in (before, now)
+    )
+    return {
+        row
+        for row, (old, new) in both.items()
+        if old
+        and (old.value, old.is_ranked) != (new.value, new.is_ranked)
+        and first.get(row) != second.get(row)
+    }
 
 
 def _rounded(value: float | None) -> float | None:

@@ -31,9 +31,9 @@ from sealrun.orchestrator.render.templating import render
 from sealrun.orchestrator.render.workers import FEWEST_JOBS, Workers, meanwhile
 from sealrun.orchestrator.results.records import Rules
 
-_NOT_FOR_A_SITE = (
-    "keys pools rows submissions registrations replies spreads prices reaped fingerprints reports"
-)
+_NOT_FOR_A_SITE = """.git keys pools rows submissions registrations replies spreads prices reaped
+    fingerprints reports exports"""
+_SELDOM = 100_000, 10**9
 Queue = Callable[[], Sequence[Waiting]]
 
 
@@ -81,8 +81,9 @@ def _fill(workspace: Workspace, folder: SiteFolder, queue_of: Queue, *, record: 
     withdrawn = rows.written.keys() & {note.row for note in board.withdrawn}
     last = {row: max(rows.written[row].words) for row in withdrawn}
     with meanwhile(lambda: site_files(board, rows.about), is_long=maker.has_many) as tasks_files:
+        queue = queue_of()  # If it fails, nothing is on record as published.
         changes, is_news = publications.publish(workspace, board, record=record)
-        files = board_files(board, site, changes, queue := queue_of(), last)
+        files = board_files(board, site, changes, queue, last)
         files |= _guides(workspace, board, site, records, queue)
         files |= _beside_the_board(workspace, records, kept) | tasks_files()
     folder.write(files)
@@ -93,8 +94,10 @@ def _fill(workspace: Workspace, folder: SiteFolder, queue_of: Queue, *, record: 
 @contextmanager
 def _seldom_collecting() -> Iterator[None]:
     """Python would search a thousand rows for garbage again and again. Once is enough."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000, 10**9)
+    if (usual := gc.get_threshold())[:2] == _SELDOM:  # Another thread's build will put it back.
+        yield
+        return
+    gc.set_threshold(*_SELDOM)
     try:
         yield
     finally:

@@ -20,25 +20,27 @@ def _stamp(stat: os.stat_result) -> str:
 
 
 def stamps(
-    folder: str | Path, below: str = "", *, follow: bool = False
+    folder: str | Path, below: str = "", *, follow: bool = False, without: str = ""
 ) -> Iterator[tuple[str, str]]:
-    """Of all in a folder but its folders, by relative name. `follow` is for links at its top."""
+    """Of all in a folder but its folders, by relative name.
+
+    `follow` is for links at its top. Folders of the name `without` are passed over.
+    """
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         for entry in entries:
             if not entry.is_dir(follow_symlinks=follow):
                 with suppress(FileNotFoundError):
                     yield below + entry.name, _stamp(entry.stat(follow_symlinks=follow))
-            elif entry.name not in (".git", "__pycache__"):
-                yield from stamps(entry.path, f"{below}{entry.name}/")
+            elif entry.name != without:
+                yield from stamps(entry.path, f"{below}{entry.name}/", without=without)
 
 
 class SiteFolder:
     def __init__(self, path: Path, owner: str) -> None:
         self.path, self._heading = path, f"Written by `sealrun site` for {owner}".encode()
         # Each file that was there at first, with its stamp.
-        self.found = {
-            name: stamp for name, stamp in stamps(path) if name.split("/")[-1] not in _LEFT_ALONE
-        }
+        found = stamps(path, without=".git")
+        self.found = {name: one for name, one in found if name.split("/")[-1] not in _LEFT_ALONE}
         lines = whole_lines(path / _LIST)
         self._listed = set(map(os.fsdecode, lines[1:])) if lines[:1] == [self._heading] else set()
         links = {name for name, stamp in self.found.items() if int(stamp.split()[1]) >> 12 != 8}
@@ -70,6 +72,8 @@ class SiteFolder:
             path = self.path / name
             if not (name in self.found and path.read_bytes() == data):
                 with writing_to(path):
+                    if name in self.found:
+                        path.unlink()  # A backup may be a hard link to it.
                     path.write_bytes(data)
             written[name] = _stamp(path.stat())
         return written

@@ -4,6 +4,7 @@ A row is read, the board is ranked, and then the row's pages and bundles are wri
 cached under a hash of all that it could look at: see `_state`. The cache holds nothing private.
 """
 
+import json
 import os
 import secrets
 import sys
@@ -13,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sealrun.manifests.errors import BadEvidence, SealrunError
@@ -59,6 +61,8 @@ class ReadRow(BaseModel):
     # Each with its exit status.
     failures: dict[int, tuple[str, int]] = {}
     warnings: list[str] = []
+    # Not if it lacked something that `_state` does not see: a task, a package, or weights.
+    is_final: bool = True
 
 
 class Placing(BaseModel):
@@ -77,21 +81,30 @@ class WrittenRow(BaseModel):
     words: dict[int, dict[str, list[str]]] = {}
 
 
-def _stamps_of(root: Path, *names: str) -> list[object]:
+def _as_json(model: BaseModel) -> bytes:
     try:
-        return [sorted(stamps(f"{root}/{name}", follow=True)) for name in names]
+        return model.model_dump_json().encode()
+    except ValueError:  # Half a surrogate pair, as in a system's reply or a file's name.
+        text = json.dumps(model.model_dump(mode="json"), ensure_ascii=False)
+        return text.encode(errors="replace")
+
+
+def _stamps_of(root: Path, *names: str, without: str = "") -> list[object]:
+    try:
+        return [sorted(stamps(f"{root}/{name}", follow=True, without=without)) for name in names]
     except OSError:  # What cannot be looked at may have changed.
         return [secrets.token_hex()]
 
 
 def _shared_state(workspace: Workspace, rules: Rules) -> str:
     package = Path(sys.modules["sealrun"].__path__[0])
-    found = _stamps_of(package, *sorted(os.listdir(package)))
+    found = _stamps_of(package, ".", without="__pycache__")
     for name in sorted({*installed_tasks()} - {*own_tasks()}):
         with suppress(SealrunError):  # A row that needs it says what is wrong with it.
             found.append(installed_pin(name))
     found += _stamps_of(workspace.root, "keys", "pools", "prices", "fingerprints")
-    found += [sha256_file(workspace.root / SETTINGS_FILE), workspace.timestamp_roots()]
+    found.append(sha256_file(workspace.root / SETTINGS_FILE))
+    found += [root.public_bytes(Encoding.DER) for root in workspace.timestamp_roots()]
     found += [document and document.sha256 for document in (rules.profile, rules.table)]
     return sha256(repr(found).encode())
 
@@ -130,7 +143,7 @@ class RowMaker:
         return None
 
     def _keep(self, row: str, step: BaseModel) -> bytes:
-        data = step.model_dump_json().encode()
+        data = _as_json(step)
         with suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
             (self._cache / f"{row}.{type(step).__name__}").write_bytes(data)
@@ -140,10 +153,7 @@ class RowMaker:
         rows = [row for row in self.attempts if os.path.exists(f"{self._cache}/{row}.ReadRow")]
         with meanwhile(lambda: list(map(self._state, rows)), is_long=self.has_many) as states:
             found = zip(rows, [self._cached(ReadRow, row) for row in rows], states(), strict=True)
-        # What stopped a run may have lain elsewhere, as a task that was not installed does.
-        return {
-            row: one for row, one, state in found if one and one.state == state and not one.failures
-        }
+        return {row: one for row, one, now in found if one and one.is_final and one.state == now}
 
     def read(self, row: str) -> bytes:
         """Signing a score changes the row, and so may another command. It is then read again."""
@@ -170,11 +180,16 @@ class RowMaker:
                     spreads = spreads_of(report, self._spreads)
             except SealrunError as error:
                 found.failures[attempt] = for_the_public(workspace, error), error.exit_status
+                found.is_final = False
                 continue
+            gpu_time = summary.score.estimate.gpu_time
+            if (run.is_complete and not spreads) or (
+                gpu_time and not all(config.was_read for config in gpu_time.configs.values())
+            ):
+                found.is_final = False
             digest = sha256_file(run.folder.path / report.scored.file) if spreads else None
-            found.runs[attempt] = ReadRun(
-                summary=summary, receipt=run.receipt.model_dump_json(), score_sha256=digest
-            )
+            receipt = _as_json(run.receipt).decode()
+            found.runs[attempt] = ReadRun(summary=summary, receipt=receipt, score_sha256=digest)
             # Without the run's items and results.
             reports[attempt] = replace(report, run=replace(run))
         found.warnings = [event.message for event in events if isinstance(event, Warned)]
@@ -190,7 +205,7 @@ class RowMaker:
 
     @staticmethod
     def _placed_state(state: str, placings: Mapping[int, Placing]) -> str:
-        return sha256(repr([state, {n: p.model_dump_json() for n, p in placings.items()}]).encode())
+        return sha256(repr([state, {n: _as_json(p) for n, p in placings.items()}]).encode())
 
     def already_written(
         self, row: str, state: str, placings: Mapping[int, Placing]

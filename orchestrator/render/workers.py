@@ -17,8 +17,9 @@ _MOST_WORKERS = 8
 
 
 def _cores() -> int:
-    # A fork would copy the locks that other threads hold.
-    return len(os.sched_getaffinity(0)) if threading.active_count() == 1 else 1
+    # A fork would copy the locks that other threads hold. A daemon may have no children.
+    may_fork = threading.active_count() == 1 and not multiprocessing.current_process().daemon
+    return len(os.sched_getaffinity(0)) if may_fork else 1
 
 
 def _leave_warnings_to_the_parent(event: ProgressEvent) -> None:
@@ -39,9 +40,10 @@ class Workers:
         for _ in range(min(cores, most) if cores > 1 else 0):
             ours, theirs = context.Pipe()
             self._links.append(ours)
-            (process := context.Process(target=self._serve, args=(theirs,))).start()
-            self._processes.append(process)
-            theirs.close()
+            # If it cannot start, its link is broken, as if it had died.
+            with theirs, suppress(OSError):
+                (process := context.Process(target=self._serve, args=(theirs,))).start()
+                self._processes.append(process)
 
     def _serve(self, link: Connection) -> None:
         """The link breaks when the parent ends, however it ends."""

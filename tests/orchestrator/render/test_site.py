@@ -1,6 +1,7 @@
 """The site's folder, its cache, and what it says has changed."""
 
 import json
+import multiprocessing
 import os
 import re
 import shutil
@@ -16,10 +17,16 @@ import pytest
 
 from benchmarks import leaderboard
 from benchmarks.rig import Bench
-from sealrun.manifests.evidence.publications import Published
+from sealrun.manifests.errors import BadInput
+from sealrun.manifests.evidence.publications import Publication, Published
+from sealrun.manifests.evidence.receipt import Receipt
+from sealrun.manifests.evidence.signing import Signer
 from sealrun.orchestrator.render import workers
+from sealrun.orchestrator.render.board import Board
+from sealrun.orchestrator.render.changes import Changes, _snapshot
 from sealrun.orchestrator.render.links import Links
 from sealrun.orchestrator.render.queue import Waiting
+from sealrun.orchestrator.render.ranking import Ranking
 from sealrun.orchestrator.render.site import write_site
 from sealrun.orchestrator.results import kept_spreads
 from sealrun.orchestrator.results.spread import Sampled
@@ -27,6 +34,7 @@ from tests.evidence.operator import clone, commit, pull
 from tests.formats.test_samples import SAMPLES, unpacked
 from tests.lab import wait_for
 from tests.orchestrator.render.conftest import HOSTILE
+from tests.orchestrator.render.many import made_up, model_report
 from tests.parts.needs import need_program
 
 
@@ -236,6 +244,7 @@ def test_it_says_what_changed_and_records_only_news(board):
     assert [(one["row"], one["rank"]) for one in changes["new"]] == [("row-4", now["row-4"])]
     moved = {row: rank - now[row] for row, rank in before.items() if now.get(row, rank) != rank}
     assert {one["row"]: one["places"] for one in changes["moved"]} == moved != {}
+    assert "moved" not in said  # They only made way.
     assert changes["equated"] == [{"ranking": "draw-1", "pool": "draw-2", "to": "draw-1"}]
     assert (changes["figures"], changes["removed"]) == ([], [])
     assert publications(board)[-1].rankings["draw-1"].rows.keys() == {best, "Row-3", "row-4"}
@@ -411,3 +420,92 @@ def test_verify_names_the_changed_file_of_a_zip(board, tmp_path):
     assert board.run("verify", changed, expect=1)["problems"] == ["report.md: was changed"]
     changed.write_bytes(bundle.read_bytes()[:-100])
     assert "Download it again" in board.run("verify", changed, expect=1).text
+
+
+@pytest.mark.parametrize("name", [".git/x", os.fsdecode(b"caf\xe9")], ids=ascii)
+def test_a_file_of_any_name_added_to_a_run_leaves_only_that_run_out(board, name):
+    board.run("site")
+    (added := board.attempt(1, "Row-3").path / name).parent.mkdir(exist_ok=True)
+    added.touch()
+    assert [one["row"] for one in board.run("site", expect=1)["left_out"]] == ["Row-3"]
+
+
+def test_ties_that_could_not_be_worked_out_once_are_not_cached_as_unknown(board, monkeypatch):
+    def ties():
+        board.run("site")
+        rankings = json.loads((board.root / "site/board.json").read_text())["rankings"]
+        return {pair["tied"] for one in rankings for pair in one["neighbours"]}
+
+    def lacking(*_):
+        raise BadInput("needs a package that is not installed")
+
+    shutil.rmtree(board.root / "spreads")
+    with monkeypatch.context() as patch:
+        patch.setattr(kept_spreads, "graded", lacking)
+        assert ties() == {None}
+    assert None not in ties()
+
+
+def test_a_copy_by_hard_links_keeps_its_bytes(tmp_path):
+    lab = Bench(tmp_path / "workspace")
+    lab.run("site")
+    before = files_in(shutil.copytree(lab.root / "site", tmp_path / "old", copy_function=os.link))
+    lab.configure(top='title = "Parcels"')
+    lab.run("site")
+    assert files_in(tmp_path / "old") == before != files_in(lab.root / "site")
+
+
+def test_a_build_that_fails_on_the_queue_records_no_publication(board):
+    with pytest.raises(ZeroDivisionError):
+        write_site(board.workspace, None, lambda: 1 / 0)
+    assert publications(board) == []
+
+
+@pytest.mark.parametrize("why", ["daemon", "no room"])
+def test_a_caller_that_can_have_no_children_does_the_work_itself(monkeypatch, why):
+    def fork():
+        raise BlockingIOError
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(workers.threading, "active_count", lambda: 1)
+    if why == "daemon":  # As in a multiprocessing.Pool.
+        monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    else:
+        monkeypatch.setattr(os, "fork", fork)
+    with workers.meanwhile(os.getpid, is_long=True) as result:
+        assert result() == os.getpid()
+
+
+def _board_of(report, **capabilities):
+    entries = [made_up(report, name, value, 0.001, 0.01) for name, value in capabilities.items()]
+    for entry in entries:
+        entry.receipt_sha256 = entry.score.row
+    return Board("", "", [Ranking(entries)])
+
+
+def test_only_a_row_that_passes_others_is_said_to_have_moved(board):
+    def since(before, now):
+        earlier = Publication("", datetime(2026, 1, 2, tzinfo=UTC), _snapshot(before))
+        return Changes(now, _snapshot(now), earlier)
+
+    report = model_report(board.workspace, board.attempt(1, "row-0").path)
+    before = _board_of(report, a=80, b=70, c=60, d=50, e=40)
+    changes = since(before, _board_of(report, b=70, c=60, d=75, e=41))
+    assert "1 row moved: Made-up d from 4 to 1." in changes.lines
+    assert {one["row"]: one["places"] for one in changes.data()["moved"]} == {"d": 3, "e": 1}
+    close = _board_of(report, a=60.0, b=60.0 + 1e-13)
+    assert [entry.rank for entry in close.rankings[0].entries] == [1, 2]
+    assert since(close, close).is_empty
+
+
+def test_half_a_surrogate_pair_in_a_receipt_stops_no_site(board, monkeypatch):
+    signed = Signer.envelope
+
+    def envelope(self, subjects, record, **more):
+        if isinstance(record, Receipt):
+            record.gates[-1].checks[-1].evidence["reply"] = "\ud83d"
+        return signed(self, subjects, record, **more)
+
+    monkeypatch.setattr(Signer, "envelope", envelope)
+    leaderboard.measure(board, "row-4", 1)
+    assert board.run("site")["rows"] == 8
