@@ -1,6 +1,9 @@
 """What the board needs of one run. It holds no item, result or receipt: a board has thousands."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import PlainSerializer
 
 from sealrun.manifests.evidence.receipt import Pins
 from sealrun.manifests.evidence.scores import Replacement, Score
@@ -17,8 +20,8 @@ from sealrun.orchestrator.results.spread import Spread
 @dataclass
 class Summary:
     score: Score
-    # With its amendments.
-    row: Row
+    # With its amendments. Written out with its defaults, many a row could not be read back.
+    row: Annotated[Row, PlainSerializer(Row.published)]
     title: str
     attempt: int
     receipt_sha256: str

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import zipfile
+from dataclasses import replace
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 from pathlib import Path
@@ -21,7 +22,8 @@ from sealrun.manifests.errors import BadInput
 from sealrun.manifests.evidence.publications import Publication, Published
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.evidence.signing import Signer
-from sealrun.orchestrator.render import workers
+from sealrun.manifests.inputs.row import Row
+from sealrun.orchestrator.render import site_rows, workers
 from sealrun.orchestrator.render.board import Board
 from sealrun.orchestrator.render.changes import Changes, _snapshot
 from sealrun.orchestrator.render.links import Links
@@ -509,3 +511,23 @@ def test_half_a_surrogate_pair_in_a_receipt_stops_no_site(board, monkeypatch):
     monkeypatch.setattr(Signer, "envelope", envelope)
     leaderboard.measure(board, "row-4", 1)
     assert board.run("site")["rows"] == 8
+
+
+def test_hosted_rows_functions_and_images_reach_the_site(board, monkeypatch):
+    api = {"url": "https://example.org", "model": "m", "provider": "P", "timed_from": "Oslo"}
+    kinds = {
+        "row-0": {"api": api},
+        "row-1": {"serve": {"function": "mine:decide", "code": "server"}},
+        "row-2": {
+            "serve": {"image": "mine:1", "port": 8000},
+            "weights": [{"name": "w", "repo": "a/b"}],
+        },
+        "Row-3": {"api": api, "submission": {"at": "2026-01-02"}, "self_reported": {"x": 1}},
+    }
+    rows, entry_for = {name: Row(**keys) for name, keys in kinds.items()}, site_rows.entry_for
+    monkeypatch.setattr(
+        site_rows, "entry_for", lambda one: replace(entry_for(one), row=rows[one.score.row])
+    )
+    made = write_site(board.workspace, None, list).board
+    shown = {e.score.row: e.row for ranking in made.rankings for e in ranking.entries}
+    assert shown == rows
