@@ -1,6 +1,5 @@
 """Starting a row from another, from a package, or for stock vLLM from a model on the Hub."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -23,7 +22,6 @@ from sealrun.orchestrator.rows import row_schema
 
 _SCHEMA_FILE = "row.schema.json"
 _SCHEMA_LINE = f"#:schema ../{_SCHEMA_FILE}\n"
-_OWN_PRICE = re.compile(r'(?m)^reference = ".*"\nreason = ".*"\n')
 
 
 def new_row(
@@ -31,9 +29,7 @@ def new_row(
 ) -> Path:
     folder = _free_folder(workspace.rows, name)
     if model is None:
-        text = _copy(workspace, like or "demo", folder)
-        # The demo's stand-in price is not another system's, and a submission may name none.
-        _write(workspace, folder, text if like else _OWN_PRICE.sub("", text))
+        _write(workspace, folder, _copy(workspace, like or "demo", folder))
     else:
         _from_model(workspace, folder, Model(model), warn)
     return folder / ROW_FILE

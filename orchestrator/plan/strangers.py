@@ -46,8 +46,10 @@ def require_public_sources(workspace: Workspace, name: str, row: Row) -> None:
         require_public_host(name, row, "serve.image", repository_url(row.image).host)
         if not images.is_public(row.image):
             raise _not_public(name, "serve.image", row.image, closed)
+    if not is_limited(row, CREDENTIALS):
+        return
     intake, total = workspace.settings.intake, 0
-    for weights in row.weights if is_limited(row, CREDENTIALS) else ():
+    for weights in row.weights:
         if weights.repo and not any(fnmatchcase(weights.repo, one) for one in intake.repos):
             from sealrun.runners.staging import hub
 

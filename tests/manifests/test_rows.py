@@ -196,13 +196,6 @@ def test_a_new_row_starts_as_a_copy_with_a_schema_for_editors(lab):
     assert "already" in lab.run("new", "mine", expect=2).stderr
 
 
-def test_a_plain_new_row_is_accepted_without_a_grant(lab, tmp_path):
-    lab.run("new", "mine")
-    (lab.root / "rows/mine").rename(tmp_path / "mine")
-    assert lab.run("accept", tmp_path / "mine", "--pool", "demo")["granted"] == []
-    assert "reference" in (lab.root / "rows/demo/row.toml").read_text()
-
-
 def declaring(tmp_path, text):
     (path := tmp_path / "row.toml").write_text(f'{text}\n[serve]\ncommand = ["x"]\nport = 8000\n')
     return read_row(path)

@@ -74,7 +74,8 @@ def test_markdown_keeps_names_and_notes_as_text_and_its_links_lead_somewhere(mea
         assert all((page.parent / target).is_file() for target in targets if target)
         if page.parent.name != "001" and page.stem in ("board", "report", "disclosure"):
             shown = ["".join(part.content for part in block.children or ()) for block in blocks]
-            assert HOSTILE.replace("\n", " ").replace("`", "") in shown
+            link = ": disclosure" if page.stem == "board" else ""
+            assert HOSTILE.replace("\n", " ").replace("`", "") + link in shown
     pictures = [*measured.root.glob("reports/listed/002/pictures/*.svg")]
     assert [ElementTree.parse(picture).getroot().get("role") for picture in pictures] == ["img"] * 6
 
