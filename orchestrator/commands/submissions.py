@@ -141,7 +141,9 @@ def review(workspace: Workspace, commit: str, by: str, sandbox: SandboxKind | No
         # Only a key can seal a demo pool that has not been used yet.
         if not (pool := future.pools / (accepted.pool or "")).exists():
             return Reviewed(row, False, 0, _reply(accepted, folder, future.root))
-        checked = check(folder, pool, sandbox)
+        # The row, and not the folder: that may name another key than the one that was granted.
+        accept(future, folder, by=by)
+        checked = check(future.rows / accepted.row, pool, sandbox)
     is_final = checked.was_checked or checked.exit_status in (5, 130)
     return Reviewed(row, checked.was_checked, checked.exit_status * is_final, checked.reply)
 

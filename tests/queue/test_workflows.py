@@ -12,8 +12,9 @@ import yaml
 
 from tests.evidence.operator import git
 from tests.lab import Lab
+from tests.parts.hosted import KEY, hosted_api
 from tests.parts.needs import lacking
-from tests.queue.forge import PULLS, Forge, queue, states, toy
+from tests.queue.forge import PULLS, Forge, queue, states, submit, toy
 
 REVIEW, BOARD = (f".github/workflows/sealrun-{name}.yml" for name in ("review", "board"))
 
@@ -168,3 +169,20 @@ def test_a_review_counts_what_is_merged_and_not_yet_accepted(board):
     git(lab.root, "commit", "-qm", "Take it back")
     git(lab.root, "checkout", "-q", "--detach", "main")
     assert "withdraw" in lab.run("review", "back", "--by", "author-1", expect=2)["reply"]
+
+
+def test_a_review_sends_the_granted_key_and_never_one_that_the_branch_names(forge, tmp_path):
+    def sent(variable):
+        text = f'[api]\nurl = "{api.url}"\ncertificate = "ca.pem"\nkey_env = "{variable}"'
+        return {"row.toml": text, "ca.pem": api.certificate.read_text()}
+
+    with hosted_api(tmp_path / "api") as api:
+        grants = ["api.url", "api.certificate", "api.key_env=GRANTED", "waivers.untrusted_host=Ok."]
+        submit(forge.operator, "mine", sent("THEIRS"), *(f"--grant={one}" for one in grants))
+        forge.operator.run("sync")
+        branch = forge.propose("author-1", "mine", sent("ANOTHER_OF_OURS"))
+        lab = Lab(forge.clone(), init=False)
+        lab.env["ANOTHER_OF_OURS"] = KEY
+        ran = lab.run("review", f"origin/{branch}", "--by", "author-1")
+        assert not api.requests
+    assert "GRANTED is not set" in ran["reply"]
