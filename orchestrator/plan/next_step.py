@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sealrun.manifests.errors import BadInput, StillNeeded
+from sealrun.manifests.evidence.facts import Revealed
 from sealrun.manifests.evidence.receipt import Receipt
 from sealrun.manifests.inputs.pools import Pool
 from sealrun.manifests.workspace import Workspace
@@ -14,6 +15,7 @@ from sealrun.orchestrator.plan.retry import (
     resume_request,
     run_to_resume,
 )
+from sealrun.orchestrator.plan.rows import load_row
 from sealrun.orchestrator.plan.system import System
 
 # A scheduled campaign would otherwise pay for ever for a submission that takes its nodes down.
@@ -36,6 +38,8 @@ def next_step(
     on_pool = [r for r in receipts if r.ran_on == pool.record.asked_as]
     if ended := _complete(workspace, on_pool) or _unconfirmed(workspace, receipts):
         return ended
+    if not (retry or any(r.stream or is_the_rows_own(r) for r in on_pool)):
+        _require_not_retired(workspace, request.row, pool)
     has_seen = any(r.stream for r in receipts if r.pins.pool == pool.record.sha256)
     afresh = request if has_seen else replace(request, again=None)
     try:
@@ -65,6 +69,14 @@ def next_step(
     if system.row.require_smoke and not any(receipt.status == "passed" for receipt in tries):
         return replace(request, mode="smoke", again=None)
     return afresh
+
+
+def _require_not_retired(workspace: Workspace, name: str, pool: Pool) -> None:
+    """A submission that waited through a reveal would be paid for, and then rank apart."""
+    revealed = {fact.pool_sha256 for fact in workspace.read_ledger().facts(Revealed)}
+    if pool.record.sha256 in revealed and load_row(workspace, name).submission:
+        hint = f"Set another `pool` in rows/{name}/row.toml, or give --retry to measure it anyway."
+        raise BadInput(f"the pool {pool.folder.name} is retired", hint=hint)
 
 
 def _complete(workspace: Workspace, on_pool: list[Receipt]) -> Receipt | None:

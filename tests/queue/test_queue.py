@@ -66,6 +66,21 @@ def test_a_withdrawn_row_is_in_no_queue_and_no_campaign(board):
     assert "was withdrawn" in board.run("accept", changed, "--by", "author-1", expect=2).text
 
 
+def test_a_row_that_waited_through_a_reveal_is_not_measured_on_public_items(board):
+    def forecast(*options):
+        return board.run("campaign", "--dry-run", *options)["rows"][0]["status"]
+
+    submit(board, "mine", toy())
+    board.run("reveal", "secret", "--out", board.root.parent / "revealed")
+    assert states(board) == {"mine": "held"} and "is retired" in queue(board)["mine"]["reason"]
+    assert not board.run("campaign", expect=2)["rows"][0]["attempts_made"]
+    assert (forecast(), forecast("--retry")) == ("not started", "would measure")
+    board.seal(make_items(text="fresh"), "fresh")
+    file = board.root / "rows/mine/row.toml"
+    file.write_text(file.read_text().replace('pool = "secret"', 'pool = "fresh"'))
+    assert (states(board), forecast()) == ({"mine": "waiting"}, "would measure")
+
+
 def test_a_demo_pool_that_is_not_sealed_yet_holds_no_row_up(tmp_path):
     lab = Lab(tmp_path / "new")
     assert submit(lab, "mine", toy(top='protocol = "chat"'))["pool"] == "demo-chat"
