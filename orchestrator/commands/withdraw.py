@@ -29,7 +29,8 @@ def withdraw(
         for name in [row] if successor is None else [row, successor]:
             if usable_name(name, "row") not in known:
                 cause = f"has no row {name!r}, and the ledger has none.{did_you_mean(name, known)}"
-                raise BadInput(cause, place=workspace.rows, hint="Give its folder's name.")
+                hint = "Give its folder's name. If it was never accepted, delete its submission."
+                raise BadInput(cause, place=workspace.rows, hint=hint)
         if successor in withdrawn:
             hint = f'Name another, or first: sealrun withdraw {successor} --undo --why "..."'
             raise BadInput(f"{successor} is withdrawn itself", hint=hint)

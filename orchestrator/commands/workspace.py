@@ -42,6 +42,7 @@ total_usd = 100
 # [intake]
 # pool = "october"  # for new submissions
 # per_author = 3
+# url = "https://example.org/board"  # where to open a pull request
 
 # [nodes.gpu]
 # kind = "verda"    # reads VERDA_CLIENT_ID and VERDA_CLIENT_SECRET

@@ -44,6 +44,7 @@ def _result(summary: Summary, metric: Metric, board: str) -> dict[str, Any]:
     score, (least, most) = summary.score, metric.bounds
     rests_on = {"results", *metric.rests_on, *(["headline"] if metric is score.headline else [])}
     doubts = [doubt.text for doubt in summary.doubts if rests_on.intersection(doubt.figures)]
+    doubts += [] if score.complete else ["the run is partial"]
     unscored = score.driven.unscored.get(metric.name, 0) if score.driven else 0
     vouched = score.driven and metric.name in score.driven.self_reported
     details = _known(

@@ -60,10 +60,6 @@ class Pages:
         )
 
 
-def report_files(report: Report, locate: Locate, *, beside_siblings: bool = False) -> Files:
-    return Pages(report).files(locate, Links().from_a_row if beside_siblings else Links())
-
-
 def picture_files(pictures: Iterable[Picture]) -> Files:
     style = f"<style>{asset('colours.css')}{asset('plots.css')}</style><title>"
     return {

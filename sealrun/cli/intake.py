@@ -6,6 +6,7 @@ from typing import Annotated
 from sealrun._api import intake as api
 from sealrun._api.result import Result
 from sealrun.cli import options as o
+from sealrun.cli.authors import ReplyFile
 from sealrun.cli.terminal import Invocation
 
 
@@ -21,9 +22,7 @@ def accept(
         list[str] | None, o.option("KEY", "Allow what a refusal named. It is published.")
     ] = None,
     dry_run: Annotated[bool, o.flag("--dry-run", "Only say what would happen.")] = False,
-    reply: Annotated[
-        Path | None, o.option("FILE", "Write the author's reply, in Markdown.")
-    ] = None,
+    reply: ReplyFile = None,
 ) -> Result:
     """Make a stranger's submission a row, or say what it asks for."""
     result = api.accept(

@@ -108,6 +108,8 @@ def test_odd_metrics_and_doubts(stored, valid):
     assert wait["metric_config"]["min_score"] == 0 and "max_score" not in wait["metric_config"]
     found = valid(replace(summary, score=score, doubts=[Doubt("r", "seen", ("results",))]), at)
     assert all(one["score_details"]["details"] for one in results(found).values())
+    partial = results(valid(replace(summary, score=score.replace(complete=False)), at))
+    assert partial["error"]["score_details"]["details"] == {"in_doubt": "the run is partial"}
     assert not results(valid(replace(summary, score=score.replace(metrics=metrics[2:])), at))
 
 

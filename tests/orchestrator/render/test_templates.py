@@ -31,7 +31,7 @@ from sealrun.orchestrator.render import report as reports
 from sealrun.orchestrator.render.board import entry_for
 from sealrun.orchestrator.render.board_table import legend
 from sealrun.orchestrator.render.disclosure import MOST_WORDS, disclosure
-from sealrun.orchestrator.render.files import Pages, report_files
+from sealrun.orchestrator.render.files import Pages
 from sealrun.orchestrator.render.links import Links
 from sealrun.orchestrator.render.marks import marks_of
 from sealrun.orchestrator.render.ranking import Ranking
@@ -139,7 +139,7 @@ def altered(report, *, receipt=None, score=None, row=None, now=None, then=None, 
 
 
 def outputs(report):
-    files = report_files(report, lambda attempt, file: file, beside_siblings=True)
+    files = Pages(report).files(lambda attempt, file: file, Links().from_a_row)
     texts = {name: files[name].decode() for name in ("disclosure.md", "report.md", "report.html")}
     finished = Finished(report.run.folder, report.run.receipt, "", report.score)
     terminal = [attempt_summary(finished), score_text(report.score) if report.score else ""]
