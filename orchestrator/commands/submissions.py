@@ -15,6 +15,7 @@ from sealrun.manifests.inputs.row import ROW_FILE
 from sealrun.manifests.logs import log
 from sealrun.manifests.workspace import ThrowawayWorkspace, Workspace
 from sealrun.orchestrator.commands.accept import Accepted, accept, is_accepted, reply_to
+from sealrun.orchestrator.commands.accept.standing import is_anothers, submission_of, written_row
 from sealrun.orchestrator.commands.check import check
 
 SUBMISSIONS = "submissions"
@@ -36,11 +37,14 @@ class Merged:
 def collect(workspace: Workspace, *, dry_run: bool = False) -> list[Merged]:
     """Those that are new or have changed, in the order in which they were merged."""
     root, withdrawn, found = workspace.root, workspace.read_ledger().withdrawn(), []
-    folders = [
-        (by, folder)
-        for by, folder in _submitted(root)
-        if folder.name not in withdrawn and not is_accepted(workspace, folder, by)
-    ]
+
+    def is_settled(by: str | None, folder: Path) -> bool:
+        if folder.name not in withdrawn:
+            return is_accepted(workspace, folder, by)
+        # Another account that wants the name must be told why it cannot have it.
+        return not is_anothers(submission_of(written_row(workspace, folder.name)), by)
+
+    folders = [one for one in _submitted(root) if not is_settled(*one)]
     merges = _merges(root) if folders else {}
     order = {place: number for number, place in enumerate(merges)}
     for by, folder in sorted(folders, key=lambda one: -order.get(one[1].parts[-2:], -1)):

@@ -64,6 +64,10 @@ def test_a_withdrawn_row_is_in_no_queue_and_no_campaign(board):
     assert [one["row"] for one in ran["rows"]] == ["stays"]
     changed = write(board.root.parent / "sent" / "goes", toy("echo"))
     assert "was withdrawn" in board.run("accept", changed, "--by", "author-1", expect=2).text
+    for account in ("author-1", "author-2"):
+        write(board.root / "submissions" / account / "goes", toy("echo"))
+    _, other = board.run("status")["queue"]
+    assert (other["by"], other["state"]) == ("author-2", "refused")
 
 
 def test_a_row_that_waited_through_a_reveal_is_not_measured_on_public_items(board):
