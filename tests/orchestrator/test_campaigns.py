@@ -120,7 +120,7 @@ def test_rows_take_turns_on_your_own_machine_and_an_amended_row_is_tried_again(l
 def test_retry_and_again_take_up_rows_that_were_left(lab):
     lab.seal(make_items(12, dict.fromkeys((4, 5, 6), "!400")))
     lab.row("stopped", weights=True)
-    lab.row("slow", "delay=0.05", weights=True, tables="[limits]\ntime_margin = 100")
+    lab.row("slow", "delay=0.05", weights=True, tables="[limits]\ntime_margin = 300")
     campaign = ["campaign", "--all", "--pool", "secret"]
 
     def made(*options, expect):
