@@ -61,7 +61,7 @@ def test_the_next_job_ends_what_was_left_and_hides_nothing(lab, request, kind, a
     assert len(lost) == (at != "after:opened") and last.status == "complete"
     assert all(one.reaped and one.teardown.status == "confirmed" for one in lost)
     assert any(one.items.released for one in lost) == had_items == bool(last.links.resumes)
-    assert not provider or provider.holdings() == []
+    assert kind != "verda" or provider.holdings() == []
     reader.run("audit", "--live")
     assert states(reader) == {}
 
