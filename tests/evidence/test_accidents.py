@@ -31,6 +31,7 @@ def test_what_a_kill_leaves_among_the_later_records_keeps_no_row_off_the_board(l
     lab.run("audit")
 
 
+@pytest.mark.slow
 def test_a_killed_agent_costs_few_items(lab):
     lab.seal(make_items(100))
     lab.row("toy", SLOW_ON_ITEMS)
@@ -50,6 +51,7 @@ def test_the_window_holds_a_second_of_the_runs_own_work(seconds, window):
     assert window_after(results, largest_window(1500)) == pytest.approx(window, abs=1)
 
 
+@pytest.mark.slow
 def test_a_run_follows_its_workspace_to_a_new_name(lab):
     lab.seal(make_items(30))
     lab.row("toy", SLOW_ON_ITEMS, tables=PRICED)
@@ -77,6 +79,7 @@ def test_attempts_shows_a_teardown_that_reap_confirmed(lab):
     assert lab.run("attempts")["attempts"][0]["teardown"] == "confirmed"
 
 
+@pytest.mark.slow
 def test_a_clock_that_was_set_back_gives_no_negative_time(lab):
     lab.row()
     lab.row("kept", weights=True)

@@ -40,6 +40,7 @@ def test_clones_that_measured_different_rows_merge_by_themselves(team):
     assert "does not follow" in a.run("audit", expect=1).text
 
 
+@pytest.mark.slow
 def test_clones_that_measured_the_same_row_keep_both_attempts_and_say_so(team):
     a, b = team
     first, second = (lab.run("measure", "one") for lab in team)

@@ -165,6 +165,7 @@ def test_a_rolled_back_amendment_of_a_scorer_can_be_made_again(tmp_path):
     board.run("reveal", "chat", "--out", tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_a_lost_rental_is_released_by_its_own_clone_and_never_forgotten(lab):
     lab.row(top='node = "verda"')
     with provider_node(lab, NoMachines(), "verda") as verda:

@@ -33,6 +33,7 @@ def board(lab):
     return {row["row"]: row for row in lab.run("report")["rankings"][0]["rows"]}
 
 
+@pytest.mark.slow
 def test_no_report_makes_a_row_cheaper_than_the_honest_one(lab, tmp_path):
     lab.seal(ITEMS)
     rows = {

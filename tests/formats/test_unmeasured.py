@@ -120,6 +120,7 @@ def test_the_run_that_counts_is_resumed_even_after_another_and_past_its_own_fail
     assert (row["attempt"], row["rank"], row["failed"]) == (3, 1, 4)
 
 
+@pytest.mark.slow
 def test_an_item_that_was_lost_in_flight_is_asked_by_a_campaign(lab, old, tmp_path):
     lab.seal(make_items(60, {56: "!stalls"}))  # Past those that are asked again.
     lab.row(tables=PRICED)

@@ -137,6 +137,7 @@ def test_a_node_that_an_earlier_release_kept_is_taken_over_or_released(
     assert lab.run("audit", "--live")["clean"]
 
 
+@pytest.mark.slow
 def test_results_that_the_first_release_left_unbound_are_scored_from_their_replies(lab, old):
     lab.row("toy", "delay=0.01", "noul=0.9", tables=PRICED, pool="no")
     path = lab.root.parent / "no.jsonl"
@@ -149,6 +150,7 @@ def test_results_that_the_first_release_left_unbound_are_scored_from_their_repli
     assert lab.run("measure", "toy", "--resume")["score"]["accuracy"] == 0
 
 
+@pytest.mark.slow
 def test_rewording_a_check_changes_no_term_and_a_new_check_amends_itself(lab, monkeypatch):
     lab.row()
     first = lab.run("smoke", "toy").attempt.receipt["preregistration"]

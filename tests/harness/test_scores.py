@@ -211,6 +211,7 @@ def test_which_means_are_withheld(spans, withheld):
     assert _telling(figures, frozenset(map(str, range(20)))) == {f"m{n}" for n in withheld}
 
 
+@pytest.mark.slow
 def test_samples_that_the_task_leaves_out_for_every_row_cost_no_rank(lab, monkeypatch):
     left_out = [2]
 

@@ -166,6 +166,7 @@ def test_requests_are_made_as_they_are_needed_and_hashed_in_order(monkeypatch):
         assert digest == sha256(b"".join(bytes([n]) * SIZE + b"\n" for n in range(count)))
 
 
+@pytest.mark.slow
 def test_long_work_says_how_far_it_is(lab, monkeypatch):
     lab.row()
     assert "parsing replies" not in lab.run("measure", "toy").stderr

@@ -143,6 +143,7 @@ def test_a_tag_stays_what_it_was_when_it_was_pinned(lab, registry, engine, has_d
     assert "registry" in lab.run("pin", "toy", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_an_image_that_was_built_here_goes_to_the_node_by_its_id(lab, registry, engine, ssh_host):
     ssh_host()
     lab.env["DOCKER_HOST"] = engine.url
@@ -164,6 +165,7 @@ def test_an_image_that_was_built_here_goes_to_the_node_by_its_id(lab, registry, 
     )
 
 
+@pytest.mark.slow
 def test_names_do_not_depend_on_the_controllers_locale(lab):
     folder = lab.row("toy", "before=open(b'/models/base/caf\\xc3\\xa9')", weights=True)
     for tree in ("weights", "server"):

@@ -157,6 +157,7 @@ def test_the_first_builds_list_becomes_a_pin(lab, ssh_host, index, tmp_path):
     lab.run("audit")
 
 
+@pytest.mark.slow
 def test_an_index_with_a_private_authority_needs_the_setting_that_the_mend_names(lab, tmp_path):
     pem, key = lab.root / "ca.pem", tmp_path / "key.pem"
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=index -addext"

@@ -143,6 +143,7 @@ def test_no_second_machine_is_rented_while_the_first_is_unconfirmed(lab, rent_fr
     assert [lab.run(*campaign, expect=5)["rows"][0]["attempts_made"] for _ in "12"] == [[1], []]
 
 
+@pytest.mark.slow
 def test_a_build_without_packages_needs_one_smoke_attempt(lab):
     rows(lab, 1, top="require_smoke = true", tables='[build]\ninstall = ["true"]')
     (row,) = lab.run("campaign", "row-0", "--pool", "secret")["rows"]

@@ -91,6 +91,7 @@ def test_a_published_row_can_be_planned_with_no_credentials_and_no_network(lab, 
     assert any("GPU" in need for need in shown["still_needed"])
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
     need_program("bwrap")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]

@@ -27,6 +27,7 @@ def test_the_committed_adapter_is_what_the_script_makes(tmp_path):
     assert made == committed
 
 
+@pytest.mark.slow
 def test_demo_lora_answers_refuses_long_input_and_reconciles(lab):
     lab.seal(make_items(4, {3: "7 " * 60_000}))
     ran = lab.run("measure", "demo-lora", "--pool", "secret")

@@ -223,6 +223,7 @@ def test_a_cache_dir_that_cannot_be_made_is_named(tmp_path):
     assert f"{tmp_path}/file/cache" in raised.value.mend
 
 
+@pytest.mark.slow
 def test_the_receipt_and_the_shred_say_what_stayed(lab, tmp_path, mirror):
     lab.env |= {"HF_ENDPOINT": mirror.url, "HF_HOME": str(tmp_path / "hub")}
     lab.add_node("here", {"kind": "local", "cache_dir": str(tmp_path / "cache")})

@@ -1,9 +1,12 @@
 """The team's soak notices a false statement."""
 
+import pytest
+
 from sealrun.orchestrator.plan.identity import Pinned
 from tests.soak import team
 
 
+@pytest.mark.slow
 def test_a_system_that_is_not_recognised_is_counted(tmp_path, monkeypatch):
     working = team.Team(tmp_path, 0)
     monkeypatch.setattr(Pinned, "identities", lambda _: [f"code:{len(working.made)}"])

@@ -79,6 +79,7 @@ def test_reap_itself_can_be_killed(lab, rent_from):
     assert lab.run("audit", "--live")["attempts"] == 1
 
 
+@pytest.mark.slow
 def test_a_record_that_was_signed_but_not_entered_is_entered_by_reap(lab):
     lab.row()
     for command, step in (

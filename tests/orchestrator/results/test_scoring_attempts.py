@@ -35,6 +35,7 @@ def test_a_partial_run_is_marked_and_has_no_composite(lab):
     assert (row["rank"], steady_marks(row)) == (None, ["partial"])
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_scored_as_one_and_says_so(lab):
     # Too few are left for a score of the first part.
     lab.seal(make_items(55, {53: "!stalls"}))
