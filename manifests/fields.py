@@ -122,4 +122,5 @@ Usd = Annotated[
 ]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Route = Annotated[str, Field(pattern=r"^/[!-~]*$")]
+PublicUrl = Annotated[str, Field(pattern=r"^https://[!-~]+$")]
 Reason = Annotated[str, Field(pattern=r"\S")]

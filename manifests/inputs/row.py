@@ -24,6 +24,7 @@ from sealrun.manifests.fields import (
     Argument,
     Duration,
     Name,
+    PublicUrl,
     Reason,
     Route,
     Sha256,
@@ -99,7 +100,6 @@ def _a_score(value: object) -> object:
     return value
 
 
-Link = Annotated[str, Field(pattern=r"^https://[!-~]+$")]
 PythonVersion = Annotated[str, Field(pattern=r"^3\.\d+$")]
 
 
@@ -297,7 +297,7 @@ class Waivers(UserModel):
 class Submission(UserModel):
     """Where a row came from. `accept` writes it, and a stranger cannot."""
 
-    url: Link | None = None
+    url: PublicUrl | None = None
     # The account that sent it, which `author` need not be.
     by: Reason | None = None
     at: Annotated[datetime, BeforeValidator(_a_moment)] | None = None
@@ -320,7 +320,7 @@ class Row(UserModel):
     title: str | None = None
     author: Reason | None = None
     licence: Reason | None = None
-    links: dict[Reason, Link] = Field(default_factory=dict)
+    links: dict[Reason, PublicUrl] = Field(default_factory=dict)
     # The author's word, and then the operator's.
     training_data: Reason | None = None
     self_reported: dict[Reason, Annotated[int | float | str, BeforeValidator(_a_score)]] = Field(

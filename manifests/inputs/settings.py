@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sealrun.manifests.fields import Duration, Name, Reason, Size, Usd, UserModel
+from sealrun.manifests.fields import Duration, Name, PublicUrl, Reason, Size, Usd, UserModel
 
 NEWEST_EDITION = 2
 
@@ -58,7 +58,6 @@ WorkDir = Annotated[str, Field(max_length=48), AfterValidator(_absolute)]
 ApiUrl = Annotated[str, AfterValidator(_private_url)]
 Word = Annotated[str, AfterValidator(_one_word)]
 OneLine = Annotated[str, Field(pattern=r"^[^\x00-\x1f]*$")]
-PublicUrl = Annotated[str, Field(pattern=r"^https://[!-~]+$")]
 Command = Annotated[list[str], BeforeValidator(_as_words), AfterValidator(_runnable)]
 
 

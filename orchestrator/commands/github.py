@@ -19,9 +19,9 @@ from sealrun.manifests.io.files import write_file
 from sealrun.manifests.progress import warn
 from sealrun.manifests.workspace import Workspace
 from sealrun.orchestrator.rows import read_row
+from sealrun.runners.sources import PACKAGE
 
-_PACKAGE = Path(sys.modules["sealrun"].__path__[0])
-_TEMPLATES = _PACKAGE / "manifests" / "bundled" / "github"
+_TEMPLATES = PACKAGE / "manifests" / "bundled" / "github"
 _ACTION = ".github/actions/sealrun"
 _FILES = {
     "review.yml": ".github/workflows/sealrun-review.yml",
@@ -102,8 +102,8 @@ def _wheel() -> bytes:
     installed = metadata.distribution("sealrun")
     info = f"sealrun-{installed.version}.dist-info"
     files = {
-        f"sealrun/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
-        for top in _PACKAGE.iterdir()
+        f"sealrun/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
+        for top in PACKAGE.iterdir()
         for path in (top, *top.rglob("*"))
         if path.is_file() and "__pycache__" not in path.parts
     }

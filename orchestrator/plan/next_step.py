@@ -82,10 +82,8 @@ def _require_not_retired(workspace: Workspace, name: str, pool: Pool) -> None:
 def _complete(workspace: Workspace, on_pool: list[Receipt]) -> Receipt | None:
     counting = workspace.read_ledger().counting_attempts()
     for receipt in on_pool:
-        if (receipt.attempt, receipt.status) == (
-            counting.get((receipt.row, *receipt.ran_on)),
-            "complete",
-        ):
+        counts = receipt.attempt == counting.get((receipt.row, *receipt.ran_on))
+        if counts and receipt.status == "complete":
             return receipt if left_to_ask_again(workspace, receipt) is None else None
     return None
 

@@ -7,7 +7,6 @@ cached under a hash of all that it could look at: see `_state`. The cache holds 
 import json
 import os
 import secrets
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -40,6 +39,7 @@ from sealrun.orchestrator.results.kept_spreads import KeptSpreads, Spreads
 from sealrun.orchestrator.results.records import Rules
 from sealrun.orchestrator.results.runs import Run
 from sealrun.orchestrator.tasks import installed_pin, installed_tasks, own_tasks
+from sealrun.runners.sources import PACKAGE
 
 Step = TypeVar("Step", bound=BaseModel)
 
@@ -97,8 +97,7 @@ def _stamps_of(root: Path, *names: str, without: str = "") -> list[object]:
 
 
 def _shared_state(workspace: Workspace, rules: Rules) -> str:
-    package = Path(sys.modules["sealrun"].__path__[0])
-    found = _stamps_of(package, ".", without="__pycache__")
+    found = _stamps_of(PACKAGE, ".", without="__pycache__")
     for name in sorted({*installed_tasks()} - {*own_tasks()}):
         with suppress(SealrunError):  # A row that needs it says what is wrong with it.
             found.append(installed_pin(name))
