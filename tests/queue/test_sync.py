@@ -3,6 +3,7 @@
 import pytest
 
 from sealrun.manifests import remote
+from sealrun.manifests.evidence.journal import Journal
 from tests.evidence.operator import commit, committed, git
 from tests.lab import SECRET, make_items
 
@@ -58,3 +59,17 @@ def test_a_remote_that_refuses_is_no_success(forge, monkeypatch):
     forge.operator.seal(make_items(6), "other")
     error = forge.operator.run("sync", expect=4)["error"]
     assert "locked" in error["mend"] and "locked" not in error["cause"]
+
+
+def test_a_create_that_could_not_be_pushed_is_not_awaited(tmp_path, monkeypatch):
+    def refuse():
+        raise remote.NotPushed("the evidence could not be pushed")
+
+    journal = Journal(tmp_path)
+    monkeypatch.setattr(journal, "record", lambda step, data: journal.append(step.name, data))
+    journal.intend("instance")
+    assert list(journal.unsettled) == ["instance"]
+    journal.copy_out = refuse
+    with pytest.raises(remote.NotPushed):
+        journal.intend("instance")
+    assert journal.unsettled == {}

@@ -186,3 +186,14 @@ def test_a_review_sends_the_granted_key_and_never_one_that_the_branch_names(forg
         ran = lab.run("review", f"origin/{branch}", "--by", "author-1")
         assert not api.requests
     assert "GRANTED is not set" in ran["reply"]
+
+
+def test_a_submodule_is_refused(forge):
+    branch = forge.propose("author-1", "mine", toy())
+    lab = Lab(forge.clone(), init=False)
+    git(lab.root, "checkout", "-q", branch)
+    link = f"160000,{'1' * 40},submissions/author-1/mine/inner"
+    git(lab.root, "update-index", "--add", "--cacheinfo", link)
+    git(lab.root, "commit", "-qm", "Add a submodule")
+    git(lab.root, "checkout", "-q", "main")
+    assert "submodule" in lab.run("review", branch, "--by", "author-1", expect=2)["reply"]
